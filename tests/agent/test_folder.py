@@ -7,9 +7,9 @@ from itertools import chain
 import pytest
 
 from lociq.agent import inbox
+from lociq.agent.flusher import SpoolFlusher
 from lociq.agent.folder import StateFolder
 from lociq.agent.journal import MAX_CHANGES, Entry, Journal
-from lociq.agent.keeper import Keeper
 from lociq.protocol.frames import Stamp
 from tests.support.desk import Desk, new_agent
 
@@ -31,7 +31,7 @@ def flap(desk, keeper, changes):
 
 def test_a_linked_device_writes_once_and_a_cut_off_one_about_once_a_minute(tmp_path):
     desk, folder = Desk(agent := new_agent()), Counting(tmp_path)
-    keeper = Keeper(folder, agent, desk.now)
+    keeper = SpoolFlusher(folder, agent, desk.now)
     flap(desk, keeper, 100)
     assert folder.writes == 1
     agent.disconnected()

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from lociq.fleet.events import Status
+from lociq.fleet.intake import CLONE_PROBLEM
 from lociq.protocol import frames
 from lociq.protocol.terms import Policy, Terms, price_code
-from lociq.server.events import Status
-from lociq.server.intake import CLONE_PROBLEM
 from tests.support.desk import Desk, new_agent
 from tests.support.fleet import sensor_trace, small_model
 

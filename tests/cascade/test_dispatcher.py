@@ -11,12 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lociq.cascade import messages
-from lociq.cascade.crew import DEAD_AFTER_S
 from lociq.cascade.dispatcher import MAX_PENDING, PATIENCE_S, Dispatcher
 from lociq.cascade.layout import SOURCE
+from lociq.cascade.pool import DEAD_AFTER_S
 from lociq.cascade.worker import HEARTBEAT_S, Worker
+from lociq.common.errors import MalformedError
 from lociq.inference.gate import UNSCORED, Verdict
-from lociq.protocol.errors import MalformedError
 from tests.support.cascades import worker_plan
 
 SESSION = 1 << 40

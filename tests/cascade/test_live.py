@@ -6,8 +6,8 @@ from contextlib import closing
 
 import numpy as np
 
-from lociq.protocol.broker import Broker
-from lociq.protocol.link import Link, Message
+from lociq.transport.mqtt.broker import Broker
+from lociq.transport.mqtt.link import Link, Message
 from tests.support.cascades import NAMES, expected_states, readings, states_in
 from tests.support.fleet import States
 from tests.support.processes import eventually

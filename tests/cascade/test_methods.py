@@ -15,7 +15,7 @@ from lociq.cascade.roc import Smoothing
 from lociq.cascade.rounds import rounds
 from lociq.cascade.search import PartialSearch, SafeExperimentation, usual_p
 from lociq.cascade.thresholds import fewest_errors
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
 from tests.support.cascades import all_orders, delays_ms, instance, least_cost
 
 SEEDS = range(4)
@@ -146,9 +146,9 @@ def test_partial_search_needs_fewer_rounds_than_safe_experimentation():
 
 
 def test_xi_moves_the_search_to_the_end_of_the_chain_and_beta_to_good_children():
-    chances = [PartialSearch(0.3, xi=1).chance(depth, 7) for depth in range(7)]
-    assert chances == sorted(set(chances))
-    assert np.mean(chances) == pytest.approx(0.3)
+    probabilities = [PartialSearch(0.3, xi=1).chance(depth, 7) for depth in range(7)]
+    assert probabilities == sorted(set(probabilities))
+    assert np.mean(probabilities) == pytest.approx(0.3)
     rng, worth = np.random.default_rng(0), np.array([0, -1, -0.1, -1])
     picks = [PartialSearch(0.3, beta=3).children(0, worth, rng) for _ in range(300)]
     trusted, poor, good, _ = np.bincount(np.concatenate(picks))

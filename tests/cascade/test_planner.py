@@ -10,7 +10,7 @@ from lociq.cascade.methods import Effort
 from lociq.cascade.planner import find_plan
 from lociq.cascade.query import Node
 from lociq.cascade.sample import Sample
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
 from tests.support.cascades import instance
 
 QUICK = Effort(seconds=0)

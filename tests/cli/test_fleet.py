@@ -8,9 +8,9 @@ import psutil
 import pytest
 
 from lociq.agent import Device
-from lociq.protocol.broker import Broker
 from lociq.protocol.topics import Topics
 from lociq.sim.pumps import FEATURES, TYPICAL
+from lociq.transport.mqtt.broker import Broker
 from tests.support.fleet import States, feed, small_model
 from tests.support.processes import eventually
 

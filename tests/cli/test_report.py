@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from lociq.cli import replay
-from lociq.server.plugin import Plugin
+from lociq.fleet.plugin import Plugin
 from lociq.sim.pumps import simulate_pumps
 from lociq.sim.report import survey, timeline
 from tests.support.fleet import small_model, write_csv

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lociq.cli import settings
-from lociq.protocol.durations import parse_duration
-from lociq.protocol.errors import LociqError
+from lociq.common.durations import parse_duration
+from lociq.common.errors import LociqError
 
 
 def parse(content, *words):

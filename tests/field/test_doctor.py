@@ -7,9 +7,9 @@ import pytest
 
 from lociq.cascade.packing import pack
 from lociq.cascade.query import Node
-from lociq.cli.deploy import checks
+from lociq.common.errors import LociqError
+from lociq.deploy import checks
 from lociq.inference.backend import load_backend
-from lociq.protocol.errors import LociqError
 from lociq.sim.pumps import FEATURES
 from tests.support.cascades import worker_plan
 from tests.support.fleet import feed, readings_of

@@ -7,8 +7,8 @@ from scipy.special import expit, softmax
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
+from lociq.common.errors import LociqError
 from lociq.inference.onnx import OnnxClassifier, onnxruntime_fault
-from lociq.protocol.errors import LociqError
 from tests.support.onnx_models import export, forest, linear
 
 ROWS = np.random.default_rng(0).standard_normal((150, 4)).astype(np.float32)

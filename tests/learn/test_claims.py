@@ -13,8 +13,8 @@ from tests.learn.streams import SPACE, hits, stream
 SEEDS, NOISE = (1, 2, 3), 0.05
 
 
-def accuracy(chances, labels):
-    return np.mean(chances.argmax(axis=1) == labels)
+def accuracy(probabilities, labels):
+    return np.mean(probabilities.argmax(axis=1) == labels)
 
 
 def test_naive_bayes_agrees_with_scikit_learn_and_forgets():

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from lociq.cli.plugins.learning import NAMES
+from lociq.common.errors import LociqError
 from lociq.learn.learner import FORMAT
 from lociq.learn.learners import LEARNERS, unpack
 from lociq.learn.space import Space
-from lociq.protocol.errors import LociqError
 from tests.learn.streams import FEATURES, SPACE, stream
 
 ROWS, LABELS = stream([0], 1300)
@@ -25,10 +25,10 @@ def taught(kind, rows=ROWS, labels=LABELS, space=SPACE):
     return learner
 
 
-def assert_probabilities(chances, rows, classes=2):
-    assert chances.shape == (rows, classes)
-    assert (chances >= 0).all()
-    np.testing.assert_allclose(chances.sum(axis=1), 1)
+def assert_probabilities(probabilities, rows, classes=2):
+    assert probabilities.shape == (rows, classes)
+    assert (probabilities >= 0).all()
+    np.testing.assert_allclose(probabilities.sum(axis=1), 1)
 
 
 def test_the_flag_offers_every_learner():
@@ -91,9 +91,9 @@ def test_gaps_absurd_values_and_unseen_classes_do_no_harm(kind):
     rows[:, 5] = 7.0
     rows[::3, 2], rows[::17, 3], rows[::19, 4] = np.nan, np.inf, -3e38
     learner = taught(kind, rows, np.full(400, 2), Space.of(rows, classes=4))
-    chances = learner.predict(rows)
-    assert_probabilities(chances, len(rows), 4)
-    assert np.mean(chances.argmax(axis=1) == 2) > 0.9
+    probabilities = learner.predict(rows)
+    assert_probabilities(probabilities, len(rows), 4)
+    assert np.mean(probabilities.argmax(axis=1) == 2) > 0.9
 
 
 def test_wrong_shapes_and_labels_are_refused(kind):

@@ -4,7 +4,7 @@ import pytest
 from lociq.model.features import carried_over, streams, usual_period_s, windowed
 from lociq.model.fit import fit_codebook
 from lociq.model.folds import assign_folds, episodes
-from lociq.model.recipe import Recipe
+from lociq.model.hyperparameters import Hyperparameters
 from tests.model.problems import blobs, posteriors, trace_of
 
 
@@ -43,7 +43,7 @@ def test_missing_values_are_filled_as_each_device_fills_them():
     values[:2], values[9] = np.nan, np.inf
     source = np.arange(len(labels)) % 2
     filled = carried_over(trace_of(values, labels, source))
-    codebook = fit_codebook(filled, labels, 3, Recipe())
+    codebook = fit_codebook(filled, labels, 3, Hyperparameters())
     for own in (source == 0, source == 1):
         one_by_one = [posteriors(codebook, row[None])[0] for row in filled[own]]
         np.testing.assert_array_equal(posteriors(codebook, values[own]), one_by_one)

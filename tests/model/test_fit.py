@@ -9,21 +9,23 @@ from lociq.inference.encoder import Encoder
 from lociq.model.axes import rotate
 from lociq.model.examples import MAX_COLUMNS, prepare, thin
 from lociq.model.fit import draft, fit_codebook
-from lociq.model.recipe import Ingredient, Recipe
+from lociq.model.hyperparameters import ComponentSpec, Hyperparameters
 from lociq.protocol.codebook import STEPS_PER_NAT
 from tests.model.problems import accuracy, blobs, posteriors
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 INGREDIENTS = (
-    Ingredient("student", "whitened"),
-    Ingredient("student", "kl3"),
-    Ingredient("counts", "none"),
-    Ingredient("logistic"),
-    Ingredient("trees", "whitened", components=12),
-    Ingredient("trees", "none", depth=2, components=24),
+    ComponentSpec("student", "whitened"),
+    ComponentSpec("student", "kl3"),
+    ComponentSpec("counts", "none"),
+    ComponentSpec("logistic"),
+    ComponentSpec("trees", "whitened", components=12),
+    ComponentSpec("trees", "none", depth=2, components=24),
 )
-RECIPES = [Recipe("roots", (each,)) for each in INGREDIENTS] + [Recipe("standard", INGREDIENTS)]
+RECIPES = [Hyperparameters("roots", (each,)) for each in INGREDIENTS] + [
+    Hyperparameters("standard", INGREDIENTS)
+]
 every_recipe = pytest.mark.parametrize("recipe", RECIPES, ids=range(len(RECIPES)))
 
 
@@ -58,14 +60,16 @@ def test_logistic_tables_agree_with_scikit_learn():
     values, labels = blobs(noise=0.8)
     standard = examples_of(values, labels).standard
     peer = LogisticRegression(C=1 / (0.01 * len(labels))).fit(standard, labels)
-    codebook = fit_codebook(values, labels, 3, Recipe("standard", (Ingredient("logistic"),)))
+    codebook = fit_codebook(
+        values, labels, 3, Hyperparameters("standard", (ComponentSpec("logistic"),))
+    )
     assert np.abs(posteriors(codebook, values) - peer.predict_proba(standard)).mean() < 0.015
 
 
 def test_trees_follow_a_boundary_that_no_axis_shows():
     values = np.random.default_rng(0).normal(size=(3000, 2)).astype(np.float32)
     labels = (values[:, 0] * values[:, 1] > 0).astype(np.int64)
-    recipe = Recipe("standard", (Ingredient("trees", "none"),))
+    recipe = Hyperparameters("standard", (ComponentSpec("trees", "none"),))
     codebook = fit_codebook(values[:2000], labels[:2000], 2, recipe)
     assert accuracy(codebook, values[2000:], labels[2000:]) > 0.96
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from sklearn.ensemble import RandomForestClassifier
 
+from lociq.common.errors import MalformedError
 from lociq.model.forest import fit_forest
-from lociq.protocol.errors import MalformedError
 from tests.model.problems import blobs
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import onnx
 import pytest
 
+from lociq.common.errors import LociqError
 from lociq.model import onnx_check
 from lociq.model.onnx_check import read_onnx
-from lociq.protocol.errors import LociqError
 from tests.support.onnx_models import linear
 
 BLOB = linear(np.eye(3))

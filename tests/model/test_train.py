@@ -9,11 +9,11 @@ from lociq.model.fit import fit_codebook
 from lociq.model.folds import Labelled
 from lociq.model.forest import rival_forest
 from lociq.model.fusion import fuse, group_prior
+from lociq.model.hyperparameters import recipe_of
 from lociq.model.imported import probability_codebook
 from lociq.model.model import Model
 from lociq.model.patience import fit_patience, leads, rehearse
 from lociq.model.prices import Speaker
-from lociq.model.recipe import recipe_of
 from lociq.model.train import TrainOptions, train
 from tests.model.problems import accuracy, blobs, posteriors, trace_of
 
@@ -56,10 +56,10 @@ def test_the_price_curve_holds_on_fresh_rows(model):
 
 
 def test_the_searchs_quick_rule_is_the_devices():
-    chances = np.random.default_rng(0).dirichlet([0.5] * 3, 2000).astype(np.float32)
-    codebook = probability_codebook(chances, np.full(3, 1 / 3), np.array([1.0, 2.0, 1.0]))
-    states, frames = pushed(codebook, chances, 0.5)
-    lead = leads(np.log(posteriors(codebook, chances)), codebook.class_weight)
+    probabilities = np.random.default_rng(0).dirichlet([0.5] * 3, 2000).astype(np.float32)
+    codebook = probability_codebook(probabilities, np.full(3, 1 / 3), np.array([1.0, 2.0, 1.0]))
+    states, frames = pushed(codebook, probabilities, 0.5)
+    lead = leads(np.log(posteriors(codebook, probabilities)), codebook.class_weight)
     right, changes = rehearse(lead, one_stream(states, codebook.class_weight), 0.5)
     assert right.sum() > 0.97
     assert 2000 * changes.sum() == pytest.approx(frames, rel=0.03)
@@ -157,6 +157,6 @@ def test_the_smallest_traces_train(labels):
 
 @pytest.mark.parametrize("classes", [2, 19, 255])
 def test_the_probability_codebook_gives_probabilities_back(classes):
-    chances = np.random.default_rng(0).dirichlet([1 / classes] * classes, 300)
-    codebook = probability_codebook(chances, chances.mean(axis=0), np.ones(classes))
-    assert np.abs(posteriors(codebook, chances) - chances).max() < 0.05
+    probabilities = np.random.default_rng(0).dirichlet([1 / classes] * classes, 300)
+    codebook = probability_codebook(probabilities, probabilities.mean(axis=0), np.ones(classes))
+    assert np.abs(posteriors(codebook, probabilities) - probabilities).max() < 0.05

@@ -7,8 +7,8 @@ from lociq.protocol.codebook import IMPOSSIBLE, STEPS_PER_NAT, Codebook
 from lociq.protocol.part import DevicePart
 
 
-def in_steps(chances):
-    return np.maximum(np.rint(np.log(chances) * STEPS_PER_NAT), IMPOSSIBLE).astype(np.int16)
+def in_steps(probabilities):
+    return np.maximum(np.rint(np.log(probabilities) * STEPS_PER_NAT), IMPOSSIBLE).astype(np.int16)
 
 
 def random_codebook(seed, features=5, components=7, value_bits=3, classes=3, weighted=False):

@@ -13,14 +13,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as st_numpy
 
+from lociq.common.bundle import Format
+from lociq.common.errors import MalformedError
 from lociq.inference.backend import load_backend
 from lociq.inference.bayes import Classifier
 from lociq.inference.encoder import Encoder
 from lociq.model import model as model_file
 from lociq.model.model import Model
 from lociq.protocol import part as part_file
-from lociq.protocol.bundle import Format
-from lociq.protocol.errors import MalformedError
 from lociq.protocol.part import DevicePart
 from tests.protocol.books import model_of, part_of, random_codebook, wandering
 

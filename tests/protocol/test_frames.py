@@ -12,15 +12,15 @@ from hypothesis import strategies as st
 
 from lociq.agent.machine import Agent
 from lociq.agent.settings import AgentSettings
+from lociq.budget.limit import Budget
+from lociq.common.errors import MalformedError
+from lociq.fleet.central import Central
+from lociq.fleet.events import Send
+from lociq.fleet.settings import CentralSettings
 from lociq.inference.backend import load_backend
 from lociq.protocol import codec, frames
-from lociq.protocol.errors import MalformedError
 from lociq.protocol.frames import Past, Stamp
 from lociq.protocol.terms import PRICES, Policy, Terms, price_code
-from lociq.server.budget import Budget
-from lociq.server.central import Central
-from lociq.server.events import Send
-from lociq.server.settings import CentralSettings
 from tests.protocol.books import boiler, model_of
 from tests.protocol.plain import wire
 

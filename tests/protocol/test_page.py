@@ -11,15 +11,15 @@ import pytest
 
 from lociq.agent.machine import Agent
 from lociq.agent.settings import AgentSettings
+from lociq.budget.limit import Budget
+from lociq.fleet.central import Central
+from lociq.fleet.events import Send
+from lociq.fleet.settings import CentralSettings
 from lociq.inference.backend import load_backend
 from lociq.protocol import frames
 from lociq.protocol.part import DevicePart
 from lociq.protocol.terms import Policy, Terms
 from lociq.protocol.topics import Topics
-from lociq.server.budget import Budget
-from lociq.server.central import Central
-from lociq.server.events import Send
-from lociq.server.settings import CentralSettings
 from tests.protocol.books import boiler, model_of, part_of, random_codebook, wandering
 from tests.protocol.plain import wire
 from tests.protocol.plain.agent import PlainAgent

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lociq.common.errors import MalformedError
 from lociq.inference.bayes import Classifier
 from lociq.inference.selection import unsent_values
-from lociq.protocol.errors import MalformedError
 from lociq.protocol.reference import Reference
 from tests.protocol.books import random_codebook
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from paho.mqtt.client import topic_matches_sub
 
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
 from lociq.protocol.topics import SHARES, Topics, is_name, share_of
 
 names = st.text("a0Z_.-", max_size=63).map("n".__add__) | st.sampled_from(["0", "f", "to", "all"])

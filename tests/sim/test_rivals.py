@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from lociq.agent.settings import AgentSettings
+from lociq.budget.limit import Budget
 from lociq.model.forest import rival_forest
-from lociq.server.budget import Budget
 from lociq.sim.playlist import Playlist
 from lociq.sim.pumps import simulate_pumps
 from lociq.sim.replay import ReplayOptions

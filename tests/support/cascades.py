@@ -124,7 +124,7 @@ def least_cost(problem):
     orders, costs = all_orders(len(tolls)), []
     positive = patterns.T[orders.T]
 
-    def chances(depth, points):
+    def probabilities(depth, points):
         false_alarm, detection = rates[orders[:, depth], points[depth]].T
         return np.where(positive[depth], detection[:, None], false_alarm[:, None])
 
@@ -133,7 +133,9 @@ def least_cost(problem):
         for sweep in range(6):
             to_go = [np.where(wanted, -query.miss_cost, query.false_alarm_cost)]
             for depth in reversed(range(len(tolls))):
-                to_go.insert(0, tolls[orders[:, depth], None] + chances(depth, points) * to_go[0])
+                to_go.insert(
+                    0, tolls[orders[:, depth], None] + probabilities(depth, points) * to_go[0]
+                )
             costs.append((to_go[0] @ shares).min() + query.miss_cost * shares @ wanted)
             flow = shares
             for depth in range(len(tolls) if sweep < 5 else 0):
@@ -143,5 +145,5 @@ def least_cost(problem):
                 for stage, own in enumerate(rates):
                     here = orders[:, depth] == stage
                     points[depth, here] = (stakes[here] @ own.T).argmin(axis=1)
-                flow = flow * chances(depth, points)
+                flow = flow * probabilities(depth, points)
     return min(costs)

@@ -12,7 +12,7 @@ import time
 from collections import deque
 from functools import cache
 
-from lociq.agent.purse import Purse
+from lociq.agent.credit import CreditAccount
 from lociq.inference.backend import load_backend
 from lociq.inference.bayes import Classifier
 from lociq.protocol import frames
@@ -75,7 +75,7 @@ class Connection:
 class Puppet:
     def __init__(self, crowd, name, state):
         self.name, self.state = name, state
-        self.purse, self.seq, self.connections = Purse(), 0, 0
+        self.purse, self.seq, self.connections = CreditAccount(), 0, 0
         self.link = None
         self._crowd, self._uplink = crowd, Topics().uplink(name)
         self._owes_keyframe = True

@@ -4,11 +4,11 @@ import numpy as np
 
 from lociq.agent.machine import Agent
 from lociq.agent.settings import AgentSettings
+from lociq.fleet.central import Central
+from lociq.fleet.events import Change, Send
+from lociq.fleet.settings import CentralSettings
 from lociq.inference.backend import load_backend
 from lociq.protocol import frames
-from lociq.server.central import Central
-from lociq.server.events import Change, Send
-from lociq.server.settings import CentralSettings
 from lociq.sim.pumps import TYPICAL
 from tests.support.fleet import small_model
 

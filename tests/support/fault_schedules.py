@@ -6,16 +6,16 @@ from functools import cache
 
 from lociq.agent.journal import Journal
 from lociq.agent.machine import Agent
-from lociq.agent.models import Shelf
+from lociq.agent.models import ModelCache
 from lociq.agent.settings import AgentSettings
+from lociq.budget.limit import Budget
+from lociq.fleet.central import Central
+from lociq.fleet.checkpoint import Checkpoint, memo_of, restore
+from lociq.fleet.events import Change
+from lociq.fleet.settings import CentralSettings
 from lociq.inference.backend import load_backend
 from lociq.protocol.frames import BOOT_IDS
-from lociq.server.budget import Budget
-from lociq.server.central import Central
-from lociq.server.clock import SteadyClock
-from lociq.server.events import Change
-from lociq.server.memory import Memory, memo_of, restore
-from lociq.server.settings import CentralSettings
+from lociq.service.clock import SteadyClock
 from lociq.sim.network import Faults, FaultyNetwork
 from lociq.sim.replay import Replay, ReplayOptions
 from tests.support.fleet import sensor_trace, small_model
@@ -132,7 +132,7 @@ class Schedule:
             load_backend(),
             boot=self.rng.randrange(1, BOOT_IDS),
             epoch=old.stamp.epoch + 1 if has_disk else 1,
-            shelf=Shelf(old.shelf.frames if has_disk else ()),
+            shelf=ModelCache(old.shelf.frames if has_disk else ()),
             journal=Journal(old.journal.entries if has_disk else ()),
         )
         world.reschedule(device)
@@ -147,7 +147,9 @@ class Schedule:
             old, now = world.central, world.central_clock(world.now)
             world.central, world.central_up = Central(old.catalog.current, old.settings, now), True
             memos, plan = [memo_of(device) for device in old.devices.values()], old.catalog.plan
-            restore(world.central, Memory(now, memos, {}, plan, plan.models, 0, 0, 1.0, {}), now)
+            restore(
+                world.central, Checkpoint(now, memos, {}, plan, plan.models, 0, 0, 1.0, {}), now
+            )
             world.central.roll_call(now)
 
         world.at(world.now + self.rng.uniform(0, 280), start)

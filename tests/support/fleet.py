@@ -5,8 +5,8 @@ import json
 from functools import cache
 
 from lociq.model.train import train
-from lociq.protocol.broker import Broker
 from lociq.sim.pumps import FEATURES, TYPICAL, simulate_pumps
+from lociq.transport.mqtt.broker import Broker
 from tests.support.processes import eventually
 
 sensor_trace = simulate_pumps

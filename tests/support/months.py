@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
+from lociq.fleet.settings import CentralSettings
 from lociq.model.train import train
-from lociq.server.settings import CentralSettings
 from lociq.sim.pumps import simulate_pumps
 from lociq.sim.replay import Replay, ReplayOptions
 

@@ -10,21 +10,21 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import numpy as np
 
+from lociq.fleet.central import Central
+from lociq.fleet.plugin import Plugin
+from lociq.fleet.settings import CentralSettings
 from lociq.inference.backend import load_backend
 from lociq.inference.encoder import Encoder
 from lociq.protocol import frames
-from lociq.protocol.broker import Broker
 from lociq.protocol.reference import Reference
 from lociq.protocol.terms import Policy, Terms
-from lociq.server.central import Central
-from lociq.server.live import LiveCentral
-from lociq.server.plugin import Plugin
-from lociq.server.settings import CentralSettings
-from lociq.server.store import Store
-from lociq.server.web.address import LOOPBACK, Address
-from lociq.server.web.app import create_app
-from lociq.server.web.listener import listening
+from lociq.service.live import LiveCentral
+from lociq.service.web.address import LOOPBACK, Address
+from lociq.service.web.app import create_app
+from lociq.service.web.listener import listening
 from lociq.sim.pumps import FEATURES, TYPICAL
+from lociq.store.history import Store
+from lociq.transport.mqtt.broker import Broker
 from tests.support.fleet import small_model
 from tests.support.processes import eventually
 

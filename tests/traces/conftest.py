@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from lociq.cli.trace_options import add_trace_arguments, read_trace_arguments
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
 from lociq.traces.read import read_traces
 from lociq.traces.trace import Columns
 from tests.support.needs import real_trace

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
 from lociq.traces import files, table
 from lociq.traces.read import read_traces
 

@@ -10,12 +10,12 @@ import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
 from benchmarks.scoring import report, trace_path
+from lociq.bandits.overview import overview
 from lociq.cli.main import main
-from lociq.learn.choice.overview import overview
 from lociq.model.train import TrainOptions, train
 from lociq.traces.read import read_traces
-from tests.learn.choice import halves, streams
-from tests.learn.choice.streams import exponent, play, site_for
+from tests.bandits import halves, streams
+from tests.bandits.streams import exponent, play, site_for
 from tests.support.onnx_models import export
 
 SEEDS = (20, 21, 22)
@@ -99,23 +99,26 @@ def _dsa():
     """Each training subject gives one forest. The lociq model, too, sees only one subject."""
     known, path = read_traces([trace_path("dsa", "train")]), trace_path("dsa", "test")
     test = read_traces([path], features=known.features)
-    truth, flags, chances = test.labels_among(known.classes), [], []
+    truth, flags, probabilities = test.labels_among(known.classes), [], []
     for subject, rows in zip(known.sources, known.rows_by_source(), strict=True):
         forest = RandomForestClassifier(50, min_samples_leaf=2, random_state=0)
         forest.fit(known.values[rows], known.label[rows])
-        chances.append(forest.predict_proba(test.values))
+        probabilities.append(forest.predict_proba(test.values))
         names = np.array(known.classes)
         forest.classes_ = names[forest.classes_]
         Path(f"{subject}.onnx").write_bytes(export(forest, known.values))
         flags += ["--expert", f"{subject}.onnx"]
-    states = np.argmax(chances, axis=2)
+    states = np.argmax(probabilities, axis=2)
     right = states == truth
     votes = np.eye(len(known.classes))[states].sum(0)
     per_device = sum(right[:, rows].sum(1).max() for rows in test.rows_by_source())
     report("dsa: the best single expert, in hindsight", right.mean(1).max())
     report("dsa: the best expert for each device, in hindsight", per_device / len(test))
     report("dsa: a vote of the five", np.mean(votes.argmax(1) == truth))
-    report("dsa: the mean of their probabilities", np.mean(np.mean(chances, 0).argmax(1) == truth))
+    report(
+        "dsa: the mean of their probabilities",
+        np.mean(np.mean(probabilities, 0).argmax(1) == truth),
+    )
 
     train(known.take(known.source == 0)).save(Path("one.lq"))
     report("dsa: the lociq model of one subject", _replay("one.lq", path)["accuracy"])

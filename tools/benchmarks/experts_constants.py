@@ -8,9 +8,9 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.scoring import report
-from lociq.learn.choice import chooser, lender, partition, relevance
-from tests.learn.choice import streams
-from tests.learn.choice.streams import play, site_for
+from lociq.bandits import chooser, lender, partition, relevance
+from tests.bandits import streams
+from tests.bandits.streams import play, site_for
 
 WORLDS = [
     getattr(streams, name)

@@ -1,12 +1,12 @@
 """Several devices, one decision; and LoadStar's polling against random and round-robin."""
 
 from benchmarks.scoring import cpu_seconds, report, trace_path
+from lociq.budget.limit import Budget
+from lociq.fleet.settings import CentralSettings
 from lociq.model.train import TrainOptions, train
+from lociq.plugins.loadstar.need import Measure
+from lociq.plugins.loadstar.polling import Polling
 from lociq.protocol.terms import Policy
-from lociq.server.budget import Budget
-from lociq.server.loadstar.need import Measure
-from lociq.server.loadstar.polling import Polling
-from lociq.server.settings import CentralSettings
 from lociq.sim.playlist import as_fleet
 from lociq.sim.replay import Replay, ReplayOptions
 from lociq.traces.read import read_traces

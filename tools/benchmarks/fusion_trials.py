@@ -6,14 +6,14 @@ import numpy as np
 
 from benchmarks.fusion import DSA_ROLES, fused_model
 from benchmarks.scoring import report, trace_path
+from lociq.fleet.plugin import Plugin
+from lociq.fleet.settings import CentralSettings
+from lociq.plugins.loadstar.markov import Chains
+from lociq.plugins.loadstar.need import LEAST_RISK, Forecast, Measure, needs
+from lociq.plugins.loadstar.polling import Polling
+from lociq.plugins.pull import DEFAULT_ROUNDS, DEFAULT_UNITS, Pull, Select
 from lociq.protocol.frames import Poll
 from lociq.protocol.terms import Policy
-from lociq.server.loadstar.markov import Chains
-from lociq.server.loadstar.need import LEAST_RISK, Forecast, Measure, needs
-from lociq.server.loadstar.polling import Polling
-from lociq.server.plugin import Plugin
-from lociq.server.pull import DEFAULT_ROUNDS, DEFAULT_UNITS, Pull, Select
-from lociq.server.settings import CentralSettings
 from lociq.sim.replay import Replay, ReplayOptions
 from lociq.traces.read import read_traces
 from tests.support.groups import group_model, mixed_pumps
@@ -58,8 +58,8 @@ class SendTheMargin(Plugin):
     def start(self, central, now):
         super().start(central, now)
         self._overruled = {}
-        usual = central.steering._price
-        central.steering._price = lambda account, now: (
+        usual = central.controller._price
+        central.controller._price = lambda account, now: (
             usual(account, now) + DEARER_STEPS * (self._overruled.get(account, 0) >= 2)
         )
 
@@ -82,7 +82,7 @@ class Predict(Plugin):
         return self._wake_at
 
     def on_evidence(self, device, readings, now):
-        period_s = device.edition.part.period_s
+        period_s = device.loaded_model.part.period_s
         if self._between_frames:
             self._wake_at = min(self._wake_at, now + period_s)
         bins = np.array(device.reference.values)
@@ -128,7 +128,9 @@ class PullByRisk(Pull):
         if forecast := self._forecasts.get(device):
             forecast.chains.observe(bins, 1)
         else:
-            forecast = self._forecasts[device] = Forecast(device.edition, device.classifier, bins)
+            forecast = self._forecasts[device] = Forecast(
+                device.loaded_model, device.classifier, bins
+            )
         forecast.chains.step()
         return forecast
 

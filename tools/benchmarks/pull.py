@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.accuracy import TARGETS, lociq
 from benchmarks.scoring import report, trace_path
-from lociq.server.pull import Select
+from lociq.plugins.pull import Select
 from lociq.traces.read import read_traces
 
 LEAST_SOURCES = 4

@@ -161,20 +161,20 @@ def flood(crowd, central, rate):
     """The demand never lets up. A device speaks as much less often as its price is higher."""
     rng, usual = random.Random(0), crowd.puppets[0].purse.terms.price
     crowd.arrivals.clear()
-    start, chances, sent, highest = time.monotonic(), 0, 0, usual
+    start, probabilities, sent, highest = time.monotonic(), 0, 0, usual
     while (elapsed := time.monotonic() - start) < FLOOD_S:
-        due = min(int(2 * rate * elapsed) - chances, 500)
-        for count in range(chances, chances + due):
+        due = min(int(2 * rate * elapsed) - probabilities, 500)
+        for count in range(probabilities, probabilities + due):
             puppet = crowd.puppets[count % DEVICES]
             highest = max(highest, puppet.purse.terms.price)
             if rng.random() * puppet.purse.terms.price < usual:
                 puppet.change()
                 sent += 1
-        chances += due
+        probabilities += due
         crowd.listen(0 if due == 500 else 0.01)
     stopped = time.monotonic()
     wrong = crowd.settle()
-    report("twice its capacity: frames wanted per second", chances / FLOOD_S)
+    report("twice its capacity: frames wanted per second", probabilities / FLOOD_S)
     report("twice its capacity: frames sent per second", sent / FLOOD_S)
     report("twice its capacity: highest price, over the usual", highest / usual, at_least=2)
     report("twice its capacity: resident MB", central.peak_mb(), at_most=500)

@@ -14,13 +14,13 @@ from river.naive_bayes import GaussianNB
 from benchmarks.reading import cost
 from benchmarks.scoring import cpu_seconds, report
 from benchmarks.training import COMMAND, WRITE
+from lociq.fleet.settings import CentralSettings
 from lociq.inference.backend import load_backend
 from lociq.inference.encoder import Encoder
 from lociq.inference.regret import Regret
 from lociq.model.train import train
+from lociq.plugins.pull import Pull, Select
 from lociq.protocol.terms import Policy
-from lociq.server.pull import Pull, Select
-from lociq.server.settings import CentralSettings
 from lociq.sim.replay import Replay, ReplayOptions
 from lociq.traces.trace import Trace
 

@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lociq.cascade.crew import SURVEYED_SHARE, Crew
 from lociq.cascade.messages import Job, Letter, Message, Presence
 from lociq.cascade.plan import Plan
+from lociq.cascade.pool import SURVEYED_SHARE, WorkerPool
 from lociq.cascade.query import DEVICE
 from lociq.cascade.search import Offer
+from lociq.common.arrays import Floats, Ints, Mask, Readings
 from lociq.inference.gate import Scorer, Verdict, conclude, rejects
-from lociq.protocol.arrays import Floats, Ints, Mask, Readings
 
 RETRY_S = 5.0
 PATIENCE_S = 60.0
@@ -54,7 +54,7 @@ class Dispatcher:
         """The stages in `here` run here, unless a worker offers to. Tickets count up from
         `session`, which must be random: workers remember them across a dispatcher's restart."""
         self.plan, self.here = plan, here
-        self.crew = Crew(plan, set(range(len(plan.layout))) - set(here), session, now)
+        self.crew = WorkerPool(plan, set(range(len(plan.layout))) - set(here), session, now)
         self.letters: list[Letter] = []
         self.verdicts: list[Verdicts] = []
         self.pending = 0

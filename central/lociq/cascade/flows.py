@@ -19,7 +19,7 @@ from lociq.cascade.layout import SOURCE, Layout, Site
 from lociq.cascade.query import Query
 from lociq.cascade.roc import Curve, Smoothing
 from lociq.cascade.sample import Sample
-from lociq.protocol.arrays import Floats
+from lociq.common.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lociq.cascade.query import CENTRAL, DEVICE, Query
-from lociq.protocol.arrays import Floats
+from lociq.common.arrays import Floats
 
 SOURCE = -1
 _TIERS = {DEVICE: 0, CENTRAL: 1}

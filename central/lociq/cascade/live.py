@@ -14,12 +14,12 @@ from lociq.cascade.layout import SOURCE
 from lociq.cascade.messages import Letter, Presence
 from lociq.cascade.plan import Plan
 from lociq.cascade.worker import HEARTBEAT_S, Worker
+from lociq.common.arrays import Floats, Readings
+from lociq.common.errors import LociqError, MalformedError
 from lociq.inference.gate import Scorer
-from lociq.protocol.arrays import Floats, Readings
-from lociq.protocol.broker import Broker
-from lociq.protocol.errors import LociqError, MalformedError
-from lociq.protocol.link import Link, Message
 from lociq.protocol.topics import Topics
+from lociq.transport.mqtt.broker import Broker
+from lociq.transport.mqtt.link import Link, Message
 
 log = logging.getLogger(__name__)
 

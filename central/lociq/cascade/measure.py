@@ -10,9 +10,9 @@ import numpy as np
 from lociq.cascade.plan import Plan
 from lociq.cascade.query import DEVICE, Query, Stage
 from lociq.cascade.sample import Sample
+from lociq.common.arrays import Floats, Readings
+from lociq.common.errors import LociqError
 from lociq.inference.gate import UNSCORED, Scorer, load_scorer, rejects, sift
-from lociq.protocol.arrays import Floats, Readings
-from lociq.protocol.errors import LociqError
 from lociq.traces.trace import Trace
 
 log = logging.getLogger(__name__)

@@ -10,9 +10,9 @@ import numpy as np
 from lociq.cascade.layout import SOURCE
 from lociq.cascade.plan import Plan
 from lociq.cascade.search import Offer, Probe
-from lociq.protocol.arrays import Floats, Ints, Mask, Readings
-from lociq.protocol.bundle import Format
-from lociq.protocol.errors import MalformedError
+from lociq.common.arrays import Floats, Ints, Mask, Readings
+from lociq.common.bundle import Format
+from lociq.common.errors import MalformedError
 
 FORMAT = Format("worker's message", b"LQWK", version=1, max_bytes=16 << 20)
 DISPATCHERS = "work/+/central"

@@ -13,8 +13,8 @@ from lociq.cascade.ordering import MAX_EXACT_STAGES, Arranger
 from lociq.cascade.rounds import converged
 from lociq.cascade.search import PartialSearch, SafeExperimentation, usual_p
 from lociq.cascade.thresholds import cautious, fewest_errors, scan, sqp
-from lociq.protocol.arrays import Floats
-from lociq.protocol.errors import LociqError
+from lociq.common.arrays import Floats
+from lociq.common.errors import LociqError
 
 _MAX_ALTERNATIONS = 8
 _STARTS = (0.5, 0.1, 0.01, 0.9)

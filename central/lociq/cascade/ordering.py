@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from lociq.cascade.layout import SOURCE, Layout, Site, Step
-from lociq.protocol.arrays import Floats
+from lociq.common.arrays import Floats
 
 MAX_EXACT_STAGES = 18
 _QUICK_EXACT_STAGES = 12

@@ -6,10 +6,10 @@ import numpy as np
 
 from lociq.cascade.plan import Plan
 from lociq.cascade.query import DEVICE
+from lociq.common.errors import LociqError, MalformedError
 from lociq.inference.gate import STATES, Gate
 from lociq.model.model import Model, PriceCurve, Role
 from lociq.protocol.codebook import IMPOSSIBLE, Codebook
-from lociq.protocol.errors import LociqError, MalformedError
 from lociq.protocol.frames import MAX_DOWNLINK_BYTES
 from lociq.protocol.part import DevicePart
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from lociq.cascade.layout import Layout, Site, Step
 from lociq.cascade.query import DEVICE, Query, read_small_text
-from lociq.protocol.arrays import Floats
-from lociq.protocol.errors import LociqError
-from lociq.protocol.files import write_atomically
+from lociq.common.arrays import Floats
+from lociq.common.errors import LociqError
+from lociq.common.files import write_atomically
 from lociq.traces.trace import Columns
 
 VERSION = 1

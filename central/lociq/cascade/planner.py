@@ -14,8 +14,8 @@ from lociq.cascade.query import Query
 from lociq.cascade.roc import Smoothing
 from lociq.cascade.sample import Sample
 from lociq.cascade.thresholds import cautious, fewest_errors, scan
-from lociq.protocol.arrays import Floats
-from lociq.protocol.errors import LociqError
+from lociq.common.arrays import Floats
+from lociq.common.errors import LociqError
 
 FOLDS = 4
 _FITTED_READINGS = 3000

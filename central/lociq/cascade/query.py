@@ -6,7 +6,7 @@ from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
 
 DEVICE, CENTRAL = "device", "central"
 """The nodes that are lociq's own processes. A node of any other name runs workers."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from lociq.protocol.arrays import Floats, Mask
+from lociq.common.arrays import Floats, Mask
 
 _LEVELS = 128
 GRID = np.linspace(0, 1, 161)

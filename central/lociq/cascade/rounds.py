@@ -16,8 +16,8 @@ from lociq.cascade.search import (
     Screening,
     Seeker,
 )
-from lociq.protocol.arrays import Floats
-from lociq.protocol.errors import LociqError
+from lociq.common.arrays import Floats
+from lociq.common.errors import LociqError
 
 _MAX_PROBES = 120_000
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from lociq.protocol.arrays import Floats, Ints, Mask
+from lociq.common.arrays import Floats, Ints, Mask
 
 _RUNS_CORRELATION = 0.15
 

@@ -14,7 +14,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from lociq.cascade.layout import SOURCE
-from lociq.protocol.arrays import Floats, Mask
+from lociq.common.arrays import Floats, Mask
 
 _MAX_STATES = 4096
 

@@ -7,7 +7,7 @@ import scipy  # it loads its parts on first use, which `cascade run` is spared
 
 from lociq.cascade.flows import Problem
 from lociq.cascade.layout import Layout
-from lociq.protocol.arrays import Floats
+from lociq.common.arrays import Floats
 
 _MAX_SWEEPS = 12
 _MAX_PREMIUM = 0.25

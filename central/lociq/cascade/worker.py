@@ -11,8 +11,8 @@ from lociq.cascade.layout import SOURCE
 from lociq.cascade.messages import Job, Letter, Message, Presence, Survey
 from lociq.cascade.plan import Plan
 from lociq.cascade.search import Knowledge, Offer, PartialSearch, Probe, Seeker, usual_p
+from lociq.common.arrays import Floats, Ints
 from lociq.inference.gate import Scorer, rejects
-from lociq.protocol.arrays import Floats, Ints
 
 HEARTBEAT_S = 1.0
 _REMEMBERED_READINGS = 1 << 17

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lociq.common.arrays import Floats, Ints, Readings
 from lociq.inference.jit import kernel
 from lociq.learn.learner import Learner
 from lociq.learn.space import Space
-from lociq.protocol.arrays import Floats, Ints, Readings
 
 MEMORY_LABELS = 200.0
 _LEAST_VARIANCE = 0.01  # of the sample's, so that a stuck feature cannot outvote the others

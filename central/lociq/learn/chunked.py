@@ -4,10 +4,10 @@ from abc import abstractmethod
 
 import numpy as np
 
-from lociq.learn.grove import Scaled
+from lociq.common.arrays import Floats, Ints, Readings
 from lociq.learn.learner import Learner, runs
 from lociq.learn.space import Space
-from lociq.protocol.arrays import Floats, Ints, Readings
+from lociq.learn.tree_array import Scaled
 
 CHUNK_LABELS = 100
 

@@ -9,10 +9,10 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import pdist, squareform
 
+from lociq.common.arrays import Floats, Ints, Readings
 from lociq.learn.chunked import CHUNK_LABELS, ChunkedLearner
-from lociq.learn.grove import Grove, Scaled
 from lociq.learn.space import Space
-from lociq.protocol.arrays import Floats, Ints, Readings
+from lociq.learn.tree_array import Scaled, TreeArray
 
 BLOCKS, CONCEPTS = 32, 8
 _PROBE_ROWS_PER_BLOCK = 16
@@ -28,8 +28,8 @@ class ConceptClusters(ChunkedLearner):
         self._labels = np.zeros((BLOCKS, CHUNK_LABELS), np.int64)
         self._order = np.full(BLOCKS, -1)  # each block's number in the stream
         self.concept_of = np.full(BLOCKS, -1)
-        self._block_trees = Grove.of(BLOCKS, space.classes)
-        self._concept_trees = Grove.of(CONCEPTS, space.classes)
+        self._block_trees = TreeArray.of(BLOCKS, space.classes)
+        self._concept_trees = TreeArray.of(CONCEPTS, space.classes)
         self._transitions = np.eye(CONCEPTS)
         self._belief = np.full(CONCEPTS, 1 / CONCEPTS)
 

@@ -10,20 +10,23 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from lociq.common.arrays import Floats, Ints, Readings
 from lociq.inference.backend import load_backend
 from lociq.inference.encoder import Encoder
 from lociq.learn.learner import Learner
 from lociq.model.fit import fit_codebook
+from lociq.model.hyperparameters import ComponentSpec, Hyperparameters, recipe_of
 from lociq.model.model import Model
-from lociq.model.recipe import Ingredient, Recipe, recipe_of
-from lociq.protocol.arrays import Floats, Ints, Readings
 from lociq.protocol.codebook import Codebook
 
 SAMPLE_ROWS, RECENT_ROWS = 1500, 500
 RECENT_SHARE = 0.5
 """Of the fit's attention, which puts the bins where the readings now are."""
 _LEAST_CHANCE = 0.005
-_SMALL = (Ingredient("logistic", "none", shrinkage=1e-5), Ingredient("trees", "none", depth=2))
+_SMALL = (
+    ComponentSpec("logistic", "none", shrinkage=1e-5),
+    ComponentSpec("trees", "none", depth=2),
+)
 """Tried before the trained recipe: they make a smaller download, and the first extrapolates."""
 _FAITHFUL = 0.97
 
@@ -37,12 +40,14 @@ def distil(teacher: Learner, frozen: Model, recent: Readings, columns: dict[str,
     attention[len(sample) :] = min(
         RECENT_SHARE / (1 - RECENT_SHARE) * len(sample) / len(recent), 10
     )
-    chances = teacher.predict(pool)
+    probabilities = teacher.predict(pool)
     roles = []
     for role in frozen.roles:
         trained, class_weight = recipe_of(frozen, role.name), role.part.codebook.class_weight
         recipes = [*(replace(trained, ingredients=(small,)) for small in _SMALL), trained]
-        codebook = _imitate(pool[:, columns[role.name]], chances, attention, recipes, class_weight)
+        codebook = _imitate(
+            pool[:, columns[role.name]], probabilities, attention, recipes, class_weight
+        )
         # An ONNX model on the device would decide in place of the tables.
         part = replace(role.part, codebook=codebook, onnx_codebook=None, attachments={})
         roles.append(replace(role, part=part))
@@ -56,22 +61,24 @@ def distil(teacher: Learner, frozen: Model, recent: Readings, columns: dict[str,
 
 def _imitate(
     pool: Readings,
-    chances: Floats,
+    probabilities: Floats,
     attention: Floats,
-    recipes: Sequence[Recipe],
+    recipes: Sequence[Hyperparameters],
     class_weight: NDArray[np.float32],
 ) -> Codebook:
-    """By the first recipe that decides as `chances` do, or else by the one that comes closest."""
-    classes = chances.shape[1]
-    rows, labels = np.nonzero(chances >= min(_LEAST_CHANCE, 0.5 / classes))
-    weight = attention[rows] * chances[rows, labels]
+    """By the first recipe that decides as `probabilities` do, or else the closest."""
+    classes = probabilities.shape[1]
+    rows, labels = np.nonzero(probabilities >= min(_LEAST_CHANCE, 0.5 / classes))
+    weight = attention[rows] * probabilities[rows, labels]
     tried = []
     for recipe in recipes:
         codebook = fit_codebook(
             pool[rows], labels, classes, recipe, weight, class_weight.astype(np.float64)
         )
         encoder = Encoder(codebook, load_backend("numpy"))
-        same = encoder.posteriors(encoder.encode(pool)).argmax(axis=1) == chances.argmax(axis=1)
+        same = encoder.posteriors(encoder.encode(pool)).argmax(axis=1) == probabilities.argmax(
+            axis=1
+        )
         if (agreement := np.average(same, weights=attention)) >= _FAITHFUL:
             return codebook
         tried.append((agreement, codebook))

@@ -4,8 +4,8 @@ from collections import deque
 
 import numpy as np
 
+from lociq.common.arrays import Floats, Ints, Readings
 from lociq.learn.space import Space
-from lociq.protocol.arrays import Floats, Ints, Readings
 
 AUDITS, STRANGE_QUANTILE = 40, 0.99
 STRANGE_SHARE_ON, STRANGE_SHARE_OFF = 0.4, 0.15
@@ -14,7 +14,7 @@ _SHRINKAGE = 0.01
 _MOST_FEATURES = 512
 
 
-class Strangeness:
+class CovariateDriftDetector:
     """Needs no labels. A reading is strange if it is far from every class, by Mahalanobis's
     distance over all the features. So a mere change in the classes' shares is no drift."""
 

@@ -7,10 +7,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from lociq.common.arrays import Floats, Ints, Readings
 from lociq.learn.hoeffding_kernels import FREE, NONE, Nodes, Slots, Window, run
 from lociq.learn.learner import Learner
 from lociq.learn.space import BINS, Space
-from lociq.protocol.arrays import Floats, Ints, Readings
 
 MAX_NODES = 1024
 COUNT_BYTES = 8 << 20

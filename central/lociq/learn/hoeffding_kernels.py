@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lociq.common.arrays import Bins, Floats, Ints, Mask
 from lociq.inference.jit import inline, kernel
-from lociq.protocol.arrays import Bins, Floats, Ints, Mask
 
 NONE, FREE = -1, -2
 DELTA = 1e-4

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from lociq.common.arrays import Floats, Ints, Readings
+from lociq.common.bundle import Arrays, Format
 from lociq.learn.space import Space
-from lociq.protocol.arrays import Floats, Ints, Readings
-from lociq.protocol.bundle import Arrays, Format
 
 FORMAT = Format("learner", b"LQLN", version=1, max_bytes=256 << 20)
 

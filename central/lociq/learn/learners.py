@@ -1,5 +1,6 @@
 """Every learner, by the name that `--learn` takes."""
 
+from lociq.common.errors import MalformedError
 from lociq.learn.bayes import ForgettingBayes
 from lociq.learn.clusters import ConceptClusters
 from lociq.learn.hoeffding import AdaptiveTree, HoeffdingTree
@@ -10,7 +11,6 @@ from lociq.learn.regions import RegionHistory
 from lociq.learn.repro import RePro
 from lociq.learn.space import Space
 from lociq.learn.weighted import WeightedEnsemble
-from lociq.protocol.errors import MalformedError
 
 LEARNERS: dict[str, type[Learner]] = {
     kind.name: kind

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
+from lociq.common.arrays import Floats, Ints, Readings
 from lociq.learn.learner import Learner, runs
 from lociq.learn.space import Space
-from lociq.protocol.arrays import Floats, Ints, Readings
 
 SAMPLE_ROWS, RECENT_LABELS = 2000, 1000
 REFIT_EVERY = 5

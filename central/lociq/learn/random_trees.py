@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lociq.common.arrays import Bins, Floats, Ints, Readings
 from lociq.learn.learner import Learner, runs
 from lociq.learn.space import BINS, Space
-from lociq.protocol.arrays import Bins, Floats, Ints, Readings
 
 TREES, DEPTH = 30, 8
 HALF_LIFE_LABELS = 1000

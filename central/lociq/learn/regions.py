@@ -8,10 +8,10 @@ probability; the estimate is the mean over i. Nobody knows λ, so several compet
 
 import numpy as np
 
+from lociq.common.arrays import Floats, Ints, Readings
 from lociq.learn.learner import Learner
 from lociq.learn.random_trees import RandomSplits
 from lociq.learn.space import Space
-from lociq.protocol.arrays import Floats, Ints, Readings
 
 TREES, DEPTH = 16, 5
 WINDOWS, WINDOW_TICKS = 16, 50
@@ -31,8 +31,8 @@ class RegionHistory(Learner):
         self._losses = np.zeros(len(RATES_PER_TICK))
 
     def _predict(self, rows: Readings) -> Floats:
-        chances = self._chances(float(self._last_tick))[self._losses.argmin()]
-        estimates = [chances @ self._pooled(regions) for regions in self._regions(rows)]
+        probabilities = self._chances(float(self._last_tick))[self._losses.argmin()]
+        estimates = [probabilities @ self._pooled(regions) for regions in self._regions(rows)]
         return np.reshape(estimates, (len(rows), self.space.classes))
 
     def _prime(self, rows: Readings, labels: Ints) -> None:

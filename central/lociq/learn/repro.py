@@ -7,10 +7,10 @@ since the trigger (proactive), else the best that is remembered, else a draft gr
 
 import numpy as np
 
-from lociq.learn.grove import Grove, Scaled
+from lociq.common.arrays import Floats, Ints, Mask, Readings
 from lociq.learn.learner import Learner
 from lociq.learn.space import Space
-from lociq.protocol.arrays import Floats, Ints, Mask, Readings
+from lociq.learn.tree_array import Scaled, TreeArray
 
 CONCEPTS = 16
 TRIGGER_LABELS, TRIGGER_SIGMAS = 20, 3.5
@@ -26,7 +26,7 @@ class RePro(Learner):
 
     def __init__(self, space: Space) -> None:
         super().__init__(space)
-        self._grove = Grove.of(CONCEPTS + 1, space.classes)
+        self._grove = TreeArray.of(CONCEPTS + 1, space.classes)
         self.transitions = np.zeros((CONCEPTS, CONCEPTS))
         self.last_used = np.full(CONCEPTS, -np.inf)
         self._rows = np.zeros((STABLE_LABELS, space.features), np.float32)

@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from lociq.common.arrays import Bins, Floats, Readings
+from lociq.common.bundle import Arrays
+from lociq.common.errors import LociqError
 from lociq.inference.jit import kernel
-from lociq.protocol.arrays import Bins, Floats, Readings
-from lociq.protocol.bundle import Arrays
-from lociq.protocol.errors import LociqError
 
 BINS = 16
 MAX_CELLS = 1 << 15

@@ -6,10 +6,10 @@ guess it does on the newest chunk. The weakest member makes way for the next.
 
 import numpy as np
 
+from lociq.common.arrays import Floats, Ints, Readings
 from lociq.learn.chunked import ChunkedLearner
-from lociq.learn.grove import Grove, Scaled
 from lociq.learn.space import Space
-from lociq.protocol.arrays import Floats, Ints, Readings
+from lociq.learn.tree_array import Scaled, TreeArray
 
 MEMBERS = 12
 _FOLDS = 3
@@ -20,7 +20,7 @@ class WeightedEnsemble(ChunkedLearner):
 
     def __init__(self, space: Space) -> None:
         super().__init__(space)
-        self._grove = Grove.of(MEMBERS, space.classes)
+        self._grove = TreeArray.of(MEMBERS, space.classes)
         self._grown = np.zeros(MEMBERS, np.bool_)
         self._weights = np.full(MEMBERS, 1 / MEMBERS)
 

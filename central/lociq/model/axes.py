@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from lociq.common.arrays import Floats
 from lociq.model.examples import Examples
-from lociq.model.recipe import Rotation
-from lociq.protocol.arrays import Floats
+from lociq.model.hyperparameters import Rotation
 
 Projection = NDArray[np.int16]
 

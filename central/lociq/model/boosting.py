@@ -7,12 +7,12 @@ of 32 bins, so each tree is one component, and its leaves are that component's t
 import numpy as np
 from numpy.typing import NDArray
 
+from lociq.common.arrays import Bins, Floats, Ints
 from lociq.inference.jit import kernel
 from lociq.model.axes import Projection
 from lociq.model.draft import Component, Draft
 from lociq.model.examples import Examples, thin
 from lociq.model.likelihoods import quantile_cuts
-from lociq.protocol.arrays import Bins, Floats, Ints
 
 _LEVELS = 128
 _RATE = 0.3

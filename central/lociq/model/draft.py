@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
+from lociq.common.arrays import Floats, Ints
 from lociq.model.axes import Projection
 from lociq.model.scaling import Scaler
-from lociq.protocol.arrays import Floats, Ints
 from lociq.protocol.codebook import IMPOSSIBLE, STEPS_PER_NAT, Codebook
 
 _BALANCING_ROUNDS = 8

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from lociq.model.recipe import Scaling
+from lociq.common.arrays import Floats, Ints, Readings
+from lociq.model.hyperparameters import Scaling
 from lociq.model.scaling import Scaler, fit_scaler, in_spreads
-from lociq.protocol.arrays import Floats, Ints, Readings
 
 MAX_COLUMNS = 384
 """Rotations cost the cube of this. Of a wider trace, the columns with the highest J are used."""

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from lociq.common.arrays import Ints, Readings
 from lociq.inference.gaps import gap_s
 from lociq.inference.windows import feature_names, summarise
-from lociq.protocol.arrays import Ints, Readings
 from lociq.traces.trace import Trace
 
 

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from lociq.common.arrays import Floats, Ints, Readings
 from lociq.model.axes import rotate
 from lociq.model.boosting import boost
 from lociq.model.draft import Draft, blend, to_codebook
 from lociq.model.examples import Examples, class_shares, prepare, thin
+from lociq.model.hyperparameters import ComponentSpec, Hyperparameters
 from lociq.model.likelihoods import counts, student
 from lociq.model.logistic import logistic
-from lociq.model.recipe import Ingredient, Recipe
-from lociq.protocol.arrays import Floats, Ints, Readings
 from lociq.protocol.codebook import Codebook
 
 _MOST_ROWS = 50_000
@@ -22,7 +22,7 @@ def fit_codebook(
     values: Readings,
     labels: Ints,
     classes: int,
-    recipe: Recipe,
+    recipe: Hyperparameters,
     sample_weight: Floats | None = None,
     class_weight: Floats | None = None,
 ) -> Codebook:
@@ -45,7 +45,7 @@ def fit_codebook(
     return to_codebook(whole, examples.scaler, prior, class_weight)
 
 
-def draft(examples: Examples, ingredient: Ingredient) -> Draft:
+def draft(examples: Examples, ingredient: ComponentSpec) -> Draft:
     """Before calibration. The first n components are what asking for n would have given."""
     most = ingredient.components
     if ingredient.tables == "logistic":

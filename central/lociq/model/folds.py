@@ -10,8 +10,8 @@ from typing import Self
 
 import numpy as np
 
+from lociq.common.arrays import Floats, Ints, Mask, Readings
 from lociq.model.examples import class_shares, thin
-from lociq.protocol.arrays import Floats, Ints, Mask, Readings
 
 FOLDS = 4
 _LEAST_UNITS = 3

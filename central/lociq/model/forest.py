@@ -5,12 +5,12 @@ from dataclasses import dataclass, fields
 import numpy as np
 from numpy.typing import NDArray
 
+from lociq.common.arrays import Floats, Ints, Readings
+from lociq.common.bundle import Arrays
+from lociq.common.errors import LociqError, MalformedError
 from lociq.inference.jit import kernel
 from lociq.model.examples import thin
 from lociq.model.model import Model
-from lociq.protocol.arrays import Floats, Ints, Readings
-from lociq.protocol.bundle import Arrays
-from lociq.protocol.errors import LociqError, MalformedError
 
 TREES = 50
 MAX_ROWS = 50_000

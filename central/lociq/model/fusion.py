@@ -9,8 +9,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from lociq.common.arrays import Floats
 from lociq.model.model import Model
-from lociq.protocol.arrays import Floats
 
 
 def group_prior(model: Model) -> Floats:

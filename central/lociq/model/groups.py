@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 import numpy as np
 from scipy.optimize import minimize
 
-from lociq.model.judging import Evidence, Judge
-from lociq.protocol.arrays import Floats
-from lociq.protocol.errors import LociqError
+from lociq.common.arrays import Floats
+from lociq.common.errors import LociqError
+from lociq.model.scoring import Evidence, Scorer
 from lociq.traces.names import listed
 
 MAX_ROLES = 32
@@ -40,7 +40,7 @@ def split_columns(
     return {name: tuple(c for c in columns if owners.get(c) == name) for name in names}
 
 
-def weigh(judge: Judge, evidence: Sequence[Evidence]) -> Floats:
+def weigh(judge: Scorer, evidence: Sequence[Evidence]) -> Floats:
     """The weights under which the roles' held-out evidence, summed, is best calibrated.
 
     Two devices that say the same get half each. The weights are drawn towards their mean, as the

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from lociq.common.arrays import Floats
 from lociq.inference.onnx import OnnxClassifier
 from lociq.model.draft import Draft, to_codebook
 from lociq.model.folds import Labelled
@@ -13,7 +14,6 @@ from lociq.model.likelihoods import BINS, on_axis
 from lociq.model.model import Model, Role
 from lociq.model.prices import Doubter, Speaker, measure_prices
 from lociq.model.scaling import Scaler
-from lociq.protocol.arrays import Floats
 from lociq.protocol.codebook import Codebook
 
 _STEPS = 1 << 16
@@ -37,29 +37,29 @@ class Imported:
 
     def on_device(self, model: Model, rows: Labelled) -> Model:
         """The device keeps the trained codebook too, for when onnxruntime fails it."""
-        chances = self.classifier.posteriors(rows.values)
-        codebook = probability_codebook(chances, np.exp(rows.log_prior), rows.class_weight)
+        probabilities = self.classifier.posteriors(rows.values)
+        codebook = probability_codebook(probabilities, np.exp(rows.log_prior), rows.class_weight)
         part = replace(model.roles[0].part, onnx_codebook=codebook, attachments={"onnx": self.blob})
         codebooks = dict.fromkeys(np.unique(rows.fold).tolist(), codebook)
-        speaker = Speaker(chances.astype(np.float32), codebooks).patient(rows)
+        speaker = Speaker(probabilities.astype(np.float32), codebooks).patient(rows)
         part, curve = replace(part, patience=speaker.patience), measure_prices(rows, [speaker])
-        notes = model.notes | _note("device", chances, rows)
+        notes = model.notes | _note("device", probabilities, rows)
         return replace(model, roles=(Role("", part),), curve=curve, notes=notes)
 
     def at_central(self, model: Model, rows: Labelled, speaker: Speaker) -> Model:
-        chances = self.classifier.posteriors(rows.values)
-        doubter = Doubter(speaker.values, speaker.codebooks, opinions=chances)
+        probabilities = self.classifier.posteriors(rows.values)
+        doubter = Doubter(speaker.values, speaker.codebooks, opinions=probabilities)
         return replace(
             model,
             roles=(Role("", replace(model.roles[0].part, second_opinion=True)),),
             curve=measure_prices(rows, [doubter]),
-            notes=model.notes | _note("central", chances, rows),
+            notes=model.notes | _note("central", probabilities, rows),
             arrays=model.arrays | {"opinion.onnx": np.frombuffer(self.blob, np.uint8)},
         )
 
 
-def _note(place: str, chances: Floats, rows: Labelled) -> dict[str, object]:
-    accuracy = float(np.mean(chances.argmax(axis=1) == rows.labels))
+def _note(place: str, probabilities: Floats, rows: Labelled) -> dict[str, object]:
+    accuracy = float(np.mean(probabilities.argmax(axis=1) == rows.labels))
     return {"onnx": {"at": place, "accuracy": accuracy}}
 
 

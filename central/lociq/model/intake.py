@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from lociq.common.arrays import Floats
+from lociq.common.errors import LociqError
 from lociq.model.features import carried_over, streams
 from lociq.model.folds import Labelled, assign_folds
-from lociq.protocol.arrays import Floats
 from lociq.protocol.codebook import MAX_CLASSES, MAX_FEATURES
-from lociq.protocol.errors import LociqError
 from lociq.protocol.part import MAX_WINDOW_VALUES
 from lociq.traces.names import class_key, listed
 from lociq.traces.trace import UNLABELLED, Trace

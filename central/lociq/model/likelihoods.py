@@ -4,11 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtr
 
+from lociq.common.arrays import Floats
 from lociq.model.axes import Projection
 from lociq.model.draft import Component, Draft
 from lociq.model.examples import Examples
 from lociq.model.scaling import STEPS_PER_SPREAD
-from lociq.protocol.arrays import Floats
 
 BINS = 32
 _DEGREES_OF_FREEDOM = 4

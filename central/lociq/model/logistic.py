@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.optimize import minimize
 
+from lociq.common.arrays import Floats
 from lociq.model.axes import as_integers
 from lociq.model.draft import Draft
 from lociq.model.examples import Examples
 from lociq.model.likelihoods import even_cuts, moments, on_axis
 from lociq.model.scaling import STEPS_PER_SPREAD
-from lociq.protocol.arrays import Floats
 
 _ITERATIONS = 40
 

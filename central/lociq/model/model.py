@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from lociq.protocol.arrays import Floats
-from lociq.protocol.bundle import Arrays, Format
-from lociq.protocol.errors import LociqError, MalformedError
-from lociq.protocol.files import write_atomically
+from lociq.common.arrays import Floats
+from lociq.common.bundle import Arrays, Format
+from lociq.common.errors import LociqError, MalformedError
+from lociq.common.files import write_atomically
 from lociq.protocol.part import DevicePart
 from lociq.traces.trace import Columns
 

@@ -6,7 +6,7 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError, Message
 
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
 
 MAX_ONNX_BYTES = 256 << 20
 

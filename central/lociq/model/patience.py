@@ -7,10 +7,10 @@ state that is usually over soon, and to announce a lasting one without delay.
 import numpy as np
 from numpy.typing import NDArray
 
+from lociq.common.arrays import Floats, Ints
 from lociq.inference.jit import kernel
 from lociq.inference.tables import SURE_NATS
 from lociq.model.folds import Labelled
-from lociq.protocol.arrays import Floats, Ints
 from lociq.protocol.part import MAX_PATIENCE
 
 _LEAST_CHANGES = 12

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from lociq.common.arrays import Bins, Floats, Ints, Readings
 from lociq.inference.backend import load_backend
 from lociq.inference.doubt import Doubt, needs_opinion
 from lociq.inference.encoder import Encoder
@@ -15,7 +16,6 @@ from lociq.model.folds import Labelled, episodes
 from lociq.model.fusion import fuse
 from lociq.model.model import PriceCurve
 from lociq.model.patience import fit_patience
-from lociq.protocol.arrays import Bins, Floats, Ints, Readings
 from lociq.protocol.codebook import STEPS_PER_NAT, Codebook
 
 PRICES: Floats = np.geomspace(0.025, 500, 16)

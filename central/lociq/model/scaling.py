@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from lociq.model.recipe import Scaling
-from lociq.protocol.arrays import Floats, Ints, Readings
+from lociq.common.arrays import Floats, Ints, Readings
+from lociq.model.hyperparameters import Scaling
 from lociq.protocol.codebook import INPUT_LIMIT
 
 STEPS_PER_SPREAD = 4096

@@ -14,22 +14,22 @@ from tqdm import tqdm
 from lociq.model.examples import prepare
 from lociq.model.fit import draft
 from lociq.model.folds import Labelled
-from lociq.model.judging import Evidence, Judge
-from lociq.model.recipe import Ingredient, Recipe, Scaling
+from lociq.model.hyperparameters import ComponentSpec, Hyperparameters, Scaling
+from lociq.model.scoring import Evidence, Scorer
 
 _PLAIN = (
-    Ingredient("student", "whitened", 0.03),
-    Ingredient("student", "whitened", 0.001),
-    Ingredient("student", "kl3"),
-    Ingredient("student", "none"),
-    Ingredient("counts", "none"),
-    Ingredient("logistic", "none", 0.01),
-    Ingredient("logistic", "none", 0.001),
+    ComponentSpec("student", "whitened", 0.03),
+    ComponentSpec("student", "whitened", 0.001),
+    ComponentSpec("student", "kl3"),
+    ComponentSpec("student", "none"),
+    ComponentSpec("counts", "none"),
+    ComponentSpec("logistic", "none", 0.01),
+    ComponentSpec("logistic", "none", 0.001),
 )
 _TREES = (
-    Ingredient("trees", "whitened"),
-    Ingredient("trees", "none"),
-    Ingredient("trees", "none", depth=2),
+    ComponentSpec("trees", "whitened"),
+    ComponentSpec("trees", "none"),
+    ComponentSpec("trees", "none", depth=2),
 )
 _PLAIN_SIZES = (4, 8, 16, 24, 32)
 _TREE_SIZES = (24, 32)
@@ -48,7 +48,7 @@ _MOST_CELLS = 2_500_000
 
 @dataclass(frozen=True)
 class Candidate:
-    recipe: Recipe
+    recipe: Hyperparameters
     evidence: Evidence
     """Calibrated, and for each row from a fit that did not see it."""
     merit: float
@@ -60,7 +60,7 @@ def rows_for_search(rows: Labelled) -> Labelled:
 
 
 def choose(rows: Labelled) -> Candidate:
-    judge = Judge(rows)
+    judge = Scorer(rows)
     scalings: tuple[Scaling, ...] = ("standard", "roots")
     plain = _best(c for scaling in scalings for c in _trials(rows, judge, scaling, _PLAIN))
     trees = _best(_trials(rows, judge, plain.recipe.scaling, _TREES))
@@ -73,7 +73,7 @@ def balanced(rows: Labelled, best: Candidate) -> Candidate:
     Regret adds up log odds, so it counts the prior again with every reading. Where readings are
     ambiguous and states last long, that buries the rarer states.
     """
-    judge = Judge(rows)
+    judge = Scorer(rows)
     lift = (-rows.log_prior * np.isin(np.arange(rows.classes), rows.labels)).astype(np.float32)
     trials = ((balance, best.evidence + balance * lift) for balance in _BALANCES)
     return _best(
@@ -91,7 +91,7 @@ def _best(candidates: Iterator[Candidate]) -> Candidate:
 
 
 def _trials(
-    rows: Labelled, judge: Judge, scaling: Scaling, ingredients: tuple[Ingredient, ...]
+    rows: Labelled, judge: Scorer, scaling: Scaling, ingredients: tuple[ComponentSpec, ...]
 ) -> Iterator[Candidate]:
     folds = []
     for held in rows.held_out():
@@ -109,11 +109,11 @@ def _trials(
         for size, evidence in zip(sizes, stages, strict=True):
             # At worst, naive Bayes counts the same evidence once for each component.
             repeats = size if ingredient.tables in ("student", "counts") else 1
-            recipe = Recipe(scaling, (replace(ingredient, components=size),))
+            recipe = Hyperparameters(scaling, (replace(ingredient, components=size),))
             yield _judged(judge, recipe, evidence, least=0.25 / repeats)
 
 
-def _blend(judge: Judge, plain: Candidate, trees: Candidate, plain_share: float) -> Candidate:
+def _blend(judge: Scorer, plain: Candidate, trees: Candidate, plain_share: float) -> Candidate:
     ingredients = tuple(
         replace(ingredient, sharpness=ingredient.sharpness * share)
         for candidate, share in ((plain, plain_share), (trees, 1 - plain_share))
@@ -126,7 +126,7 @@ def _blend(judge: Judge, plain: Candidate, trees: Candidate, plain_share: float)
     return replace(judged, merit=judged.merit - handicap)
 
 
-def _judged(judge: Judge, recipe: Recipe, evidence: Evidence, least: float) -> Candidate:
+def _judged(judge: Scorer, recipe: Hyperparameters, evidence: Evidence, least: float) -> Candidate:
     """`least` bounds the factor, or folds that mislead would leave a model that never speaks."""
     factor = judge.sharpness(evidence, least)
     evidence = evidence * np.float32(factor)

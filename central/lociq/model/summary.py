@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from lociq.model.hyperparameters import recipe_of
 from lociq.model.model import Model
-from lociq.model.recipe import recipe_of
 from lociq.traces.names import listed
 from lociq.traces.trace import Trace
 

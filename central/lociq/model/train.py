@@ -6,6 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from lociq.common.arrays import Floats, Mask
+from lociq.common.bundle import Arrays
+from lociq.common.errors import LociqError
 from lociq.model import intake
 from lociq.model.examples import thin
 from lociq.model.features import usual_period_s, windowed
@@ -14,16 +17,13 @@ from lociq.model.folds import Labelled
 from lociq.model.forest import fit_forest
 from lociq.model.fusion import fuse
 from lociq.model.groups import split_columns, weigh
+from lociq.model.hyperparameters import Hyperparameters
 from lociq.model.imported import Imported
-from lociq.model.judging import Judge
 from lociq.model.model import Model, Role
 from lociq.model.prices import Speaker, measure_prices, rows_for_prices
-from lociq.model.recipe import Recipe
+from lociq.model.scoring import Scorer
 from lociq.model.search import Candidate, balanced, choose, rows_for_search
-from lociq.protocol.arrays import Floats, Mask
-from lociq.protocol.bundle import Arrays
 from lociq.protocol.codebook import Codebook
-from lociq.protocol.errors import LociqError
 from lociq.protocol.part import DevicePart
 from lociq.traces.trace import Trace
 
@@ -66,7 +66,7 @@ def train(trace: Trace, options: TrainOptions = DEFAULTS) -> Model:
     few = rows_for_search(rows)
     chosen = [choose(_columns(few, mask)) for mask in masks]
     if len(chosen) > 1:
-        weights = weigh(Judge(few), [candidate.evidence for candidate in chosen])
+        weights = weigh(Scorer(few), [candidate.evidence for candidate in chosen])
     else:
         chosen, weights = [balanced(few, chosen[0])], np.ones(1)
 
@@ -108,13 +108,13 @@ def _columns(rows: Labelled, mask: Mask) -> Labelled:
     return rows if mask.all() else replace(rows, values=rows.values[:, mask])
 
 
-def _fit(rows: Labelled, recipe: Recipe) -> Codebook:
+def _fit(rows: Labelled, recipe: Hyperparameters) -> Codebook:
     return fit_codebook(
         rows.values, rows.labels, rows.classes, recipe, rows.weight, rows.class_weight
     )
 
 
-def _speaker(played: Labelled, few: Labelled, recipe: Recipe, weight: float) -> Speaker:
+def _speaker(played: Labelled, few: Labelled, recipe: Hyperparameters, weight: float) -> Speaker:
     folds = np.unique(played.fold).tolist()
     codebooks = {fold: _fit(few.take(few.fold != fold), recipe) for fold in folds}
     return Speaker(played.values, codebooks, weight)

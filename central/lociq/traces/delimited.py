@@ -10,7 +10,7 @@ from statistics import median_high
 
 import duckdb
 
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
 from lociq.traces.names import LABEL, MISSING, SOURCE, TIME, fold, tidy, words
 from lociq.traces.table import Table, check_size, text
 

@@ -15,7 +15,7 @@ from typing import IO, Any
 
 import duckdb
 
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
 from lociq.traces.delimited import load_delimited
 from lociq.traces.structured import load_json, load_parquet
 from lociq.traces.table import Table

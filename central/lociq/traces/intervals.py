@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from lociq.protocol.arrays import Floats, Ints
-from lociq.protocol.errors import LociqError
+from lociq.common.arrays import Floats, Ints
+from lociq.common.errors import LociqError
 from lociq.traces import names
 from lociq.traces.table import Table, text
 from lociq.traces.times import find_clock

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lociq.protocol.arrays import Floats
+from lociq.common.arrays import Floats
 from lociq.traces.names import MISSING, SWITCHES
 from lociq.traces.table import Table, text
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
 from lociq.traces import names
 from lociq.traces.table import Table, check_size, text
 from lociq.traces.times import find_clock

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lociq.protocol.arrays import Ints, Readings
-from lociq.protocol.errors import LociqError
+from lociq.common.arrays import Ints, Readings
+from lociq.common.errors import LociqError
 from lociq.traces import names
 from lociq.traces.files import loader
 from lociq.traces.intervals import label_by_intervals

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lociq.protocol.arrays import Floats, Ints, Readings
-from lociq.protocol.errors import LociqError
+from lociq.common.arrays import Floats, Ints, Readings
+from lociq.common.errors import LociqError
 from lociq.traces.names import listed
 from lociq.traces.numbers import Numbers
 from lociq.traces.pivot import widen

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lociq.protocol.arrays import Floats
+from lociq.common.arrays import Floats
 from lociq.traces import names
 from lociq.traces.table import Table
 from lociq.traces.times import is_date, is_time_of_day

@@ -7,7 +7,7 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection
 
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
 from lociq.traces.names import tidy
 from lociq.traces.table import MAX_COLUMNS, Table, check_size
 

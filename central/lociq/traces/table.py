@@ -15,8 +15,8 @@ import numpy as np
 from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
-from lociq.protocol.arrays import Ints
-from lociq.protocol.errors import LociqError
+from lociq.common.arrays import Ints
+from lociq.common.errors import LociqError
 from lociq.traces.names import listed, position, words
 
 MAX_COLUMNS = 10_000

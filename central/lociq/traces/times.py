@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lociq.protocol.arrays import Floats
-from lociq.protocol.errors import LociqError
+from lociq.common.arrays import Floats
+from lociq.common.errors import LociqError
 from lociq.traces.names import UNITS_S, unit_in, words
 from lociq.traces.numbers import Numbers
 from lociq.traces.table import Table, text

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from lociq.protocol.arrays import Floats, Ints, Mask, Readings
+from lociq.common.arrays import Floats, Ints, Mask, Readings
 from lociq.traces.names import class_key
 
 UNLABELLED = -1

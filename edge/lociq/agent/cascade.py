@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from lociq.agent.speakers import Speaker
+from lociq.agent.policies import SendPolicy
+from lociq.common.arrays import Readings
+from lociq.common.errors import LociqError
 from lociq.inference.encoder import Encoder
 from lociq.inference.gate import Gate, Verdict, conclude, sift
-from lociq.protocol.arrays import Readings
-from lociq.protocol.errors import LociqError
 from lociq.protocol.part import DevicePart
 
 
-class Gatekeeper(Speaker):
+class Gatekeeper(SendPolicy):
     """A cascade's codebook has one component, whose bin is the verdict."""
 
     def __init__(self, part: DevicePart, encoder: Encoder, price: float, gate: Gate) -> None:

@@ -12,8 +12,8 @@ from lociq.agent.live import LAST_CALL_S, LINGER_S, LiveAgent
 from lociq.agent.machine import Decision
 from lociq.agent.settings import AgentSettings
 from lociq.inference.backend import load_backend
-from lociq.protocol.broker import Broker
 from lociq.protocol.topics import DEFAULT_PREFIX, Topics
+from lociq.transport.mqtt.broker import Broker
 
 _Path = str | PathLike[str]
 

@@ -10,11 +10,11 @@ import time
 from pathlib import Path
 
 from lociq.agent.journal import Entry, Journal
-from lociq.agent.models import Shelf
+from lociq.agent.models import ModelCache
+from lociq.common.bundle import Format
+from lociq.common.errors import MalformedError
+from lociq.common.files import write_atomically
 from lociq.protocol import frames
-from lociq.protocol.bundle import Format
-from lociq.protocol.errors import MalformedError
-from lociq.protocol.files import write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +31,8 @@ class StateFolder:
         self.path = path
         self._failing = False
 
-    def load_shelf(self) -> Shelf:
-        shelf = Shelf()
+    def load_shelf(self) -> ModelCache:
+        shelf = ModelCache()
         for name in reversed(_MODEL_FILES):
             try:
                 frame = frames.decode_downlink((self.path / name).read_bytes())
@@ -43,7 +43,7 @@ class StateFolder:
                 self._ignore(name, error)
         return shelf
 
-    def save_shelf(self, shelf: Shelf) -> None:
+    def save_shelf(self, shelf: ModelCache) -> None:
         # The spare goes first, so that the model in use is on the disk at every moment.
         for name, frame in reversed(list(zip(_MODEL_FILES, shelf.frames, strict=False))):
             self._write(name, frames.encode(frame))

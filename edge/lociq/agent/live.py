@@ -9,18 +9,18 @@ from functools import cache
 
 import numpy as np
 
+from lociq.agent.flusher import SpoolFlusher
 from lociq.agent.folder import StateFolder
 from lociq.agent.inbox import Inbox
-from lociq.agent.keeper import Keeper
 from lociq.agent.machine import Agent, Decision
 from lociq.agent.settings import AgentSettings
+from lociq.common.systemd import Watchdog
 from lociq.inference.backend import Backend
 from lociq.inference.onnx import onnxruntime_fault
 from lociq.protocol import frames
-from lociq.protocol.broker import Broker
-from lociq.protocol.link import Link, Message, Signal
-from lociq.protocol.systemd import Watchdog
 from lociq.protocol.topics import Topics
+from lociq.transport.mqtt.broker import Broker
+from lociq.transport.mqtt.link import Link, Message, Signal
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class LiveAgent:
         boot = random.SystemRandom().randrange(1, frames.BOOT_IDS)
         shelf, onnx_fault = folder.load_shelf(), cache(onnxruntime_fault)
         self.agent = Agent(settings, backend, boot, last_epoch + 1, shelf, journal, onnx_fault)
-        self._keeper = Keeper(folder, self.agent, clock())
+        self._keeper = SpoolFlusher(folder, self.agent, clock())
         self._uplink = topics.uplink(settings.id, settings.group)
         self._link = Link(
             broker,

@@ -18,17 +18,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lociq.agent.credit import CreditAccount
 from lociq.agent.journal import Entry, Journal
-from lociq.agent.models import Shelf
+from lociq.agent.models import ModelCache
 from lociq.agent.pipeline import Pipeline
-from lociq.agent.purse import Purse
 from lociq.agent.settings import AgentSettings
+from lociq.common.arrays import Floats, Readings
+from lociq.common.errors import MalformedError
 from lociq.inference.backend import Backend
 from lociq.inference.gaps import gap_s
 from lociq.inference.onnx import onnxruntime_fault
 from lociq.protocol import frames
-from lociq.protocol.arrays import Floats, Readings
-from lociq.protocol.errors import MalformedError
 from lociq.protocol.frames import Flags, Stamp
 from lociq.protocol.part import DevicePart
 from lociq.protocol.reference import Reference
@@ -51,12 +51,12 @@ class Agent:
         backend: Backend,
         boot: int,
         epoch: int = 1,
-        shelf: Shelf | None = None,
+        shelf: ModelCache | None = None,
         journal: Journal | None = None,
         onnx_fault: Callable[[], str | None] = onnxruntime_fault,
     ) -> None:
         self.settings = settings
-        self.shelf = shelf or Shelf()
+        self.shelf = shelf or ModelCache()
         self.journal = journal or Journal()
         self.stamp = Stamp(epoch, 0)
         self.decision: Decision | None = None
@@ -71,7 +71,7 @@ class Agent:
         self._reference: Reference | None = None
         self._outbox: list[frames.Uplink] = []
         self._owes_keyframe = True
-        self._purse = Purse()
+        self._purse = CreditAccount()
         self._heartbeat_at = self._stale_at = math.inf
         self._model_retry_s = FIRST_MODEL_RETRY_S
         if self.shelf.frames:

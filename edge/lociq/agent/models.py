@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from lociq.protocol.errors import MalformedError
+from lociq.common.errors import MalformedError
 from lociq.protocol.frames import NewModel
 from lociq.protocol.part import DevicePart, part_id
 
 
-class Shelf:
+class ModelCache:
     """Models stay in the frames that brought them, so that a cached one has its opening terms."""
 
     def __init__(self, frames: Iterable[NewModel] = ()) -> None:

@@ -6,16 +6,16 @@ from collections.abc import Callable
 import numpy as np
 
 from lociq.agent.cascade import Gatekeeper
+from lociq.agent.policies import SendPolicy, speaker_kind
 from lociq.agent.ring import Ring
-from lociq.agent.speakers import Speaker, speaker_kind
+from lociq.common.arrays import Floats, Readings
+from lociq.common.errors import LociqError
 from lociq.inference.backend import Backend
 from lociq.inference.encoder import Encoder
 from lociq.inference.gaps import gap_s
 from lociq.inference.gate import ATTACHMENT, Gate
 from lociq.inference.onnx import OnnxClassifier
 from lociq.inference.windows import Windower
-from lociq.protocol.arrays import Floats, Readings
-from lociq.protocol.errors import LociqError
 from lociq.protocol.frames import Fetch, Fetched, Stamp, max_fetch
 from lociq.protocol.part import DevicePart
 from lociq.protocol.terms import Policy, Terms
@@ -114,14 +114,14 @@ class Pipeline:
     def _consult(self, readings: Readings) -> tuple[int, bool]:
         if self._onnx:
             try:
-                chances = self._onnx.posteriors(readings[:_ONNX_ROWS])
-                return self.speaker.scan(chances.astype(np.float32))
+                probabilities = self._onnx.posteriors(readings[:_ONNX_ROWS])
+                return self.speaker.scan(probabilities.astype(np.float32))
             except LociqError as error:
                 self._give_up_onnx(str(error))
                 self.speaker = self._new_speaker()
         return self.speaker.scan(readings)
 
-    def _new_speaker(self) -> Speaker:
+    def _new_speaker(self) -> SendPolicy:
         codebook = (self._onnx and self.part.onnx_codebook) or self.part.codebook
         encoder, price = Encoder(codebook, self._backend), self._terms.price
         if self._gate:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lociq.protocol.arrays import Floats, Ints, Readings
+from lociq.common.arrays import Floats, Ints, Readings
 
 RING_BYTES = 2 << 20
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
 from lociq.protocol.frames import DEFAULT_HEARTBEAT_S, DEFAULT_KEEPALIVE_S
 from lociq.protocol.topics import checked_name
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 
+from lociq.common.arrays import Bins, Floats, Readings
+from lociq.common.errors import LociqError
 from lociq.inference.tables import Cuts, Scores, Tally, Transform
-from lociq.protocol.arrays import Bins, Floats, Readings
-from lociq.protocol.errors import LociqError
 
 log = logging.getLogger(__name__)
 

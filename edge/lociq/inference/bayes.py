@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
+from lociq.common.arrays import Bins, Floats, Ints
 from lociq.inference.tables import ODDS
-from lociq.protocol.arrays import Bins, Floats, Ints
 from lociq.protocol.codebook import IMPOSSIBLE, STEPS_PER_NAT, Codebook
 from lociq.protocol.reference import Knowledge
 

@@ -5,7 +5,7 @@ central to hold class c with the probability that it gave c itself, so each sile
 1 − Σ_c p_now[c]·p_sent[c]. That adds up as regret does, and a frame is due past the price.
 """
 
-from lociq.protocol.arrays import Floats
+from lociq.common.arrays import Floats
 
 TOLERATED_RISK = 0.02
 """Risk below this does not add up, so a confident device stays silent for ever."""

@@ -4,9 +4,9 @@ from copy import copy
 
 import numpy as np
 
+from lociq.common.arrays import Bins, Floats, Readings
 from lociq.inference.backend import Backend
 from lociq.inference.tables import lay_out
-from lociq.protocol.arrays import Bins, Floats, Readings
 from lociq.protocol.codebook import Codebook
 
 

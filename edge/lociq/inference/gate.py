@@ -8,9 +8,9 @@ from typing import Self
 
 import numpy as np
 
+from lociq.common.arrays import Floats, Ints, Mask, Readings
+from lociq.common.errors import LociqError, MalformedError
 from lociq.inference.onnx import OnnxClassifier
-from lociq.protocol.arrays import Floats, Ints, Mask, Readings
-from lociq.protocol.errors import LociqError, MalformedError
 from lociq.protocol.part import DevicePart
 
 ATTACHMENT = "cascade"

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from lociq.common.arrays import Bins, Floats, Ints, Readings
 from lociq.inference.jit import inline, kernel
 from lociq.inference.tables import ODDS, SURE_STEPS, Cuts, Scores, Tally, Transform
-from lociq.protocol.arrays import Bins, Floats, Ints, Readings
 from lociq.protocol.codebook import INPUT_LIMIT
 
 

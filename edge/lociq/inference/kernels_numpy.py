@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from lociq.common.arrays import Bins, Floats, Ints, Readings
 from lociq.inference.tables import ODDS, SURE_STEPS, Cuts, Scores, Tally, Transform
-from lociq.protocol.arrays import Bins, Floats, Ints, Readings
 from lociq.protocol.codebook import INPUT_LIMIT
 
 _SCAN_ROWS = 64  # a scan may stop at its first row, so little is computed ahead

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lociq.common.arrays import Floats, Readings
+from lociq.common.errors import LociqError
 from lociq.inference.child import run_python
-from lociq.protocol.arrays import Floats, Readings
-from lociq.protocol.errors import LociqError
 
 _INPUT_TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64}
 _SCORE_TYPES = ("seq(map(", "tensor(float", "tensor(double")

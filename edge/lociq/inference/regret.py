@@ -9,9 +9,9 @@ A frame is due once some S[c] passes its limit, price · 2^patience[held, c] / w
 import numpy as np
 from numpy.typing import NDArray
 
+from lociq.common.arrays import Bins, Floats, Readings
 from lociq.inference.encoder import Encoder
 from lociq.inference.tables import SURE_STEPS, Tally
-from lociq.protocol.arrays import Bins, Floats, Readings
 
 
 class Regret:

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from lociq.common.arrays import Bins, Floats, Ints
 from lociq.inference.bayes import Classifier, posterior_of
-from lociq.protocol.arrays import Bins, Floats, Ints
 from lociq.protocol.reference import Knowledge, Reference
 
 CONFIDENCE_TOLERANCE = 0.05

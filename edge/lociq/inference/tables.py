@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lociq.protocol.arrays import Floats
+from lociq.common.arrays import Floats
 from lociq.protocol.codebook import STEPS_PER_NAT, Codebook
 
 ODDS: Floats = np.rint(np.exp(-np.arange(16 * STEPS_PER_NAT) / STEPS_PER_NAT) * (1 << 20))

@@ -6,7 +6,7 @@ make the device's features differ from the trainer's.
 
 import numpy as np
 
-from lociq.protocol.arrays import Readings
+from lociq.common.arrays import Readings
 from lociq.protocol.part import WINDOW_STATISTICS
 
 

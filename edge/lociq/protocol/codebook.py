@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from lociq.protocol.bundle import Arrays
-from lociq.protocol.errors import MalformedError
+from lociq.common.bundle import Arrays
+from lociq.common.errors import MalformedError
 
 STEPS_PER_NAT = 64
 IMPOSSIBLE = -32 * STEPS_PER_NAT

@@ -7,8 +7,8 @@ in the order in which they stand here (see `codec`).
 from enum import IntFlag
 from typing import NamedTuple, cast
 
+from lociq.common.errors import MalformedError
 from lociq.protocol import codec
-from lociq.protocol.errors import MalformedError
 from lociq.protocol.terms import Terms
 
 VERSION = 1

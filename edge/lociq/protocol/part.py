@@ -9,9 +9,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from lociq.protocol.bundle import Format
+from lociq.common.bundle import Format
+from lociq.common.errors import MalformedError
 from lociq.protocol.codebook import MAX_FEATURES, Codebook
-from lociq.protocol.errors import MalformedError
 
 FORMAT = Format("device model", b"LQDP", version=1, max_bytes=64 << 20)
 WINDOW_STATISTICS = ("mean", "std", "min", "max", "jerk")

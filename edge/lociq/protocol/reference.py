@@ -15,9 +15,9 @@ from typing import Self
 
 import numpy as np
 
-from lociq.protocol.arrays import Bins
+from lociq.common.arrays import Bins
+from lociq.common.errors import MalformedError
 from lociq.protocol.codebook import Codebook
-from lociq.protocol.errors import MalformedError
 
 Knowledge = list[int]
 """Per component that is covered: a bin b, or `bins + b` for the negative knowledge "not b"."""

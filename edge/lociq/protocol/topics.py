@@ -4,7 +4,7 @@ import re
 import zlib
 from dataclasses import dataclass
 
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
 
 DEFAULT_PREFIX = "lq"
 SHARES = 16

@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Self
 
-from lociq.protocol.broker import Broker
-from lociq.protocol.errors import LociqError
-from lociq.protocol.link import Link, Message
+from lociq.common.errors import LociqError
 from lociq.protocol.topics import SHARES, Topics
 from lociq.sim.network import Arrivals, Network
+from lociq.transport.mqtt.broker import Broker
+from lociq.transport.mqtt.link import Link, Message
 
 TIMEOUT_S = 30.0
 _NO_PINGS_S = 65535  # an idle link is not served, so the broker must not expect a ping

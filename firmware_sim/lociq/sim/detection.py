@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lociq.protocol.arrays import Ints, Mask
+from lociq.common.arrays import Ints, Mask
 from lociq.traces.trace import UNLABELLED, Trace
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from amqtt.broker import Broker as Amqtt
 
-from lociq.protocol.broker import Broker
+from lociq.transport.mqtt.broker import Broker
 
 
 @contextmanager

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from lociq.learn.choice.site import Site
-from lociq.protocol.costs import Costs
-from lociq.server.events import Event, Label, Publish
-from lociq.server.experts.choice import Experts
-from lociq.server.experts.contexts import Situation
-from lociq.server.experts.peers import peer_topic
-from lociq.server.experts.roster import ExpertFile, Roster
+from lociq.bandits.site import Site
+from lociq.fleet.events import Event, Label, Publish
+from lociq.plugins.experts.choice import Experts
+from lociq.plugins.experts.contexts import Situation
+from lociq.plugins.experts.peers import peer_topic
+from lociq.plugins.experts.roster import ExpertFile, Roster
 from lociq.sim.playlist import NUDGE_S
 from lociq.sim.replay import Replay
+from lociq.transport.costs import Costs
 
 
 class Rehearsal:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lociq.protocol.arrays import Ints
+from lociq.common.arrays import Ints
 from lociq.sim.outcome import NO_STATE, Outcome
 from lociq.traces.trace import UNLABELLED
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from lociq.protocol.costs import Cost, Costs
+from lociq.transport.costs import Cost, Costs
 
 RADIO_TAIL_S = 0.01
 """Packets closer together than this share one wake-up of the radio."""

@@ -7,8 +7,8 @@ connection that is paid once, and none of the keepalives that are paid for ever.
 import math
 from dataclasses import replace
 
-from lociq.server.budget import LONGEST_PERIOD_S, format_bytes
-from lociq.server.tariff import Habits, tariff_for
+from lociq.budget.costs import LinkProfile, link_costs
+from lociq.budget.limit import LONGEST_PERIOD_S, format_bytes
 from lociq.sim.outcome import Month, Outcome
 from lociq.sim.playlist import Playlist
 from lociq.sim.replay import ReplayOptions
@@ -21,8 +21,8 @@ def with_month(
 ) -> Outcome:
     bill, device, track = outcome.bill, options.device, playlist.tracks[-1]
     pace = device.heartbeat_s, device.keepalive_s
-    habits = Habits(track.id, track.group, track.role, *pace, sleeps=False, tls=device.tls)
-    tariff = tariff_for(habits, playlist.model.roles[-1].part, options.central)
+    habits = LinkProfile(track.id, track.group, track.role, *pace, sleeps=False, tls=device.tls)
+    tariff = link_costs(habits, playlist.model.roles[-1].part, options.central)
     heartbeat_bytes = (tariff.upkeep_per_s - tariff.keepalive_per_s) * device.heartbeat_s
 
     frames_per_s = bill.messages / bill.powered_s

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lociq.protocol.arrays import Floats, Ints
+from lociq.common.arrays import Floats, Ints
 from lociq.sim.detection import Detection, detect
 from lociq.sim.meter import Bill
 from lociq.traces.trace import UNLABELLED, Trace

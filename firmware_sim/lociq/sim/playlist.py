@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lociq.common.arrays import Floats, Ints, Readings
+from lociq.common.errors import LociqError
 from lociq.model.features import usual_period_s, windowed
 from lociq.model.model import Model
-from lociq.protocol.arrays import Floats, Ints, Readings
-from lociq.protocol.errors import LociqError
 from lociq.traces.names import listed
 from lociq.traces.trace import UNLABELLED, Trace
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lociq.protocol.arrays import Ints
+from lociq.common.arrays import Ints
 from lociq.traces.trace import Trace
 
 FEATURES = ("current_a", "flow_l_min", "pressure_bar", "vibration_mm_s", "noise_db", "casing_c")

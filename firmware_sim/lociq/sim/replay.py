@@ -9,17 +9,17 @@ import numpy as np
 
 from lociq.agent.machine import Agent
 from lociq.agent.settings import AgentSettings
+from lociq.budget.costs import LinkProfile, refuse_hopeless_budgets
+from lociq.common.arrays import Floats, Ints
+from lociq.fleet.central import Central
+from lociq.fleet.events import Event, Label, Notice, Report
+from lociq.fleet.plugin import Plugin
+from lociq.fleet.settings import CentralSettings
 from lociq.inference.backend import load_backend
 from lociq.inference.onnx import onnxruntime_fault
 from lociq.model.model import Model
-from lociq.protocol.arrays import Floats, Ints
 from lociq.protocol.frames import BOOT_IDS
 from lociq.protocol.terms import Policy
-from lociq.server.central import Central
-from lociq.server.events import Event, Label, Notice, Report
-from lociq.server.plugin import Plugin
-from lociq.server.settings import CentralSettings
-from lociq.server.tariff import Habits, refuse_hopeless_budgets
 from lociq.sim.network import Network
 from lociq.sim.outcome import NO_STATE, Outcome
 from lociq.sim.playlist import NUDGE_S, Playlist
@@ -56,7 +56,7 @@ class Replay:
         settings = replace(options.central, devices=len(tracks), total_readings=self._readings)
         device = options.device
         pace = device.heartbeat_s, device.keepalive_s, device.sleeps, device.tls
-        habits = Habits(tracks[-1].id, tracks[-1].group, tracks[-1].role, *pace)
+        habits = LinkProfile(tracks[-1].id, tracks[-1].group, tracks[-1].role, *pace)
         refuse_hopeless_budgets(habits, model, settings)
         self.world = World(Central(model, settings, 0.0, plugins), network or Network(), device.tls)
         self.notices: list[Notice] = []

@@ -3,8 +3,8 @@
 import csv
 from pathlib import Path
 
-from lociq.server.budget import format_bytes
-from lociq.server.spreadsheet import inert
+from lociq.budget.limit import format_bytes
+from lociq.common.spreadsheet import inert
 from lociq.sim.detection import Detection
 from lociq.sim.outcome import NO_STATE, Outcome
 

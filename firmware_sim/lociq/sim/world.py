@@ -8,15 +8,15 @@ from functools import partial
 from itertools import count
 
 from lociq.agent.machine import Agent
+from lociq.fleet.central import Central
+from lociq.fleet.events import Event, Publish, Send
 from lociq.protocol import frames
-from lociq.protocol.costs import Costs
 from lociq.protocol.topics import share_of
-from lociq.server.central import Central
-from lociq.server.events import Event, Publish, Send
 from lociq.sim.device import SimDevice
 from lociq.sim.meter import Bill, Meter
 from lociq.sim.network import Network
 from lociq.sim.playlist import Track
+from lociq.transport.costs import Costs
 
 
 class World:

@@ -18,7 +18,7 @@ from paho.mqtt import publish
 from lociq.agent.inputs import iio
 from lociq.agent.inputs.sample import Reopening, Sample
 from lociq.agent.inputs.spec import open_input
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
 from tests.support.processes import eventually
 from tests.support.secured import SecuredBroker
 

@@ -20,9 +20,9 @@ from lociq.agent.settings import AgentSettings
 from lociq.cli.broker_options import add_broker_arguments, broker_from
 from lociq.cli.device_options import add_device_arguments
 from lociq.cli.values import duration
+from lociq.common.files import write_atomically
 from lociq.inference.backend import load_backend
 from lociq.inference.precompile import precompile
-from lociq.protocol.files import write_atomically
 from lociq.protocol.topics import Topics
 
 log = logging.getLogger(__name__)

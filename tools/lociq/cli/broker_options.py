@@ -5,8 +5,8 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from lociq.protocol.broker import Broker, read_password
 from lociq.protocol.topics import DEFAULT_PREFIX, Topics
+from lociq.transport.mqtt.broker import Broker, read_password
 
 
 def add_broker_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:

@@ -12,7 +12,7 @@ from lociq.cascade.plan import Plan
 from lociq.cascade.worker import Worker
 from lociq.cli import cascade_plan, cascade_run
 from lociq.cli.broker_options import add_broker_arguments, broker_from
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
 from lociq.protocol.topics import Topics
 
 

@@ -15,9 +15,9 @@ from lociq.cascade.search import PartialSearch
 from lociq.cascade.summary import describe, figures
 from lociq.cli.trace_options import add_trace_arguments, read_trace_arguments
 from lociq.cli.values import duration
+from lociq.common.errors import LociqError
+from lociq.common.files import write_atomically
 from lociq.model.features import usual_period_s
-from lociq.protocol.errors import LociqError
-from lociq.protocol.files import write_atomically
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -20,9 +20,9 @@ from lociq.cascade.summary import cost_table, costs, table
 from lociq.cli.broker_options import add_broker_arguments, broker_from
 from lociq.cli.cascade_plan import check_output
 from lociq.cli.trace_options import add_trace_arguments, read_trace_arguments
+from lociq.common.arrays import Floats, Ints
+from lociq.common.errors import LociqError
 from lociq.inference.gate import STATES, UNSCORED, Verdict, conclude
-from lociq.protocol.arrays import Floats, Ints
-from lociq.protocol.errors import LociqError
 from lociq.protocol.topics import Topics
 from lociq.sim.meter import Bill
 from lociq.sim.outcome import Outcome

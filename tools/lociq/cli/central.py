@@ -9,18 +9,18 @@ import signal
 import time
 from dataclasses import replace
 
+from lociq.budget.costs import LinkProfile, refuse_hopeless_budgets
 from lociq.cli.broker_options import add_broker_arguments, broker_from
 from lociq.cli.central_options import add_central_arguments, plugins_from, settings_from
 from lociq.cli.http_options import add_http_arguments, serving
 from lociq.cli.store_options import add_db_argument, default_path
 from lociq.cli.values import duration, whole_number
+from lociq.fleet.central import MAX_DEVICES, Central
+from lociq.fleet.settings import DEFAULT_RETENTION_S
 from lociq.model.model import Model
 from lociq.protocol.topics import SHARES
-from lociq.server.central import MAX_DEVICES, Central
-from lociq.server.live import LiveCentral
-from lociq.server.settings import DEFAULT_RETENTION_S
-from lociq.server.store import Store
-from lociq.server.tariff import Habits, refuse_hopeless_budgets
+from lociq.service.live import LiveCentral
+from lociq.store.history import Store
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     model, broker = Model.load(args.model), broker_from(args)
     settings = replace(settings_from(args), devices=args.devices)
-    refuse_hopeless_budgets(Habits(tls=broker.tls), model, settings)
+    refuse_hopeless_budgets(LinkProfile(tls=broker.tls), model, settings)
     settings = replace(
         settings,
         devices=args.devices and math.ceil(args.devices * len(args.shares) / SHARES),

@@ -4,15 +4,15 @@ import argparse
 from collections.abc import Iterable
 from pathlib import Path
 
+from lociq.budget.limit import Budget
 from lociq.cli import plugins
 from lociq.cli.values import parsed_by, positive_number, whole_number
+from lociq.fleet.plugin import Plugin
+from lociq.fleet.settings import CentralSettings
 from lociq.model.model import Model
-from lociq.protocol.costs import DEFAULT_OVERHEAD_BYTES
 from lociq.protocol.terms import Policy
 from lociq.protocol.topics import Topics
-from lociq.server.budget import Budget
-from lociq.server.plugin import Plugin
-from lociq.server.settings import CentralSettings
+from lociq.transport.costs import DEFAULT_OVERHEAD_BYTES
 
 
 def policies() -> dict[str, Policy]:

@@ -11,21 +11,21 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from lociq.agent import Device
+from lociq.budget.limit import Budget, format_bytes
 from lociq.cli.http_options import add_http_arguments, serving
+from lociq.fleet.central import Central
+from lociq.fleet.settings import CentralSettings
 from lociq.model.model import Model
 from lociq.model.train import train
-from lociq.protocol.broker import Broker
 from lociq.protocol.terms import Policy
-from lociq.server.budget import Budget, format_bytes
-from lociq.server.central import Central
-from lociq.server.live import LiveCentral
-from lociq.server.settings import CentralSettings
-from lociq.server.store import Store
+from lociq.service.live import LiveCentral
 from lociq.sim.brokered import BrokerNetwork
 from lociq.sim.embedded import embedded_broker
 from lociq.sim.outcome import Outcome
 from lociq.sim.pumps import FEATURES, TYPICAL, simulate_pumps
 from lociq.sim.replay import Replay, ReplayOptions
+from lociq.store.history import Store
+from lociq.transport.mqtt.broker import Broker
 
 PUMPS = 8
 HOUR_ROWS = 3600

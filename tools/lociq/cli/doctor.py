@@ -12,10 +12,10 @@ from lociq.agent.folder import StateFolder, default_state_folder
 from lociq.agent.settings import AgentSettings
 from lociq.cli import agent
 from lociq.cli.broker_options import broker_from
-from lociq.cli.deploy import checks
 from lociq.cli.values import duration
+from lociq.common.errors import LociqError
+from lociq.deploy import checks
 from lociq.inference.backend import load_backend
-from lociq.protocol.errors import LociqError
 from lociq.protocol.part import DevicePart
 from lociq.protocol.topics import Topics
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import TextIO
 
 from lociq.cli.store_options import add_db_argument, existing_store
-from lociq.protocol.durations import parse_duration
-from lociq.protocol.errors import LociqError
-from lociq.server.spreadsheet import inert
-from lociq.server.storage.exports import TABLES, Selection
+from lociq.common.durations import parse_duration
+from lociq.common.errors import LociqError
+from lociq.common.spreadsheet import inert
+from lociq.store.exports import TABLES, Selection
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lociq.cli.values import parsed_by
-from lociq.protocol.broker import read_password
-from lociq.protocol.errors import LociqError
-from lociq.server.web.address import Address
+from lociq.common.errors import LociqError
+from lociq.service.web.address import Address
+from lociq.transport.mqtt.broker import read_password
 
 if TYPE_CHECKING:
-    from lociq.server.live import LiveCentral
-    from lociq.server.store import Store
+    from lociq.service.live import LiveCentral
+    from lociq.store.history import Store
 
 TOKEN_VARIABLE = "LOCIQ_HTTP_TOKEN"
 LEAST_TOKEN_CHARACTERS = 16
@@ -65,7 +65,7 @@ def serving(
             f"other machines can reach {args.http.host}, so it needs a token; name one with "
             f"--http-token-file or {TOKEN_VARIABLE}, or use --http {args.http.port}"
         )
-    from lociq.server.web.app import create_app
-    from lociq.server.web.listener import listening
+    from lociq.service.web.app import create_app
+    from lociq.service.web.listener import listening
 
     return listening(create_app(live, store, token), args.http)

@@ -15,10 +15,10 @@ from lociq.agent.inputs.spec import open_input
 from lociq.agent.settings import AgentSettings
 from lociq.cli import settings
 from lociq.cli.broker_options import broker_from
-from lociq.cli.deploy import units
-from lociq.cli.deploy.access import closed_folder_above
-from lociq.protocol.errors import LociqError
-from lociq.protocol.files import write_atomically
+from lociq.common.errors import LociqError
+from lociq.common.files import write_atomically
+from lociq.deploy import units
+from lociq.deploy.access import closed_folder_above
 
 log = logging.getLogger(__name__)
 
@@ -133,14 +133,14 @@ def _check(role: str, options: argparse.Namespace) -> None:
 
 def _check_central(options: argparse.Namespace) -> None:
     # A device's install cannot import these.
+    from lociq.budget.costs import LinkProfile, refuse_hopeless_budgets
     from lociq.cli.central_options import plugins_from, settings_from
     from lociq.cli.http_options import token_from
     from lociq.model.model import Model
-    from lociq.server.tariff import Habits, refuse_hopeless_budgets
 
     model = Model.load(options.model)
     wanted = replace(settings_from(options), devices=options.devices)
-    refuse_hopeless_budgets(Habits(tls=broker_from(options).tls), model, wanted)
+    refuse_hopeless_budgets(LinkProfile(tls=broker_from(options).tls), model, wanted)
     plugins_from(options, model, live=True)
     if options.http and not (token_from(options) or options.http.is_loopback):
         raise LociqError(f"other machines can reach {options.http.host}; add --http-token-file")

@@ -9,11 +9,11 @@ from typing import Any
 
 from lociq.cli.broker_options import add_broker_arguments, broker_from
 from lociq.cli.values import duration
-from lociq.protocol.broker import Broker
-from lociq.protocol.errors import LociqError
-from lociq.protocol.link import Link, Message, Signal
+from lociq.common.errors import LociqError
+from lociq.plugins.labels import messages
 from lociq.protocol.topics import Topics, checked_name
-from lociq.server.labels import messages
+from lociq.transport.mqtt.broker import Broker
+from lociq.transport.mqtt.link import Link, Message, Signal
 
 PATIENCE_S = 10.0
 

@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from lociq.cli import settings
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
 
 COMMANDS = {
     "demo": "run a simulated fleet from end to end",

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
 
 
 def check_output(output: Path, flag: str, inputs: Iterable[Path | None]) -> None:

@@ -11,8 +11,8 @@ from pathlib import Path
 from lociq.agent.inputs.recording import Recording
 from lociq.agent.inputs.sample import Input
 from lociq.agent.inputs.spec import INPUT_HELP, open_input
-from lociq.protocol.durations import parse_duration
-from lociq.protocol.errors import LociqError
+from lociq.common.durations import parse_duration
+from lociq.common.errors import LociqError
 
 log = logging.getLogger(__name__)
 

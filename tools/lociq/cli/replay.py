@@ -17,8 +17,8 @@ from lociq.cli.device_options import add_device_arguments
 from lociq.cli.outputs import check_output
 from lociq.cli.trace_options import add_trace_arguments, read_trace_arguments
 from lociq.cli.values import fraction, positive_number, whole_number
+from lociq.common.errors import LociqError
 from lociq.model.model import Model
-from lociq.protocol.errors import LociqError
 from lociq.sim.brokered import BrokerNetwork
 from lociq.sim.month import with_month
 from lociq.sim.network import Faults, FaultyNetwork, Network

@@ -5,14 +5,14 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
+from lociq.budget.limit import format_bytes
 from lociq.cli.store_options import add_db_argument, existing_store
 from lociq.cli.values import whole_number
+from lociq.common.errors import LociqError
+from lociq.fleet.catalog import Catalog, RolloutPlan
 from lociq.model.model import Model
-from lociq.protocol.errors import LociqError
-from lociq.server.budget import format_bytes
-from lociq.server.catalog import Catalog, Plan
-from lociq.server.storage import plans
-from lociq.server.store import Store
+from lociq.store import plans
+from lociq.store.history import Store
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
         _show(store, plan)
 
 
-def _changed(plan: Plan, model: Model | None, args: argparse.Namespace) -> Plan:
+def _changed(plan: RolloutPlan, model: Model | None, args: argparse.Namespace) -> RolloutPlan:
     catalog = Catalog(plan.current)
     catalog.follow(plan)
     if args.back:
@@ -71,7 +71,7 @@ def _changed(plan: Plan, model: Model | None, args: argparse.Namespace) -> Plan:
     return catalog.plan
 
 
-def _show(store: Store, plan: Plan) -> None:
+def _show(store: Store, plan: RolloutPlan) -> None:
     with store.database.reading() as connection:
         counts = plans.devices_by_model(connection)
     current, previous, candidate, _ = plan.ids

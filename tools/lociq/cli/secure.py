@@ -12,14 +12,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from lociq.cli import settings
-from lociq.cli.deploy import mosquitto
-from lociq.cli.deploy.access import closed_folder_above
-from lociq.cli.deploy.authority import Authority
-from lociq.cli.deploy.roster import Account, Roster
-from lociq.protocol.broker import Broker
-from lociq.protocol.errors import LociqError
-from lociq.protocol.files import write_atomically
+from lociq.common.errors import LociqError
+from lociq.common.files import write_atomically
+from lociq.deploy import mosquitto
+from lociq.deploy.access import closed_folder_above
+from lociq.deploy.authority import Authority
+from lociq.deploy.roster import Account, Roster
 from lociq.protocol.topics import DEFAULT_PREFIX, Topics, checked_name
+from lociq.transport.mqtt.broker import Broker
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
 
 VERSION = 1
 MAX_BYTES = 1 << 20

@@ -9,11 +9,11 @@ from http.client import HTTPConnection, HTTPException
 from typing import Any
 from urllib.parse import urlencode
 
+from lociq.budget.limit import format_bytes
 from lociq.cli.http_options import TOKEN_VARIABLE, add_token_argument, token_from
 from lociq.cli.values import parsed_by, whole_number
-from lociq.protocol.errors import LociqError
-from lociq.server.budget import format_bytes
-from lociq.server.web.address import Address
+from lociq.common.errors import LociqError
+from lociq.service.web.address import Address
 
 PATIENCE_S = 30
 MAX_ANSWER_BYTES = 16 << 20

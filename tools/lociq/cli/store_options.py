@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from lociq.agent.folder import default_state_folder
-from lociq.protocol.broker import Broker
-from lociq.protocol.errors import LociqError
-from lociq.server.store import Store
+from lociq.common.errors import LociqError
+from lociq.store.history import Store
+from lociq.transport.mqtt.broker import Broker
 
 SERVICE_FOLDER = Path("/var/lib/lociq-central/lociq")
 """The state folder of the service that `lociq install central` sets up."""

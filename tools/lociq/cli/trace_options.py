@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from lociq.protocol.durations import parse_duration
+from lociq.common.durations import parse_duration
 from lociq.traces.names import UNITS_S
 from lociq.traces.read import BY_NAME, read_traces
 from lociq.traces.trace import Columns, Trace

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from lociq.cli.outputs import check_output
 from lociq.cli.trace_options import add_trace_arguments, read_trace_arguments
+from lociq.common.durations import parse_duration
+from lociq.common.errors import LociqError
 from lociq.model.summary import summary
 from lociq.model.train import TrainOptions, train
-from lociq.protocol.durations import parse_duration
-from lociq.protocol.errors import LociqError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
-from lociq.protocol.durations import parse_duration
-from lociq.protocol.errors import LociqError
+from lociq.common.durations import parse_duration
+from lociq.common.errors import LociqError
 
 _Value = TypeVar("_Value")
 

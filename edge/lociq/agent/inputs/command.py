@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from lociq.agent.inputs.sample import Reopening, Sample
 from lociq.agent.inputs.stream import CHUNK_BYTES, lines, samples
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
 
 _GRACE_S = 2.0
 _NOT_INHERITED = ("LOCIQ_PASSWORD", "NOTIFY_SOCKET", "WATCHDOG_USEC")

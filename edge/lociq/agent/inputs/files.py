@@ -11,7 +11,7 @@ from pathlib import Path
 
 from lociq.agent.inputs.sample import Input, Sample
 from lociq.agent.inputs.stream import CHUNK_BYTES, lines, samples
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
 
 log = logging.getLogger(__name__)
 

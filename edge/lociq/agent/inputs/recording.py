@@ -13,8 +13,8 @@ from typing import TextIO
 from lociq.agent.inputs.cells import ROLES
 from lociq.agent.inputs.sample import Sample
 from lociq.agent.inputs.stream import MAX_READING_BYTES
+from lociq.common.errors import LociqError
 from lociq.protocol.codebook import MAX_FEATURES
-from lociq.protocol.errors import LociqError
 
 log = logging.getLogger(__name__)
 

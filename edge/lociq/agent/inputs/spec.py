@@ -10,9 +10,9 @@ from lociq.agent.inputs.files import PacedTrace, StandardInput
 from lociq.agent.inputs.iio import Iio
 from lociq.agent.inputs.sample import Input
 from lociq.agent.inputs.topic import Topic
-from lociq.protocol.broker import Broker, read_password
-from lociq.protocol.durations import parse_duration
-from lociq.protocol.errors import LociqError
+from lociq.common.durations import parse_duration
+from lociq.common.errors import LociqError
+from lociq.transport.mqtt.broker import Broker, read_password
 
 INPUT_HELP = (
     "- (standard input), cmd:COMMAND, serial:PORT, mqtt://HOST/TOPIC, iio:DEVICE or trace:FILE"

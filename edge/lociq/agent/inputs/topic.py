@@ -11,8 +11,8 @@ from lociq.agent.inputs.cells import number
 from lociq.agent.inputs.objects import sample_from_json
 from lociq.agent.inputs.sample import Reopening, Sample
 from lociq.agent.inputs.stream import MAX_READING_BYTES, TOO_LONG
-from lociq.protocol.broker import Broker
-from lociq.protocol.errors import LociqError
+from lociq.common.errors import LociqError
+from lociq.transport.mqtt.broker import Broker
 
 _KEEPALIVE_S = 120
 

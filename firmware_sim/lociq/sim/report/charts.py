@@ -7,9 +7,9 @@ from xml.etree.ElementTree import Element, tostring
 
 from markupsafe import Markup
 
+from lociq.budget.limit import format_bytes
 from lociq.drawing.plot import Axis, Plot
 from lociq.drawing.svg import add, text
-from lociq.server.budget import format_bytes
 from lociq.sim.report.survey import Point, Survey
 from lociq.sim.report.verdict import format_cost
 

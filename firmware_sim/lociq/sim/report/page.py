@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from lociq.server.budget import format_bytes
+from lociq.budget.limit import format_bytes
 from lociq.sim.outcome import Outcome
 from lociq.sim.report import charts, timeline
 from lociq.sim.report.survey import Survey

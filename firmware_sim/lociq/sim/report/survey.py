@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
+from lociq.budget.limit import Budget
+from lociq.common.errors import LociqError
+from lociq.fleet.plugin import Plugin
 from lociq.model.forest import has_rivals
-from lociq.protocol.errors import LociqError
+from lociq.plugins.pull import Pull, Select
 from lociq.protocol.terms import Policy
-from lociq.server.budget import Budget
-from lociq.server.plugin import Plugin
-from lociq.server.pull import Pull, Select
 from lociq.sim.month import with_month
 from lociq.sim.outcome import Outcome
 from lociq.sim.playlist import Playlist

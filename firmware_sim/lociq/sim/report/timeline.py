@@ -6,8 +6,8 @@ from xml.etree.ElementTree import Element
 import numpy as np
 from markupsafe import Markup
 
+from lociq.common.arrays import Ints
 from lociq.drawing.svg import add
-from lociq.protocol.arrays import Ints
 from lociq.sim.outcome import Outcome
 from lociq.sim.report.charts import colour, inline
 from lociq.traces.trace import UNLABELLED

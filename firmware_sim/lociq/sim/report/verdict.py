@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lociq.server.budget import format_bytes
+from lociq.budget.limit import format_bytes
 from lociq.sim.outcome import NO_STATE
 from lociq.sim.report.survey import Point, Survey
 

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lociq.common.arrays import Floats, Ints, Mask
 from lociq.model.features import carried_over, streams
 from lociq.model.forest import rival_forest
-from lociq.protocol.arrays import Floats, Ints, Mask
-from lociq.protocol.costs import Costs
 from lociq.sim.meter import Bill, Meter
 from lociq.sim.outcome import Outcome
 from lociq.sim.playlist import Playlist
 from lociq.sim.replay import ReplayOptions
+from lociq.transport.costs import Costs
 
 _WILL_BYTES = 1
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from lociq.server.budget import LONGEST_PERIOD_S, Budget
+from lociq.budget.limit import LONGEST_PERIOD_S, Budget
 from lociq.sim.month import MONTH_S
 from lociq.sim.outcome import Outcome
 

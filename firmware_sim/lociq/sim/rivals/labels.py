@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lociq.protocol.arrays import Ints, Mask
+from lociq.common.arrays import Ints, Mask
 from lociq.sim.outcome import Outcome
 from lociq.sim.rivals.arena import Arena, Speech, age, latest
 from lociq.traces.trace import UNLABELLED

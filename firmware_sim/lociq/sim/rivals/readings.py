@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from lociq.common.arrays import Floats, Mask, Readings
 from lociq.inference.jit import kernel
 from lociq.model.forest import rival_forest
-from lociq.protocol.arrays import Floats, Mask, Readings
 from lociq.sim.outcome import Outcome
 from lociq.sim.rivals.arena import Arena, Speech, age, latest
 

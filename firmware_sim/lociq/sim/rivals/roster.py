@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
+from lociq.common.errors import LociqError
 from lociq.model.model import Model
-from lociq.protocol.errors import LociqError
 from lociq.sim.month import with_month
 from lociq.sim.outcome import Outcome
 from lociq.sim.rivals import labels, readings

@@ -3,10 +3,10 @@
 import argparse
 
 from lociq.cascade.packing import is_cascade
+from lociq.common.errors import LociqError
+from lociq.fleet.plugin import Plugin
 from lociq.model.model import Model
-from lociq.protocol.errors import LociqError
 from lociq.protocol.terms import Policy
-from lociq.server.plugin import Plugin
 
 POLICIES = {"cascade": Policy.CASCADE}
 
@@ -23,6 +23,6 @@ def build(args: argparse.Namespace, model: Model, live: bool) -> list[Plugin]:
     if not is_cascade(model):
         raise LociqError("--policy cascade needs a cascade; `lociq cascade pack` makes one")
     from lociq.cascade.live import new_session
-    from lociq.server.cascade import Cascades
+    from lociq.plugins.cascade import Cascades
 
     return [Cascades(live, new_session)]

@@ -2,9 +2,9 @@
 
 import argparse
 
+from lociq.fleet.plugin import Plugin
 from lociq.model.model import Model
-from lociq.server.labels.desk import Labels
-from lociq.server.plugin import Plugin
+from lociq.plugins.labels.plugin import Labels
 
 
 def add_arguments(parser: argparse.ArgumentParser, live: bool) -> None:

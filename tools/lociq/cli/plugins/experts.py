@@ -5,15 +5,15 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lociq.bandits.window import MAX_LABELS
 from lociq.cli.values import positive_number, whole_number
-from lociq.learn.choice.window import MAX_LABELS
+from lociq.common.errors import LociqError
+from lociq.fleet.plugin import Plugin
 from lociq.model.model import Model
-from lociq.protocol.errors import LociqError
 from lociq.protocol.topics import checked_name
-from lociq.server.plugin import Plugin
 
 if TYPE_CHECKING:
-    from lociq.server.experts.roster import ExpertFile
+    from lociq.plugins.experts.roster import ExpertFile
     from lociq.sim.replay import Replay
 
 log = logging.getLogger(__name__)
@@ -75,10 +75,10 @@ def build(args: argparse.Namespace, model: Model, live: bool) -> list[Plugin]:
                     f"--{flag.replace('_', '-')} has no experts to choose; add --expert"
                 )
         return []
-    from lociq.learn.choice.site import Settings
-    from lociq.server.experts.choice import Experts
-    from lociq.server.experts.contexts import Surroundings
-    from lociq.server.experts.roster import Roster
+    from lociq.bandits.site import Settings
+    from lociq.plugins.experts.choice import Experts
+    from lociq.plugins.experts.contexts import Surroundings
+    from lociq.plugins.experts.roster import Roster
 
     second_opinions = args.policy == "push" and model.roles[0].part.second_opinion
     if not (args.policy == "raw" or second_opinions or (lend_to and not args.borrow_from)):
@@ -107,7 +107,7 @@ def build(args: argparse.Namespace, model: Model, live: bool) -> list[Plugin]:
 def columns(args: argparse.Namespace, model: Model) -> list[str]:
     if not args.context:
         return []
-    from lociq.server.experts.contexts import Surroundings
+    from lociq.plugins.experts.contexts import Surroundings
 
     return Surroundings(args.context, model).outside
 
@@ -120,7 +120,7 @@ def rehearse(args: argparse.Namespace, replay: "Replay") -> None:
 
 
 def _expert_file(text: str, model: Model, hedged: bool) -> "ExpertFile":
-    from lociq.server.experts.roster import ExpertFile
+    from lociq.plugins.experts.roster import ExpertFile
 
     role, _, path = text.partition("=")
     if not path or Path(text).exists():

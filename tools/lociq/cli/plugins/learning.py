@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from lociq.cli.central_options import policies
+from lociq.common.errors import LociqError
+from lociq.fleet.plugin import Plugin
 from lociq.model.model import Model
-from lociq.protocol.errors import LociqError
 from lociq.protocol.terms import Policy
-from lociq.server.plugin import Plugin
 
 if TYPE_CHECKING:
     from lociq.sim.outcome import Outcome
@@ -35,7 +35,7 @@ def build(args: argparse.Namespace, model: Model, live: bool) -> list[Plugin]:
         return []
     if policies().get(args.policy) in (None, Policy.CASCADE):
         raise LociqError(f"--policy {args.policy} cannot learn; leave out --learn or --policy")
-    from lociq.server.learning.loop import Learning
+    from lociq.plugins.learning.loop import Learning
 
     return [Learning(NAMES if args.learn == "auto" else [args.learn])]
 

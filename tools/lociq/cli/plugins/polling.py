@@ -3,12 +3,12 @@
 import argparse
 
 from lociq.cli.values import fraction
+from lociq.common.errors import LociqError
+from lociq.fleet.plugin import Plugin
 from lociq.model.model import Model
-from lociq.protocol.errors import LociqError
+from lociq.plugins.loadstar.need import Measure
+from lociq.plugins.loadstar.polling import DEFAULT_SHARE, Polling
 from lociq.protocol.terms import Policy
-from lociq.server.loadstar.need import Measure
-from lociq.server.loadstar.polling import DEFAULT_SHARE, Polling
-from lociq.server.plugin import Plugin
 
 POLICIES = {measure.value: Policy.POLLED for measure in Measure}
 

@@ -3,10 +3,10 @@
 import argparse
 
 from lociq.cli.values import whole_number
+from lociq.fleet.plugin import Plugin
 from lociq.model.model import Model
+from lociq.plugins.pull import DEFAULT_ROUNDS, DEFAULT_UNITS, Pull, Select
 from lociq.protocol.terms import Policy
-from lociq.server.plugin import Plugin
-from lociq.server.pull import DEFAULT_ROUNDS, DEFAULT_UNITS, Pull, Select
 
 POLICIES = {"pull": Policy.PULL}
 LONGEST_GATHERING_S = 2.0

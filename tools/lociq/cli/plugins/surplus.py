@@ -2,10 +2,10 @@
 
 import argparse
 
+from lociq.common.errors import LociqError
+from lociq.fleet.plugin import Plugin
 from lociq.model.model import Model
-from lociq.protocol.errors import LociqError
-from lociq.server.plugin import Plugin
-from lociq.server.surplus import Surplus
+from lociq.plugins.surplus import Surplus
 
 
 def add_arguments(parser: argparse.ArgumentParser, live: bool) -> None:

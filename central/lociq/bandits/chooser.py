@@ -1,0 +1,89 @@
+"""One learner's choice among its experts (Ducasse, Tekin and van der Schaar, section 5.1).
+
+It exploits on every reading: the expert that is best in the reading's cell decides. It explores
+on labelled readings, by trying the other experts there too. So exploring never shows a wrong
+state, and none of it is wasted on readings whose label does not come.
+"""
+
+import math
+from collections.abc import Container, Sequence
+
+import numpy as np
+
+from lociq.bandits.contexts import Contexts, Point
+from lociq.bandits.draws import draw
+from lociq.bandits.partition import Cell, grow
+from lociq.bandits.window import MAX_LABELS, Lesson, Window, stored_lessons
+from lociq.common.bundle import Arrays
+
+TRIAL_RATE = 6.0
+"""An expert with n trials in a cell gets a label there with chance TRIAL_RATE / √n. Its trials
+then grow as the labels to the power 2/3, the order of the chapter's control function."""
+_REGROW_SHARE = 0.1
+
+
+class Chooser:
+    """`fees` has one entry per expert: what a use of it costs, in wrong decisions."""
+
+    def __init__(self, contexts: Contexts, fees: Sequence[float], window: int = MAX_LABELS) -> None:
+        self.contexts = contexts
+        self.fees = fees
+        self.window = Window(window, len(contexts.names), len(fees))
+        self.labels = 0
+        self.regrow()
+
+    def cell(self, point: Point) -> Cell:
+        return self.root.locate(point)
+
+    def trials(self, point: Point) -> list[int]:
+        """The experts to try on a reading whose label has come unasked."""
+        chance = draw(self.labels)
+        tried = self.cell(point).tried
+        return [e for e, count in enumerate(tried) if chance * math.sqrt(count) < TRIAL_RATE]
+
+    def learn(self, lesson: Lesson, asked: bool = False) -> None:
+        """Labels that were asked for are few and dear, so the partition follows them sooner."""
+        self.labels += 1
+        self.window.lessons.append(lesson)
+        cell = self.cell(lesson.point)
+        cell.labels += 1
+        cell.mark(lesson.results)
+        share = _REGROW_SHARE / 4 if asked else _REGROW_SHARE
+        if len(self.window.lessons) > self.root_labels * (1 + share) + 1:
+            self.regrow()
+
+    def amend(self, lesson: Lesson, expert: int, right: bool) -> None:
+        """Add a result that has come after the others, as a peer's does."""
+        lesson.results[expert] = right
+        self.cell(lesson.point).mark({expert: right})
+
+    def withdraw(self, tags: Container[int]) -> None:
+        if self.window.drop(tags):
+            self.regrow()
+
+    def to_arrays(self) -> Arrays:
+        return self.window.to_arrays() | {"counts": np.array([self.labels, self.root_labels])}
+
+    def restore(self, arrays: Arrays, moved: dict[int, int]) -> None:
+        """Grow from the labels that the stored partition grew from, and count in the later ones."""
+        labels, root_labels = arrays["counts"].tolist()
+        lessons = stored_lessons(arrays, moved)
+        self.window.lessons = lessons[:root_labels]
+        self.regrow()
+        for lesson in lessons[root_labels:]:
+            self.learn(lesson)
+        self.labels = labels
+
+    def regrow(self) -> None:
+        """Start from the window, so that cuts move as labels come, and go when their cause does."""
+        self.window.trim()
+        self.root_labels = len(self.window.lessons)
+        self.root = grow(*self.window.tables(), self.contexts.unordered, self.fees)
+
+
+def worth_asking(doubt: float, reading: int, label_cost: float) -> bool:
+    """Ask at the rate at which labels cost as much as the doubt that they remove.
+
+    Doubt falls as 1/√labels at the slowest, so labels grow as readings to the power 2/3 at most.
+    """
+    return draw(reading) * label_cost < doubt

@@ -1,0 +1,97 @@
+"""What the central's state machine hands to whoever drives it."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from lociq.common.arrays import Floats, Readings
+from lociq.protocol.frames import Downlink
+from lociq.protocol.reference import Knowledge
+
+
+class Status(StrEnum):
+    LIVE = "live"
+    ASLEEP = "asleep"
+    """Disconnected on purpose, and its heartbeat is not overdue."""
+    THROTTLED = "throttled"
+    """Out of credit, so its silence no longer means "unchanged"."""
+    STALE = "stale"
+    """Connected, but its sensor is silent, or the central has lost track and asked again."""
+    OFFLINE = "offline"
+
+    @property
+    def has_state(self) -> bool:
+        return self not in (Status.STALE, Status.OFFLINE)
+
+
+class Send(NamedTuple):
+    device: str
+    frame: Downlink
+    payload: bytes
+
+
+class Publish(NamedTuple):
+    topic: str
+    payload: bytes
+    retain: bool = False
+
+
+class Report(NamedTuple):
+    """What is now known of a subject: a device, by its id, or `group/NAME`."""
+
+    subject: str
+    at: float
+    status: Status
+    last_state: str | None
+    confidence: float
+    model: str
+    problem: str
+
+    @property
+    def state(self) -> str | None:
+        return self.last_state if self.status.has_state else None
+
+
+class Change(NamedTuple):
+    """One entry of a subject's history. A `late` one comes from a device's spool."""
+
+    subject: str
+    at: float
+    state: str
+    confidence: float
+    late: bool
+
+
+class Samples(NamedTuple):
+    """Raw readings that were fetched. `values` are windows' statistics if the model has windows."""
+
+    device: str
+    request: int
+    times: Floats
+    values: Readings
+
+
+class Features(NamedTuple):
+    """What a frame told of a device's reading: its `Knowledge`, or the raw reading."""
+
+    device: str
+    at: float
+    values: Knowledge | Readings
+
+
+class Label(NamedTuple):
+    """What a subject's state really was, from `start` to `end`. A `state` of None withdraws."""
+
+    subject: str
+    start: float
+    end: float
+    state: str | None
+
+
+class Notice(NamedTuple):
+    """Something that an operator should know."""
+
+    at: float
+    text: str
+
+
+Event = Send | Publish | Report | Change | Features | Samples | Notice

@@ -1,0 +1,72 @@
+"""Groups of devices whose evidence makes one decision."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lociq.fleet.events import Report, Status
+from lociq.fleet.shadow import DeviceShadow
+from lociq.model.fusion import fuse, group_prior
+from lociq.protocol.codebook import STEPS_PER_NAT
+
+_BEST_FIRST = (Status.LIVE, Status.ASLEEP, Status.THROTTLED, Status.STALE, Status.OFFLINE)
+
+
+@dataclass(eq=False)
+class Group:
+    name: str
+    members: dict[str, DeviceShadow] = field(default_factory=dict)
+    """By role."""
+    recorded: str | None = None
+    shown: Report | None = None
+    overruled: tuple[int, float] | None = None
+    """A plug-in's state and confidence, shown while every role is present."""
+
+    @property
+    def subject(self) -> str:
+        return f"group/{self.name}"
+
+    def seat(self, device: DeviceShadow, role: str) -> bool:
+        """A role passes to another device only once its holder is offline."""
+        holder = self.members.get(role, device)
+        if holder is not device and holder.connected:
+            return False
+        self.unseat(device)
+        self.members[role] = device
+        return True
+
+    def unseat(self, device: DeviceShadow) -> None:
+        self.members = {role: m for role, m in self.members.items() if m is not device}
+
+    def report(self, now: float) -> Report:
+        """Decide from the members that are present. Each absent one lowers the confidence."""
+        statuses = [member.status for member in self.members.values()]
+        status = min(statuses, key=_BEST_FIRST.index, default=Status.OFFLINE)
+        # Throttled members cannot tell of a change, and would outvote one that can.
+        counted = (status,) if status is Status.THROTTLED else (Status.LIVE, Status.ASLEEP)
+        present = [
+            (member.loaded_model, member.score)
+            for member, own_status in zip(self.members.values(), statuses, strict=True)
+            if own_status in counted and member.loaded_model and member.score is not None
+        ]
+        if not present:
+            last = self.shown or Report(self.subject, now, status, None, 0.0, "", "")
+            return last._replace(at=now, status=status, problem="")
+        model = present[0][0].model
+        # While a rollout changes the classes, scores over the old and the new cannot be added.
+        present = [(e, score) for e, score in present if e.model.classes == model.classes]
+        evidence = [
+            (loaded_model.role.weight, score / STEPS_PER_NAT) for loaded_model, score in present
+        ]
+        score = fuse(group_prior(model), evidence)
+        odds = np.exp(score - score.max())
+        state = int((odds * model.roles[0].part.codebook.class_weight).argmax())
+        heard = {loaded_model.role.name for loaded_model, _ in present}
+        absent = [role.name for role in model.roles if role.name not in heard]
+        confidence = float(odds[state] / odds.sum()) * math.sqrt(len(heard) / len(model.roles))
+        if self.overruled and not absent:
+            state, confidence = self.overruled
+        problem = f"nothing current from {', '.join(absent)}" if absent else ""
+        decided = model.classes[state], round(confidence, 3)
+        return Report(self.subject, now, status, *decided, model.id, problem)

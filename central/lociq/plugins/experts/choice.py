@@ -1,0 +1,181 @@
+"""The choice among experts, in the central: raw readings and labels in, states and requests out."""
+
+import json
+import math
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+from lociq.bandits import saving
+from lociq.bandits.display import display
+from lociq.bandits.experts import Case, Verdict
+from lociq.bandits.overview import overview, requests
+from lociq.bandits.site import Settings, Site
+from lociq.common.arrays import Floats, Readings
+from lociq.fleet.events import Label
+from lociq.fleet.layout import alike, subject_of
+from lociq.fleet.plugin import Plugin
+from lociq.fleet.shadow import DeviceShadow
+from lociq.inference.bayes import posterior_of
+from lociq.model.model import Model
+from lociq.plugins.experts.cases import Cases
+from lociq.plugins.experts.contexts import Surroundings
+from lociq.plugins.experts.peers import PeerPost
+from lociq.plugins.experts.roster import Roster
+
+if TYPE_CHECKING:
+    from lociq.fleet.central import Central
+
+CONNECTING_S = 0.5
+"""The first hello to a peer waits this long, for the link to the broker."""
+
+
+@runtime_checkable
+class Learns(Protocol):
+    """The plug-in of `--learn`. It trains at a tick, so a label tries it before it teaches it."""
+
+    def posteriors(self, rows: Readings) -> Floats: ...
+
+
+class Experts(Plugin):
+    name = "experts"
+    topics = ("context/#", "peer/query/+", "peer/answer/+")
+
+    def __init__(
+        self, roster: Roster, surroundings: Surroundings, settings: Settings, hedged: bool
+    ) -> None:
+        self.roster = roster
+        self.surroundings = surroundings
+        self._settings = settings
+        self._hedged = hedged
+        self._settled_at: dict[str, float] = {}
+        """The time of the evidence on which each subject's state rests."""
+        self._prompt: list[Verdict] | None = None
+        """While a reading is being judged, its verdict if no peer is needed."""
+        self._was_raw = False
+        self._published: dict[str, list[dict[str, Any]]] = {}
+        self._fitting = roster.model
+        self._changed = False
+
+    def start(self, central: "Central", now: float) -> None:
+        super().start(central, now)
+        self._awake_at = now + CONNECTING_S
+        self.post = PeerPost(central, now)
+        learner = next((p.posteriors for p in central.plugins if isinstance(p, Learns)), None)
+        teams = self.roster.teams(central.catalog, learner, self._hedged)
+        self.site = Site(self._settings, teams, self.post.query)
+        self.site.contexts.text.update(self.surroundings.unordered)
+        self._cases = Cases(
+            self.site, self.roster.layout, self.surroundings, self.roster.model.period_s
+        )
+        self._published_asks = self.site.asks.open
+
+    def next_wake(self) -> float:
+        wakes = (peer.wake_at_s for peer in self.site.peers.values())
+        return max(min(self.site.asks.wake_at_s, *wakes, math.inf), self._awake_at)
+
+    def tick(self, now: float) -> None:
+        self.post.now = now
+        self.site.tick(now)
+        self._publish_requests()
+
+    def judge(self, device: DeviceShadow, reading: Readings, now: float) -> Floats | None:
+        assert device.loaded_model
+        self._note(now)
+        self._was_raw = True
+        if not (self._fits(device.loaded_model.model) and self._fits(self.central.catalog.current)):
+            return None
+        if (case := self._cases.assemble(device, reading, now)) is None:
+            return None
+        prompt = self._prompt = []
+        self.site.decide(case, now, partial(self._conclude, device, case))
+        self._prompt = None
+        self._publish_requests()
+        if device.group:
+            return None
+        if prompt:
+            return prompt[0].probabilities
+        # While a peer is asked the last belief stands, so that the state does not flicker.
+        return None if device.score is None else posterior_of(device.score)
+
+    def on_evidence(self, device: DeviceShadow, readings: int, now: float) -> None:
+        was_raw, self._was_raw = self._was_raw, False
+        if not was_raw and device.reference:
+            self._settled_at[subject_of(device)] = now
+            if group := self.central.groups.get(device.group):
+                group.overruled = None
+
+    def on_label(self, label: Label, now: float) -> None:
+        self._note(now)
+        if self._fits(self.central.catalog.current):
+            self._cases.label(label, now)
+            self._publish_requests()
+
+    def on_labelled(self, label: Label, times: Floats, values: Readings, now: float) -> None:
+        self._note(now)
+        if self._fits(self.central.catalog.current):
+            self._cases.take_fetched(label, times, values, now)
+
+    def on_message(self, path: str, payload: bytes, now: float) -> None:
+        self._note(now)
+        if not path.startswith("peer/"):
+            self.surroundings.tell(path.partition("/")[2], payload)
+        elif self._fits(self.central.catalog.current):
+            self.post.take(self.site, path, payload)
+            self._publish_requests()
+
+    def overview(self) -> dict[str, Any]:
+        facts = overview(self.site) | {"peer_bytes": self.post.wire_bytes}
+        shown = display(facts)
+        if not self._fits(self.central.catalog.current):
+            shown["headline"] = "not in use, as the model now has other columns or classes"
+        return shown | facts
+
+    def save(self) -> bytes | None:
+        changed, self._changed = self._changed, False
+        return saving.pack(self.site) if changed else None
+
+    def load(self, saved: bytes, now: float) -> None:
+        saving.restore(self.site, saved)
+        self._publish_requests()
+
+    def _note(self, now: float) -> None:
+        self.post.now, self._changed = now, True
+
+    def _fits(self, model: Model) -> bool:
+        """A rollout may bring a model for which the experts were not made."""
+        if model is not self._fitting:
+            if not alike(model, self.roster.model):
+                return False
+            self._fitting = model
+        return True
+
+    def _conclude(self, device: DeviceShadow, case: Case, verdict: Verdict) -> None:
+        if self._settled_at.get(case.subject, -math.inf) > case.time_s:
+            return  # a peer's answer that later evidence has overtaken
+        self._settled_at[case.subject] = case.time_s
+        if group := self.central.groups.get(device.group):
+            group.overruled = verdict.state, verdict.confidence
+        if self._prompt is not None:
+            self._prompt.append(verdict)
+            return
+        if (
+            not group
+            and device.current
+            and device.loaded_model
+            and self._fits(device.loaded_model.model)
+        ):
+            device.weigh(verdict.probabilities)
+        self.central.report(device, self.post.now)
+
+    def _publish_requests(self) -> None:
+        if self.site.asks.open is self._published_asks:
+            return
+        self._changed, self._published_asks = True, self.site.asks.open
+        wanted: dict[str, list[dict[str, Any]]] = {}
+        for request in requests(self.site):
+            wanted.setdefault(request["subject"], []).append(request)
+        for subject in sorted(wanted.keys() | self._published.keys()):
+            if (queue := wanted.get(subject)) != self._published.get(subject):
+                payload = json.dumps({"requests": queue}).encode() if queue else b""
+                self.central.publish(f"ask/{subject}", payload, retain=True)
+        self._published = wanted

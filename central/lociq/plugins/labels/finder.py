@@ -1,0 +1,159 @@
+"""Finding readings: in the central's memory if they are there, and else in the devices' rings."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from lociq.common.arrays import Floats, Readings
+from lociq.fleet.events import Samples
+from lociq.fleet.layout import Layout, alike
+from lociq.fleet.shadow import DeviceShadow
+from lociq.plugins.labels.intake import members
+from lociq.plugins.labels.memory import Memory
+from lociq.plugins.labels.search import Search
+from lociq.protocol.frames import max_fetch
+
+if TYPE_CHECKING:
+    from lociq.fleet.central import Central
+
+MAX_SEARCHES, MAX_PER_SUBJECT = 4096, 256
+MAX_ASKS = 5
+RETRY_READINGS, LEAST_RETRY_S = 30, 10.0
+SLACK_PERIODS = 1.5
+_BATCH_BYTES = 8192
+
+
+class _Request(NamedTuple):
+    role: str
+    searches: list[Search]
+    sent_at: float
+
+
+class Finder:
+    """A device has one request open at a time. Whatever piles up meanwhile shares the next."""
+
+    def __init__(
+        self, central: "Central", deliver: Callable[[Search, Floats, Readings, float], None]
+    ) -> None:
+        """`deliver` is told of each search's end, with no readings if there were none."""
+        self.memory = Memory()
+        self.waiting: dict[str, list[Search]] = {}
+        """By subject, oldest first."""
+        self.count = 0
+        self.retry_at = math.inf
+        self.fetched_bytes = 0
+        self._central, self._deliver = central, deliver
+        self._model = central.catalog.current
+        self._layout = Layout(self._model)
+        self._requests: dict[str, tuple[int, _Request]] = {}
+
+    def add(self, search: Search, now: float) -> None:
+        self._follow_model()
+        for role, device in members(self._central, search.subject).items():
+            recalled = self.memory.recall(device.id, search.wanted, self._model.period_s / 2)
+            if recalled and self._fits(role, device):
+                search.found[role] = recalled
+        queue = self.waiting.setdefault(search.subject, [])
+        queue.append(search)
+        self.count += 1
+        if len(queue) > MAX_PER_SUBJECT or self.count > MAX_SEARCHES:
+            self._end(max(self.waiting.values(), key=len)[0], now)
+        self.pursue(search.subject, now)
+
+    def cancel(self, subject: str, start: float, end: float) -> None:
+        """Stop looking for what labels cover between those times."""
+        for search in list(self.waiting.get(subject, ())):
+            if search.label:
+                search.leave_out(start, end)
+                if not len(search.wanted):
+                    self._remove(search)
+
+    def retry(self, now: float) -> None:
+        self.retry_at = math.inf
+        for subject in list(self.waiting):
+            self.pursue(subject, now)
+
+    def pursue(self, subject: str, now: float) -> None:
+        self._follow_model()
+        roles = self._layout.columns.keys()
+        for search in list(self.waiting.get(subject, ())):
+            if search.found.keys() >= roles or search.asked > MAX_ASKS * len(roles):
+                self._end(search, now)
+        if subject not in self.waiting:
+            return
+        self.retry_at = min(self.retry_at, now + self._patience_s)
+        devices = members(self._central, subject)
+        # A part of a group's reading teaches nothing, so it is not paid for.
+        if all(role in devices and self._fits(role, devices[role]) for role in roles):
+            for role in roles:
+                self._ask(role, devices[role], self.waiting[subject], now)
+
+    def take(self, samples: Samples, now: float) -> None:
+        number, request = self._requests.get(samples.device, (0, None))
+        if request is None or number != samples.request:
+            return
+        del self._requests[samples.device]
+        device = self._central.devices[samples.device]
+        self.fetched_bytes += self._central.fetcher.fetch_bytes(device, len(samples.times))
+        # Ages are told, not times, so the way there and back shifts a reading's time.
+        slack_s = SLACK_PERIODS * self._model.period_s + min(now - request.sent_at, LEAST_RETRY_S)
+        for search in request.searches if self._fits(request.role, device) else ():
+            search.take(request.role, samples.times, samples.values, slack_s)
+        self.pursue(request.searches[0].subject, now)
+
+    @property
+    def _patience_s(self) -> float:
+        return max(RETRY_READINGS * self._model.period_s, LEAST_RETRY_S)
+
+    def _ask(self, role: str, device: DeviceShadow, queue: list[Search], now: float) -> None:
+        _, last = self._requests.get(device.id, (0, None))
+        if last and now < (last.sent_at + self._patience_s):
+            return
+        if last and self._central.fetcher.is_deferred(device):
+            return
+        features = len(self._layout.columns[role])
+        room = min(_BATCH_BYTES // (4 * features), max_fetch(features))
+        searches = [search for search in reversed(queue) if role not in search.found]
+        counts = np.cumsum([len(search.wanted) for search in searches])
+        searches = searches[: max(int(np.sum(counts <= room)), 1)]
+        while searches:
+            times = np.concatenate([search.wanted for search in searches]).tolist()
+            if (number := self._central.fetcher.fetch_spare(device, times, now)) is not None:
+                self._requests[device.id] = number, _Request(role, searches, now)
+                for search in searches:
+                    search.asked += 1
+                return
+            searches = searches[: len(searches) // 2]
+
+    def _fits(self, role: str, device: DeviceShadow) -> bool:
+        loaded_model = device.loaded_model if device.connected else None
+        return bool(
+            loaded_model
+            and loaded_model.role.name == role
+            and alike(loaded_model.model, self._model)
+        )
+
+    def _end(self, search: Search, now: float) -> None:
+        self._remove(search)
+        if search.found.keys() >= self._layout.columns.keys():
+            self._deliver(search, *search.result(self._layout), now)
+        else:
+            self._deliver(search, np.empty(0), np.empty((0, 0), np.float32), now)
+
+    def _remove(self, search: Search) -> None:
+        self.waiting[search.subject].remove(search)
+        self.count -= 1
+        if not self.waiting[search.subject]:
+            del self.waiting[search.subject]
+
+    def _follow_model(self) -> None:
+        """What was found under a model with other columns is of no use."""
+        before, self._model = self._model, self._central.catalog.current
+        if not alike(before, self._model):
+            self._layout, self.memory = Layout(self._model), Memory()
+            self._requests.clear()
+            for queue in self.waiting.values():
+                for search in queue:
+                    search.found.clear()

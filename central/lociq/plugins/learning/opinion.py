@@ -1,0 +1,42 @@
+"""What a model makes of whole readings, with every value known."""
+
+import numpy as np
+
+from lociq.common.arrays import Floats, Readings
+from lociq.fleet.catalog import LoadedModel
+from lociq.fleet.layout import Layout
+from lociq.inference.onnx import OnnxClassifier
+from lociq.model.fusion import fuse, group_prior
+from lociq.model.model import Model
+
+
+class Opinion:
+    """As the devices would decide, or with `at_central`, as the central would from raw readings."""
+
+    def __init__(self, model: Model, at_central: bool = False) -> None:
+        self.model = model
+        self._columns = Layout(model).columns
+        self._loaded = [LoadedModel(model, role) for role in model.roles]
+        part = model.roles[0].part
+        self._onnx = self._loaded[0].opinion if at_central else None
+        if part.onnx_codebook and not at_central:
+            blob = part.attachments["onnx"]
+            self._onnx = OnnxClassifier(blob, part.codebook.features, part.classes)
+
+    def __call__(self, rows: Readings) -> Floats:
+        if self._onnx:
+            return self._onnx.posteriors(rows)
+        probabilities = [self._alone(loaded_model, rows) for loaded_model in self._loaded]
+        if not self.model.fused:
+            return probabilities[0]
+        weights = [role.weight for role in self.model.roles]
+        score = fuse(
+            group_prior(self.model),
+            zip(weights, np.log(np.array(probabilities) + 1e-14), strict=True),
+        )
+        odds = np.exp(score - score.max(axis=1, keepdims=True))
+        return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+
+    def _alone(self, loaded_model: LoadedModel, rows: Readings) -> Floats:
+        encoder = loaded_model.encoder.fork()
+        return encoder.posteriors(encoder.encode(rows[:, self._columns[loaded_model.role.name]]))

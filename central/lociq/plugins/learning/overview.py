@@ -1,0 +1,66 @@
+"""The loop as the API, the fleet page and a replay's report show it."""
+
+from typing import Any
+
+from lociq.budget.limit import format_bytes
+from lociq.plugins.learning.promotion import Promotion
+from lociq.plugins.learning.record import Record
+from lociq.plugins.learning.state import LearningState
+
+Json = dict[str, Any]
+
+
+def warnings(school: LearningState) -> dict[str, str]:
+    """The standing ones, by kind."""
+    found, errors = {}, school.errors
+    if school.strangeness.alarmed:
+        share, feature = school.strangeness.survey()
+        found["readings"] = (
+            f"drift: {share:.0%} of the audited readings are unlike the training's, most of all in "
+            f"{school.layout.features[feature]!r}; check that sensor, and label some readings"
+        )
+    if errors.alarmed:
+        found["labels"] = (
+            f"drift: {errors.accuracy:.0%} of the last {len(errors.right)} labels were decided "
+            f"rightly, and {errors.promised_accuracy:.0%} in training; go on labelling"
+        )
+    return found
+
+
+def overview(school: LearningState, promotion: Promotion, record: Record) -> Json:
+    league = school.league
+    following, accuracies = league.names[league.leader], league.accuracies()
+    parts = [f"following {following if league.leader else 'the frozen model'}"]
+    parts.append(f"{promotion.rollouts:,} rollout{'s' * (promotion.rollouts != 1)}")
+    if promotion.short_of_bytes:
+        parts.append("a better model waits for the bytes to download it")
+    ranked = sorted(accuracies.items(), key=lambda pair: -pair[1])
+    tables: list[Json] = [
+        {
+            "title": "Learners on recent labels",
+            "columns": ["learner", "accuracy"],
+            "rows": [[name, f"{accuracy:.1%}"] for name, accuracy in ranked],
+        },
+        {
+            "title": "Latest rollouts",
+            "columns": ["after label", "model", "learner", "why", "download"],
+            "rows": [[*r[:-1], format_bytes(r.wire_bytes)] for r in reversed(promotion.history)],
+        },
+    ]
+    chart = {
+        "title": "Accuracy on the labels",
+        "x_label": "labels",
+        "y_label": "accuracy",
+        "series": record.curves(),
+    }
+    return {
+        "headline": "; ".join(parts),
+        "warnings": list(warnings(school).values()),
+        "tables": [table for table in tables if table["rows"]],
+        "charts": [chart] if accuracies else [],
+        "following": following,
+        "accuracy_on_labels": accuracies,
+        "labels": school.ledger.total,
+        "refits": promotion.refits,
+        "rollouts": promotion.rollouts,
+    }

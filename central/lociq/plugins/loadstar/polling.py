@@ -1,0 +1,162 @@
+"""The policies for devices that speak only when polled.
+
+Each tick adds a device's need to its urgency, the most urgent are polled, and a poll clears it.
+Polling by the need alone would starve a device that looks calm, however long ago it was seen.
+"""
+
+import heapq
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lociq.budget.allowance import Allowance, Outlook
+from lociq.fleet.plugin import Plugin
+from lociq.fleet.shadow import DeviceShadow
+from lociq.plugins.loadstar.need import Forecast, Measure, needs
+from lociq.protocol.frames import Poll
+
+DEFAULT_SHARE = 0.2
+POLL_FRAME_BYTES = 1
+LISTED_DEVICES = 10
+
+
+@dataclass(slots=True, eq=False)
+class Watched:
+    device: DeviceShadow
+    forecast: Forecast | None = None
+    seen_tick: int = 0
+    urgency: float = 0.0
+    polls: int = 0
+    bytes_saved: float = 0.0
+    """Towards a poll, under the device's own cap."""
+
+    @property
+    def asking_bytes(self) -> int:
+        return self.device.account.tariff.downlink + POLL_FRAME_BYTES
+
+    @property
+    def poll_bytes(self) -> float:
+        return self.asking_bytes + self.device.account.frame_bytes
+
+
+class Polling(Plugin):
+    name = "polling"
+
+    def __init__(self, measure: Measure, share: float) -> None:
+        """Each tick polls `share` of the devices, or as many of those as the budget allows."""
+        self._measure, self._share = measure, share
+        self._rng = np.random.default_rng(0)
+        self._watched: dict[str, Watched] = {}
+        self._wake_at = math.inf
+        self._ticks = self._chances = 0
+        self._polls_saved = self._bytes_saved = 0.0
+
+    def next_wake(self) -> float:
+        return self._wake_at
+
+    def on_evidence(self, device: DeviceShadow, readings: int, now: float) -> None:
+        if self._wake_at == math.inf:
+            self._schedule(now)
+        watched = self._watched.setdefault(device.id, Watched(device))
+        if (
+            self._measure.predicts
+            and device.loaded_model
+            and device.classifier
+            and device.reference
+        ):
+            forecast, bins = watched.forecast, np.array(device.reference.values)
+            if forecast and forecast.classifier is device.classifier:
+                forecast.chains.observe(bins, self._ticks - watched.seen_tick)
+            else:
+                watched.forecast = Forecast(device.loaded_model, device.classifier, bins)
+        watched.seen_tick, watched.urgency = self._ticks, 0.0
+
+    def tick(self, now: float) -> None:
+        self._schedule(now)
+        self._ticks += 1
+        # One that the central has lost track of is polled too, as it would never speak again.
+        present = [watched for watched in self._watched.values() if watched.device.account.present]
+        self._grow_urgency(present)
+        self._chances += len(present)
+        self._polls_saved += self._share * len(present)
+        controller = self.central.controller
+        self._bytes_saved += self._earned_bytes(
+            controller.allowance or None, controller.outlook, now
+        )
+        reachable = [w for w in present if w.device.listening and self._cap_allows(w, now)]
+        count = int(self._polls_saved + 1e-9)  # five fifths must make one
+        self._polls_saved -= count
+        for watched in heapq.nlargest(count, reachable, key=lambda watched: watched.urgency):
+            if not self._poll(watched, now):
+                return
+        if count:
+            self._bytes_saved = 0.0  # the pace already counts what was left unspent
+
+    def overview(self) -> dict[str, Any]:
+        polls = sum(watched.polls for watched in self._watched.values())
+        share = polls / max(self._chances, 1)
+        most = heapq.nlargest(LISTED_DEVICES, self._watched.values(), key=lambda w: w.polls)
+        rows = [[watched.device.id, watched.polls] for watched in most]
+        return {
+            "headline": f"{polls:,} polls by {self._measure}: {share:.1%} of the devices a tick.",
+            "tables": [{"title": "Most polled", "columns": ["device", "polls"], "rows": rows}],
+            "polls": polls,
+            "polled_share": share,
+        }
+
+    def _schedule(self, now: float) -> None:
+        """Ticks fall on whole rows, so that in a replay a poll sees the reading of its instant."""
+        part = self.central.catalog.current.roles[0].part
+        rows = part.window_rows or 1
+        row_s = part.period_s / rows
+        self._wake_at = (round(now / row_s) + rows) * row_s
+
+    def _grow_urgency(self, present: list[Watched]) -> None:
+        # While a rollout changes the classes, a group's old and new members are judged apart.
+        subjects: defaultdict[object, list[tuple[Watched, Forecast]]] = defaultdict(list)
+        for watched in present:
+            device, forecast = watched.device, watched.forecast
+            if forecast:
+                forecast.chains.step()
+                subject = (device.group, forecast.loaded_model.model) if device.group else device.id
+                subjects[subject].append((watched, forecast))
+            elif self._measure is Measure.RANDOM:
+                watched.urgency = self._rng.random()
+            else:
+                watched.urgency += 1
+        for members in subjects.values():
+            found = needs(self._measure, [forecast for _, forecast in members], self._rng)
+            for (watched, _), need in zip(members, found, strict=True):
+                watched.urgency += need
+
+    def _earned_bytes(self, allowance: Allowance | None, outlook: Outlook, now: float) -> float:
+        if not allowance:
+            return math.inf
+        return max(allowance.pace(outlook, now), 0.0) * self.central.catalog.current.period_s
+
+    def _cap_allows(self, watched: Watched, now: float) -> bool:
+        account = watched.device.account
+        if account.cap and watched.bytes_saved < watched.poll_bytes:
+            outlook = account.add_to(Outlook(), now)
+            watched.bytes_saved += self._earned_bytes(account.cap, outlook, now)
+        return not account.cap or watched.bytes_saved >= watched.poll_bytes
+
+    def _poll(self, watched: Watched, now: float) -> bool:
+        """Return False once the tick's bytes are spent."""
+        if watched.poll_bytes > self._bytes_saved:
+            return False
+        # Cleared now, or a device that does not answer would take every poll.
+        watched.urgency = 0.0
+        account, controller = watched.device.account, self.central.controller
+        # The answer is paid from the device's credit, while it has any.
+        unpaid_bytes = watched.asking_bytes + account.tariff.largest_frame * account.exhausted
+        if (controller.reserve if account.exhausted else controller.affords)(
+            account, unpaid_bytes, now
+        ):
+            self._bytes_saved -= watched.poll_bytes
+            watched.bytes_saved, watched.polls = 0.0, watched.polls + 1
+            self.central.send(watched.device, Poll(), now)
+        return True

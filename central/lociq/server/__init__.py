@@ -1,1 +1,0 @@
-"""The central: its state machine, budget, store and web interface."""

@@ -1,0 +1,1 @@
+"""The live central: its loop, what it publishes, and its web server."""

@@ -1,0 +1,96 @@
+"""The store as tables for people: a header, then rows in the order of time, read as a stream."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import sqlalchemy as sql
+from sqlalchemy import Connection, FromClause
+
+from lociq.common.timestamps import iso_time
+from lociq.inference.windows import feature_names
+from lociq.protocol.part import DevicePart
+from lociq.store import plans, schema
+from lociq.store.schema import DAY_S, devices, features, shares
+
+Rows = Iterator[Sequence[object]]
+
+
+class Selection(NamedTuple):
+    since: float | None = None
+    until: float | None = None
+    sources: Sequence[str] | None = None
+
+
+def changes(connection: Connection, selection: Selection) -> Rows:
+    yield "time", "source", "state", "confidence", "late"
+    for row in _select(connection, schema.changes, selection):
+        yield iso_time(row.at), row.subject, row.state, row.confidence, int(row.late)
+
+
+def statuses(connection: Connection, selection: Selection) -> Rows:
+    yield "time", "source", "status"
+    for row in _select(connection, schema.statuses, selection):
+        yield iso_time(row.at), row.subject, row.status
+
+
+def ledger(connection: Connection, selection: Selection) -> Rows:
+    yield "day", "source", "data_bytes", "upkeep_bytes"
+    open_day = sql.cast(shares.c.written_at, sql.BigInteger)
+    today = schema.unclosed_bytes(sql.cast(open_day - open_day % DAY_S, sql.Double))
+    closed = sql.select(*list(schema.ledger.c)[1:])
+    days = closed.union_all(today.where(shares.c.share == devices.c.share)).subquery()
+    whole_days = selection._replace(since=selection.since and selection.since // DAY_S * DAY_S)
+    for row in _select(connection, days, whole_days):
+        yield iso_time(row.at)[:10], row.device, round(row.data_bytes), round(row.upkeep_bytes)
+
+
+def readings(connection: Connection, selection: Selection) -> Rows:
+    yield "time", "source", "model", "feature", "value"
+    for row, part in _features(connection, selection, raw=True):
+        names = feature_names(part.columns) if part.window_rows else part.columns
+        for name, value in zip(names, np.frombuffer(row.vector, "<f4"), strict=True):
+            shortest = float(str(value)) if math.isfinite(value) else None
+            yield iso_time(row.at), row.device, row.model, name, shortest
+
+
+def bins(connection: Connection, selection: Selection) -> Rows:
+    """A component's bin, or "!3" where the frame told only that it is no longer 3."""
+    yield "time", "source", "model", "bins"
+    for row, part in _features(connection, selection, raw=False):
+        count = 1 << part.codebook.value_bits
+        knowledge = np.frombuffer(row.vector, "<u2").tolist()
+        told = " ".join(f"!{k - count}" if k >= count else str(k) for k in knowledge)
+        yield iso_time(row.at), row.device, row.model, told
+
+
+TABLES: dict[str, Callable[[Connection, Selection], Rows]] = {
+    table.__name__: table for table in (changes, statuses, ledger, readings, bins)
+}
+
+
+def _features(
+    connection: Connection, selection: Selection, raw: bool
+) -> Iterator[tuple[Any, DevicePart]]:
+    @cache
+    def parts(model: str) -> dict[str, DevicePart]:
+        found = plans.load_models(connection, [model]).values()
+        return {role.name: role.part for known in found for role in known.roles}
+
+    for row in _select(connection, features, selection, features.c.raw == raw):
+        if part := parts(row.model).get(row.role):
+            yield row, part
+
+
+def _select(connection: Connection, table: FromClause, selection: Selection, *more: Any) -> Any:
+    source = table.c["subject" if "subject" in table.c else "device"]
+    query = sql.select(table).where(*more).order_by(table.c.at, table.c.get("id", source))
+    if selection.since is not None:
+        query = query.where(table.c.at >= selection.since)
+    if selection.until is not None:
+        query = query.where(table.c.at < selection.until)
+    if selection.sources:
+        query = query.where(source.in_(selection.sources))
+    return connection.execute(query.execution_options(yield_per=2000))

@@ -1,0 +1,170 @@
+"""A budget holds, by the meters on the devices' links and not by the central's own count."""
+
+import re
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lociq.budget.limit import Budget
+from lociq.budget.pricing import water_level
+from lociq.common.errors import LociqError
+from lociq.fleet.events import Report, Send, Status
+from lociq.fleet.settings import CentralSettings
+from lociq.sim.network import Faults, FaultyNetwork
+from lociq.sim.pumps import TYPICAL
+from lociq.sim.replay import Replay, ReplayOptions
+from tests.support.desk import Desk, new_agent
+from tests.support.fleet import sensor_trace, small_model
+from tests.support.months import accuracy_by_part, month_of, pumps_that_change, total_bytes
+
+CALM, BUSY = 200, 20
+
+
+def listened(replay, kind):
+    events = []
+    replay.world.listeners.append(lambda event: isinstance(event, kind) and events.append(event))
+    return events
+
+
+@pytest.mark.parametrize(
+    ("text", "budget"),
+    [
+        ("3B/reading", Budget(3, "reading")),
+        (" 0.5 b / Reading ", Budget(0.5, "reading")),
+        ("500MB/month", Budget(5e8, "month")),
+        ("2KiB/hour", Budget(2048, "hour")),
+    ],
+)
+def test_budgets_as_typed(text, budget):
+    assert Budget.parse(text) == budget
+
+
+@pytest.mark.parametrize("text", ["", "3", "3B", "0B/day", "-1B/day", "1,5MB/day", "5MB/week"])
+def test_what_is_no_budget(text):
+    with pytest.raises(LociqError, match="like 3B/reading"):
+        Budget.parse(text)
+
+
+def test_a_month_is_the_calendars():
+    def at(*date):
+        return datetime(*date, tzinfo=UTC).timestamp()
+
+    month = Budget(1, "month")
+    assert month.period_around(at(2028, 2, 29, 23)) == (at(2028, 2, 1), at(2028, 3, 1))
+    assert month.period_around(at(2026, 12, 1)) == (at(2026, 12, 1), at(2027, 1, 1))
+
+
+@given(st.lists(st.floats(0, 100), min_size=1, max_size=20), st.floats(0, 1000))
+def test_the_level_uses_up_the_supply(demands, supply):
+    served = np.minimum(demands, water_level(np.array(demands), supply))
+    assert served.sum() == pytest.approx(min(supply, sum(demands)), abs=1e-6)
+
+
+def test_a_monthly_cap_holds_when_events_rise_tenfold_in_mid_month():
+    trace = pumps_that_change([(CALM, BUSY)] * 4)
+    free = month_of(trace).run()
+    budget = Budget(free.bill.upkeep_bytes + 0.6 * free.bill.data_bytes, "month")
+    replay = month_of(trace, budget=budget)
+    sent = listened(replay, Send)
+    capped = replay.run()
+
+    assert 0.97 * budget.bytes < total_bytes(capped.bill) <= budget.bytes
+    assert len(sent) < 0.1 * capped.bill.messages
+    before, after = accuracy_by_part(capped, 2).mean(axis=0)
+    assert before > accuracy_by_part(free, 2)[:, 0].mean() - 0.01
+    assert after > 0.6
+
+
+def test_one_noisy_device_pays_for_its_own_noise():
+    trace = pumps_that_change([(4,), (CALM,), (CALM,), (CALM,)])
+    free = month_of(trace).run()
+    budget = Budget(free.bill.upkeep_bytes + 0.4 * free.bill.data_bytes, "month")
+    capped = month_of(trace, budget=budget).run()
+    assert total_bytes(capped.bill) <= budget.bytes
+    assert (accuracy_by_part(capped, 1)[1:] > accuracy_by_part(free, 1)[1:] - 0.01).all()
+
+
+def test_a_device_cap_holds_for_each_device():
+    cap = Budget.parse("520kB/month")
+    replay = month_of(pumps_that_change([(4,), (CALM,)]), device_cap=cap)
+    outcome = replay.run()
+    noisy, calm = (total_bytes(device.meter.bill) for device in replay.world.devices.values())
+    assert calm < noisy <= cap.bytes
+    assert accuracy_by_part(outcome, 1)[1] > 0.97
+
+
+@pytest.mark.parametrize("devices", [1, 4])
+@pytest.mark.parametrize("fault", ["loss", "no central"])
+def test_the_cap_holds_though_the_central_cannot_steer(fault, devices):
+    trace, budget = sensor_trace(devices, 3000, seed=5, dwell_rows=10), Budget(3, "reading")
+    network = FaultyNetwork(Faults(loss=0.2 * (fault == "loss")))
+    replay = Replay(
+        small_model(), trace, ReplayOptions(CentralSettings(budget=budget)), (), network
+    )
+    if fault == "no central":
+        replay.world.at(20, lambda: setattr(replay.world, "central_up", False))
+    outcome = replay.run()
+    assert 0 < outcome.bill.data_bytes <= budget.bytes * outcome.readings
+
+
+@pytest.mark.parametrize("devices", [1, 5])
+@pytest.mark.parametrize("per_reading", [1, 2, 4])
+def test_a_budget_per_reading_is_kept_and_used(devices, per_reading):
+    trace = sensor_trace(devices, 2000, seed=6, dwell_rows=15)
+    options = ReplayOptions(CentralSettings(budget=Budget(per_reading, "reading")))
+    outcome = Replay(small_model(), trace, options).run()
+    assert 0.7 * per_reading < outcome.bill.data_bytes / outcome.readings <= per_reading
+
+
+def test_a_budget_is_a_cap_and_not_a_target():
+    trace = sensor_trace(3, 2000, seed=7)
+    free = Replay(small_model(), trace, ReplayOptions()).run()
+    options = ReplayOptions(CentralSettings(budget=Budget(500, "reading")))
+    assert Replay(small_model(), trace, options).run().bill.data_bytes < 1.1 * free.bill.data_bytes
+
+
+def test_a_device_that_the_cap_has_silenced_shows_throttled():
+    options = ReplayOptions(CentralSettings(budget=Budget(0.2, "reading")))
+    replay = Replay(small_model(), sensor_trace(1, 1000, seed=8, dwell_rows=10), options)
+    reports = listened(replay, Report)
+    replay.run()
+    assert [report.status for report in reports[-2:]] == [Status.THROTTLED, Status.OFFLINE]
+
+
+def test_a_budget_below_upkeep_is_refused_with_the_least_that_works():
+    trace = pumps_that_change([(CALM,)] * 3)
+    with pytest.raises(LociqError, match="the upkeep of 3 devices") as refusal:
+        month_of(trace, budget=Budget.parse("1MB/month"))
+    least = Budget.parse(re.search(r"works is (\S+)", str(refusal.value))[1])
+    outcome = month_of(trace, budget=least).run()
+    assert 0.9 * least.bytes < total_bytes(outcome.bill) <= least.bytes
+    assert (outcome.states.reshape(3, -1)[:, 0] >= 0).all()
+
+
+def test_a_new_day_brings_new_credit():
+    trace, budget = pumps_that_change([(4,)]), Budget.parse("23kB/day")
+    replay = month_of(trace, budget=budget)
+    spent = [0]
+    for day in range(1, 6):
+        replay.world.run(until=day * 86400 - 1)
+        spent.append(replay.world.bill.data_bytes)
+    assert np.diff(spent).min() > 500
+    assert np.diff(spent).max() < budget.bytes - 72 * 160  # the day's keepalives alone
+
+
+def test_the_device_that_ran_dry_first_gets_the_next_bytes():
+    first, second = new_agent("a"), new_agent("b")
+    desk = Desk(first, second, budget=Budget(1, "reading"), total_readings=2000, devices=2)
+    desk.show("idle")
+    for agent in (second, first):
+        while agent.terms.credit:
+            for state in ("pumping", "idle"):
+                agent.feed(np.full(500, desk.now), np.full((500, 6), TYPICAL[state], np.float32))
+                desk.settle()
+        desk.central.controller.allowance.spent = 2000
+    desk.central.controller.allowance.spent -= 400
+    desk.wait(40)
+    assert [event.device for event in desk.central.events if isinstance(event, Send)] == ["b"]

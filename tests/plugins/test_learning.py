@@ -1,0 +1,144 @@
+"""The loop from labels to rollouts, on pumps whose sensors have drifted."""
+
+import csv
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from lociq.cli.plugins.learning import NAMES
+from lociq.fleet.events import Label
+from lociq.learn.learners import LEARNERS
+from lociq.plugins.labels.plugin import Labels
+from lociq.plugins.learning.loop import Learning
+from lociq.sim.pumps import TYPICAL
+from tests.support.desk import Desk, new_agent
+from tests.support.fleet import States, feed, sensor_trace, small_model, write_csv
+from tests.support.processes import eventually
+
+
+def drifted(rows=3000):
+    """Every sensor has moved most of the way from one state's values to another's."""
+    trace = sensor_trace(1, rows, seed=5, dwell_rows=25)
+    shift = 0.8 * np.subtract(TYPICAL["cavitating"], TYPICAL["pumping"])
+    return replace(trace, values=(trace.values + shift).astype(np.float32))
+
+
+@pytest.fixture
+def replay(lociq, tmp_path, caplog):
+    small_model().save(tmp_path / "m.model")
+
+    def run(trace, *flags, learner="auto"):
+        write_csv(trace, tmp_path / "t.csv")
+        labels = "--learn", learner, "--label-every=5", "--label-delay=50"
+        outcome = lociq("replay", "m.model", "t.csv", "--json", *labels, *flags)
+        assert outcome.status == 0, outcome.err
+        return json.loads(outcome.out) | {"warnings": caplog.text}
+
+    return run
+
+
+def test_the_flag_names_every_learner():
+    assert tuple(LEARNERS) == NAMES
+
+
+@pytest.mark.parametrize("learner", ["auto", *NAMES])
+def test_labels_win_back_what_drift_took(replay, learner):
+    told = replay(drifted(), learner=learner)
+    assert told["accuracy"] > told["learning"]["frozen_accuracy"] + 0.03
+    assert told["learning"]["rollouts"] and "drift:" in told["warnings"]
+    assert told["data_bytes"] > told["labels"]["fetched_bytes"] > 0
+
+
+def test_without_drift_nothing_is_downloaded_and_nothing_lost(replay):
+    told = replay(sensor_trace(1, 3000, seed=5, dwell_rows=25))
+    assert told["learning"]["rollouts"] == 0 and "drift:" not in told["warnings"]
+    assert told["accuracy"] > told["learning"]["frozen_accuracy"] - 0.005
+
+
+def test_drift_is_noticed_without_a_label(lociq, tmp_path, caplog):
+    small_model().save(tmp_path / "m.model")
+    write_csv(drifted(6000), tmp_path / "t.csv")
+    lociq("replay", "m.model", "t.csv", "--learn=auto")
+    assert "unlike the training's" in caplog.text
+
+
+@pytest.mark.parametrize("policy", ["push", "raw"])
+def test_no_row_is_decided_by_a_label_that_had_not_arrived(replay, tmp_path, policy):
+    def decisions(trace):
+        replay(trace, "--decisions=d.csv", "--policy", policy)
+        return list(csv.reader((tmp_path / "d.csv").read_text().splitlines()))[1:]
+
+    honest = drifted(1500)
+    lying = replace(honest, label=np.append(honest.label[:600], (honest.label[600:] + 1) % 4))
+    first, second = decisions(honest), decisions(lying)
+    assert first[:655] == second[:655] and first != second
+
+
+def test_learning_keeps_within_a_budget(replay):
+    told = replay(drifted(), "--budget=12B/reading")
+    assert told["data_bytes_per_reading"] <= 12 and told["labels"]["found"]
+
+
+class Classroom(Desk):
+    def __init__(self):
+        self.learning = Learning(["bayes"])
+        super().__init__(new_agent(), plugins=[Labels(), self.learning])
+
+    def teach(self, looks_like, really):
+        self.show(looks_like)
+        self.central.label(Label("a", self.now - 9, self.now, really), self.now)
+        for _ in range(2):
+            self.settle()
+            self.wait(0)
+
+    def swap_two_states(self):
+        for _ in range(30):
+            self.teach("pumping", "cavitating")
+            self.teach("cavitating", "pumping")
+        self.show("pumping")
+        assert self.shown()[1] == "cavitating"
+
+
+def test_withdrawn_labels_are_unlearned():
+    room = Classroom()
+    room.swap_two_states()
+    room.central.label(Label("a", 0.0, room.now, None), room.now)
+    room.wait(0)
+    room.show("pumping")
+    assert room.shown()[1] == "pumping"
+    assert room.central.catalog.current.id == small_model().id
+
+
+def test_what_was_learned_outlives_a_restart():
+    before, after = Classroom(), Classroom()
+    before.swap_two_states()
+    after.central.follow(before.central.catalog.plan, after.now)
+    after.learning.load(before.learning.save(), after.now)
+    rows = np.array(list(TYPICAL.values()), np.float32)
+    assert after.learning.overview() == before.learning.overview()
+    assert np.array_equal(after.learning.posteriors(rows), before.learning.posteriors(rows))
+
+
+def test_a_label_from_the_command_line_fetches_its_readings(lociq, mosquitto, spawn, tmp_path):
+    small_model().save(tmp_path / "m.model")
+    broker = "--broker", mosquitto.url
+    spawn("central", "m.model", *broker, "--learn=bayes", "--db=fleet.db")
+    feed(spawn("agent", *broker, "--id=a", "--input=-", "--backend=numpy"), "idle")
+    with States(mosquitto.url) as states:
+        states.wait_for("a", state="idle")
+
+    assert lociq("label", "a", "idle", "--last=30s", *broker).out == "accepted\n"
+    eventually(lambda: '"a"' in lociq("export", "readings", "--db=fleet.db").out)
+    assert lociq("label", "a", "--withdraw", "--last=1min", *broker).out == "withdrawn\n"
+    for words, cause in (
+        (("a", "asleep"), "no state 'asleep'"),
+        (("b", "idle"), "no device or group 'b'"),
+        (("a", "idle", "--time=2999-01-01"), "in the future"),
+        (("a", "idle", "--time=noon"), "no time"),
+        (("a",), "STATE or --withdraw"),
+        (("a/#", "idle"), "cannot be a device's id"),
+    ):
+        outcome = lociq("label", *words, *broker)
+        assert outcome.status and cause in outcome.err and outcome.err.count("\n") == 1

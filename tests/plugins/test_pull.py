@@ -1,0 +1,162 @@
+"""`pull` on the simulator's clock: every request is checked against LOCI by brute force."""
+
+import json
+import math
+from collections import Counter, defaultdict
+
+import numpy as np
+import pytest
+
+from lociq.budget.limit import Budget
+from lociq.fleet.events import Send
+from lociq.fleet.settings import CentralSettings
+from lociq.inference.backend import load_backend
+from lociq.inference.encoder import Encoder
+from lociq.plugins.pull import Pull, Select
+from lociq.protocol import frames
+from lociq.protocol.terms import Policy
+from lociq.sim.network import Faults, FaultyNetwork
+from lociq.sim.replay import Replay, ReplayOptions
+from lociq.traces.trace import Trace
+from tests.inference.oracle import Oracle
+from tests.protocol.books import model_of, part_of, random_codebook, wandering
+from tests.support.fleet import write_csv
+
+D, L, VECTORS, DEVICES = 8, 3, 3, 4
+BOOK = random_codebook(7, components=D, value_bits=L)
+MODEL = model_of(part_of(BOOK))
+ROUNDING = 0.02
+
+
+def fleet(ticks):
+    """A trace whose labels are what the model makes of whole readings, and its bins."""
+    values = np.vstack([wandering(seed, ticks) for seed in range(DEVICES)])
+    encoder = Encoder(BOOK, load_backend("numpy"))
+    bins = encoder.encode(values)
+    times, source = np.tile(np.arange(float(ticks)), DEVICES), np.arange(DEVICES).repeat(ticks)
+    label = encoder.posteriors(bins).argmax(axis=1)
+    trace = Trace(MODEL.inputs, values, times, tuple("abcd"), source, MODEL.classes, label)
+    return trace, bins.reshape(DEVICES, ticks, D)
+
+
+def play(trace, units, rounds=3, select=Select.Q, network=None, **settings):
+    """The outcome, and each tick's requests."""
+    options = ReplayOptions(CentralSettings(Policy.PULL, **settings), backend="numpy")
+    replay = Replay(MODEL, trace, options, [Pull(units, rounds, select, 0.0)], network)
+    asks = defaultdict(list)
+
+    def listen(event):
+        if isinstance(event, Send) and isinstance(event.frame, frames.Ask):
+            asks[round(replay.world.now)].append((int(event.device[1:]), event.frame))
+
+    replay.world.listeners.append(listen)
+    return replay.run(), asks
+
+
+class Published:
+    """One source as Wang and Yang describe it."""
+
+    oracle = Oracle(BOOK)
+
+    def __init__(self, reference):
+        self.reference = list(reference)
+
+    def read(self, bins):
+        self.bins, self.vectors, self.sent = bins, 1, 0
+
+    @property
+    def known(self):
+        pairs = list(zip(self.bins, self.reference, strict=True))[: self.vectors * L]
+        return [{old} if new == old else self.oracle.bins - {old} for new, old in pairs]
+
+    @property
+    def unsent(self):
+        return [j for j, bins in enumerate(self.known) if len(bins) > 1]
+
+    def q(self):
+        if self.vectors == VECTORS and not self.unsent:
+            return math.inf
+        beta = math.log(D + VECTORS - (self.vectors + self.sent) + 1)
+        return self.oracle.alpha(self.known) / beta
+
+    def obey(self, ask):
+        """Check that the request is for the better unit, and send it."""
+        oracle, known = self.oracle, self.known
+        following = self.reference[len(known) : len(known) + L]
+        gamma_b = oracle.gamma_b(known, following) if following else -math.inf
+        best = max(self.unsent, key=lambda j: oracle.information(j, known[j]), default=None)
+        gamma_c = -math.inf if best is None else oracle.gamma_c(known, best)
+        if ask.components:
+            assert (ask.vectors, ask.components) == (self.vectors, (best,))
+            assert gamma_c > gamma_b - ROUNDING
+            self.reference[best], self.sent = self.bins[best], self.sent + 1
+        else:
+            assert ask.vectors == self.vectors + 1
+            assert gamma_b > gamma_c - ROUNDING
+            self.vectors += 1
+
+
+def test_with_one_unit_a_round_it_is_the_published_method():
+    trace, bins = fleet(40)
+    outcome, asks = play(trace, units=3, rounds=0)
+    confidences = outcome.confidences.reshape(DEVICES, -1)
+    sources, kinds = [Published(own[0]) for own in bins], Counter()
+    for tick in range(1, 40):
+        for source, own in zip(sources, bins, strict=True):
+            source.read(own[tick])
+        for device, ask in asks[tick]:
+            assert sources[device].q() < min(source.q() for source in sources) + ROUNDING / 2
+            sources[device].obey(ask)
+            kinds[bool(ask.components)] += 1
+        assert len(asks[tick]) == 2 * DEVICES or all(s.q() == math.inf for s in sources)
+        expected = [source.oracle.posterior(source.known).max() for source in sources]
+        assert confidences[:, tick] == pytest.approx(expected, abs=ROUNDING)
+    assert min(kinds[True], kinds[False]) > 50
+
+
+def units_asked(asks):
+    vectors = {device: ask.vectors - 1 for device, ask in asks}
+    return sum(vectors.values()) + sum(len(ask.components) for _, ask in asks)
+
+
+@pytest.mark.parametrize("rounds", [1, 2, 3])
+def test_rounds_bound_the_messages_and_units_bound_what_they_ask_for(rounds):
+    _, asks = play(fleet(40)[0], units=3, rounds=rounds)
+    assert max(max(Counter(d for d, _ in tick).values()) for tick in asks.values()) == rounds
+    assert max(map(units_asked, asks.values())) == 2 * DEVICES
+
+
+def test_one_unit_asks_nothing_and_enough_units_equal_the_whole_reading():
+    trace, _ = fleet(40)
+    assert not play(trace, units=1)[1]
+    assert np.array_equal(play(trace, units=D + VECTORS, rounds=0)[0].states, trace.label)
+
+
+def test_the_lowest_q_beats_chance_and_taking_turns():
+    trace, _ = fleet(120)
+    wrong = {s: (play(trace, 2, 0, s)[0].states != trace.label).sum() for s in Select}
+    assert wrong[Select.Q] < 0.9 * min(wrong[Select.RANDOM], wrong[Select.ROUND_ROBIN])
+
+
+def test_lost_requests_and_answers_hold_up_no_later_tick():
+    trace, _ = fleet(100)
+    outcome, asks = play(trace, units=6, network=FaultyNetwork(Faults(loss=0.03)))
+    assert set(range(60, 100)) <= asks.keys()
+    assert (outcome.states == trace.label).reshape(DEVICES, -1)[:, 60:].mean() > 0.8
+
+
+def test_requests_stay_within_a_budget():
+    trace, _ = fleet(100)
+    free, capped = (play(trace, 4, budget=b)[0].bill for b in (None, Budget.parse("250B/reading")))
+    assert 150 * len(trace) < capped.data_bytes <= 250 * len(trace) < free.data_bytes
+
+
+def test_from_the_command_line_more_units_buy_accuracy(lociq, tmp_path):
+    MODEL.save(tmp_path / "model.lq")
+    write_csv(fleet(40)[0], tmp_path / "trace.csv")
+    few, many = (
+        json.loads(lociq(*f"replay model.lq trace.csv --policy pull --json {units}".split()).out)
+        for units in ("--units 1", "--units 11 --rounds 0")
+    )
+    assert few["accuracy"] < many["accuracy"] == 1
+    assert few["messages"] == few["readings"] < many["messages"]
