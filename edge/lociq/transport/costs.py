@@ -1,4 +1,4 @@
-"""What MQTT 3.1.1 costs on a device's link, in bytes, both ways."""
+"""What a device's link costs, in IP bytes, both ways: MQTT 3.1.1, or CoAP with OSCORE."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -48,3 +48,107 @@ class Costs:
         headers = (len(packets) + _TCP_OPEN_AND_CLOSE_HEADERS) * self.overhead_bytes // 2
         tls = self.tls * (TLS_HANDSHAKE_BYTES + len(packets) * TLS_RECORD_BYTES)
         return Cost(sum(packets), sum(packets) + headers + tls)
+
+
+@dataclass(frozen=True)
+class WireCosts:
+    """All that a state machine knows of a link. Acknowledgements are included throughout."""
+
+    uplink_bytes: int
+    """What a packet from the device costs besides its own length."""
+    downlink_bytes: int
+    connection_bytes: int
+    """A whole connection, from dialling to hanging up."""
+    keepalive_bytes_per_s: float
+    """While connected."""
+    max_packet_bytes: int
+    """The largest packet worth sending. A longer one arrives too, but is more likely to be lost."""
+    segment_bytes: int
+    """A packet that is longer than this travels in several IP packets."""
+    segment_overhead_bytes: int
+    """What each of those after the first costs."""
+    datagram: bool = False
+    """Every packet is answered, and nothing arrives unasked. `uplink_bytes` covers an answer of
+    one byte, which stays off the air."""
+    idle_limited: bool = False
+    """The network drops idle connections, so keepalives are more frequent than was asked for."""
+
+    def up(self, length: int) -> int:
+        """The whole cost of a packet of `length` bytes from the device."""
+        return self.uplink_bytes + length + self._further_segments(length)
+
+    def down(self, length: int) -> int:
+        """The whole cost of a packet of `length` bytes to the device."""
+        if self.datagram and length <= 1:
+            return 0
+        return self.downlink_bytes + length + self._further_segments(length)
+
+    def _further_segments(self, length: int) -> int:
+        return max(length - 1, 0) // self.segment_bytes * self.segment_overhead_bytes
+
+
+IDLE_MARGIN = 0.9
+"""The share of a network's idle limit at which a link that has learned it sends keepalives."""
+_WILL_BYTES = 6
+_PASSWORD_BYTES = 32  # as `lociq secure` makes them
+_TLS_FULL_BYTES = 2300
+_TLS_CERTIFICATE_BYTES = 4350
+_TLS_RESUMED_BYTES = 1500
+
+
+def mqtt_costs(
+    topics: Topics,
+    device: str,
+    group: str = "",
+    *,
+    keepalive_s: float,
+    tls: bool = False,
+    certificate: bool = False,
+    resumed: bool = False,
+    idle_limit_s: float | None = None,
+    overhead_bytes: int = DEFAULT_OVERHEAD_BYTES,
+) -> WireCosts:
+    """With TLS the device logs in by a password, or else by a client `certificate`.
+
+    Every connection but a process's first is `resumed`. `idle_limit_s` is the silence after which
+    the network drops a connection.
+    """
+    packets = Costs(overhead_bytes, tls)
+    logins = (len(device), _PASSWORD_BYTES) if tls and not certificate else ()
+    connection = packets.connection(topics, device, group, _WILL_BYTES, logins).wire_bytes
+    if tls:
+        full = _TLS_CERTIFICATE_BYTES if certificate else _TLS_FULL_BYTES
+        connection += (_TLS_RESUMED_BYTES if resumed else full) - TLS_HANDSHAKE_BYTES
+    interval_s = min(keepalive_s, IDLE_MARGIN * idle_limit_s) if idle_limit_s else keepalive_s
+    return WireCosts(
+        uplink_bytes=packets.publish(topics.uplink(device, group), 0).wire_bytes,
+        downlink_bytes=packets.publish(topics.downlink(device), 0).wire_bytes,
+        connection_bytes=connection,
+        keepalive_bytes_per_s=packets.keepalive().wire_bytes / interval_s,
+        max_packet_bytes=16_000,  # one TLS record
+        segment_bytes=1400,
+        segment_overhead_bytes=overhead_bytes * 3 // 4,  # TCP acknowledges every second segment
+        idle_limited=interval_s < keepalive_s,
+    )
+
+
+UDP_OVERHEAD_BYTES = 56
+"""The IPv4 and UDP headers of a request, and of its answer."""
+COAP_BLOCK_BYTES = 1024
+_COAP_EXCHANGE_BYTES = 36
+_EDHOC_BYTES = 170
+
+
+def coap_costs(overhead_bytes: int = UDP_OVERHEAD_BYTES) -> WireCosts:
+    """A connection is the key exchange with which the agent starts. It lasts while both ends run."""
+    exchange = overhead_bytes + _COAP_EXCHANGE_BYTES
+    return WireCosts(
+        uplink_bytes=exchange,
+        downlink_bytes=1,  # the payload marker; the answer's headers are in `uplink_bytes`
+        connection_bytes=2 * overhead_bytes + _EDHOC_BYTES,
+        keepalive_bytes_per_s=0.0,
+        max_packet_bytes=COAP_BLOCK_BYTES,
+        segment_bytes=COAP_BLOCK_BYTES,
+        segment_overhead_bytes=exchange + 6,  # with a Block option each way
+        datagram=True,
+    )

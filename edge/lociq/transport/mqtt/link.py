@@ -14,13 +14,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from paho.mqtt.client import Client, MQTTMessage
 
 from lociq.common.errors import LociqError
 from lociq.transport.backoff import Backoff
+from lociq.transport.link import Signal as Signal
 from lociq.transport.mqtt.broker import Broker
 
 log = logging.getLogger(__name__)
@@ -34,12 +34,6 @@ class Message(NamedTuple):
     topic: str
     payload: bytes
     retained: bool
-
-
-class Signal(Enum):
-    CONNECTED = auto()
-    """Connected, and subscribed."""
-    DISCONNECTED = auto()
 
 
 class Link:
