@@ -6,14 +6,14 @@ import pytest
 from lociq.inference.backend import load_backend
 from lociq.inference.encoder import Encoder
 from lociq.model.fit import fit_codebook
-from lociq.model.folds import Labelled
+from lociq.model.folds import LabelledRows
 from lociq.model.forest import rival_forest
 from lociq.model.fusion import fuse, group_prior
 from lociq.model.hyperparameters import recipe_of
 from lociq.model.imported import probability_codebook
 from lociq.model.model import Model
-from lociq.model.patience import fit_patience, leads, rehearse
-from lociq.model.prices import Speaker
+from lociq.model.patience import fit_patience, leads, simulate_regret
+from lociq.model.prices import HeldOutDevice
 from lociq.model.train import TrainOptions, train
 from tests.model.problems import accuracy, blobs, posteriors, trace_of
 
@@ -33,7 +33,7 @@ def model():
 
 def pushed(codebook, values, price):
     encoder, rows = Encoder(codebook, load_backend()), np.arange(len(values))
-    scores, lasting = Speaker(values, {}).tell(encoder, rows, price)
+    scores, lasting = HeldOutDevice(values, {}).frames(encoder, rows, price)
     return (scores + np.log(codebook.class_weight)).argmax(axis=1).repeat(lasting), len(scores)
 
 
@@ -60,7 +60,7 @@ def test_the_searchs_quick_rule_is_the_devices():
     codebook = probability_codebook(probabilities, np.full(3, 1 / 3), np.array([1.0, 2.0, 1.0]))
     states, frames = pushed(codebook, probabilities, 0.5)
     lead = leads(np.log(posteriors(codebook, probabilities)), codebook.class_weight)
-    right, changes = rehearse(lead, one_stream(states, codebook.class_weight), 0.5)
+    right, changes = simulate_regret(lead, one_stream(states, codebook.class_weight), 0.5)
     assert right.sum() > 0.97
     assert 2000 * changes.sum() == pytest.approx(frames, rel=0.03)
 
@@ -68,7 +68,7 @@ def test_the_searchs_quick_rule_is_the_devices():
 def one_stream(labels, class_weight):
     rows = np.arange(len(labels))
     fold = 4 * rows // len(rows)
-    return Labelled(rows[:, None], labels, 0 * rows, fold, np.ones(len(rows)), class_weight)
+    return LabelledRows(rows[:, None], labels, 0 * rows, fold, np.ones(len(rows)), class_weight)
 
 
 def test_a_brief_state_is_waited_out_and_a_lasting_one_is_not():

@@ -27,8 +27,8 @@ def rotate(examples: Examples, rotation: Rotation, shrinkage: float) -> Projecti
     if rotation == "whitened":
         turn = np.linalg.eigh(vectors.T @ between @ vectors)[1]
         return as_integers((vectors @ turn[:, ::-1])[:, : examples.classes - 1])
-    worth = ((between @ vectors) * vectors).sum(axis=0)
-    return as_integers(vectors[:, np.argsort(-worth, kind="stable")])
+    separation = ((between @ vectors) * vectors).sum(axis=0)
+    return as_integers(vectors[:, np.argsort(-separation, kind="stable")])
 
 
 def as_integers(axes: Floats) -> Projection:

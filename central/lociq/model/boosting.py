@@ -1,6 +1,6 @@
 """Supervised bins: boosted oblivious trees.
 
-An oblivious tree asks the same question at every node of one depth. Five questions make a grid
+An oblivious tree makes the same split at every node of one depth. Five splits make a grid
 of 32 bins, so each tree is one component, and its leaves are that component's table.
 """
 
@@ -9,47 +9,47 @@ from numpy.typing import NDArray
 
 from lociq.common.arrays import Bins, Floats, Ints
 from lociq.inference.jit import kernel
+from lociq.inference.softmax import softmax
 from lociq.model.axes import Projection
 from lociq.model.draft import Component, Draft
 from lociq.model.examples import Examples, thin
 from lociq.model.likelihoods import quantile_cuts
 
 _LEVELS = 128
-_RATE = 0.3
+_LEARNING_RATE = 0.3
 _RIDGE = 3.0
 _LONGEST_STEP_NATS = 1.5
 _ROWS_PER_TREE = 2500
 
 
 def boost(examples: Examples, projection: Projection, trees: int, depth: int) -> Draft:
-    """Newton steps on the log loss. Each question is chosen among a few axes drawn at random,
+    """Newton steps on the log loss. Each split is chosen among a few axes drawn at random,
     which spreads the decision over many sensors, as a forest does."""
     random = np.random.default_rng(0)
     cuts, levels = _quantise(examples, projection)
     axes, rows = levels.shape
-    offers = min(axes, max(2, round(0.7 * axes**0.5)))
+    tried_axes = min(axes, max(2, round(0.7 * axes**0.5)))
     step, leaves = 1 << np.arange(depth), 1 << depth
     weight = examples.weight.astype(np.float32)
-    wanted = examples.membership.T.astype(np.float32, order="C")
+    targets = examples.membership.T.astype(np.float32, order="C")
     scores = np.repeat(np.log(examples.prior).astype(np.float32)[:, None], rows, axis=1)
     components = []
     for _ in range(trees):
-        odds = np.exp(scores - scores.max(axis=0))
-        posterior = odds / odds.sum(axis=0)
-        pull, curvature = wanted - posterior * weight, posterior * (1 - posterior) * weight
+        posterior = softmax(scores, axis=0)
+        gradient, hessian = targets - posterior * weight, posterior * (1 - posterior) * weight
 
-        seen = np.flatnonzero(random.random(rows) < min(0.7, _ROWS_PER_TREE / rows))
-        moments = np.vstack([pull[:, seen], curvature.mean(axis=0)[seen]]).T.copy()
-        offered = random.random((depth, axes)).argsort(axis=1)[:, :offers].copy()
-        axis, level = _questions(levels, seen, moments, offered).T
+        sampled = np.flatnonzero(random.random(rows) < min(0.7, _ROWS_PER_TREE / rows))
+        moments = np.vstack([gradient[:, sampled], hessian.mean(axis=0)[sampled]]).T.copy()
+        candidates = random.random((depth, axes)).argsort(axis=1)[:, :tried_axes].copy()
+        axis, level = _best_splits(levels, sampled, moments, candidates).T
         level = np.minimum(level, [len(cuts[a]) - 1 for a in axis])
 
         leaf = step @ (levels[axis] > level[:, None])
-        pulls, curvatures = (
+        gradients, hessians = (
             np.array([np.bincount(leaf, row, leaves) for row in array])
-            for array in (pull, curvature)
+            for array in (gradient, hessian)
         )
-        logits = _RATE * (pulls / (curvatures + _RIDGE)).clip(
+        logits = _LEARNING_RATE * (gradients / (hessians + _RIDGE)).clip(
             -_LONGEST_STEP_NATS, _LONGEST_STEP_NATS
         )
         scores += logits.astype(np.float32).take(leaf, axis=1)
@@ -69,34 +69,36 @@ def _quantise(examples: Examples, projection: Projection) -> tuple[list[NDArray[
 
 
 @kernel
-def _questions(levels: Bins, seen: Ints, moments: NDArray[np.float32], offered: Ints) -> Ints:
-    """For each depth, the axis and level with the highest Σ pull² / curvature over the leaves.
+def _best_splits(
+    levels: Bins, sampled: Ints, moments: NDArray[np.float32], candidates: Ints
+) -> Ints:
+    """For each depth, the axis and level with the highest Σ gradient² / hessian over the leaves.
 
-    `moments` holds each seen row's pull per class, and last its curvature.
+    `moments` holds each sampled row's negative gradient by class, and last its hessian.
     """
-    depth, classes = len(offered), moments.shape[1] - 1
+    depth, classes = len(candidates), moments.shape[1] - 1
     chosen = np.zeros((depth, 2), np.int64)
-    leaf = np.zeros(len(seen), np.int64)
-    for asked in range(depth):
+    leaf = np.zeros(len(sampled), np.int64)
+    for layer in range(depth):
         best = -1.0
-        for axis in offered[asked]:
-            sums = np.zeros((1 << asked, _LEVELS, classes + 1), np.float32)
-            for i in range(len(seen)):
-                node, level = leaf[i], levels[axis, seen[i]]
+        for axis in candidates[layer]:
+            sums = np.zeros((1 << layer, _LEVELS, classes + 1), np.float32)
+            for i in range(len(sampled)):
+                node, level = leaf[i], levels[axis, sampled[i]]
                 for c in range(classes + 1):
                     sums[node, level, c] += moments[i, c]
             for level, gain in enumerate(_gains(sums)):
                 if gain > best:
-                    best, chosen[asked, 0], chosen[asked, 1] = gain, axis, level
-        for i in range(len(seen)):
-            if levels[chosen[asked, 0], seen[i]] > chosen[asked, 1]:
-                leaf[i] += 1 << asked
+                    best, chosen[layer, 0], chosen[layer, 1] = gain, axis, level
+        for i in range(len(sampled)):
+            if levels[chosen[layer, 0], sampled[i]] > chosen[layer, 1]:
+                leaf[i] += 1 << layer
     return chosen
 
 
 @kernel
 def _gains(sums: NDArray[np.float32]) -> Floats:
-    """The worth of a cut above each level, from the moments summed by node and level."""
+    """The gain of a cut above each level, from the moments summed by node and level."""
     nodes, classes = len(sums), sums.shape[2] - 1
     gains = np.zeros(_LEVELS - 1)
     for node in range(nodes):

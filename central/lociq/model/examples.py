@@ -1,4 +1,4 @@
-"""Labelled rows made ready for fitting, with the statistics that several recipes share."""
+"""LabelledRows rows made ready for fitting, with the statistics that several recipes share."""
 
 from dataclasses import dataclass
 from functools import cached_property

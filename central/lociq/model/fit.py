@@ -28,8 +28,8 @@ def fit_codebook(
 ) -> Codebook:
     """Fit rows whose `labels` lie in range(classes). A class may have no rows.
 
-    A heavy class draws the fit's attention, but the posteriors stay true probabilities: the weight
-    enters the decision, not the prior.
+    The rows of a weighted class count for more in the fit. The posteriors stay true probabilities,
+    since the weight enters the decision and not the prior.
     """
     class_weight = np.ones(classes) if class_weight is None else np.asarray(class_weight)
     rows, weight = thin(labels, min(_MOST_ROWS, _MOST_CELLS // max(values.shape[1], classes)))
@@ -45,14 +45,14 @@ def fit_codebook(
     return to_codebook(whole, examples.scaler, prior, class_weight)
 
 
-def draft(examples: Examples, ingredient: ComponentSpec) -> Draft:
+def draft(examples: Examples, spec: ComponentSpec) -> Draft:
     """Before calibration. The first n components are what asking for n would have given."""
-    most = ingredient.components
-    if ingredient.tables == "logistic":
-        return logistic(examples, ingredient.shrinkage, most)
-    axes = rotate(examples, ingredient.rotation, ingredient.shrinkage)
-    if ingredient.tables == "trees":
-        if ingredient.rotation != "none":
-            axes = np.hstack([rotate(examples, "none", ingredient.shrinkage), axes])
-        return boost(examples, axes, most, ingredient.depth)
-    return (student if ingredient.tables == "student" else counts)(examples, axes[:, :most])
+    most = spec.components
+    if spec.tables == "logistic":
+        return logistic(examples, spec.shrinkage, most)
+    axes = rotate(examples, spec.rotation, spec.shrinkage)
+    if spec.tables == "trees":
+        if spec.rotation != "none":
+            axes = np.hstack([rotate(examples, "none", spec.shrinkage), axes])
+        return boost(examples, axes, most, spec.depth)
+    return (student if spec.tables == "student" else counts)(examples, axes[:, :most])

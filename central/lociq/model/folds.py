@@ -21,7 +21,7 @@ _MOST_STRANDED = 0.05
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledRows:
     """The labelled rows, stream by stream and in time order."""
 
     values: Readings
@@ -56,6 +56,9 @@ class Labelled:
     def held_out(self) -> list[Mask]:
         """The rows of each fold."""
         return [self.fold == fold for fold in np.unique(self.fold)]
+
+
+Labelled = LabelledRows
 
 
 def assign_folds(labels: Ints, source: Ints, stream: Ints, classes: int) -> tuple[Ints, str]:

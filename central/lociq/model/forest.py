@@ -11,6 +11,7 @@ from lociq.common.errors import LociqError, MalformedError
 from lociq.inference.jit import kernel
 from lociq.model.examples import thin
 from lociq.model.model import Model
+from lociq.model.trees import FlatTree, flatten_tree
 
 TREES = 50
 MAX_ROWS = 50_000
@@ -82,26 +83,23 @@ def fit_forest(values: Readings, labels: Ints, classes: int) -> Forest:
         weight if weight.max() > 1 else None,
     )
 
-    trees = [estimator.tree_ for estimator in fitted.estimators_]
-    starts = np.cumsum([0] + [tree.node_count for tree in trees[:-1]])
+    return _join([flatten_tree(tree, fitted.classes_, classes) for tree in fitted.estimators_])
 
-    def joined(name: str) -> np.ndarray:
-        return np.concatenate([getattr(tree, name) for tree in trees])
 
-    inner = joined("children_left") >= 0
+def _join(trees: list[FlatTree]) -> Forest:
+    sizes = [len(tree.feature) for tree in trees]
+    starts = np.cumsum([0, *sizes[:-1]])
+    nodes = FlatTree(*map(np.concatenate, zip(*trees, strict=True)))
+    inner = nodes.feature >= 0
     link = np.where(inner, np.cumsum(inner) - 1, -np.cumsum(~inner, dtype=np.int64)).astype(
         np.int32
     )
-    offset = np.repeat(starts, [tree.node_count for tree in trees])
-    left, right = (link[(joined(f"children_{side}") + offset)[inner]] for side in ("left", "right"))
-    leaves = np.zeros(((~inner).sum(), classes), np.float32)
-    leaves[:, fitted.classes_] = joined("value")[~inner, 0]
     return Forest(
         link[starts],
-        joined("feature")[inner].astype(np.int32),
-        joined("threshold")[inner],
-        np.column_stack([left, right, np.where(joined("missing_go_to_left")[inner], left, right)]),
-        leaves,
+        nodes.feature[inner].astype(np.int32),
+        nodes.threshold[inner],
+        link[(nodes.children + np.repeat(starts, sizes)[:, None])[inner]],
+        nodes.shares[~inner].astype(np.float32),
     )
 
 

@@ -40,7 +40,7 @@ def split_columns(
     return {name: tuple(c for c in columns if owners.get(c) == name) for name in names}
 
 
-def weigh(judge: Scorer, evidence: Sequence[Evidence]) -> Floats:
+def weigh(scorer: Scorer, evidence: Sequence[Evidence]) -> Floats:
     """The weights under which the roles' held-out evidence, summed, is best calibrated.
 
     Two devices that say the same get half each. The weights are drawn towards their mean, as the
@@ -50,9 +50,9 @@ def weigh(judge: Scorer, evidence: Sequence[Evidence]) -> Floats:
 
     def loss(weights: Floats) -> float:
         unevenness = float(weights.var() / weights.mean() ** 2)
-        return judge.brier(stacked @ weights.astype(np.float32)) + _EVENNESS * unevenness
+        return scorer.brier(stacked @ weights.astype(np.float32)) + _EVENNESS * unevenness
 
-    start = np.full(len(evidence), min(judge.sharpness(stacked.sum(axis=2), _LEAST_WEIGHT), 1))
+    start = np.full(len(evidence), min(scorer.sharpness(stacked.sum(axis=2), _LEAST_WEIGHT), 1))
     bounds = [(_LEAST_WEIGHT, 1.0)] * len(evidence)
     found = minimize(loss, start, method="L-BFGS-B", bounds=bounds, options={"eps": 1e-2})
     return np.asarray(found.x.round(3))

@@ -42,7 +42,7 @@ class ComponentSpec:
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    """The ingredients' components stand side by side, so their evidence adds up."""
+    """The components of all `ingredients` are used together, so their evidence adds up."""
 
     scaling: Scaling = "standard"
     ingredients: tuple[ComponentSpec, ...] = (ComponentSpec(),)

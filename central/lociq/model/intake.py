@@ -9,7 +9,7 @@ import numpy as np
 from lociq.common.arrays import Floats
 from lociq.common.errors import LociqError
 from lociq.model.features import carried_over, streams
-from lociq.model.folds import Labelled, assign_folds
+from lociq.model.folds import LabelledRows, assign_folds
 from lociq.protocol.codebook import MAX_CLASSES, MAX_FEATURES
 from lociq.protocol.part import MAX_WINDOW_VALUES
 from lociq.traces.names import class_key, listed
@@ -66,7 +66,7 @@ def check_labels(trace: Trace) -> None:
         )
 
 
-def labelled_rows(trace: Trace, period_s: float, class_weight: Floats) -> tuple[Labelled, str]:
+def labelled_rows(trace: Trace, period_s: float, class_weight: Floats) -> tuple[LabelledRows, str]:
     """The rows of a (windowed) trace to learn from, and what their folds hold out."""
     if len(trace.features) > MAX_FEATURES:
         raise LociqError(
@@ -92,4 +92,4 @@ def labelled_rows(trace: Trace, period_s: float, class_weight: Floats) -> tuple[
     if not (np.fmin.reduce(values) < np.fmax.reduce(values)).any():
         raise LociqError("no feature varies among the labelled rows; check the sensors' columns")
     fold, held_out = assign_folds(labels, trace.source[order], stream, len(trace.classes))
-    return Labelled(values, labels, stream, fold, np.ones(len(order)), class_weight), held_out
+    return LabelledRows(values, labels, stream, fold, np.ones(len(order)), class_weight), held_out

@@ -1,13 +1,13 @@
 """Tables trained to discriminate: logistic regression, along the axes of its own weights."""
 
 import numpy as np
-from scipy.optimize import minimize
 
 from lociq.common.arrays import Floats
 from lociq.model.axes import as_integers
 from lociq.model.draft import Draft
 from lociq.model.examples import Examples
 from lociq.model.likelihoods import even_cuts, moments, on_axis
+from lociq.model.regression import fit_logistic
 from lociq.model.scaling import STEPS_PER_SPREAD
 
 _ITERATIONS = 40
@@ -41,23 +41,9 @@ def _regress(examples: Examples, penalty: float) -> tuple[Floats, Floats]:
     inputs = np.vstack([(examples.standard @ basis).T, np.full(rows, classes**0.5)]).astype(
         np.float32
     )
-    stiffness = np.append(penalty * (basis**2).sum(axis=0), 1e-6)[:, None]
-    offset = np.log(examples.prior)[:, None].astype(np.float32)
-    weight, wanted = examples.weight.astype(np.float32), examples.membership.T.astype(np.float32)
-
-    def loss(flat: Floats) -> tuple[float, Floats]:
-        weights = flat.reshape(-1, classes)
-        logits = weights.T.astype(np.float32) @ inputs + offset
-        logits -= logits.max(axis=0)
-        odds = np.exp(np.maximum(logits, -30))
-        total = odds.sum(axis=0)
-        misfit = examples.weight @ (np.log(total) - logits[examples.labels, np.arange(rows)])
-        slope = inputs @ (odds * (weight / total) - wanted).T / rows + stiffness * weights
-        return float(misfit / rows + (stiffness * weights**2).sum() / 2), slope.ravel()
-
-    start = np.zeros(len(inputs) * classes)
-    found = minimize(
-        loss, start, jac=True, method="L-BFGS-B", options={"maxiter": _ITERATIONS, "ftol": 1e-5}
+    penalties = np.append(penalty * (basis**2).sum(axis=0), 1e-6)
+    start, log_prior = np.zeros((len(inputs), classes)), np.log(examples.prior)
+    weights = fit_logistic(
+        inputs, examples.labels, examples.weight, penalties, start, _ITERATIONS, log_prior
     )
-    weights = found.x.reshape(-1, classes)
     return basis @ weights[:-1], weights[-1] * classes**0.5

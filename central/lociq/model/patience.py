@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from lociq.common.arrays import Floats, Ints
 from lociq.inference.jit import kernel
 from lociq.inference.tables import SURE_NATS
-from lociq.model.folds import Labelled
+from lociq.model.folds import LabelledRows
 from lociq.protocol.part import MAX_PATIENCE
 
 _LEAST_CHANGES = 12
@@ -29,17 +29,19 @@ def leads(scores: NDArray[np.floating], class_weight: Floats) -> Floats:
     return np.ascontiguousarray(np.maximum(behind, -1), np.float64)
 
 
-def rehearse(lead: Floats, rows: Labelled, limits: Floats | float) -> tuple[Floats, Floats]:
-    """The rule of `Regret` on bare `leads`, quick enough to judge hundreds of candidates.
+def simulate_regret(
+    lead: Floats, rows: LabelledRows, limits: Floats | float
+) -> tuple[Floats, Floats]:
+    """The rule of `Regret` on bare `leads`, quick enough to compare hundreds of candidates.
 
-    Return, for each fold, the worth of the rows that came out right, and the changes announced.
+    Return, by fold, the weighted share of the rows that came out right, and the changes announced.
     """
     by_pair = np.ones((rows.classes, 1)) * limits / rows.class_weight
-    right, frames = _rehearse(lead, rows.stream, rows.fold, rows.labels, rows.worth, by_pair)
+    right, frames = _simulate_regret(lead, rows.stream, rows.fold, rows.labels, rows.worth, by_pair)
     return right / rows.worth.sum(), frames / len(lead)
 
 
-def fit_patience(scores: Floats, rows: Labelled) -> NDArray[np.int8]:
+def fit_patience(scores: Floats, rows: LabelledRows) -> NDArray[np.int8]:
     """From held-out log scores. A step is taken only if most folds gain by it."""
     kept = np.arange(len(scores)) < _MOST_CELLS // rows.classes
     rows, lead = rows.take(kept), leads(scores[kept], rows.class_weight)
@@ -51,27 +53,31 @@ def fit_patience(scores: Floats, rows: Labelled) -> NDArray[np.int8]:
     if not common:
         return patience
     frame_costs = np.geomspace(1 / 32, 1, 6) * len(lead) / len(pairs)
-    best = _merits(lead, rows, patience, frame_costs)
+    best = _net_scores(lead, rows, patience, frame_costs)
     for pair in 2 * common[:_MOST_PAIRS]:
         for move in _MOVES:
             trial = patience.copy()
             trial.flat[pair] = np.clip(patience.flat[pair] + move, -MAX_PATIENCE, MAX_PATIENCE)
-            merits = _merits(lead, rows, trial, frame_costs)
-            if (merits - best).sum() > _LEAST_GAIN and np.median(merits - best) > 0:
-                patience, best = trial, merits
+            net = _net_scores(lead, rows, trial, frame_costs)
+            if (net - best).sum() > _LEAST_GAIN and np.median(net - best) > 0:
+                patience, best = trial, net
     return patience
 
 
-def _merits(lead: Floats, rows: Labelled, patience: NDArray[np.int8], costs: Floats) -> Floats:
+def _net_scores(
+    lead: Floats, rows: LabelledRows, patience: NDArray[np.int8], costs: Floats
+) -> Floats:
     """By fold: accuracy less the frames' cost at the best price, averaged over the costs."""
     factor = np.exp2(patience, dtype=np.float64)
-    right, frames = np.stack([rehearse(lead, rows, price * factor) for price in _PRICES], axis=1)
+    right, frames = np.stack(
+        [simulate_regret(lead, rows, price * factor) for price in _PRICES], axis=1
+    )
     net = right - costs[:, None, None] * frames
     return np.asarray(net[np.arange(len(costs)), net.sum(axis=2).argmax(axis=1)].mean(axis=0))
 
 
 @kernel
-def _rehearse(
+def _simulate_regret(
     lead: Floats, stream: Ints, fold: Ints, labels: Ints, worth: Floats, limits: Floats
 ) -> tuple[Floats, Floats]:
     right, frames = np.zeros(fold.max() + 1), np.zeros(fold.max() + 1)

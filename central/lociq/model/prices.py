@@ -12,7 +12,7 @@ from lociq.inference.backend import load_backend
 from lociq.inference.doubt import Doubt, needs_opinion
 from lociq.inference.encoder import Encoder
 from lociq.inference.regret import Regret
-from lociq.model.folds import Labelled, episodes
+from lociq.model.folds import LabelledRows, episodes
 from lociq.model.fusion import fuse
 from lociq.model.model import PriceCurve
 from lociq.model.patience import fit_patience
@@ -29,7 +29,7 @@ _MARGIN = 0.7
 
 
 @dataclass(frozen=True)
-class Speaker:
+class HeldOutDevice:
     """One role's readings, and for each fold a codebook that has not seen them."""
 
     values: Readings
@@ -37,7 +37,7 @@ class Speaker:
     weight: float = 1.0
     patience: NDArray[np.int8] | None = None
 
-    def patient(self, rows: Labelled) -> Self:
+    def with_patience(self, rows: LabelledRows) -> Self:
         """With the patience that suits these rows, if there is one."""
         scores = np.empty((len(rows.labels), rows.classes))
         for fold, book in self.codebooks.items():
@@ -46,8 +46,10 @@ class Speaker:
         patience = fit_patience(scores, rows)
         return replace(self, patience=patience) if patience.any() else self
 
-    def tell(self, encoder: Encoder, stream: Ints, price: float) -> tuple[Floats, Ints]:
-        """Play the rows of one stream. For each frame, return the log score that the central then
+    patient = with_patience
+
+    def frames(self, encoder: Encoder, stream: Ints, price: float) -> tuple[Floats, Ints]:
+        """Run the rows of one stream. For each frame, return the log score that the central then
         holds, and for how many rows."""
         values, regret = self.values[stream], Regret(encoder, price, self.patience)
         row, sent, sent_at = 0, [], []
@@ -61,17 +63,21 @@ class Speaker:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Doubter(Speaker):
+class SecondOpinionDevice(HeldOutDevice):
     """A device whose central has a better model, with these `opinions` of the rows."""
 
     opinions: Floats
 
-    def tell(self, encoder: Encoder, stream: Ints, price: float) -> tuple[Floats, Ints]:
+    def frames(self, encoder: Encoder, stream: Ints, price: float) -> tuple[Floats, Ints]:
         own = encoder.posteriors(encoder.encode(self.values[stream]))
         doubt = Doubt(encoder.scores.class_weight)
         sent_at = [row for row, posterior in enumerate(own) if doubt.is_due(posterior, price)]
         held = [self.opinions[stream[i]] if needs_opinion(own[i]) else own[i] for i in sent_at]
         return np.log(np.array(held) + 1e-12), np.diff([*sent_at, len(own)])
+
+
+Speaker = HeldOutDevice
+Doubter = SecondOpinionDevice
 
 
 def _scores(book: Codebook, bins: Bins) -> Floats:
@@ -82,14 +88,14 @@ def _scores(book: Codebook, bins: Bins) -> Floats:
     return np.asarray((steps + book.log_prior) / STEPS_PER_NAT)
 
 
-def rows_for_prices(rows: Labelled) -> Labelled:
+def rows_for_prices(rows: LabelledRows) -> LabelledRows:
     """Regret needs consecutive rows, so of a long trace this keeps evenly spread stretches."""
     stretch = np.arange(len(rows.labels)) // _STRETCH_ROWS
     kept = np.linspace(0, stretch[-1], _MOST_ROWS // _STRETCH_ROWS).round()
     return rows.take(np.isin(stretch, kept))
 
 
-def measure_prices(rows: Labelled, speakers: Sequence[Speaker]) -> PriceCurve:
+def measure_prices(rows: LabelledRows, devices: Sequence[HeldOutDevice]) -> PriceCurve:
     frames, right = np.zeros((2, len(PRICES)))
     log_prior, worth = rows.log_prior, rows.worth
     for fold in np.unique(rows.fold).tolist():
@@ -97,21 +103,21 @@ def measure_prices(rows: Labelled, speakers: Sequence[Speaker]) -> PriceCurve:
         pieces = np.split(held, np.flatnonzero(np.diff(rows.stream[held])) + 1)
         # A fold that joins a stream midway sends a first frame which the device would not.
         joins = np.count_nonzero(np.diff(rows.stream, prepend=-1)[[p[0] for p in pieces]] == 0)
-        encoders = [Encoder(speaker.codebooks[fold], load_backend()) for speaker in speakers]
+        encoders = [Encoder(device.codebooks[fold], load_backend()) for device in devices]
         for index, price in enumerate(PRICES):
-            beliefs = []
-            for speaker, encoder in zip(speakers, encoders, strict=True):
-                told = [speaker.tell(encoder.fork(), piece, price) for piece in pieces]
-                scores, lasting = (np.concatenate(part) for part in zip(*told, strict=True))
-                beliefs.append((speaker.weight, scores.repeat(lasting, axis=0)))
+            held_scores = []
+            for device, encoder in zip(devices, encoders, strict=True):
+                sent = [device.frames(encoder.fork(), piece, price) for piece in pieces]
+                scores, lasting = (np.concatenate(part) for part in zip(*sent, strict=True))
+                held_scores.append((device.weight, scores.repeat(lasting, axis=0)))
                 frames[index] += len(scores) - joins
-            states = (fuse(log_prior, beliefs) + np.log(rows.class_weight)).argmax(axis=1)
+            states = (fuse(log_prior, held_scores) + np.log(rows.class_weight)).argmax(axis=1)
             right[index] += worth[held] @ (states == rows.labels[held])
-    rate = np.maximum(frames, 1) / (len(worth) * len(speakers))
+    rate = np.maximum(frames, 1) / (len(worth) * len(devices))
     return _curve(rows, rate, right / worth.sum())
 
 
-def _curve(rows: Labelled, frames_per_reading: Floats, accuracy: Floats) -> PriceCurve:
+def _curve(rows: LabelledRows, frames_per_reading: Floats, accuracy: Floats) -> PriceCurve:
     """The best price lies a little below the highest that gives up nothing.
 
     A budget can raise the price later but never lowers it, so doubt goes to the low side. Once few

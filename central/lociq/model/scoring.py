@@ -1,15 +1,16 @@
 """How good some held-out evidence is, and how far to trust it."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 
+from lociq.inference.softmax import softmax
 from lociq.model.examples import thin
-from lociq.model.folds import Labelled
-from lociq.model.patience import leads, rehearse
+from lociq.model.folds import LabelledRows
+from lociq.model.patience import leads, simulate_regret
+from lociq.model.regression import NEGLIGIBLE_NATS
 
 Evidence = NDArray[np.float32]
 """(rows, classes): the log score less the log prior, in nats."""
@@ -20,7 +21,7 @@ _CALIBRATION_ROWS = 3000
 
 
 class Scorer:
-    def __init__(self, rows: Labelled) -> None:
+    def __init__(self, rows: LabelledRows) -> None:
         self._rows = rows
         self._log_prior = rows.log_prior.astype(np.float32)[:, None]
         self._sample, weight = thin(rows.labels, _CALIBRATION_ROWS)
@@ -45,7 +46,7 @@ class Scorer:
         )
         return float(np.exp(found.x))
 
-    def merit(self, evidence: Evidence) -> float:
+    def score(self, evidence: Evidence) -> float:
         """Accuracy under `push` less the frames' cost, less half the Brier score.
 
         The first is what the user gets. It moves in steps of whole episodes, and the second
@@ -55,16 +56,12 @@ class Scorer:
         lead = leads(evidence + self._log_prior.T, rows.class_weight)
         gains = []
         for price in _PRICES:
-            right, frames = rehearse(lead, rows, price)
+            right, frames = simulate_regret(lead, rows, price)
             gains.append(right.sum() - price * frames.sum())
         return float(np.mean(gains)) - self.brier(evidence) / 2
 
-    def _posteriors(self, by_class: Evidence) -> NDArray[Any]:
-        scores = by_class + self._log_prior
-        odds = np.exp(np.maximum(scores - scores.max(axis=0), -30))
-        return np.asarray(odds / odds.sum(axis=0))
-
     def _brier(self, sample_by_class: Evidence) -> float:
-        errors = self._posteriors(sample_by_class)
+        scores = sample_by_class + self._log_prior
+        errors = softmax(np.maximum(scores - scores.max(axis=0), -NEGLIGIBLE_NATS), axis=0)
         errors[self._rows.labels[self._sample], np.arange(len(self._sample))] -= 1
         return float((errors * errors).sum(axis=0) @ self._share)

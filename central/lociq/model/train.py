@@ -13,14 +13,14 @@ from lociq.model import intake
 from lociq.model.examples import thin
 from lociq.model.features import usual_period_s, windowed
 from lociq.model.fit import fit_codebook
-from lociq.model.folds import Labelled
+from lociq.model.folds import LabelledRows
 from lociq.model.forest import fit_forest
 from lociq.model.fusion import fuse
 from lociq.model.groups import split_columns, weigh
 from lociq.model.hyperparameters import Hyperparameters
 from lociq.model.imported import Imported
 from lociq.model.model import Model, Role
-from lociq.model.prices import Speaker, measure_prices, rows_for_prices
+from lociq.model.prices import HeldOutDevice, measure_prices, rows_for_prices
 from lociq.model.scoring import Scorer
 from lociq.model.search import Candidate, balanced, choose, rows_for_search
 from lociq.protocol.codebook import Codebook
@@ -70,18 +70,18 @@ def train(trace: Trace, options: TrainOptions = DEFAULTS) -> Model:
     else:
         chosen, weights = [balanced(few, chosen[0])], np.ones(1)
 
-    roles, speakers, played = [], [], rows_for_prices(rows)
+    roles, devices, played = [], [], rows_for_prices(rows)
     for (name, own), mask, best, weight in zip(
         columns.items(), masks, chosen, weights, strict=True
     ):
         codebook = _fit(_columns(rows, mask), best.recipe)
         part = DevicePart(own, trace.classes, codebook, period_s, window_rows, member=bool(name))
-        speaker = _speaker(_columns(played, mask), _columns(few, mask), best.recipe, weight)
-        speakers.append(speaker if name or onnx else speaker.patient(played))
-        roles.append(Role(name, replace(part, patience=speakers[-1].patience), float(weight)))
+        device = _held_out_device(_columns(played, mask), _columns(few, mask), best.recipe, weight)
+        devices.append(device if name or onnx else device.with_patience(played))
+        roles.append(Role(name, replace(part, patience=devices[-1].patience), float(weight)))
     model = Model(
         tuple(roles),
-        measure_prices(played, speakers),
+        measure_prices(played, devices),
         trace.features,
         trace.columns,
         notes={
@@ -93,7 +93,7 @@ def train(trace: Trace, options: TrainOptions = DEFAULTS) -> Model:
     )
     if onnx and options.onnx_at == "device":
         return onnx.on_device(model, played)
-    return onnx.at_central(model, played, speakers[0]) if onnx else model
+    return onnx.at_central(model, played, devices[0]) if onnx else model
 
 
 def _narrowed(trace: Trace, wanted: set[str]) -> Trace:
@@ -104,23 +104,25 @@ def _narrowed(trace: Trace, wanted: set[str]) -> Trace:
     return replace(trace, features=features, values=trace.values[:, kept])
 
 
-def _columns(rows: Labelled, mask: Mask) -> Labelled:
+def _columns(rows: LabelledRows, mask: Mask) -> LabelledRows:
     return rows if mask.all() else replace(rows, values=rows.values[:, mask])
 
 
-def _fit(rows: Labelled, recipe: Hyperparameters) -> Codebook:
+def _fit(rows: LabelledRows, recipe: Hyperparameters) -> Codebook:
     return fit_codebook(
         rows.values, rows.labels, rows.classes, recipe, rows.weight, rows.class_weight
     )
 
 
-def _speaker(played: Labelled, few: Labelled, recipe: Hyperparameters, weight: float) -> Speaker:
+def _held_out_device(
+    played: LabelledRows, few: LabelledRows, recipe: Hyperparameters, weight: float
+) -> HeldOutDevice:
     folds = np.unique(played.fold).tolist()
     codebooks = {fold: _fit(few.take(few.fold != fold), recipe) for fold in folds}
-    return Speaker(played.values, codebooks, weight)
+    return HeldOutDevice(played.values, codebooks, weight)
 
 
-def _validation(rows: Labelled, chosen: list[Candidate], weights: Floats) -> dict[str, Any]:
+def _validation(rows: LabelledRows, chosen: list[Candidate], weights: Floats) -> dict[str, Any]:
     """Per held-out row with every value known: the accuracy, each class's recall (None without
     rows), and each role's accuracy on its own."""
 
@@ -138,7 +140,7 @@ def _validation(rows: Labelled, chosen: list[Candidate], weights: Floats) -> dic
     }
 
 
-def _central_arrays(rows: Labelled, masks: dict[str, Mask]) -> Arrays:
+def _central_arrays(rows: LabelledRows, masks: dict[str, Mask]) -> Arrays:
     sample, _ = thin(rows.labels, min(_SAMPLE_ROWS, _SAMPLE_BYTES // rows.values[0].nbytes))
     arrays: Arrays = {
         "fusion.log_prior": rows.log_prior,

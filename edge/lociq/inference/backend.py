@@ -9,7 +9,7 @@ from importlib import import_module
 
 from lociq.common.arrays import Bins, Floats, Readings
 from lociq.common.errors import LociqError
-from lociq.inference.tables import Cuts, Scores, Tally, Transform
+from lociq.inference.tables import Cuts, RegretTotals, Scores, Transform
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,9 @@ class Backend:
     cut: Callable[[Floats, Cuts], Bins]
     posteriors: Callable[[Bins, Scores], Floats]
     pack_changes: Callable[[Bins, Bins], Bins]
-    scan: Callable[[Readings, Floats, Transform, Cuts, Scores, Tally, int, Floats], tuple[int, int]]
+    scan: Callable[
+        [Readings, Floats, Transform, Cuts, Scores, RegretTotals, int, Floats], tuple[int, int]
+    ]
 
 
 @cache

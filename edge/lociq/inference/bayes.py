@@ -61,9 +61,13 @@ class Classifier:
         return np.asarray(np.round(before - after, 9))
 
     @cached_property
-    def bin_chance(self) -> Floats:
+    def bin_probability(self) -> Floats:
         """p(bin), by component."""
         return np.asarray(self._joint().sum(axis=2))
+
+    @property
+    def bin_chance(self) -> Floats:
+        return self.bin_probability
 
     def _joint(self) -> Floats:
         prior = np.exp((self._prior - self._prior.max()) / STEPS_PER_NAT)

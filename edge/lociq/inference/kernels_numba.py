@@ -11,7 +11,7 @@ import numpy as np
 
 from lociq.common.arrays import Bins, Floats, Ints, Readings
 from lociq.inference.jit import inline, kernel
-from lociq.inference.tables import ODDS, SURE_STEPS, Cuts, Scores, Tally, Transform
+from lociq.inference.tables import ODDS, SURE_STEPS, Cuts, RegretTotals, Scores, Transform
 from lociq.protocol.codebook import INPUT_LIMIT
 
 
@@ -119,20 +119,20 @@ def scan(
     transform: Transform,
     cuts: Cuts,
     scores: Scores,
-    tally: Tally,
+    totals: RegretTotals,
     held: int,
     limits: Floats,
 ) -> tuple[int, int]:
     # Numba takes longer to recognise named tuples than to scan a row, so it is given plain ones.
-    return _scan(rows, carried, (transform[:], cuts[:], scores[:], tally[:]), held, limits)
+    return _scan(rows, carried, (transform[:], cuts[:], scores[:], totals[:]), held, limits)
 
 
 @kernel
 def _scan(
     rows: Readings, carried: Floats, tables: tuple[Any, ...], held: int, limits: Floats
 ) -> tuple[int, int]:
-    transform, cuts, scores, tally = tables
-    regret, counts, sums, latest = tally
+    transform, cuts, scores, totals = tables
+    regret, counts, sums, latest = totals
     starts, _, _, _ = cuts
     bins = np.empty(len(starts) - 1, np.uint8)
     lead = np.empty(len(regret), np.int64)

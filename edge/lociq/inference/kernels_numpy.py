@@ -3,7 +3,7 @@
 import numpy as np
 
 from lociq.common.arrays import Bins, Floats, Ints, Readings
-from lociq.inference.tables import ODDS, SURE_STEPS, Cuts, Scores, Tally, Transform
+from lociq.inference.tables import ODDS, SURE_STEPS, Cuts, RegretTotals, Scores, Transform
 from lociq.protocol.codebook import INPUT_LIMIT
 
 _SCAN_ROWS = 64  # a scan may stop at its first row, so little is computed ahead
@@ -38,12 +38,12 @@ def scan(
     transform: Transform,
     cuts: Cuts,
     scores: Scores,
-    tally: Tally,
+    totals: RegretTotals,
     held: int,
     limits: Floats,
 ) -> tuple[int, int]:
     """Add up regret until a class passes its limit. Return the rows used, and that class or −1."""
-    regret, counts, sums, latest = tally
+    regret, counts, sums, latest = totals
     for start in range(0, len(rows), _SCAN_ROWS):
         scaled = _scale(rows[start : start + _SCAN_ROWS], carried, transform)
         rotated = scaled @ transform.projection

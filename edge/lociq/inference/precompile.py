@@ -31,7 +31,7 @@ def _stamp(backend: Backend) -> Path:
     return Path(kernel.stats.cache_path, "compiled-{}-{}-{}".format(*versions))
 
 
-def _rehearse(backend: Backend) -> None:
+def _call_each_kernel(backend: Backend) -> None:
     """Call each kernel as an agent does. Only the types matter."""
     codebook = Codebook(
         roots=np.zeros(1, np.uint8),
@@ -54,4 +54,4 @@ def _rehearse(backend: Backend) -> None:
 
 
 if __name__ == "__main__":
-    _rehearse(load_backend("numba"))
+    _call_each_kernel(load_backend("numba"))

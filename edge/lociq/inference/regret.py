@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from lociq.common.arrays import Bins, Floats, Readings
 from lociq.inference.encoder import Encoder
-from lociq.inference.tables import SURE_STEPS, Tally
+from lociq.inference.tables import SURE_STEPS, RegretTotals
 
 
 class Regret:
@@ -20,7 +20,7 @@ class Regret:
     ) -> None:
         classes, axes = encoder.codebook.classes, encoder.codebook.projection.shape[1]
         self._encoder = encoder
-        self._tally = Tally(
+        self._totals = RegretTotals(
             np.zeros(classes), np.zeros(classes), np.zeros((classes, axes)), np.zeros(axes)
         )
         self._patience = np.zeros((classes, classes), np.int8) if patience is None else patience
@@ -42,15 +42,15 @@ class Regret:
         """
         encoder = self._encoder
         if self.held is None:
-            self._tally.latest[:] = encoder.rotate(rows[:1])[0]
-            return 1, self._hold(self._binned(self._tally.latest))
+            self._totals.latest[:] = encoder.rotate(rows[:1])[0]
+            return 1, self._hold(self._binned(self._totals.latest))
         used, leader = encoder.backend.scan(
             encoder.checked(rows),
             encoder.carried,
             encoder.transform,
             encoder.cuts,
             encoder.scores,
-            self._tally,
+            self._totals,
             self.held,
             self._limits,
         )
@@ -59,7 +59,7 @@ class Regret:
         typical = self._mean_for(leader)
         if encoder.decide(typical) != leader:
             # A mean can fall outside a curved class. The last reading at least beats `held`.
-            typical = self._binned(self._tally.latest)
+            typical = self._binned(self._totals.latest)
         return used, self._hold(typical)
 
     def summarise(self) -> Bins | None:
@@ -67,15 +67,15 @@ class Regret:
 
         None if there is no such vector. Since the frame is paid for, less regret changes the state.
         """
-        if self.held is None or not self._tally.counts[self.held]:
+        if self.held is None or not self._totals.counts[self.held]:
             return None
-        leader = int(self._tally.regret.argmax())
-        state = leader if self._tally.regret[leader] > self._limits[leader] / 4 else self.held
+        leader = int(self._totals.regret.argmax())
+        state = leader if self._totals.regret[leader] > self._limits[leader] / 4 else self.held
         typical = self._mean_for(state)
         return self._hold(typical) if self._encoder.decide(typical) == state else None
 
     def _mean_for(self, state: int) -> Bins:
-        return self._binned(self._tally.sums[state] / self._tally.counts[state])
+        return self._binned(self._totals.sums[state] / self._totals.counts[state])
 
     def _binned(self, rotated: Floats) -> Bins:
         bins: Bins = self._encoder.cut(rotated[None])[0]
@@ -84,6 +84,6 @@ class Regret:
     def _hold(self, bins: Bins) -> Bins:
         self.held = self._encoder.decide(bins)
         self.set_price(self._price)
-        for array in (self._tally.regret, self._tally.counts, self._tally.sums):
+        for array in (self._totals.regret, self._totals.counts, self._totals.sums):
             array.fill(0.0)
         return bins

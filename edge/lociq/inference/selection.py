@@ -33,10 +33,10 @@ def boolean_vector_benefit(classifier: Classifier, score: Ints, bins: Bins, span
 def value_benefit(classifier: Classifier, score: Ints, component: int, old_bin: int) -> float:
     """γ_c: the margin to expect from learning a value that is known not to be `old_bin`."""
     evidence = classifier.evidence[component]
-    chance = classifier.bin_chance[component].copy()
-    chance[old_bin] = 0.0
+    probability = classifier.bin_chance[component].copy()
+    probability[old_bin] = 0.0
     scores = score - evidence[classifier.bins + old_bin] + evidence[: classifier.bins]
-    return float(margin(scores) @ chance / chance.sum())
+    return float(margin(scores) @ probability / probability.sum())
 
 
 def unsent_values(classifier: Classifier, knowledge: Knowledge) -> list[int]:
@@ -55,8 +55,8 @@ def worth_sending(
     expected benefit; the device knows them, and ranks them by the benefit itself.
     """
     evidence, components = classifier.evidence, np.arange(len(bins))
-    told = evidence[components, bins]
-    scores: Ints = np.cumsum(told, axis=0) + classifier.codebook.log_prior.astype(np.int64)
+    known = evidence[components, bins]
+    scores: Ints = np.cumsum(known, axis=0) + classifier.codebook.log_prior.astype(np.int64)
     full = posterior_of(scores[-1])
 
     def first_good_enough(candidates: Ints) -> int:
@@ -70,7 +70,7 @@ def worth_sending(
     vectors = first_good_enough(scores[ends]) + 1
     covered, old = reference.covered(vectors), reference.bins.astype(np.int64)
     changed = np.flatnonzero(bins[:covered] != old[:covered])
-    gains = told[changed] - evidence[changed, classifier.bins + old[changed]]
+    gains = known[changed] - evidence[changed, classifier.bins + old[changed]]
     start = scores[covered - 1] - gains.sum(axis=0)
     # In whole numbers, so that every platform sorts alike.
     shortfall = np.rint((full - posterior_of(start)) * 1024).astype(np.int64)

@@ -37,7 +37,7 @@ class Scores(NamedTuple):
     log_weight: NDArray[np.int32]
 
 
-class Tally(NamedTuple):
+class RegretTotals(NamedTuple):
     """Per class, the regret of not having announced it, and the readings since that began.
 
     The held class has no regret; its row sums the readings since the last frame.

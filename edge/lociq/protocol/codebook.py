@@ -36,7 +36,7 @@ class Codebook:
        Steps of 1 along one axis make ordinary bins; steps of 1, 2, 4 … over several make a grid.
     4. Score: log_prior + Σ_j log_likelihood[j, bin j], in 1/STEPS_PER_NAT.
 
-    Components stand in falling order of worth, as `pull` asks for them in that order.
+    The most informative components come first, as `pull` asks for them in that order.
     """
 
     roots: NDArray[np.uint8]  # (d,)
@@ -52,7 +52,7 @@ class Codebook:
     class_weight: NDArray[np.float32]  # (C,): what it costs to miss a reading of the class
 
     def __post_init__(self) -> None:
-        if not (self._shapes_agree() and self._values_are_sound()):
+        if not (self._shapes_agree() and self._values_are_valid()):
             raise MalformedError("a model whose arrays do not fit together")
 
     @property
@@ -112,7 +112,7 @@ class Codebook:
             and k * bins * c <= MAX_TABLE_CELLS
         )
 
-    def _values_are_sound(self) -> bool:
+    def _values_are_valid(self) -> bool:
         if self.cut_count.min() < 1 or self.cut_count.sum() != self.cut_axis.size:
             return False
         top_bins = np.add.reduceat(self.cut_step.astype(np.int64), self.cut_starts)

@@ -47,7 +47,7 @@ class DevicePart:
     def __post_init__(self) -> None:
         features = len(self.columns) * (len(WINDOW_STATISTICS) if self.window_rows else 1)
         onnx = self.onnx_codebook
-        sound = (
+        valid = (
             all(map(_is_text, (*self.columns, *self.classes)))
             and features == self.codebook.features <= MAX_FEATURES
             and len(self.classes) == self.codebook.classes
@@ -57,7 +57,7 @@ class DevicePart:
             and (onnx is None or "onnx" in self.attachments)
             and (self.patience is None or _is_patience(self.patience, len(self.classes)))
         )
-        if not sound:
+        if not valid:
             raise MalformedError("a model whose names and arrays do not fit together")
 
     @cached_property
