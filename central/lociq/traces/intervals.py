@@ -2,16 +2,15 @@
 
 import logging
 from collections import defaultdict
-from datetime import UTC, datetime
 
 import numpy as np
 
-from lociq.common.arrays import Floats, Ints
+from lociq.common.arrays import Ints
 from lociq.common.errors import LociqError
 from lociq.traces import names
 from lociq.traces.table import Table, text
 from lociq.traces.times import find_clock
-from lociq.traces.trace import UNLABELLED, Columns, Trace
+from lociq.traces.trace import UNLABELLED, Columns, Trace, time_span
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +65,7 @@ def label_by_intervals(
     if (found == UNLABELLED).all():
         raise LociqError(
             f"{table.path}: no interval holds a reading; they span "
-            f"{_span(np.append(starts_s, ends_s))}, and the readings {_span(trace.times_s)}; "
+            f"{time_span(np.append(starts_s, ends_s))}, and the readings {time_span(trace.times_s)}; "
             "use the same clock and the same sources in both"
         )
     return cells, found
@@ -90,11 +89,3 @@ def _by_source(table: Table, column: int | None, sources: tuple[str, ...]) -> di
             names.listed(sources),
         )
     return intervals
-
-
-def _span(times_s: Floats) -> str:
-    def show(seconds: float) -> str:
-        dated = 6e8 < seconds < 1e11
-        return f"{datetime.fromtimestamp(seconds, UTC):%F %T} UTC" if dated else f"{seconds:g} s"
-
-    return f"{show(times_s.min())} to {show(times_s.max())}"

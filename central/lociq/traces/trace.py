@@ -1,6 +1,7 @@
 """A recorded trace in memory."""
 
 from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
 from typing import Any, Self
 
 import numpy as np
@@ -52,9 +53,15 @@ class Trace:
     """Each row's time as the file wrote it, where the reader was asked to keep it."""
     extras: dict[str, NDArray[Any]] = field(default_factory=dict)
     """Further columns that the reader was asked to keep."""
+    remarks: tuple[str, ...] = ()
+    """What the reader decided, and a user should check."""
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def describe(self) -> list[str]:
+        """Lines for a command to print, so that a user can see a time that was misread."""
+        return [f"times from {time_span(self.times_s)}", *self.remarks]
 
     def take(self, rows: Ints | Mask | slice) -> Self:
         return replace(
@@ -79,3 +86,12 @@ class Trace:
         known |= {name: index for index, name in enumerate(classes)}
         codes = [known.get(name, known.get(class_key(name), len(classes))) for name in self.classes]
         return np.array([*codes, UNLABELLED], dtype=np.int64)[self.label]
+
+
+def time_span(times_s: Floats) -> str:
+    def show(seconds: float) -> str:
+        if not 6e8 < seconds < 1e11:  # before 1989, a time counts from the recording's start
+            return f"{seconds:.10g} s"
+        return f"{datetime.fromtimestamp(seconds, UTC):%F %T} UTC"
+
+    return f"{show(times_s.min())} to {show(times_s.max())}"
