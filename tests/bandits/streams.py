@@ -13,7 +13,7 @@ import numpy as np
 from lociq.bandits import partition
 from lociq.bandits.experts import Case, Expert
 from lociq.bandits.relevance import Cut
-from lociq.bandits.site import Settings, Site
+from lociq.bandits.site import Site, SiteSettings
 
 CLASSES = tuple("abcd")
 SURE = np.eye(len(CLASSES))
@@ -102,7 +102,7 @@ def site_for(stream, teams=None, send=None, **settings):
     experts = range(stream.accuracy.shape[1])
     contexts = tuple(f"x{i}" for i in range(stream.contexts.shape[1]))
     return Site(
-        Settings(tuple(map(str, experts)), CLASSES, contexts, **settings),
+        SiteSettings(tuple(map(str, experts)), CLASSES, contexts, **settings),
         {f"team{i}": list(map(expert, team)) for i, team in enumerate(teams or [experts])},
         send,
     )
@@ -122,12 +122,16 @@ def play(site, stream, label_every=0, delay=0, rows=None, answers=True, after=la
     right, used, asked, due = {}, [], [], deque()
     for row, contexts in zip(rows, stream.contexts[rows].tolist(), strict=True):
         site.tick(row)
-        made = site.asks.made
+        made = site.requests.made
         case = Case("device", row, stream.values[row], site.contexts.point(contexts))
-        site.decide(case, row, lambda verdict, row=row: right.update({row: verdict.state == 0}))
-        used.append(stream.accuracy[row, int(min(case.verdicts)[1:])] if case.verdicts else np.nan)
+        site.decide(
+            case, row, lambda prediction, row=row: right.update({row: prediction.state == 0})
+        )
+        used.append(
+            stream.accuracy[row, int(min(case.predictions)[1:])] if case.predictions else np.nan
+        )
         after(row)
-        asked.append(site.asks.made)
+        asked.append(site.requests.made)
         if (answers and asked[-1] > made) or (label_every and row % label_every == 0):
             due.append(case)
         if due and due[0].time_s + delay <= row:

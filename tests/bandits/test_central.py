@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from lociq.bandits import recent
-from lociq.bandits.site import Settings
+from lociq.bandits.site import SiteSettings
 from lociq.fleet.events import Label, Publish
 from lociq.fleet.settings import CentralSettings
 from lociq.model.model import Model
 from lociq.model.train import TrainOptions, train
 from lociq.plugins.experts.choice import Experts
-from lociq.plugins.experts.contexts import Surroundings
-from lociq.plugins.experts.roster import ExpertFile, Roster
+from lociq.plugins.experts.contexts import ContextSources
+from lociq.plugins.experts.pool import ExpertFile, ExpertPool
 from lociq.plugins.labels import memory
 from lociq.plugins.labels.plugin import Labels
 from lociq.plugins.labels.search import READINGS_PER_LABEL
@@ -34,9 +34,9 @@ def begin(tmp_path):
     trace = read_traces([tmp_path / "trace.csv"], features=model.inputs)
 
     def start(context="heat", **settings):
-        settings = Settings(model.inputs, model.classes, (context,), **settings)
-        roster = Roster(model, [ExpertFile(tmp_path / "west.onnx")])
-        experts = Experts(roster, Surroundings([context], model), settings, hedged=False)
+        settings = SiteSettings(model.inputs, model.classes, (context,), **settings)
+        pool = ExpertPool(model, [ExpertFile(tmp_path / "west.onnx")])
+        experts = Experts(pool, ContextSources([context], model), settings, hedged=False)
         options = ReplayOptions(CentralSettings(Policy.RAW), backend="numpy")
         return experts, Replay(model, trace, options, [Labels(), experts])
 
@@ -44,7 +44,7 @@ def begin(tmp_path):
 
 
 def lessons_of(experts):
-    return experts.site.learners[0].chooser.window.lessons
+    return experts.site.learners[0].bandit.window.entries
 
 
 def test_labels_for_intervals_can_be_repeated_corrected_and_withdrawn(begin):
@@ -53,7 +53,7 @@ def test_labels_for_intervals_can_be_repeated_corrected_and_withdrawn(begin):
 
     def label(start, end, state):
         replay.world.central.label(Label("d0", start, end, state), 6000)
-        return [lesson.results[1] for lesson in lessons_of(experts)]
+        return [feedback.results[1] for feedback in lessons_of(experts)]
 
     first = label(600, 900, "on")
     assert len(first) == 6
@@ -72,8 +72,8 @@ def test_a_label_older_than_the_central_s_memory_fetches_its_reading(begin, monk
     for at, state in ((3000, "on"), (4000, "on"), (5000, "off")):
         replay.deliver_label(Label("d0", 600, 600, state), at)
         replay.world.run(until=at + 500)
-        lessons = [(lesson.point, lesson.results[1]) for lesson in lessons_of(experts)]
-        assert lessons == [((heat,), (west > 0) == (state == "on"))]
+        entries = [(feedback.point, feedback.results[1]) for feedback in lessons_of(experts)]
+        assert entries == [((heat,), (west > 0) == (state == "on"))]
 
 
 def test_requests_are_published_and_can_be_answered_after_a_restart(begin):
@@ -103,7 +103,7 @@ def test_outside_contexts_come_by_message(begin):
     for bad in (b"rain", b"[1]", b'{"weather": {}}', b"[" * 50_000, b" " * 70_000):
         central.receive_side("context/d0", bad, 0)
     assert central.counts["refused"] == 5
-    assert [experts.surroundings.values(d, reading, 0) for d in ("d0", "d1")] == [["rain"], [7]]
+    assert [experts.sources.values(d, reading, 0) for d in ("d0", "d1")] == [["rain"], [7]]
 
 
 def test_a_stranger_s_query_gets_no_answer(begin):

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from lociq.bandits import history, saving
-from lociq.bandits.asks import MAX_OPEN
 from lociq.bandits.experts import tags_between
 from lociq.bandits.overview import overview
+from lociq.bandits.requests import MAX_OPEN
 from lociq.common.errors import MalformedError
 from tests.bandits import streams
 from tests.bandits.streams import Stream, play, site_for
@@ -36,11 +36,11 @@ def test_dearer_labels_are_asked_for_less():
 
 def test_unanswered_requests_block_nothing_and_lapse():
     stream = streams.step(1000)
-    site = site_for(stream, label_cost=1, ask_lifetime_s=300)
+    site = site_for(stream, label_cost=1, request_lifetime_s=300)
     played = play(site, stream, answers=False)
     assert np.array_equal(played.right, stream.values[:, 0] == 0)
     assert len(overview(site)["label_requests"]) == MAX_OPEN
-    assert site.asks.made == 4 * MAX_OPEN
+    assert site.requests.made == 4 * MAX_OPEN
     assert site.runs == len(stream)
 
 
@@ -94,7 +94,7 @@ def test_it_recovers_when_the_experts_swap(settings, most):
     regret = play(site, stream, label_every=3).regret
     assert regret[3100] - regret[3000] > 25
     assert regret[-1] - regret[-500] < most  # 150 without recovery
-    assert site.learners[0].chooser.root_labels <= site.settings.window
+    assert site.learners[0].bandit.root_labels <= site.settings.window
     assert learner_of(site)["regret"][-1]["choices"] < 2 * regret[-1]
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from lociq.bandits import saving
-from lociq.bandits.experts import Verdict, tags_between
-from lociq.bandits.messages import ANSWER, QUERY, Answer, Query
+from lociq.bandits.experts import Prediction, tags_between
+from lociq.bandits.messages import ANSWER, QUERY, PeerAnswer, PeerQuery
 from lociq.bandits.overview import overview
 from lociq.common.errors import MalformedError
 from tests.bandits import streams
@@ -42,17 +42,17 @@ def test_a_silent_peer_costs_one_time_out_and_is_used_again_when_back(trained):
 
 def test_a_borrower_s_labels_train_the_lender_and_leave_its_own_choice_alone(trained):
     south = trained.sites["south"]
-    chooser = south.lenders["north"].chooser
-    assert [chooser.cell((x,)).ranking[0] for x in (0.6, 0.9)] == [0, 1]
-    assert south.learners[0].chooser.labels == 0
+    bandit = south.lenders["north"].bandit
+    assert [bandit.cell((x,)).ranking[0] for x in (0.6, 0.9)] == [0, 1]
+    assert south.learners[0].bandit.labels == 0
 
     again = Pair(STREAM, [(0, 1), (2, 3)]).sites["south"]
     saving.restore(again, saving.pack(south))
-    assert again.lenders["north"].chooser.window.lessons == chooser.window.lessons
+    assert again.lenders["north"].bandit.window.entries == bandit.window.entries
 
     trained.sites["north"].withdraw(tags_between("device", 0, 599), 600)
     trained.deliver(600)
-    assert not chooser.window.lessons
+    assert not bandit.window.entries
 
 
 def test_no_reading_leaves_before_a_peer_answers_or_beyond_the_budget():
@@ -62,7 +62,7 @@ def test_no_reading_leaves_before_a_peer_answers_or_beyond_the_budget():
     )
     play(site, STREAM, label_every=1, rows=range(300))
     assert 1 < len(sent) < 8
-    assert not any(len(Query.unpack(query).values) for query in sent)
+    assert not any(len(PeerQuery.unpack(query).values) for query in sent)
 
     poor = site_for(STREAM, [(0, 1)], lambda *_: False, borrow_from=("south",))
     play(poor, STREAM, label_every=1, rows=range(50))
@@ -71,20 +71,23 @@ def test_no_reading_leaves_before_a_peer_answers_or_beyond_the_budget():
 
 def test_a_site_lends_only_for_the_same_problem(trained):
     south = trained.sites["south"]
-    last_keyframe = Query(1, "another problem").pack()
-    assert "other feature columns" in Answer.unpack(south.answer("north", last_keyframe), 4).refusal
+    last_keyframe = PeerQuery(1, "another problem").pack()
+    assert (
+        "other feature columns"
+        in PeerAnswer.unpack(south.answer("north", last_keyframe), 4).refusal
+    )
 
 
 def test_malformed_messages_are_refused():
-    meta, arrays = QUERY.unpack(Query(1, "p", point=(1.0,), unordered=(False,)).pack())
+    meta, arrays = QUERY.unpack(PeerQuery(1, "p", point=(1.0,), unordered=(False,)).pack())
     for change in ({"point": np.array([np.nan])}, {"point": np.zeros(2)}, {"tags": np.zeros(0)}):
         with pytest.raises(MalformedError):
-            Query.unpack(QUERY.pack(meta, arrays | change))
+            PeerQuery.unpack(QUERY.pack(meta, arrays | change))
     for blob in (
-        Answer(1, Verdict(4, np.ones(4) / 4)).pack(),
+        PeerAnswer(1, Prediction(4, np.ones(4) / 4)).pack(),
         ANSWER.pack({}, {}),
         b"",
         b"LQPA\x02",
     ):
         with pytest.raises(MalformedError):
-            Answer.unpack(blob, classes=4)
+            PeerAnswer.unpack(blob, classes=4)

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lociq.cascade import messages
-from lociq.cascade.dispatcher import MAX_PENDING, PATIENCE_S, Dispatcher
+from lociq.cascade.dispatcher import GIVE_UP_S, MAX_PENDING, Dispatcher
 from lociq.cascade.layout import SOURCE
 from lociq.cascade.pool import DEAD_AFTER_S
 from lociq.cascade.worker import HEARTBEAT_S, Worker
@@ -84,16 +84,16 @@ class Bench:
         return score
 
     def _collect(self):
-        self._post(self.dispatcher.letters)
-        self.dispatcher.letters.clear()
+        self._post(self.dispatcher.outbox)
+        self.dispatcher.outbox.clear()
         while self.dispatcher.verdicts:
             found = self.dispatcher.verdicts.pop()
             for number, verdict in zip(found.tickets - SESSION, found.verdicts, strict=True):
                 assert number not in self.verdicts, "a second verdict on one reading"
                 self.verdicts[number] = verdict
 
-    def _post(self, letters):
-        for to, message in letters:
+    def _post(self, outbox):
+        for to, message in outbox:
             self.payloads.append(messages.encode(message))
             for _ in range((self.rng.random() >= self.loss) + (self.rng.random() < self.doubling)):
                 at = self.now + 0.001 + self.jitter_s * self.rng.random() ** 4
@@ -103,19 +103,19 @@ class Bench:
 def test_workers_reorder_when_selectivities_change_and_again_when_times_do():
     bench = Bench()
     bench.feed([0.2, 0.6, 0.9], 30)
-    assert bench.dispatcher.crew.reorderings == 0
+    assert bench.dispatcher.pool.reorderings == 0
     bench.feed([0.9, 0.6, 0.1], 40)
-    assert bench.dispatcher.crew.chains[0][0] == 2
+    assert bench.dispatcher.pool.chains[0][0] == 2
     bench.times_ms[2] = 30
     bench.feed([0.9, 0.6, 0.1], 20)
-    assert bench.dispatcher.crew.chains[0][-1] == 2
+    assert bench.dispatcher.pool.chains[0][-1] == 2
     assert (bench.given() == bench.right()).all()
 
 
 def test_equal_stages_do_not_keep_shuffling():
     bench = Bench()
     bench.feed([0.6, 0.6, 0.6], 80)
-    assert bench.dispatcher.crew.reorderings <= 2
+    assert bench.dispatcher.pool.reorderings <= 2
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -124,8 +124,8 @@ def test_no_reading_is_lost_or_judged_twice_while_they_reorder_under_faults(seed
     bench.loss, bench.doubling, bench.jitter_s = 0.03, 0.1, 0.4
     for selectivities in ([0.9, 0.3, 0.9, 0.3], [0.2, 0.9, 0.2, 0.9]):
         bench.feed(selectivities, 50, size=40)
-    bench.wait(PATIENCE_S)
-    assert bench.dispatcher.crew.reorderings >= 1
+    bench.wait(GIVE_UP_S)
+    assert bench.dispatcher.pool.reorderings >= 1
     assert (bench.given() == bench.right()).all()
     assert max(bench.looks.values()) == 1
     assert bench.dispatcher.pending == 0
@@ -137,9 +137,9 @@ def test_a_dead_worker_is_reported_and_its_readings_never_pass():
     del bench.workers[1]
     bench.feed([0.8] * 3, 3)
     bench.wait(DEAD_AFTER_S)
-    assert "'s1'" in bench.dispatcher.crew.notices[-1]
-    assert "unchecked" in bench.dispatcher.crew.notices[-1]
-    bench.wait(PATIENCE_S)
+    assert "'s1'" in bench.dispatcher.pool.notices[-1]
+    assert "unchecked" in bench.dispatcher.pool.notices[-1]
+    bench.wait(GIVE_UP_S)
     others_pass = (bench.rows[200:, [1, 3]] >= 0.5).all(axis=1)
     expected = np.where(others_pass, Verdict.UNCHECKED, Verdict.REJECTED)
     assert (bench.given()[200:] == expected).all()
@@ -154,7 +154,7 @@ def test_readings_wait_for_a_worker_that_comes_back():
     bench.start(0)
     bench.wait(2)
     assert (bench.given() == bench.right()).all()
-    assert bench.dispatcher.crew.notices[-1] == "stage 's0' has a worker again"
+    assert bench.dispatcher.pool.notices[-1] == "stage 's0' has a worker again"
 
 
 def test_a_stage_of_the_centrals_comes_home_when_its_worker_dies():
@@ -172,7 +172,7 @@ def test_without_workers_the_queue_stays_bounded():
     bench.workers.clear()
     bench.feed([1.0] * 3, 5, size=2000)
     assert bench.dispatcher.pending <= MAX_PENDING
-    bench.wait(PATIENCE_S + 1)
+    bench.wait(GIVE_UP_S + 1)
     assert (bench.given() == Verdict.UNCHECKED).all()
 
 
@@ -215,6 +215,8 @@ def test_a_message_with_a_wrong_field_is_refused_or_harmless(payloads, data):
 
 
 def test_messages_for_a_plan_of_another_shape_are_refused(payloads):
-    job = next(p for p in payloads if isinstance(messages.decode(p, worker_plan(3)), messages.Job))
+    job = next(
+        p for p in payloads if isinstance(messages.decode(p, worker_plan(3)), messages.ScoringJob)
+    )
     with pytest.raises(MalformedError):
         messages.decode(job, worker_plan(2))

@@ -6,10 +6,10 @@ from itertools import islice, permutations, product
 import numpy as np
 import pytest
 
-from lociq.cascade.flows import Problem
+from lociq.cascade.flows import PlanningProblem
 from lociq.cascade.layout import Step
 from lociq.cascade.methods import METHODS, Effort, solve
-from lociq.cascade.ordering import Arranger
+from lociq.cascade.ordering import LayoutSearch
 from lociq.cascade.query import Node
 from lociq.cascade.roc import Smoothing
 from lociq.cascade.rounds import rounds
@@ -24,7 +24,7 @@ NODES = (Node("device", slowdown=3, link_ms=4), Node("central", 1.5, link_ms=1),
 
 def problem_of(seed, stages=5, pooling=0.0, caution=0.0, nodes=NODES[2:]):
     query, sample = instance(seed, stages, readings=500)
-    return Problem(replace(query, nodes=nodes), sample, Smoothing(0.2, pooling, caution))
+    return PlanningProblem(replace(query, nodes=nodes), sample, Smoothing(0.2, pooling, caution))
 
 
 def excess_delay(problem, solution):
@@ -37,7 +37,7 @@ def excess_delay(problem, solution):
 
 def first_load_ms(problem, method):
     layout, points = solve(problem, method, Effort())
-    return problem.outcome(layout, problem.passes(points)).loads_ms[0]
+    return problem.performance(layout, problem.passes(points)).loads_ms[0]
 
 
 @pytest.mark.parametrize("caution", [0, 0.35])
@@ -95,21 +95,29 @@ def every_layout(stages, forks):
 def test_placement_is_that_of_trying_every_order_on_every_node(seed):
     problem = problem_of(seed, stages=4, nodes=NODES)
     passes = problem.passes(fewest_errors(problem))
-    arranger = Arranger(problem.site, problem.sample.weights, passes)
-    exact = arranger.exact()
-    assert arranger.rank(exact) == pytest.approx(min(map(arranger.rank, every_layout(4, False))))
-    assert arranger.rank(exact)[1] == pytest.approx(problem.outcome(exact, passes).delay_ms)
+    layout_search = LayoutSearch(problem.costs, problem.sample.weights, passes)
+    exact = layout_search.exact()
+    assert layout_search.rank(exact) == pytest.approx(
+        min(map(layout_search.rank, every_layout(4, False)))
+    )
+    assert layout_search.rank(exact)[1] == pytest.approx(
+        problem.performance(exact, passes).delay_ms
+    )
 
 
 @pytest.mark.parametrize("method", ["auto", "parallel"])
 def test_chains_run_in_parallel_where_the_link_between_them_is_dear(method):
     problem = problem_of(0, stages=3, nodes=tuple(Node(name, link_ms=50) for name in "xyz"))
     stages = tuple(replace(s, node=n) for s, n in zip(problem.query.stages, "xxy", strict=True))
-    problem = Problem(replace(problem.query, stages=stages), problem.sample, Smoothing(0.2, 0))
+    problem = PlanningProblem(
+        replace(problem.query, stages=stages), problem.sample, Smoothing(0.2, 0)
+    )
     layout, points = solve(problem, method, Effort())
-    arranger = Arranger(problem.site, problem.sample.weights, problem.passes(points))
+    layout_search = LayoutSearch(problem.costs, problem.sample.weights, problem.passes(points))
     assert sum(step.forks for step in layout) == 1
-    assert arranger.rank(layout) == pytest.approx(min(map(arranger.rank, every_layout(3, True))))
+    assert layout_search.rank(layout) == pytest.approx(
+        min(map(layout_search.rank, every_layout(3, True)))
+    )
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -131,11 +139,11 @@ def test_partial_search_needs_fewer_rounds_than_safe_experimentation():
     def rounds_needed(screening, seed):
         problem = problem_of(seed, stages=6)
         points = fewest_errors(problem)
-        arranger = Arranger(problem.site, problem.sample.weights, problem.passes(points))
-        goal_ms = 1.01 * arranger.rank(arranger.exact())[1]
+        layout_search = LayoutSearch(problem.costs, problem.sample.weights, problem.passes(points))
+        goal_ms = 1.01 * layout_search.rank(layout_search.exact())[1]
         played = enumerate(islice(rounds(problem, points, screening, False, seed), 300))
         return next(
-            (n for n, now in played if arranger.rank(now.solution.layout)[1] <= goal_ms), 300
+            (n for n, now in played if layout_search.rank(now.solution.layout)[1] <= goal_ms), 300
         )
 
     partial, safe = (
@@ -146,7 +154,7 @@ def test_partial_search_needs_fewer_rounds_than_safe_experimentation():
 
 
 def test_xi_moves_the_search_to_the_end_of_the_chain_and_beta_to_good_children():
-    probabilities = [PartialSearch(0.3, xi=1).chance(depth, 7) for depth in range(7)]
+    probabilities = [PartialSearch(0.3, xi=1).probability(depth, 7) for depth in range(7)]
     assert probabilities == sorted(set(probabilities))
     assert np.mean(probabilities) == pytest.approx(0.3)
     rng, worth = np.random.default_rng(0), np.array([0, -1, -0.1, -1])

@@ -9,7 +9,7 @@ from lociq.cascade.flows import Flows
 from lociq.cascade.methods import Effort
 from lociq.cascade.planner import find_plan
 from lociq.cascade.query import Node
-from lociq.cascade.sample import Sample
+from lociq.cascade.sample import ScoredSample
 from lociq.common.errors import LociqError
 from tests.support.cascades import instance
 
@@ -23,7 +23,7 @@ def split(seed, readings, stages=3):
 
 
 def cost_on(flows, layout, thresholds):
-    return flows.outcome(layout, flows.sample.passes(thresholds)).cost
+    return flows.performance(layout, flows.sample.passes(thresholds)).cost
 
 
 def hugging(flows, layout):
@@ -51,7 +51,7 @@ def test_on_few_readings_smoothing_beats_the_raw_curves_best_corners():
 def test_the_estimates_hold_on_later_readings(seed):
     query, seen, later = split(seed, 4000)
     found = find_plan(query, seen, "auto", QUICK)
-    real = later.outcome(found.solution.layout, later.sample.passes(found.thresholds))
+    real = later.performance(found.solution.layout, later.sample.passes(found.thresholds))
     assert real.cost < found.untuned.cost
     assert found.held_out.cost == pytest.approx(real.cost, rel=0.1)
     assert found.predicted.throughput == pytest.approx(real.throughput, rel=0.05)
@@ -95,4 +95,4 @@ def test_too_few_wanted_readings_are_refused():
     query, seen, _ = split(0, 100)
     truth = np.broadcast_to(np.arange(100) < 3, (3, 100))
     with pytest.raises(LociqError, match="3 of 100 labelled readings"):
-        find_plan(query, Sample.of(seen.scores, truth), "auto", QUICK)
+        find_plan(query, ScoredSample.of(seen.scores, truth), "auto", QUICK)

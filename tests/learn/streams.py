@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from lociq.learn.space import Space
+from lociq.learn.space import FeatureSpace
 
 FEATURES = 6
-SPACE = Space.of(np.random.default_rng(0).random((4000, FEATURES), np.float32), classes=2)
+SPACE = FeatureSpace.of(np.random.default_rng(0).random((4000, FEATURES), np.float32), classes=2)
 
 
 def concept(number, rows):

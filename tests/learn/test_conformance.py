@@ -7,7 +7,7 @@ from lociq.cli.plugins.learning import NAMES
 from lociq.common.errors import LociqError
 from lociq.learn.learner import FORMAT
 from lociq.learn.learners import LEARNERS, unpack
-from lociq.learn.space import Space
+from lociq.learn.space import FeatureSpace
 from tests.learn.streams import FEATURES, SPACE, stream
 
 ROWS, LABELS = stream([0], 1300)
@@ -90,7 +90,7 @@ def test_gaps_absurd_values_and_unseen_classes_do_no_harm(kind):
     rows = ROWS[:400].copy()
     rows[:, 5] = 7.0
     rows[::3, 2], rows[::17, 3], rows[::19, 4] = np.nan, np.inf, -3e38
-    learner = taught(kind, rows, np.full(400, 2), Space.of(rows, classes=4))
+    learner = taught(kind, rows, np.full(400, 2), FeatureSpace.of(rows, classes=4))
     probabilities = learner.predict(rows)
     assert_probabilities(probabilities, len(rows), 4)
     assert np.mean(probabilities.argmax(axis=1) == 2) > 0.9

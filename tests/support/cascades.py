@@ -11,7 +11,7 @@ from scipy.special import expit, ndtri
 from lociq.cascade.layout import Step
 from lociq.cascade.plan import Plan
 from lociq.cascade.query import Node, Query, Stage
-from lociq.cascade.sample import Sample
+from lociq.cascade.sample import ScoredSample
 from tests.support.onnx_models import linear
 
 NAMES = ("a", "b", "c")
@@ -81,7 +81,7 @@ def instance(seed, stages=7, readings=2000, commonest=0.95):
     scores = expit(separation * (separation * (truth - 0.5) + related()))
     times_ms = np.exp(rng.uniform(np.log(0.1), np.log(5), stages))
     named = tuple(Stage(f"s{n}", f"s{n}.onnx", f"is_{n}", ms) for n, ms in enumerate(times_ms))
-    return Query(10, 1, 0.1, named), Sample.of(scores, truth)
+    return Query(10, 1, 0.1, named), ScoredSample.of(scores, truth)
 
 
 def all_orders(stages):
@@ -120,8 +120,8 @@ def least_cost(problem):
     patterns, group = np.unique(sample.truth.T, axis=0, return_inverse=True)
     shares, wanted = np.bincount(group.ravel(), sample.weights), patterns.all(axis=1)
     rates = np.array([curve.rates(np.linspace(0, 1, 201)) for curve in problem.curves])
-    tolls = query.delay_cost * np.array([stage.cost_ms for stage in query.stages])
-    orders, costs = all_orders(len(tolls)), []
+    reach_costs = query.delay_cost * np.array([stage.cost_ms for stage in query.stages])
+    orders, costs = all_orders(len(reach_costs)), []
     positive = patterns.T[orders.T]
 
     def probabilities(depth, points):
@@ -132,13 +132,13 @@ def least_cost(problem):
         points = np.full(orders.T.shape, start)
         for sweep in range(6):
             to_go = [np.where(wanted, -query.miss_cost, query.false_alarm_cost)]
-            for depth in reversed(range(len(tolls))):
+            for depth in reversed(range(len(reach_costs))):
                 to_go.insert(
-                    0, tolls[orders[:, depth], None] + probabilities(depth, points) * to_go[0]
+                    0, reach_costs[orders[:, depth], None] + probabilities(depth, points) * to_go[0]
                 )
             costs.append((to_go[0] @ shares).min() + query.miss_cost * shares @ wanted)
             flow = shares
-            for depth in range(len(tolls) if sweep < 5 else 0):
+            for depth in range(len(reach_costs) if sweep < 5 else 0):
                 stake = flow * to_go[depth + 1]
                 on_positives = (stake * positive[depth]).sum(axis=1)
                 stakes = np.c_[stake.sum(axis=1) - on_positives, on_positives]

@@ -20,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.scoring import cpu_seconds, report, trace_path
 from lociq.cascade import ordering
-from lociq.cascade.flows import Problem
+from lociq.cascade.flows import PlanningProblem
 from lociq.cascade.measure import open_stage, run_plan
 from lociq.cascade.methods import Effort, solve
 from lociq.cascade.plan import Plan
@@ -65,7 +65,9 @@ def run():
 def against_exhaustive_search():
     excess = {method: [] for method in ("auto", "sqp-greedy", "partial", "parametric", "exact")}
     for seed in range(INSTANCES):
-        problem = Problem(*cascades.instance(seed, readings=1000), Smoothing(0.2, pooling=1))
+        problem = PlanningProblem(
+            *cascades.instance(seed, readings=1000), Smoothing(0.2, pooling=1)
+        )
         least = cascades.least_cost(problem)
         for method, found in excess.items():
             found.append(100 * (problem.rank(*solve(problem, method, Effort()))[1] / least - 1))
@@ -83,16 +85,25 @@ def searches_against_each_other():
     rules = {"α/(1 − ψ)": ordering.time_per_rejection, "ψ/μ": ordering.selectivity_per_next_time}
     effort, excess = {name: [] for name in searches}, {name: [] for name in rules}
     for seed in range(INSTANCES):
-        problem = Problem(*cascades.instance(seed, readings=1000), Smoothing(0.18, pooling=0))
+        problem = PlanningProblem(
+            *cascades.instance(seed, readings=1000), Smoothing(0.18, pooling=0)
+        )
         points = fewest_errors(problem)
-        arranger = ordering.Arranger(problem.site, problem.sample.weights, problem.passes(points))
-        least_ms = arranger.rank(arranger.exact())[1]
+        layout_search = ordering.LayoutSearch(
+            problem.costs, problem.sample.weights, problem.passes(points)
+        )
+        least_ms = layout_search.rank(layout_search.exact())[1]
         for name, rule in rules.items():
-            excess[name].append(100 * (arranger.rank(arranger.by_rule(rule))[1] / least_ms - 1))
+            excess[name].append(
+                100 * (layout_search.rank(layout_search.by_rule(rule))[1] / least_ms - 1)
+            )
         for name, search in searches.items():
             played = islice(rounds(problem, points, search, False, seed), MAX_ROUNDS)
             for number, now in enumerate(played, 1):
-                if arranger.rank(now.solution.layout)[1] <= 1.01 * least_ms or number == MAX_ROUNDS:
+                if (
+                    layout_search.rank(now.solution.layout)[1] <= 1.01 * least_ms
+                    or number == MAX_ROUNDS
+                ):
                     effort[name].append((number, now.messages))
                     break
     for name, found in excess.items():

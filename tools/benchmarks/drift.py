@@ -10,7 +10,7 @@ from river import naive_bayes, tree
 from benchmarks.accuracy import lociq
 from benchmarks.scoring import cpu_seconds, report, trace_path
 from lociq.learn.learners import LEARNERS
-from lociq.learn.space import Space
+from lociq.learn.space import FeatureSpace
 
 LEARNING = ("--learn=auto", "--label-every=10", "--label-delay=100")
 DRIFTING = {"gas_drift": (0.82, 158), "elec2": (0.76, None)}  # accuracy, and all bytes per reading
@@ -51,7 +51,7 @@ def speeds():
     rows = random.standard_normal((ROWS, FEATURES), np.float32)
     angle = np.linspace(0, np.pi, ROWS)
     labels = (rows[:, 0] * np.cos(angle) + rows[:, 1] * np.sin(angle) > 0).astype(np.int64)
-    space = Space.of(rows[:1000], classes=2)
+    space = FeatureSpace.of(rows[:1000], classes=2)
     pairs = [(dict(enumerate(r)), y) for r, y in zip(rows.tolist(), labels.tolist(), strict=True)]
 
     def by_river(peer):

@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.scoring import report
-from lociq.bandits import chooser, lender, partition, relevance
+from lociq.bandits import bandit, lender, partition, relevance
 from tests.bandits import streams
 from tests.bandits.streams import play, site_for
 
@@ -21,7 +21,7 @@ TRIED = [
     (partition, "DRIFT_NATS", (6.0, np.inf)),
     (partition, "PRIOR_LABELS", (0.5, 8.0)),
     (partition, "HIDDEN_LOSS", (0.25, 1.0)),
-    (chooser, "TRIAL_RATE", (3.0, 12.0)),
+    (bandit, "TRIAL_RATE", (3.0, 12.0)),
 ]
 
 

@@ -38,12 +38,12 @@ class AskTheOthers(Polling):
     def tick(self, now):
         self._schedule(now)
         self._ticks += 1
-        for watched in self._watched.values():
-            watched.forecast.chains.step()
+        for polled in self._polled.values():
+            polled.forecast.chains.step()
         doubted, self._doubted = self._doubted, {}
         for name, speaker in doubted.items():
             group = self.central.groups[name]
-            members = [self._watched[m.id] for m in group.members.values() if m.current]
+            members = [self._polled[m.id] for m in group.members.values() if m.current]
             if speaker.state != group.shown.state and len(members) > 1:
                 gains = needs(Measure.Q_OBS, [member.forecast for member in members], self._rng)
                 gain, best = max(zip(gains, members, strict=True), key=lambda pair: pair[0])

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from lociq.bandits.messages import Answer, Query
+from lociq.bandits.messages import PeerAnswer, PeerQuery
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ _HELLO_EVERY_S = (5.0, 600.0)
 @dataclass(frozen=True)
 class _Waiting:
     deadline_s: float
-    then: Callable[[Answer | None], None]
+    then: Callable[[PeerAnswer | None], None]
 
 
 class Peer:
@@ -48,13 +48,13 @@ class Peer:
             return next(iter(self._waiting.values())).deadline_s
         return math.inf if self.ready else self._hello_at_s
 
-    def query(self, now_s: float, then: Callable[[Answer | None], None], **fields: Any) -> bool:
+    def query(self, now_s: float, then: Callable[[PeerAnswer | None], None], **fields: Any) -> bool:
         """If this returns True, `then` gets the answer later, or None for the lack of one."""
         sent = self.ready and self._post(now_s, then, **fields)
         self.readings_sent += sent and "values" in fields
         return sent
 
-    def receive(self, answer: Answer) -> None:
+    def receive(self, answer: PeerAnswer) -> None:
         waiting = self._waiting.pop(answer.number, None)
         if waiting is None:
             return  # too late: a peer that is always slow must not count as back
@@ -74,13 +74,13 @@ class Peer:
             self._hello_wait_s = min(2 * self._hello_wait_s, _HELLO_EVERY_S[1])
             self._post(now_s, self._greeted)
 
-    def _greeted(self, answer: Answer | None) -> None:
+    def _greeted(self, answer: PeerAnswer | None) -> None:
         if answer:
             self.ready, self.status = True, "answering"
             self._hello_wait_s = _HELLO_EVERY_S[0]
 
-    def _post(self, now_s: float, then: Callable[[Answer | None], None], **fields: Any) -> bool:
-        query = Query(next(self._numbers), self._problem, **fields)
+    def _post(self, now_s: float, then: Callable[[PeerAnswer | None], None], **fields: Any) -> bool:
+        query = PeerQuery(next(self._numbers), self._problem, **fields)
         if len(self._waiting) >= MAX_WAITING:
             return False
         if not self._send(query.pack()):

@@ -1,4 +1,4 @@
-"""Chance without a generator, so that a restart has no random state to restore."""
+"""Quasi-random numbers from a counter, so that a restart has no random state to restore."""
 
 _GOLDEN = 0x9E3779B97F4A7C15
 

@@ -11,7 +11,7 @@ from lociq.common.arrays import Floats, Readings
 _TIME_BITS = 43
 
 
-class Verdict(NamedTuple):
+class Prediction(NamedTuple):
     state: int
     probabilities: Floats
 
@@ -28,9 +28,9 @@ class Expert:
     """What was learnt of an expert is kept over a restart only if this and its name are."""
     class_weight: Floats | float = 1.0
 
-    def judge(self, values: Readings) -> Verdict:
+    def predict(self, values: Readings) -> Prediction:
         probabilities = self.posteriors(values[None])[0]
-        return Verdict(int((probabilities * self.class_weight).argmax()), probabilities)
+        return Prediction(int((probabilities * self.class_weight).argmax()), probabilities)
 
 
 @dataclass(eq=False, slots=True)
@@ -41,7 +41,7 @@ class Case:
     time_s: float
     values: Readings
     point: Point
-    verdicts: dict[str, Verdict] = field(default_factory=dict)
+    predictions: dict[str, Prediction] = field(default_factory=dict)
     advice: list[int] = field(default_factory=list)
     """What Hedge was told."""
     label: int | None = None
@@ -50,10 +50,10 @@ class Case:
     def tag(self) -> int:
         return _tag(self.subject, self.time_s)
 
-    def verdict_of(self, expert: Expert) -> Verdict:
-        if expert.name not in self.verdicts:
-            self.verdicts[expert.name] = expert.judge(self.values)
-        return self.verdicts[expert.name]
+    def prediction_of(self, expert: Expert) -> Prediction:
+        if expert.name not in self.predictions:
+            self.predictions[expert.name] = expert.predict(self.values)
+        return self.predictions[expert.name]
 
 
 def tags_between(subject: str, start_s: float, end_s: float) -> range:

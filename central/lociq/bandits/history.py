@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lociq.bandits.chooser import Chooser
+from lociq.bandits.bandit import ContextualBandit
 from lociq.bandits.contexts import Point
 from lociq.bandits.draws import draw
 from lociq.common.bundle import Arrays
@@ -13,7 +13,7 @@ MAX_SAMPLES = 2048
 
 
 @dataclass(slots=True)
-class Sample:
+class SampledChoice:
     reading: int
     labels: int
     """How many had come by then."""
@@ -24,27 +24,27 @@ class Sample:
     regret: float = 0.0
 
 
-class History:
+class RegretHistory:
     def __init__(self) -> None:
-        self.samples: list[Sample] = []
+        self.samples: list[SampledChoice] = []
         self.share = 1.0
 
     def wants(self, reading: int) -> bool:
         return draw(reading) < self.share
 
-    def add(self, sample: Sample) -> None:
+    def add(self, sample: SampledChoice) -> None:
         self.samples.append(sample)
         if len(self.samples) > MAX_SAMPLES:
             self.share /= 2
             self.samples = [kept for kept in self.samples if self.wants(kept.reading)]
 
-    def review(self, chooser: Chooser) -> None:
+    def review(self, bandit: ContextualBandit) -> None:
         """Judge each choice by what is known now, unless the labels of its time are forgotten."""
-        oldest = chooser.labels - len(chooser.window.lessons)
+        oldest = bandit.labels - len(bandit.window.entries)
         for sample in reversed(self.samples):
             if sample.labels < oldest:
                 break
-            cell = chooser.cell(sample.point)
+            cell = bandit.cell(sample.point)
             if sample.labels >= oldest + cell.forgotten:
                 sample.regret = max(0.0, cell.worth[cell.ranking[0]] - cell.worth[sample.expert])
 
@@ -62,7 +62,9 @@ class History:
         """The choices of an expert that has gone are dropped."""
         self.share = float(arrays["share"])
         self.samples = [
-            Sample(int(reading), int(labels), int(asked), moved[expert], tuple(point), regret)
+            SampledChoice(
+                int(reading), int(labels), int(asked), moved[expert], tuple(point), regret
+            )
             for reading, labels, asked, expert, regret, *point in arrays["samples"].tolist()
             if expert in moved
         ]

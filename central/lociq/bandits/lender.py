@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from lociq.bandits.chooser import Chooser
+from lociq.bandits.bandit import ContextualBandit
 from lociq.bandits.contexts import Contexts
 from lociq.bandits.experts import Expert
-from lociq.bandits.messages import NO_LABEL, Answer, Query
-from lociq.bandits.window import Lesson
+from lociq.bandits.messages import NO_LABEL, PeerAnswer, PeerQuery
+from lociq.bandits.window import Feedback
 
 TRAINED_DOUBT = 0.1
 """Above this doubt in a cell, the lender is still in training there."""
@@ -30,29 +30,31 @@ class Lender:
         """Start afresh, for points of this kind."""
         names = [str(index) for index in range(len(unordered))]
         contexts = Contexts(names, (n for n, text in zip(names, unordered, strict=True) if text))
-        self.chooser = Chooser(contexts, [0.0] * len(self.experts), self._window)
+        self.bandit = ContextualBandit(contexts, [0.0] * len(self.experts), self._window)
 
-    def answer(self, query: Query) -> Answer:
+    def answer(self, query: PeerQuery) -> PeerAnswer:
         if query.problem != self._problem or len(query.values) not in (0, self._features):
-            return Answer(query.number, refusal="its model has other feature columns or classes")
+            return PeerAnswer(
+                query.number, refusal="its model has other feature columns or classes"
+            )
         if query.withdrawn:
-            self.chooser.withdraw(set(query.withdrawn))
+            self.bandit.withdraw(set(query.withdrawn))
         if not len(query.values):
-            return Answer(query.number)
-        if list(query.unordered) != self.chooser.contexts.unordered:
+            return PeerAnswer(query.number)
+        if list(query.unordered) != self.bandit.contexts.unordered:
             self.expect(query.unordered)
 
         self.answers += 1
-        cell = self.chooser.cell(query.point)
+        cell = self.bandit.cell(query.point)
         best = cell.ranking[0]
-        verdict = self.experts[best].judge(query.values)
+        prediction = self.experts[best].predict(query.values)
         trained = cell.doubt() < TRAINED_DOUBT
         if query.label != NO_LABEL and len(self.experts) > 1:
             # The borrower sends only the labels that are worth their bytes, so each tries all.
             results = {
-                index: (verdict if index == best else expert.judge(query.values)).state
+                index: (prediction if index == best else expert.predict(query.values)).state
                 == query.label
                 for index, expert in enumerate(self.experts)
             }
-            self.chooser.learn(Lesson(query.tag, query.point, results))
-        return Answer(query.number, verdict, trained)
+            self.bandit.learn(Feedback(query.tag, query.point, results))
+        return PeerAnswer(query.number, prediction, trained)

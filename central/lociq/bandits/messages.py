@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from lociq.bandits.contexts import MAX_CONTEXTS, Point
-from lociq.bandits.experts import Verdict
+from lociq.bandits.experts import Prediction
 from lociq.common.arrays import Readings
 from lociq.common.bundle import Arrays, Format
 from lociq.common.errors import MalformedError
@@ -17,7 +17,7 @@ NO_LABEL = -1
 
 
 @dataclass(frozen=True, eq=False)
-class Query:
+class PeerQuery:
     """With a reading, it asks for its state; with a label too, it teaches. Bare, it is a hello."""
 
     number: int
@@ -68,25 +68,25 @@ class Query:
 
 
 @dataclass(frozen=True, eq=False)
-class Answer:
+class PeerAnswer:
     number: int
-    verdict: Verdict | None = None
+    prediction: Prediction | None = None
     trained: bool = False
-    """The lender knew its best expert for this context, so the verdict shows what it can do."""
+    """The lender knew its best expert for this context, so the prediction shows what it can do."""
     refusal: str = ""
 
     def pack(self) -> bytes:
         meta = {"n": self.number, "trained": self.trained, "refusal": self.refusal}
-        if not self.verdict:
+        if not self.prediction:
             return ANSWER.pack(meta, {})
-        state, probabilities = self.verdict
+        state, probabilities = self.prediction
         return ANSWER.pack(meta | {"state": state}, {"chances": probabilities.astype(np.float32)})
 
     @classmethod
     def unpack(cls, blob: bytes, classes: int) -> Self:
         meta, arrays = ANSWER.unpack(blob)
         try:
-            verdict = None
+            prediction = None
             if "state" in meta:
                 state, probabilities = int(meta["state"]), arrays["chances"].astype(np.float64)
                 if not (
@@ -94,8 +94,10 @@ class Answer:
                     and probabilities.shape == (classes,)
                     and (abs(probabilities - 0.5) <= 0.5).all()
                 ):
-                    raise ValueError("its verdict does not fit the classes")
-                verdict = Verdict(state, probabilities)
-            return cls(int(meta["n"]), verdict, bool(meta["trained"]), str(meta["refusal"])[:200])
+                    raise ValueError("its prediction does not fit the classes")
+                prediction = Prediction(state, probabilities)
+            return cls(
+                int(meta["n"]), prediction, bool(meta["trained"]), str(meta["refusal"])[:200]
+            )
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise MalformedError(f"a damaged {ANSWER.name} ({error!r})") from error

@@ -16,8 +16,8 @@ def overview(site: Site) -> dict[str, Any]:
         "readings": site.readings,
         "expert_runs": site.runs,
         "labels": site.labels,
-        "labels_asked": site.asks.made,
-        "labels_answered": site.asks.answered,
+        "labels_asked": site.requests.made,
+        "labels_answered": site.requests.answered,
         "label_cost": site.settings.label_cost,
         "label_requests": requests(site),
         "contexts": list(site.contexts.names),
@@ -41,32 +41,32 @@ def overview(site: Site) -> dict[str, Any]:
 def requests(site: Site) -> list[dict[str, Any]]:
     return [
         {
-            "subject": ask.case.subject,
-            "time": ask.case.time_s,
-            "state": site.settings.classes[ask.state],
-            "expires": ask.expires_s,
+            "subject": request.case.subject,
+            "time": request.case.time_s,
+            "state": site.settings.classes[request.state],
+            "expires": request.expires_s,
         }
-        for ask in site.asks.open
+        for request in site.requests.open
     ]
 
 
 def _learner(learner: LocalLearner, label_cost: float) -> dict[str, Any]:
-    chooser, history = learner.chooser, learner.history
-    history.review(chooser)
-    visits = Counter(chooser.cell(sample.point) for sample in history.samples)
+    bandit, history = learner.bandit, learner.history
+    history.review(bandit)
+    visits = Counter(bandit.cell(sample.point) for sample in history.samples)
     return {
         "name": learner.name,
         "uses": dict(zip(learner.names, learner.uses, strict=True)),
-        "relevant": relevant_contexts(chooser.root, chooser.contexts),
+        "relevant": relevant_contexts(bandit.root, bandit.contexts),
         "regions": [
             {
-                "where": describe(path, chooser.contexts),
+                "where": describe(path, bandit.contexts),
                 "expert": learner.names[cells[0].ranking[0]],
                 "share": round(sum(visits[cell] for cell in cells) / max(visits.total(), 1), 4),
                 "labels": sum(cell.labels for cell in cells),
                 "accuracy": {name: _accuracy(cells, e) for e, name in enumerate(learner.names)},
             }
-            for path, cells in regions(chooser.root)
+            for path, cells in regions(bandit.root)
         ],
         "regret": [
             {"readings": readings, "choices": round(regret, 2), "labels": asked * label_cost}

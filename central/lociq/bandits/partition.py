@@ -25,12 +25,12 @@ class Cell:
     """A leaf, or once it has a `cut` the parent of two `halves`: the rest, then what it takes."""
 
     def __init__(
-        self, marks: Floats, prior: Sequence[float], fees: Sequence[float], forgotten: int = 0
+        self, marks: Floats, prior: Sequence[float], costs: Sequence[float], forgotten: int = 0
     ) -> None:
         self.cut: Cut | None = None
         self.halves: tuple[Cell, ...] = ()
         self._prior = prior
-        self._fees = fees
+        self._costs = costs
         self.restart(marks, forgotten)
 
     def restart(self, marks: Floats, forgotten: int) -> None:
@@ -73,7 +73,7 @@ class Cell:
             (right + PRIOR_LABELS * prior) / (tried + PRIOR_LABELS)
             for right, tried, prior in zip(self.right, self.tried, self._prior, strict=True)
         ]
-        self.worth = [a - fee for a, fee in zip(self.accuracy, self._fees, strict=True)]
+        self.worth = [a - cost for a, cost in zip(self.accuracy, self._costs, strict=True)]
         # Best first. An expert that no label has tried comes last, whatever the others score.
         self.ranking = sorted(
             range(len(self.worth)), key=lambda e: (not self.tried[e], -self.worth[e])
@@ -94,10 +94,10 @@ class Cell:
         return accuracy * (1 - accuracy) / (tried + 3)
 
 
-def grow(points: Floats, marks: Floats, unordered: Sequence[bool], fees: Sequence[float]) -> Cell:
+def grow(points: Floats, marks: Floats, unordered: Sequence[bool], costs: Sequence[float]) -> Cell:
     """Cut the space, broadest cells first, for as long as a context is relevant in one."""
     dated = np.c_[points, np.arange(len(points))]
-    root = Cell(marks, [0.5] * len(fees), fees)
+    root = Cell(marks, [0.5] * len(costs), costs)
     waiting = deque([(root, np.arange(len(points)))])
     cells = 1
     while waiting and cells < MAX_CELLS:
@@ -118,7 +118,7 @@ def grow(points: Floats, marks: Floats, unordered: Sequence[bool], fees: Sequenc
             sides = rows[~taken], rows[taken]
             cell.cut = cut
             cell.halves = tuple(
-                Cell(marks[side], cell.accuracy, fees, cell.forgotten) for side in sides
+                Cell(marks[side], cell.accuracy, costs, cell.forgotten) for side in sides
             )
             waiting.extend(zip(cell.halves, sides, strict=True))
             cells += 1

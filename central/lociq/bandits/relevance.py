@@ -47,34 +47,34 @@ def relevant_cut(points: Floats, marks: Floats, unordered: Sequence[bool]) -> Cu
     """`marks` is (labels, 2, experts): 1 where the expert was right, then where it was wrong."""
     if len(points) < 2 * MIN_CELL_LABELS or not unordered:
         return None
-    judge = _Judge(marks)
+    factor = _BayesFactor(marks)
     nats, cut = max(
         (
-            (_by_value if text else _by_rank)(context, points[:, context], judge)
+            (_by_value if text else _by_rank)(context, points[:, context], factor)
             for context, text in enumerate(unordered)
         ),
         key=lambda found: found[0],
     )
     nats -= math.log(len(unordered))
     if nats <= CUT_NATS:
-        nats, cut = _by_pair(points, unordered, judge)
+        nats, cut = _by_pair(points, unordered, factor)
     return replace(cut, nats=nats) if cut and nats > CUT_NATS else None
 
 
-class _Judge:
+class _BayesFactor:
     def __init__(self, marks: Floats) -> None:
         self.marks = marks
         self.total = marks.sum(0)
         tried = marks.sum(1)
         self.accuracy = self.total[0] / np.maximum(self.total.sum(0), 1)
-        # Experts that err on the same readings are one witness, not several.
-        surprise = marks[:, 0] - tried * self.accuracy
-        self._echo = max(1.0, (surprise.sum(1) ** 2).sum() / max((surprise**2).sum(), 1e-9))
+        # Experts that err on the same readings do not give independent evidence.
+        residuals = marks[:, 0] - tried * self.accuracy
+        self._redundancy = max(1.0, (residuals.sum(1) ** 2).sum() / max((residuals**2).sum(), 1e-9))
 
     def nats(self, *parts: Floats) -> Floats:
         """For accuracies of their own in each of `parts` and the rest, against one for all."""
         apart = sum(map(_likelihood, (*parts, self.total - sum(parts))))
-        return np.asarray((apart - _likelihood(self.total)) / self._echo)
+        return np.asarray((apart - _likelihood(self.total)) / self._redundancy)
 
 
 def _likelihood(counts: Floats) -> Floats:
@@ -86,7 +86,7 @@ def _log_mean(nats: Floats) -> float:
     return float(np.logaddexp.reduce(nats)) - math.log(len(nats))
 
 
-def _by_rank(context: int, column: Floats, judge: _Judge) -> tuple[float, Cut | None]:
+def _by_rank(context: int, column: Floats, factor: _BayesFactor) -> tuple[float, Cut | None]:
     order = column.argsort()
     ranked = column[order]
     quantiles = ranked[:: math.ceil(len(ranked) / _QUANTILES)]
@@ -94,35 +94,37 @@ def _by_rank(context: int, column: Floats, judge: _Judge) -> tuple[float, Cut | 
     ends = ends[np.minimum(ends, len(ranked) - ends) >= MIN_CELL_LABELS]
     if not len(ends):
         return -math.inf, None
-    nats = judge.nats(judge.marks[order].cumsum(0)[ends - 1])
+    nats = factor.nats(factor.marks[order].cumsum(0)[ends - 1])
     end = ends[nats.argmax()]
     below, above = ranked[end - 1 : end + 1].tolist()
     middle = below / 2 + above / 2
     return _log_mean(nats), Cut(context, middle if middle < above else below)
 
 
-def _by_value(context: int, column: Floats, judge: _Judge) -> tuple[float, Cut | None]:
+def _by_value(context: int, column: Floats, factor: _BayesFactor) -> tuple[float, Cut | None]:
     """Rank the values by how well one expert does on them, and cut that ranking."""
     values, index = np.unique(column, return_inverse=True)
-    count, experts = len(values), len(judge.accuracy)
+    count, experts = len(values), len(factor.accuracy)
     if count < 2:
         return -math.inf, None
     marks = np.zeros((count, 2, experts))
-    np.add.at(marks, index, judge.marks)
-    surprise = (marks[:, 0] - marks.sum(1) * judge.accuracy) / (marks.sum(1) + 2)
+    np.add.at(marks, index, factor.marks)
+    residuals = (marks[:, 0] - marks.sum(1) * factor.accuracy) / (marks.sum(1) + 2)
     # One expert's gain is often another's loss, which the leading direction adds up.
-    direction = np.linalg.eigh(surprise.T @ surprise)[1][:, -1]
-    order = (surprise @ direction).argsort(kind="stable")
+    direction = np.linalg.eigh(residuals.T @ residuals)[1][:, -1]
+    order = (residuals @ direction).argsort(kind="stable")
     sizes = np.arange(1, count)
     subsets = gammaln(count + 1) - gammaln(sizes + 1) - gammaln(count - sizes + 1)
-    nats = judge.nats(marks[order].cumsum(0)[:-1]) - subsets - math.log((count - 1) / 2)
+    nats = factor.nats(marks[order].cumsum(0)[:-1]) - subsets - math.log((count - 1) / 2)
     size = int(nats.argmax()) + 1
     # Values that no label has covered yet go with the majority.
     fewer = min(order[:size], order[size:], key=len)
     return float(nats.max()), Cut(context, values=frozenset(values[fewer].tolist()))
 
 
-def _by_pair(points: Floats, unordered: Sequence[bool], judge: _Judge) -> tuple[float, Cut | None]:
+def _by_pair(
+    points: Floats, unordered: Sequence[bool], factor: _BayesFactor
+) -> tuple[float, Cut | None]:
     """Try the four quarters that every two coarse cuts make, and return one of the best two."""
     each = 3 if len(unordered) <= _FINELY_PAIRED else 1
     cuts = [
@@ -133,12 +135,12 @@ def _by_pair(points: Floats, unordered: Sequence[bool], judge: _Judge) -> tuple[
     if len(cuts) < 2:
         return -math.inf, None
     sides = np.array([cut.rows(points) for cut in cuts], np.float64)
-    flat = judge.marks.reshape(len(points), -1)
+    flat = factor.marks.reshape(len(points), -1)
     shared = np.stack([(sides * mark) @ sides.T for mark in flat.T], -1)
-    shared = shared.reshape(len(cuts), len(cuts), *judge.total.shape)
+    shared = shared.reshape(len(cuts), len(cuts), *factor.total.shape)
     first, second = np.triu_indices(len(cuts), 1)
     both = shared[first, second]
-    nats = judge.nats(both, shared[first, first] - both, shared[second, second] - both)
+    nats = factor.nats(both, shared[first, first] - both, shared[second, second] - both)
     return _log_mean(nats), cuts[first[nats.argmax()]]
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from lociq.bandits.asks import Ask
 from lociq.bandits.experts import Case
 from lociq.bandits.local import LocalLearner
+from lociq.bandits.requests import LabelRequest
 from lociq.bandits.site import Site
 from lociq.common.bundle import Arrays, Format
 from lociq.common.errors import MalformedError
@@ -19,24 +19,32 @@ FORMAT = Format("choice of experts", b"LQCH", version=1, max_bytes=256 << 20)
 
 def pack(site: Site) -> bytes:
     parts = {
-        f"learner{i}": learner.chooser.to_arrays() | learner.history.to_arrays()
+        f"learner{i}": learner.bandit.to_arrays() | learner.history.to_arrays()
         for i, learner in enumerate(site.learners)
     }
-    parts |= {f"lender {name}": lender.chooser.to_arrays() for name, lender in site.lenders.items()}
+    parts |= {f"lender {name}": lender.bandit.to_arrays() for name, lender in site.lenders.items()}
     if site.hedge:
         parts["hedge"] = site.hedge.to_arrays()
-    parts["asks"] = {"values": np.array([ask.case.values for ask in site.asks.open], np.float32)}
+    parts["asks"] = {
+        "values": np.array([request.case.values for request in site.requests.open], np.float32)
+    }
     meta = {
         "problem": _problem(site),
         "text": sorted(site.contexts.text),
         "spellings": list(site.contexts.spellings.items()),
-        "counts": [site.readings, site.labels, site.runs, site.asks.made, site.asks.answered],
+        "counts": [
+            site.readings,
+            site.labels,
+            site.runs,
+            site.requests.made,
+            site.requests.answered,
+        ],
         "asks": [
             [case.subject, case.time_s, case.point, state, expires_s]
-            for case, state, expires_s in site.asks.open
+            for case, state, expires_s in site.requests.open
         ],
         "learners": [[each.name, _identities(each), each.uses] for each in site.learners],
-        "lenders": {name: each.chooser.contexts.unordered for name, each in site.lenders.items()},
+        "lenders": {name: each.bandit.contexts.unordered for name, each in site.lenders.items()},
     }
     arrays = {f"{part}/{key}": array for part, own in parts.items() for key, array in own.items()}
     return FORMAT.pack(meta, arrays)
@@ -63,10 +71,12 @@ def restore(site: Site, blob: bytes) -> None:
 def _restore(site: Site, meta: dict[str, Any], parts: dict[str, Arrays]) -> None:
     site.contexts.text.update(meta["text"])
     site.contexts.spellings.update(meta["spellings"])
-    site.readings, site.labels, site.runs, site.asks.made, site.asks.answered = meta["counts"]
+    site.readings, site.labels, site.runs, site.requests.made, site.requests.answered = meta[
+        "counts"
+    ]
     if site.settings.label_cost is not None:
-        site.asks.open = tuple(
-            Ask(Case(subject, time_s, values, tuple(point)), state, expires_s)
+        site.requests.open = tuple(
+            LabelRequest(Case(subject, time_s, values, tuple(point)), state, expires_s)
             for (subject, time_s, point, state, expires_s), values in zip(
                 meta["asks"], parts["asks"]["values"], strict=True
             )
@@ -75,7 +85,7 @@ def _restore(site: Site, meta: dict[str, Any], parts: dict[str, Arrays]) -> None
     for index, (name, identities, uses) in enumerate(meta["learners"]):
         if learner := learners.get(name):
             moved = _moved(identities, _identities(learner))
-            learner.chooser.restore(parts[f"learner{index}"], moved)
+            learner.bandit.restore(parts[f"learner{index}"], moved)
             learner.history.restore(parts[f"learner{index}"], moved)
             for before, now in moved.items():
                 learner.uses[now] = uses[before]
@@ -83,7 +93,7 @@ def _restore(site: Site, meta: dict[str, Any], parts: dict[str, Arrays]) -> None
     lent = _moved(meta["learners"][0][1], _identities(first)[: len(first.experts)])
     for name in site.lenders.keys() & meta["lenders"].keys():
         site.lenders[name].expect(meta["lenders"][name])
-        site.lenders[name].chooser.restore(parts[f"lender {name}"], lent)
+        site.lenders[name].bandit.restore(parts[f"lender {name}"], lent)
     stored = [[name, identities] for name, identities, _ in meta["learners"]]
     if site.hedge and stored == [[each.name, _identities(each)] for each in site.learners]:
         site.hedge.restore(parts["hedge"])

@@ -1,4 +1,4 @@
-"""One central's choice among experts, from reading to verdict. It does no I/O."""
+"""One central's choice among experts, from reading to prediction. It does no I/O."""
 
 import hashlib
 import json
@@ -6,28 +6,28 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from lociq.bandits.asks import Asks
+from lociq.bandits.bandit import worth_asking
 from lociq.bandits.borrower import Peer
-from lociq.bandits.chooser import worth_asking
 from lociq.bandits.contexts import Contexts
-from lociq.bandits.experts import Case, Expert, Verdict
+from lociq.bandits.experts import Case, Expert, Prediction
 from lociq.bandits.hedge import Hedge
-from lociq.bandits.history import Sample
+from lociq.bandits.history import SampledChoice
 from lociq.bandits.lender import Lender
 from lociq.bandits.local import LocalLearner
-from lociq.bandits.messages import Answer, Query
+from lociq.bandits.messages import PeerAnswer, PeerQuery
+from lociq.bandits.requests import LabelRequests
 from lociq.bandits.window import MAX_LABELS
 
 
 @dataclass(frozen=True)
-class Settings:
+class SiteSettings:
     features: tuple[str, ...]
     classes: tuple[str, ...]
     contexts: tuple[str, ...] = ()
     window: int = MAX_LABELS
     label_cost: float | None = None
     """In wrong decisions. With None, no label is asked for."""
-    ask_lifetime_s: float = 3600.0
+    request_lifetime_s: float = 3600.0
     borrow_from: tuple[str, ...] = ()
     lend_to: tuple[str, ...] = ()
 
@@ -40,7 +40,7 @@ class Site:
 
     def __init__(
         self,
-        settings: Settings,
+        settings: SiteSettings,
         teams: Mapping[str, Sequence[Expert]],
         send: Callable[[str, bytes], bool],
     ) -> None:
@@ -59,43 +59,43 @@ class Site:
             for name in settings.lend_to
         }
         self.hedge = Hedge(len(teams), len(settings.classes)) if len(teams) > 1 else None
-        self.asks = Asks(settings.ask_lifetime_s)
+        self.requests = LabelRequests(settings.request_lifetime_s)
         self.readings = self.labels = self.runs = 0
 
-    def decide(self, case: Case, now_s: float, then: Callable[[Verdict], None]) -> None:
+    def decide(self, case: Case, now_s: float, then: Callable[[Prediction], None]) -> None:
         """`then` is called once: at once, or when a peer has answered or timed out."""
         self.readings += 1
-        verdicts: dict[int, Verdict] = {}
+        predictions: dict[int, Prediction] = {}
 
-        def gather(index: int, verdict: Verdict) -> None:
-            verdicts[index] = verdict
-            if len(verdicts) == len(self.learners):
-                fused = self._fuse(case, [verdicts[i] for i in range(len(verdicts))])
+        def gather(index: int, prediction: Prediction) -> None:
+            predictions[index] = prediction
+            if len(predictions) == len(self.learners):
+                fused = self._fuse(case, [predictions[i] for i in range(len(predictions))])
                 self._ask_if_worth_it(case, fused)
                 then(fused)
 
         for index, learner in enumerate(self.learners):
             pick = learner.decide(case, now_s, partial(gather, index))
             if learner.history.wants(self.readings):
-                counts = self.readings, learner.chooser.labels, self.asks.answered
-                learner.history.add(Sample(*counts, pick, case.point))
-        self.runs += len(case.verdicts)
+                counts = self.readings, learner.bandit.labels, self.requests.answered
+                learner.history.add(SampledChoice(*counts, pick, case.point))
+        self.runs += len(case.predictions)
 
     def learn(self, case: Case, label: int, now_s: float) -> None:
         if case.label is not None:
             return
         case.label = label
         self.labels += 1
-        runs = len(case.verdicts)
-        asked = self.asks.answer(case)
+        runs = len(case.predictions)
+        asked = self.requests.answer(case)
         if self.hedge:
             advice = case.advice or self.hedge.advice(
-                [learner.own_verdict(case).state for learner in self.learners]
+                [learner.own_prediction(case).state for learner in self.learners]
             )
             self.hedge.learn(case.tag, advice, label)
         for learner in self.learners:
             learner.learn(case, label, asked, now_s)
-        self.runs += len(case.verdicts) - runs
+        self.runs += len(case.predictions) - runs
 
     def withdraw(self, tags: Container[int], now_s: float) -> None:
         for learner in self.learners:
@@ -104,28 +104,28 @@ class Site:
             self.hedge.withdraw(tags)
 
     def answer(self, peer: str, query: bytes) -> bytes:
-        return self.lenders[peer].answer(Query.unpack(query)).pack()
+        return self.lenders[peer].answer(PeerQuery.unpack(query)).pack()
 
     def receive(self, peer: str, answer: bytes) -> None:
-        self.peers[peer].receive(Answer.unpack(answer, len(self.settings.classes)))
+        self.peers[peer].receive(PeerAnswer.unpack(answer, len(self.settings.classes)))
 
     def tick(self, now_s: float) -> None:
-        self.asks.lapse(now_s)
+        self.requests.lapse(now_s)
         for peer in self.peers.values():
             peer.tick(now_s)
 
-    def _fuse(self, case: Case, verdicts: list[Verdict]) -> Verdict:
+    def _fuse(self, case: Case, predictions: list[Prediction]) -> Prediction:
         if not self.hedge:
-            return verdicts[0]
-        case.advice = self.hedge.advice([verdict.state for verdict in verdicts])
+            return predictions[0]
+        case.advice = self.hedge.advice([prediction.state for prediction in predictions])
         state = case.advice[self.hedge.follow()]
-        return max((v for v in verdicts if v.state == state), key=lambda v: v.confidence)
+        return max((v for v in predictions if v.state == state), key=lambda v: v.confidence)
 
-    def _ask_if_worth_it(self, case: Case, verdict: Verdict) -> None:
+    def _ask_if_worth_it(self, case: Case, prediction: Prediction) -> None:
         if self.settings.label_cost is None:
             return
         doubt = max(learner.doubt(case) for learner in self.learners)
         if self.hedge:
             doubt = max(doubt, self.hedge.doubt)
         if worth_asking(doubt, self.readings, self.settings.label_cost):
-            self.asks.add(case, verdict.state)
+            self.requests.add(case, prediction.state)

@@ -12,7 +12,7 @@ from lociq.common.bundle import Arrays
 MAX_LABELS = 10_000
 
 
-class Lesson(NamedTuple):
+class Feedback(NamedTuple):
     tag: int
     """Names the labelled reading, so that its label can be withdrawn."""
     point: Point
@@ -20,41 +20,43 @@ class Lesson(NamedTuple):
     """For each expert that was tried, whether it was right."""
 
 
-class Window:
+class RewardWindow:
     def __init__(self, size: int, contexts: int, experts: int) -> None:
         self.size = size
-        self.lessons: list[Lesson] = []
+        self.entries: list[Feedback] = []
         self._contexts = contexts
         self._experts = experts
 
     def trim(self) -> None:
-        del self.lessons[: -self.size]
+        del self.entries[: -self.size]
 
     def drop(self, tags: Container[int]) -> bool:
-        before = len(self.lessons)
-        self.lessons = [lesson for lesson in self.lessons if lesson.tag not in tags]
-        return len(self.lessons) < before
+        before = len(self.entries)
+        self.entries = [feedback for feedback in self.entries if feedback.tag not in tags]
+        return len(self.entries) < before
 
     def tables(self) -> tuple[Floats, Floats]:
         """The points, and the marks as the relevance test takes them."""
-        count = len(self.lessons)
-        points = np.array([lesson.point for lesson in self.lessons]).reshape(count, self._contexts)
+        count = len(self.entries)
+        points = np.array([feedback.point for feedback in self.entries]).reshape(
+            count, self._contexts
+        )
         marks = np.zeros((count, 2, self._experts))
-        for row, lesson in enumerate(self.lessons):
-            for expert, right in lesson.results.items():
+        for row, feedback in enumerate(self.entries):
+            for expert, right in feedback.results.items():
                 marks[row, 1 - right, expert] = 1
         return points, marks
 
     def to_arrays(self) -> Arrays:
         points, marks = self.tables()
-        tags = np.array([lesson.tag for lesson in self.lessons], np.int64)
+        tags = np.array([feedback.tag for feedback in self.entries], np.int64)
         return {"tags": tags, "points": points, "marks": marks.astype(bool)}
 
 
-def stored_lessons(arrays: Arrays, moved: dict[int, int]) -> list[Lesson]:
+def stored_feedback(arrays: Arrays, moved: dict[int, int]) -> list[Feedback]:
     """`moved` gives today's number for each stored expert that is still there."""
     columns = (arrays[name].tolist() for name in ("tags", "points", "marks"))
     return [
-        Lesson(tag, tuple(point), {n: right[e] for e, n in moved.items() if right[e] | wrong[e]})
+        Feedback(tag, tuple(point), {n: right[e] for e, n in moved.items() if right[e] | wrong[e]})
         for tag, point, (right, wrong) in zip(*columns, strict=True)
     ]

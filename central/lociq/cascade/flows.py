@@ -5,7 +5,7 @@ Mining Systems". Their recursion carries two numbers down the chain; this carrie
 reading. The two agree for independent stages, and this one stays exact for dependent ones, so the
 share that reaches a stage depends only on the set of stages before it.
 
-`passes` is always (stages, readings): chances when predicting, and 0 or 1 when measuring.
+`passes` is always (stages, readings): probabilities when predicting, and 0 or 1 when measuring.
 """
 
 from collections.abc import Iterator
@@ -15,15 +15,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from lociq.cascade.layout import SOURCE, Layout, Site
+from lociq.cascade.layout import SOURCE, Layout, NodeCosts
 from lociq.cascade.query import Query
-from lociq.cascade.roc import Curve, Smoothing
-from lociq.cascade.sample import Sample
+from lociq.cascade.roc import RocCurve, Smoothing
+from lociq.cascade.sample import ScoredSample
 from lociq.common.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class Performance:
     """All figures are per reading that enters the cascade."""
 
     reach: Floats
@@ -39,23 +39,23 @@ class Outcome:
     cost: float
 
     @classmethod
-    def mean(cls, outcomes: list[Self]) -> Self:
+    def mean(cls, performances: list[Self]) -> Self:
         return cls(
-            *(np.mean(values, axis=0) for values in zip(*map(astuple, outcomes), strict=True))
+            *(np.mean(values, axis=0) for values in zip(*map(astuple, performances), strict=True))
         )
 
 
 class Flows:
-    def __init__(self, query: Query, sample: Sample) -> None:
-        self.query, self.sample, self.site = query, sample, Site(query)
+    def __init__(self, query: Query, sample: ScoredSample) -> None:
+        self.query, self.sample, self.costs = query, sample, NodeCosts(query)
         self.pass_cost: Floats = np.where(sample.wanted, -query.miss_cost, query.false_alarm_cost)
         """What each reading adds to the cost by passing every stage."""
 
-    def outcome(self, layout: Layout, passes: NDArray[Any]) -> Outcome:
+    def performance(self, layout: Layout, passes: NDArray[Any]) -> Performance:
         query, weights, wanted = self.query, self.sample.weights, self.sample.wanted
         reach, onward = np.zeros((2, len(layout)))
         leaving = {SOURCE: weights}
-        for (stage, _, _), parent, _ in self.site.walk(layout):
+        for (stage, _, _), parent, _ in self.costs.walk(layout):
             leaving[stage] = leaving[parent] * passes[stage]
             reach[stage] = 1.0 if parent == SOURCE else onward[parent]
             onward[stage] = leaving[stage].sum()
@@ -63,13 +63,13 @@ class Flows:
         passed = weights * through
         throughput, goodput = float(passed.sum()), float(passed @ wanted)
         misses, false_alarms = float((weights - passed) @ wanted), float(passed @ ~wanted)
-        delay_ms = float(reach @ self.site.tolls_ms(layout))
-        delay_ms += throughput * self.site.exit_ms[layout[-1].node]
+        delay_ms = float(reach @ self.costs.reach_ms(layout))
+        delay_ms += throughput * self.costs.exit_ms[layout[-1].node]
         cost = query.miss_cost * misses + query.false_alarm_cost * false_alarms
-        return Outcome(
+        return Performance(
             reach,
             onward,
-            self.site.work_ms(layout) @ reach,
+            self.costs.work_ms(layout) @ reach,
             throughput,
             goodput,
             misses,
@@ -81,28 +81,30 @@ class Flows:
     def prices(self, layout: Layout) -> tuple[Floats, Floats]:
         """The cost of reaching each stage, and each reading's cost of passing them all."""
         per_ms = self.query.delay_cost
-        exit_cost = per_ms * self.site.exit_ms[layout[-1].node]
-        return per_ms * self.site.tolls_ms(layout), self.pass_cost + exit_cost
+        exit_cost = per_ms * self.costs.exit_ms[layout[-1].node]
+        return per_ms * self.costs.reach_ms(layout), self.pass_cost + exit_cost
 
-    def leverage(
-        self, layout: Layout, passes: Floats, tolls: Floats, pass_cost: Floats | float
+    def gradients(
+        self, layout: Layout, passes: Floats, reach_costs: Floats, pass_cost: Floats | float
     ) -> Iterator[tuple[int, Floats]]:
-        """Stage by stage, the cost's derivative by each reading's chance to pass that stage.
+        """Stage by stage, the cost's derivative by each reading's probability of passing it.
 
-        The cost is linear in any one stage's chances. The caller may change that stage's row of
-        `passes` before asking for the next.
+        The cost is linear in any one stage's probabilities. The caller may change that stage's
+        row of `passes` before asking for the next.
         """
-        parents = {step.stage: parent for step, parent, _ in self.site.walk(layout)}
-        tolls_after: dict[int, Floats | float] = dict.fromkeys([SOURCE, *parents], 0.0)
+        parents = {step.stage: parent for step, parent, _ in self.costs.walk(layout)}
+        reach_costs_after: dict[int, Floats | float] = dict.fromkeys([SOURCE, *parents], 0.0)
         cost_after = {}
         for stage, parent in reversed(parents.items()):
-            tolls_after[parent] += tolls[stage] + passes[stage] * tolls_after[stage]
+            reach_costs_after[parent] += (
+                reach_costs[stage] + passes[stage] * reach_costs_after[stage]
+            )
             cost_after[stage] = pass_cost
             pass_cost = pass_cost * passes[stage]
         unrejected = self.sample.weights
         leaving = {SOURCE: unrejected}
         for stage, parent in parents.items():
-            yield stage, leaving[parent] * tolls_after[stage] + unrejected * cost_after[stage]
+            yield stage, leaving[parent] * reach_costs_after[stage] + unrejected * cost_after[stage]
             leaving[stage] = leaving[parent] * passes[stage]
             unrejected = unrejected * passes[stage]
 
@@ -112,14 +114,14 @@ class Solution(NamedTuple):
     points: Floats
 
 
-class Problem(Flows):
+class PlanningProblem(Flows):
     """The flows on smoothed curves: what the methods minimise over layouts and operating points."""
 
-    def __init__(self, query: Query, sample: Sample, smoothing: Smoothing) -> None:
+    def __init__(self, query: Query, sample: ScoredSample, smoothing: Smoothing) -> None:
         super().__init__(query, sample)
         self.caution = smoothing.caution
         self.curves = [
-            Curve(scores, truth, sample.weights, smoothing)
+            RocCurve(scores, truth, sample.weights, smoothing)
             for scores, truth in zip(sample.scores, sample.truth, strict=True)
         ]
 
@@ -134,5 +136,5 @@ class Problem(Flows):
 
     def rank(self, layout: Layout, points: Floats) -> tuple[float, float]:
         """Lower is better: first by the work past the nodes' limits, then by cost."""
-        outcome = self.outcome(layout, self.passes(points))
-        return self.site.overload_ms(outcome.loads_ms), outcome.cost
+        performance = self.performance(layout, self.passes(points))
+        return self.costs.overload_ms(performance.loads_ms), performance.cost

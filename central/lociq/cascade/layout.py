@@ -23,8 +23,8 @@ class Step(NamedTuple):
 Layout = tuple[Step, ...]
 
 
-class Site:
-    """What a query's nodes charge, in milliseconds. What may not be done costs infinity."""
+class NodeCosts:
+    """The milliseconds that a query's stages and links take. A forbidden placement is infinite."""
 
     def __init__(self, query: Query) -> None:
         nodes = query.nodes
@@ -74,12 +74,12 @@ class Site:
             if step.node == self.device:
                 trunk = parent
 
-    def tolls_ms(self, layout: Layout) -> Floats:
+    def reach_ms(self, layout: Layout) -> Floats:
         """Per stage, the time that a reading costs by reaching it."""
-        tolls = np.zeros(len(layout))
+        reach_costs = np.zeros(len(layout))
         for step, _, link_ms in self.walk(layout):
-            tolls[step.stage] = link_ms + self.stage_ms[step.stage][step.node]
-        return tolls
+            reach_costs[step.stage] = link_ms + self.stage_ms[step.stage][step.node]
+        return reach_costs
 
     def work_ms(self, layout: Layout) -> Floats:
         """The location matrix, weighted: per node and stage, the time spent on a reading."""

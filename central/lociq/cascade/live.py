@@ -9,9 +9,9 @@ from contextlib import closing
 import numpy as np
 
 from lociq.cascade import messages
-from lociq.cascade.dispatcher import MAX_PENDING, PATIENCE_S, Dispatcher
+from lociq.cascade.dispatcher import GIVE_UP_S, MAX_PENDING, Dispatcher
 from lociq.cascade.layout import SOURCE
-from lociq.cascade.messages import Letter, Presence
+from lociq.cascade.messages import Envelope, Presence
 from lociq.cascade.plan import Plan
 from lociq.cascade.worker import HEARTBEAT_S, Worker
 from lociq.common.arrays import Floats, Readings
@@ -28,8 +28,8 @@ def new_session() -> int:
     return secrets.randbits(60)
 
 
-class Post:
-    """The letters of one stage, or of the source, over a link."""
+class StageLink:
+    """Sends and receives the messages of one stage, or of the source."""
 
     def __init__(self, plan: Plan, address: int, broker: Broker, topics: Topics) -> None:
         self._plan, self._topics, self._damaged = plan, topics, 0
@@ -41,8 +41,8 @@ class Post:
             client_id = topics.client_id(f"worker-{plan.id}-{address}")
             self.link = Link(broker, client_id, inbox, will=lambda: gone)
 
-    def send(self, letters: Iterable[Letter]) -> None:
-        for to, message in letters:
+    def send(self, outbox: Iterable[Envelope]) -> None:
+        for to, message in outbox:
             self.link.publish(self._topic(to), messages.encode(message))
 
     def receive(self, timeout_s: float) -> Iterator[messages.Message]:
@@ -59,45 +59,47 @@ class Post:
         return self._topics.side(messages.path(self._plan, address))
 
 
-def serve(worker: Worker, post: Post, stopping: Callable[[], bool]) -> None:
-    with closing(post.link):
+def serve(worker: Worker, stage_link: StageLink, stopping: Callable[[], bool]) -> None:
+    with closing(stage_link.link):
         while not stopping():
-            for message in post.receive(HEARTBEAT_S / 2):
-                post.send(worker.receive(message) + worker.tick(time.monotonic()))
-            if post.link.connected:
-                post.send(worker.tick(time.monotonic()))
-        post.send([(SOURCE, Presence(worker.stage, False))])
+            for message in stage_link.receive(HEARTBEAT_S / 2):
+                stage_link.send(worker.receive(message) + worker.tick(time.monotonic()))
+            if stage_link.link.connected:
+                stage_link.send(worker.tick(time.monotonic()))
+        stage_link.send([(SOURCE, Presence(worker.stage, False))])
 
 
-def run_on_workers(plan: Plan, here: Mapping[int, Scorer], values: Readings, post: Post) -> Floats:
+def run_on_workers(
+    plan: Plan, here: Mapping[int, Scorer], values: Readings, stage_link: StageLink
+) -> Floats:
     """Like `run_plan`. If a worker stays away, the readings that are left stay unscored."""
     session, fed = new_session(), 0
     dispatcher = Dispatcher(plan, here, session, time.monotonic())
     scores = np.full((len(plan.layout), len(values)), np.nan)
-    crew, give_up_at = dispatcher.crew, np.inf
-    post.link.patient = False
-    with closing(post.link):
+    pool, give_up_at = dispatcher.pool, np.inf
+    stage_link.link.patient = False
+    with closing(stage_link.link):
         while (fed < len(values) or dispatcher.pending) and time.monotonic() < give_up_at:
-            whole = len(crew.alive | set(here)) == len(plan.layout)
+            whole = len(pool.alive | set(here)) == len(plan.layout)
             while whole and fed < len(values) and dispatcher.pending < MAX_PENDING // 8:
                 rows = values[fed : fed + dispatcher.batch_readings]
                 fed += len(dispatcher.submit(rows, time.monotonic()))
-            post.send(dispatcher.letters)
-            dispatcher.letters.clear()
-            for message in post.receive(HEARTBEAT_S * bool(dispatcher.pending or not whole)):
+            stage_link.send(dispatcher.outbox)
+            dispatcher.outbox.clear()
+            for message in stage_link.receive(HEARTBEAT_S * bool(dispatcher.pending or not whole)):
                 dispatcher.receive(message, time.monotonic())
-            post.link.patient |= post.link.connected
+            stage_link.link.patient |= stage_link.link.connected
             dispatcher.tick(time.monotonic())
-            if crew.dead and not fed:
-                names = ", ".join(plan.query.names[stage] for stage in sorted(crew.dead))
+            if pool.dead and not fed:
+                names = ", ".join(plan.query.names[stage] for stage in sorted(pool.dead))
                 raise LociqError(
                     f"no worker of plan {plan.id} answers for {names}; "
                     "start `lociq cascade worker` for each"
                 )
-            while crew.notices:
-                log.warning("%s", crew.notices.pop(0))
+            while pool.notices:
+                log.warning("%s", pool.notices.pop(0))
             while dispatcher.verdicts:
                 found = dispatcher.verdicts.pop()
                 scores[:, found.tickets - session] = found.scores
-            give_up_at = min(give_up_at, time.monotonic() + PATIENCE_S) if crew.dead else np.inf
+            give_up_at = min(give_up_at, time.monotonic() + GIVE_UP_S) if pool.dead else np.inf
     return scores

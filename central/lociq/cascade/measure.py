@@ -9,7 +9,7 @@ import numpy as np
 
 from lociq.cascade.plan import Plan
 from lociq.cascade.query import DEVICE, Query, Stage
-from lociq.cascade.sample import Sample
+from lociq.cascade.sample import ScoredSample
 from lociq.common.arrays import Floats, Readings
 from lociq.common.errors import LociqError
 from lociq.inference.gate import UNSCORED, Scorer, load_scorer, rejects, sift
@@ -46,7 +46,7 @@ def truth_of(query: Query, trace: Trace) -> Floats:
     return truth
 
 
-def measure(query: Query, scorers: Sequence[Scorer], trace: Trace) -> tuple[Query, Sample]:
+def measure(query: Query, scorers: Sequence[Scorer], trace: Trace) -> tuple[Query, ScoredSample]:
     """Every stage's scores on the labelled readings, and the query with its times filled in."""
     truth = truth_of(query, trace)
     rows = np.concatenate(trace.rows_by_source())
@@ -64,7 +64,7 @@ def measure(query: Query, scorers: Sequence[Scorer], trace: Trace) -> tuple[Quer
         raise LociqError("no reading can be scored by every stage; fill in the missing values")
     if scored.sum() < len(trace):
         log.warning("left out %d readings that lack a label or a score", len(trace) - scored.sum())
-    sample = Sample.of(scores, truth[:, rows] == 1).take(scored)
+    sample = ScoredSample.of(scores, truth[:, rows] == 1).take(scored)
     return replace(query, stages=tuple(stages)), sample
 
 

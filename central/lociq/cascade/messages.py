@@ -18,7 +18,7 @@ FORMAT = Format("worker's message", b"LQWK", version=1, max_bytes=16 << 20)
 DISPATCHERS = "work/+/central"
 
 
-class Job(NamedTuple):
+class ScoringJob(NamedTuple):
     """Readings on their way down a chain. They carry their route, so no reordering can touch them.
 
     It returns to the dispatcher once the route or the readings have run out.
@@ -37,7 +37,7 @@ class Job(NamedTuple):
     scores: Floats
 
 
-class Survey(NamedTuple):
+class TicketedProbe(NamedTuple):
     """A probe, and the readings that its arrays stand for."""
 
     tickets: Ints
@@ -49,8 +49,11 @@ class Presence(NamedTuple):
     alive: bool
 
 
-Message = Job | Survey | Offer | Presence
-Letter = tuple[int, Message]
+Message = ScoringJob | TicketedProbe | Offer | Presence
+Envelope = tuple[int, Message]
+"""The stage that a message is for, and the message."""
+_KINDS = {ScoringJob: "Job", TicketedProbe: "Survey", Offer: "Offer", Presence: "Presence"}
+"""Their names on the wire."""
 
 
 def path(plan: Plan, to: int) -> str:
@@ -59,11 +62,11 @@ def path(plan: Plan, to: int) -> str:
 
 def encode(message: Message) -> bytes:
     content: dict[str, Any] = message._asdict()
-    if isinstance(message, Survey):
+    if isinstance(message, TicketedProbe):
         content = {"tickets": message.tickets, **message.probe._asdict()}
     arrays = {key: value for key, value in content.items() if isinstance(value, np.ndarray)}
     meta = {key: value for key, value in content.items() if key not in arrays}
-    return FORMAT.pack({"kind": type(message).__name__, **meta}, arrays)
+    return FORMAT.pack({"kind": _KINDS[type(message)], **meta}, arrays)
 
 
 def decode(payload: bytes, plan: Plan) -> Message:
@@ -85,7 +88,7 @@ def decode(payload: bytes, plan: Plan) -> Message:
         rows, scores = len(arrays.get("tickets", ())), len(arrays.get("scores", ()))
         match meta["kind"]:
             case "Job" if np.isin(arrays["judged"][0], known).all() and SOURCE not in meta["route"]:
-                return Job(
+                return ScoringJob(
                     int(meta["batch"]),
                     int(meta["chain"]),
                     stages("route"),
@@ -98,7 +101,7 @@ def decode(payload: bytes, plan: Plan) -> Message:
             case "Survey":
                 flow, good = array("flow", np.float64, rows), array("good", np.bool_, rows)
                 probe = Probe(int(meta["round"]), stages("before"), stages("after"), flow, good)
-                return Survey(array("tickets", np.int64, rows), probe)
+                return TicketedProbe(array("tickets", np.int64, rows), probe)
             case "Offer" if meta["order"]:
                 chain = stages("before"), stages("order"), tuple(map(float, meta["points"]))
                 return Offer(int(meta["round"]), *chain, float(meta["v"]), float(meta["w"]))

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lociq.cascade.flows import Problem, Solution
+from lociq.cascade.flows import PlanningProblem, Solution
 from lociq.cascade.layout import Layout
-from lociq.cascade.ordering import MAX_EXACT_STAGES, Arranger
+from lociq.cascade.ordering import MAX_EXACT_STAGES, LayoutSearch
 from lociq.cascade.rounds import converged
 from lociq.cascade.search import PartialSearch, SafeExperimentation, usual_p
 from lociq.cascade.thresholds import cautious, fewest_errors, scan, sqp
@@ -28,18 +28,18 @@ class Effort:
     """The p, ξ and β of `parametric`."""
 
 
-Arrange = Callable[[Problem, Solution], Layout]
+Arrange = Callable[[PlanningProblem, Solution], Layout]
 
 
 class Method(NamedTuple):
-    search: Callable[[Problem, Effort], Solution]
+    search: Callable[[PlanningProblem, Effort], Solution]
     arrange: Arrange
     """Its way to order the stages once their operating points are settled."""
     places: bool = False
     """Whether it knows of nodes and links. If not, `solve` places its chain."""
 
 
-def solve(problem: Problem, name: str, effort: Effort) -> Solution:
+def solve(problem: PlanningProblem, name: str, effort: Effort) -> Solution:
     method = METHODS[name]
 
     def placed(layout: Layout, points: Floats) -> Solution:
@@ -54,7 +54,7 @@ def solve(problem: Problem, name: str, effort: Effort) -> Solution:
     return _best(problem, [settled, placed(method.arrange(problem, settled), settled.points)])
 
 
-def _auto(problem: Problem, effort: Effort) -> Solution:
+def _auto(problem: PlanningProblem, effort: Effort) -> Solution:
     deadline = time.process_time() + effort.seconds
     found = []
     for start in _starts(problem):
@@ -65,27 +65,27 @@ def _auto(problem: Problem, effort: Effort) -> Solution:
     return Solution(layout, sqp(problem, layout, points))
 
 
-def _starts(problem: Problem) -> Iterator[Solution]:
+def _starts(problem: PlanningProblem) -> Iterator[Solution]:
     """A stage earns the first place only at a strict threshold, and gets that only there."""
     layout, points = _untimed(_greedy)(problem, Effort())
     yield Solution(layout, points)
     for first in layout[1:]:
-        led = problem.site.placed([first.stage, *(s.stage for s in layout if s != first)])
+        led = problem.costs.placed([first.stage, *(s.stage for s in layout if s != first)])
         yield Solution(led, scan(problem, led, points))
     for threshold in _STARTS:
         yield Solution(layout, problem.points(threshold))
 
 
-def _best_layout(problem: Problem, solution: Solution) -> Layout:
+def _best_layout(problem: PlanningProblem, solution: Solution) -> Layout:
     return _arranger(problem, solution.points).best()
 
 
-def _best_points(problem: Problem, solution: Solution) -> Floats:
+def _best_points(problem: PlanningProblem, solution: Solution) -> Floats:
     free = Solution(solution.layout, scan(problem, *solution))
     return _within_limits(problem, free).points
 
 
-def _within_limits(problem: Problem, solution: Solution) -> Solution:
+def _within_limits(problem: PlanningProblem, solution: Solution) -> Solution:
     """Raise thresholds, and so shed readings, if a node is overloaded."""
     layout, points = solution
     for start in (points, problem.points(0.5), problem.points(0.9)):
@@ -96,10 +96,10 @@ def _within_limits(problem: Problem, solution: Solution) -> Solution:
 
 
 def _alternate(
-    problem: Problem,
+    problem: PlanningProblem,
     solution: Solution,
     arrange: Arrange,
-    tune: Callable[[Problem, Solution], Floats],
+    tune: Callable[[PlanningProblem, Solution], Floats],
 ) -> Solution:
     seen = [solution]
     for _ in range(_MAX_ALTERNATIONS):
@@ -110,84 +110,84 @@ def _alternate(
     return _best(problem, seen)
 
 
-def _untimed(arrange: Arrange) -> Callable[[Problem, Effort], Solution]:
+def _untimed(arrange: Arrange) -> Callable[[PlanningProblem, Effort], Solution]:
     """A search that only orders: it takes the thresholds that make the fewest errors."""
 
-    def search(problem: Problem, _: Effort) -> Solution:
-        given = Solution(problem.site.placed(range(len(problem.curves))), fewest_errors(problem))
+    def search(problem: PlanningProblem, _: Effort) -> Solution:
+        given = Solution(problem.costs.placed(range(len(problem.curves))), fewest_errors(problem))
         return given._replace(layout=arrange(problem, given))
 
     return search
 
 
-def _exact(problem: Problem, solution: Solution) -> Layout:
+def _exact(problem: PlanningProblem, solution: Solution) -> Layout:
     if len(problem.curves) > MAX_EXACT_STAGES:
         raise LociqError(f"exact ordering takes up to {MAX_EXACT_STAGES} stages; use --method auto")
     return _arranger(problem, solution.points).exact()
 
 
-def _greedy(problem: Problem, solution: Solution) -> Layout:
+def _greedy(problem: PlanningProblem, solution: Solution) -> Layout:
     layout = _arranger(problem, solution.points).greedy()
     return _as_placed(problem, solution._replace(layout=layout))
 
 
-def _as_placed(problem: Problem, solution: Solution) -> Layout:
-    if not problem.site.constrained:
+def _as_placed(problem: PlanningProblem, solution: Solution) -> Layout:
+    if not problem.costs.constrained:
         return solution.layout
     return _arranger(problem, solution.points).improved(solution.layout, forks=False)
 
 
-def _sqp(problem: Problem, effort: Effort) -> Solution:
+def _sqp(problem: PlanningProblem, effort: Effort) -> Solution:
     """Thresholds for the query's own order, unless nodes or limits call for another."""
     layout, points = _untimed(_as_placed)(problem, effort)
     starts = [points, *map(problem.points, _STARTS)]
     return _best(problem, [Solution(layout, sqp(problem, layout, start)) for start in starts])
 
 
-def _sqp_greedy(problem: Problem, effort: Effort) -> Solution:
+def _sqp_greedy(problem: PlanningProblem, effort: Effort) -> Solution:
     return _alternate(problem, _sqp(problem, effort), _greedy, lambda p, found: sqp(p, *found))
 
 
-def _parallel(problem: Problem, effort: Effort) -> Solution:
+def _parallel(problem: PlanningProblem, effort: Effort) -> Solution:
     if len(problem.query.nodes) < 2:
         raise LociqError("parallel chains need two nodes or more; add [[node]] tables to the query")
     start = _untimed(_chain_per_node)(problem, effort)
     return _alternate(problem, start, _chain_per_node, _best_points)
 
 
-def _chain_per_node(problem: Problem, solution: Solution) -> Layout:
-    arranger = _arranger(problem, solution.points)
-    return arranger.chain_per_node(arranger.best())
+def _chain_per_node(problem: PlanningProblem, solution: Solution) -> Layout:
+    layout_search = _arranger(problem, solution.points)
+    return layout_search.chain_per_node(layout_search.best())
 
 
-def _exhaustive(problem: Problem, solution: Solution) -> Layout:
+def _exhaustive(problem: PlanningProblem, solution: Solution) -> Layout:
     return converged(problem, solution.points, PartialSearch(1.0), tuning=False).layout
 
 
-def _safe(problem: Problem, solution: Solution) -> Layout:
+def _safe(problem: PlanningProblem, solution: Solution) -> Layout:
     screening = SafeExperimentation(2 / (len(problem.curves) + 1))
     return converged(problem, solution.points, screening, tuning=False).layout
 
 
-def _partial_order(problem: Problem, solution: Solution) -> Layout:
+def _partial_order(problem: PlanningProblem, solution: Solution) -> Layout:
     screening = PartialSearch(usual_p(len(problem.curves)))
     return converged(problem, solution.points, screening, tuning=False).layout
 
 
-def _partial(problem: Problem, _: Effort) -> Solution:
+def _partial(problem: PlanningProblem, _: Effort) -> Solution:
     return _parametric(problem, Effort(search=PartialSearch(usual_p(len(problem.curves)))))
 
 
-def _parametric(problem: Problem, effort: Effort) -> Solution:
+def _parametric(problem: PlanningProblem, effort: Effort) -> Solution:
     screening = effort.search or PartialSearch(usual_p(len(problem.curves)), xi=2.0, beta=1.0)
     return converged(problem, fewest_errors(problem), screening, tuning=True)
 
 
-def _arranger(problem: Problem, points: Floats) -> Arranger:
-    return Arranger(problem.site, problem.sample.weights, problem.passes(points))
+def _arranger(problem: PlanningProblem, points: Floats) -> LayoutSearch:
+    return LayoutSearch(problem.costs, problem.sample.weights, problem.passes(points))
 
 
-def _best(problem: Problem, solutions: list[Solution]) -> Solution:
+def _best(problem: PlanningProblem, solutions: list[Solution]) -> Solution:
     return min(solutions, key=lambda solution: problem.rank(*solution))
 
 

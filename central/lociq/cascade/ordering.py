@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from lociq.cascade.layout import SOURCE, Layout, Site, Step
+from lociq.cascade.layout import SOURCE, Layout, NodeCosts, Step
 from lociq.common.arrays import Floats
 
 MAX_EXACT_STAGES = 18
@@ -25,35 +25,35 @@ def selectivity_per_next_time(times: Floats, selectivities: Floats) -> Floats:
     return np.asarray(selectivities / np.maximum(times.sum() - times, 1e-12))
 
 
-class Arranger:
-    def __init__(self, site: Site, weights: Floats, passes: Floats) -> None:
-        self._site, self._weights, self._passes = site, weights, passes
+class LayoutSearch:
+    def __init__(self, costs: NodeCosts, weights: Floats, passes: Floats) -> None:
+        self._costs, self._weights, self._passes = costs, weights, passes
         self._reach = cache(self._share_passing)
 
     def rank(self, layout: Layout) -> tuple[float, float]:
         """The work past the nodes' limits, then the delay."""
-        site = self._site
-        loads_ms = [0.0] * len(site.limit_ms)
-        delay_ms = site.exit_ms[layout[-1].node] * self._reach((1 << len(layout)) - 1)
+        costs = self._costs
+        loads_ms = [0.0] * len(costs.limit_ms)
+        delay_ms = costs.exit_ms[layout[-1].node] * self._reach((1 << len(layout)) - 1)
         passed = {SOURCE: 0}
-        for (stage, node, _), parent, link_ms in site.walk(layout):
-            stage_ms = site.stage_ms[stage][node]
+        for (stage, node, _), parent, link_ms in costs.walk(layout):
+            stage_ms = costs.stage_ms[stage][node]
             if link_ms + stage_ms == np.inf:
                 return np.inf, np.inf
             reach = self._reach(passed[parent])
             passed[stage] = passed[parent] | 1 << stage
             loads_ms[node] += reach * stage_ms
             delay_ms += reach * (link_ms + stage_ms)
-        return round(site.overload_ms(loads_ms), 12), delay_ms
+        return round(costs.overload_ms(loads_ms), 12), delay_ms
 
     def best(self) -> Layout:
         """The best that is quickly found, in one chain or several."""
         small = len(self._passes) <= _QUICK_EXACT_STAGES
         chain = self.exact() if small else self.greedy()
-        if small and not self._site.constrained:
+        if small and not self._costs.constrained:
             return chain
         layouts = [self.improved(chain, forks=False)]
-        if any(0 < ms < np.inf for links in self._site.link_ms for ms in links):
+        if any(0 < ms < np.inf for links in self._costs.link_ms for ms in links):
             starts = (layouts[0], self.chain_per_node(layouts[0]))
             layouts += [self.improved(start, forks=True) for start in starts]
         return min(layouts, key=self.rank)
@@ -63,21 +63,21 @@ class Arranger:
         return min(map(self.by_rule, rules), key=self.rank)
 
     def by_rule(self, rule: Rule) -> Layout:
-        times = np.min(self._site.stage_ms, axis=1)
+        times = np.min(self._costs.stage_ms, axis=1)
         left, order, flow = list(range(len(times))), [], self._weights
         while left:
             selectivities = (self._passes @ flow)[left] / max(flow.sum(), 1e-300)
             order.append(left.pop(rule(times[left], selectivities).argmin()))
             flow = flow * self._passes[order[-1]]
-        return self._site.placed(order)
+        return self._costs.placed(order)
 
     def exact(self) -> Layout:
         """The quickest single chain, with its placement, by a dynamic program over subsets.
 
         It knows the links but not the limits. `improved` mends an overload.
         """
-        site, count = self._site, len(self._passes)
-        stage_ms, link_ms = np.array(site.stage_ms), np.array(site.link_ms)
+        costs, count = self._costs, len(self._passes)
+        stage_ms, link_ms = np.array(costs.stage_ms), np.array(costs.link_ms)
         # The floor keeps infinity times an empty stream from becoming NaN.
         reach = np.maximum(self._all_shares(), 1e-300)
         sets = np.arange(1 << count)
@@ -86,7 +86,7 @@ class Arranger:
         # the survivors brought to a node.
         done = np.full((len(sets), len(link_ms)), np.inf)
         ready = done.copy()
-        ready[0] = site.entry_ms
+        ready[0] = costs.entry_ms
         for size in range(1, count + 1):
             layer = sets[sizes == size]
             for stage in range(count):
@@ -97,7 +97,7 @@ class Arranger:
             ready[layer] = (done[layer, :, None] + reach[layer, None, None] * link_ms).min(axis=1)
 
         steps: list[Step] = []
-        left, onward_ms = len(sets) - 1, np.array(site.exit_ms)
+        left, onward_ms = len(sets) - 1, np.array(costs.exit_ms)
         while left:
             node = int((done[left] + reach[left] * onward_ms).argmin())
             stages = np.array([stage for stage in reversed(range(count)) if left >> stage & 1])
@@ -118,7 +118,7 @@ class Arranger:
 
     def chain_per_node(self, layout: Layout) -> Layout:
         """The same placement, with no reading crossing a link between two stages."""
-        steps = sorted(layout, key=lambda step: (self._site.tiers[step.node], step.node))
+        steps = sorted(layout, key=lambda step: (self._costs.tiers[step.node], step.node))
         return tuple(
             step._replace(forks=index > 0 and step.node != steps[index - 1].node)
             for index, step in enumerate(steps)
@@ -126,7 +126,7 @@ class Arranger:
 
     def _moves(self, layout: Layout, stage: int, forks: bool) -> Iterator[Layout]:
         others = tuple(step for step in layout if step.stage != stage)
-        nodes = [node for node, ms in enumerate(self._site.stage_ms[stage]) if ms < np.inf]
+        nodes = [node for node, ms in enumerate(self._costs.stage_ms[stage]) if ms < np.inf]
         for index in range(len(layout)):
             head, tail = others[:index], others[index:]
             for node in nodes:

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from lociq.cascade.layout import Layout, Site, Step
+from lociq.cascade.layout import Layout, NodeCosts, Step
 from lociq.cascade.query import DEVICE, Query, read_small_text
 from lociq.common.arrays import Floats
 from lociq.common.errors import LociqError
@@ -38,7 +38,7 @@ class Plan:
     def __post_init__(self) -> None:
         if sorted(step.stage for step in self.layout) != list(range(len(self.query.stages))):
             raise ValueError("the order must name each stage once")
-        if not np.isfinite(Site(self.query).tolls_ms(self.layout)).all():
+        if not np.isfinite(NodeCosts(self.query).reach_ms(self.layout)).all():
             raise ValueError("readings cannot travel in that order through those nodes")
         if not ((self.thresholds >= 0) & (self.thresholds <= 1)).all():
             raise ValueError("a threshold lies outside 0 to 1")

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lociq.cascade.flows import Flows, Outcome, Problem, Solution
+from lociq.cascade.flows import Flows, Performance, PlanningProblem, Solution
 from lociq.cascade.layout import Layout
 from lociq.cascade.methods import Effort, solve
-from lociq.cascade.ordering import Arranger
+from lociq.cascade.ordering import LayoutSearch
 from lociq.cascade.query import Query
 from lociq.cascade.roc import Smoothing
-from lociq.cascade.sample import Sample
+from lociq.cascade.sample import ScoredSample
 from lociq.cascade.thresholds import cautious, fewest_errors, scan
 from lociq.common.arrays import Floats
 from lociq.common.errors import LociqError
@@ -34,25 +34,25 @@ _DOUBT_UNDER_DRIFT = 1.5
 
 
 @dataclass(frozen=True, eq=False)
-class Findings:
-    problem: Problem
+class PlanResult:
+    problem: PlanningProblem
     solution: Solution
     thresholds: Floats
-    predicted: Outcome
-    measured: Outcome
+    predicted: Performance
+    measured: Performance
     """At the real thresholds, on all the readings that the plan was made from."""
-    held_out: Outcome
+    held_out: Performance
     """The mean over the folds, each judged by a plan made without it."""
-    untuned: Outcome
+    untuned: Performance
     """The best layout with every threshold at 0.5."""
 
 
 class _Fold(NamedTuple):
-    fitted: Sample
+    fitted: ScoredSample
     held: Flows
 
 
-def find_plan(query: Query, sample: Sample, method: str, effort: Effort) -> Findings:
+def find_plan(query: Query, sample: ScoredSample, method: str, effort: Effort) -> PlanResult:
     if (wanted := int(sample.wanted.sum())) < FOLDS or len(sample) - wanted < FOLDS:
         raise LociqError(
             f"{wanted} of {len(sample)} labelled readings have every stage's label at 1; "
@@ -69,7 +69,7 @@ def find_plan(query: Query, sample: Sample, method: str, effort: Effort) -> Find
     ]
     whole, fitted = Flows(query, sample), sample.thinned(_FITTED_READINGS)
     smoothings = [each for each in _SMOOTHINGS if method != "model" or each.pooling == 1]
-    layout = solve(Problem(query, fitted, smoothings[0]), "greedy", effort).layout
+    layout = solve(PlanningProblem(query, fitted, smoothings[0]), "greedy", effort).layout
     costs = np.array([[_quick_cost(fold, each, layout) for each in smoothings] for fold in folds])
     choose = partial(
         _clear_winner,
@@ -85,33 +85,35 @@ def find_plan(query: Query, sample: Sample, method: str, effort: Effort) -> Find
     for index, fold in enumerate(folds):
         # A fold has no say in the smoothing that it is to judge.
         smoothing = smoothings[choose(np.delete(costs, index, axis=0))]
-        trial = Problem(query, fold.fitted, smoothing)
+        trial = PlanningProblem(query, fold.fitted, smoothing)
         held_out.append(_measure(fold.held, trial, solve(trial, method, effort)))
 
     halves = np.full(len(layout), 0.5)
-    arranger = Arranger(whole.site, fitted.weights, fitted.passes(halves).astype(np.float64))
-    return Findings(
+    layout_search = LayoutSearch(
+        whole.costs, fitted.weights, fitted.passes(halves).astype(np.float64)
+    )
+    return PlanResult(
         problem,
         solution,
         problem.thresholds(solution.points),
-        predicted=problem.outcome(solution.layout, problem.passes(solution.points)),
+        predicted=problem.performance(solution.layout, problem.passes(solution.points)),
         measured=_measure(whole, problem, solution),
-        held_out=Outcome.mean(held_out),
-        untuned=whole.outcome(arranger.best(), sample.passes(halves)),
+        held_out=Performance.mean(held_out),
+        untuned=whole.performance(layout_search.best(), sample.passes(halves)),
     )
 
 
-def _check_room(query: Query, sample: Sample) -> None:
+def _check_room(query: Query, sample: ScoredSample) -> None:
     """However strict the thresholds, the first stage sees every reading."""
     flows, nothing = Flows(query, sample), np.zeros_like(sample.scores)
-    if flows.site.constrained:
-        layout = Arranger(flows.site, sample.weights, nothing).best()
-        if flows.site.overload_ms(loads_ms := flows.outcome(layout, nothing).loads_ms):
+    if flows.costs.constrained:
+        layout = LayoutSearch(flows.costs, sample.weights, nothing).best()
+        if flows.costs.overload_ms(loads_ms := flows.performance(layout, nothing).loads_ms):
             raise _overloaded(flows, loads_ms)
 
 
 def _overloaded(flows: Flows, loads_ms: Floats) -> LociqError:
-    worst = int((loads_ms - flows.site.limit_ms).argmax())
+    worst = int((loads_ms - flows.costs.limit_ms).argmax())
     return LociqError(
         f"no plan was found that fits node {flows.query.nodes[worst].name!r}: it would need "
         f"{loads_ms[worst]:.3g} ms per reading; raise its limit_ms, or add a node"
@@ -119,22 +121,25 @@ def _overloaded(flows: Flows, loads_ms: Floats) -> LociqError:
 
 
 def _solve_within_limits(
-    whole: Flows, fitted: Sample, smoothing: Smoothing, method: str, effort: Effort
-) -> tuple[Problem, Solution]:
+    whole: Flows, fitted: ScoredSample, smoothing: Smoothing, method: str, effort: Effort
+) -> tuple[PlanningProblem, Solution]:
     """Smoothed loads are not quite the real ones, so a limit is tightened until it really holds."""
-    problem, limits_ms = Problem(whole.query, fitted, smoothing), np.array(whole.site.limit_ms)
+    problem, limits_ms = (
+        PlanningProblem(whole.query, fitted, smoothing),
+        np.array(whole.costs.limit_ms),
+    )
     for _ in range(_LIMIT_RETRIES):
         solution = solve(problem, method, effort)
         loads_ms = _measure(whole, problem, solution).loads_ms
-        if not whole.site.overload_ms(loads_ms):
+        if not whole.costs.overload_ms(loads_ms):
             return problem, solution
         excess_ms = np.maximum(loads_ms - limits_ms, 0)
-        problem.site.limit_ms = (problem.site.limit_ms - 1.5 * excess_ms).tolist()
+        problem.costs.limit_ms = (problem.costs.limit_ms - 1.5 * excess_ms).tolist()
     raise _overloaded(whole, loads_ms)
 
 
 def _quick_cost(fold: _Fold, smoothing: Smoothing, layout: Layout) -> float:
-    problem = Problem(fold.held.query, fold.fitted, smoothing)
+    problem = PlanningProblem(fold.held.query, fold.fitted, smoothing)
     points = cautious(problem, layout, scan(problem, layout, fewest_errors(problem)))
     return _measure(fold.held, problem, Solution(layout, points)).cost
 
@@ -150,5 +155,7 @@ def _clear_winner(costs: Floats, least_gain: float, doubt: float) -> int:
     return int(sure_gains.argmax()) if sure_gains.max() > least_gain else 0
 
 
-def _measure(flows: Flows, problem: Problem, solution: Solution) -> Outcome:
-    return flows.outcome(solution.layout, flows.sample.passes(problem.thresholds(solution.points)))
+def _measure(flows: Flows, problem: PlanningProblem, solution: Solution) -> Performance:
+    return flows.performance(
+        solution.layout, flows.sample.passes(problem.thresholds(solution.points))
+    )

@@ -6,10 +6,10 @@ from collections import deque
 import numpy as np
 
 from lociq.cascade.layout import SOURCE
-from lociq.cascade.messages import Letter, Presence
+from lociq.cascade.messages import Envelope, Presence
 from lociq.cascade.plan import Plan
-from lociq.cascade.search import BYSTANDER, Offer, Probe
-from lociq.cascade.worker import addressed, live_seeker
+from lociq.cascade.search import SOURCE_PROFILE, Offer, Probe
+from lociq.cascade.worker import addressed, live_search
 from lociq.common.arrays import Ints
 
 DEAD_AFTER_S = 10.0
@@ -31,7 +31,7 @@ class WorkerPool:
         self.notices: list[str] = []
         self._plan, self._needed = plan, needed
         self._due_at = dict.fromkeys(needed, now + DEAD_AFTER_S)
-        self._seeker = live_seeker(plan, SOURCE)
+        self._search = live_search(plan, SOURCE)
         self._surveys: deque[int] = deque(maxlen=_SURVEY_WINDOW)
         self._fresh_surveys = 0
         self._round, self._round_ends_at = session, -math.inf
@@ -54,16 +54,16 @@ class WorkerPool:
         elif self._due_at.pop(stage, None) is not None:
             self.alive.discard(stage)
             self.dead.add(stage)
-            outcome = "its readings stay unchecked" if stage in self._needed else "it runs here"
+            effect = "its readings stay unchecked" if stage in self._needed else "it runs here"
             self.notices.append(
-                f"stage {name!r} of plan {self._plan.id} has no worker, so {outcome}; "
+                f"stage {name!r} of plan {self._plan.id} has no worker, so {effect}; "
                 "start `lociq cascade worker` for it"
             )
 
     def route(self, chain: int) -> tuple[int, ...]:
         return tuple(stage for stage in self.chains[chain] if stage in self.alive)
 
-    def note_surveys(self, tickets: Ints, now: float) -> list[Letter]:
+    def note_surveys(self, tickets: Ints, now: float) -> list[Envelope]:
         """Take readings that every worker has judged, and start a round of search if one is due."""
         self._surveys.extend(tickets.tolist())
         self._fresh_surveys += len(tickets)
@@ -78,10 +78,10 @@ class WorkerPool:
             return []
         count = len(self._surveys)
         probe = Probe(self._round, (), route, np.ones(count), np.zeros(count, bool))
-        return addressed(self._seeker.on_probe(probe, BYSTANDER), np.array(self._surveys))
+        return addressed(self._search.on_probe(probe, SOURCE_PROFILE), np.array(self._surveys))
 
     def on_offer(self, offer: Offer) -> None:
-        for _, best in self._seeker.on_offer(offer):
+        for _, best in self._search.on_offer(offer):
             assert isinstance(best, Offer)
             self._round_ends_at = -math.inf
             chain, order = self.chains[self._round % len(self.chains)], best.order[1:]

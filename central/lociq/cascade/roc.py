@@ -1,4 +1,4 @@
-"""A stage's smoothed ROC curve, and with it each reading's chance to pass at any threshold.
+"""A stage's smoothed ROC curve, and with it each reading's probability of passing at any threshold.
 
 A raw curve is a staircase, and its best corner lies just under the lowest positive that happened
 to be recorded. So each score is blurred by a logistic kernel, which also gives SQP a gradient.
@@ -35,7 +35,7 @@ class Smoothing(NamedTuple):
     """
 
 
-class Curve:
+class RocCurve:
     def __init__(self, scores: Floats, truth: Mask, weights: Floats, smoothing: Smoothing) -> None:
         stretched = _stretch(scores)
         lowest, span = stretched.min(), max(np.ptp(stretched), 1e-6)
@@ -55,18 +55,18 @@ class Curve:
         self._grid_table = self._by_cell(self._kernel(GRID))
 
     def passes(self, point: float) -> Floats:
-        """Each reading's chance to pass."""
+        """Each reading's probability of passing."""
         return np.asarray(self._by_cell(self._kernel(point)).take(self._cell))
 
-    def slope(self, point: float, leverage: Floats) -> float:
+    def slope(self, point: float, gradients: Floats) -> float:
         """The derivative of `leverage @ passes(point)`."""
         kernel = self._kernel(point)
         change = self._by_cell(kernel * (kernel - 1) * self._range / self._width)
-        return float(change @ np.bincount(self._cell, leverage, 2 * _LEVELS))
+        return float(change @ np.bincount(self._cell, gradients, 2 * _LEVELS))
 
-    def best_point(self, leverage: Floats, point: float) -> float:
+    def best_point(self, gradients: Floats, point: float) -> float:
         """Where `leverage @ passes` is least: on the grid, or at `point` if nothing beats it."""
-        by_cell = np.bincount(self._cell, leverage, 2 * _LEVELS)
+        by_cell = np.bincount(self._cell, gradients, 2 * _LEVELS)
         costs = self._grid_table @ by_cell
         now = self._by_cell(self._kernel(point)) @ by_cell
         return float(GRID[costs.argmin()]) if costs.min() < now - 1e-12 * abs(now) else point

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lociq.cascade.flows import Problem, Solution
+from lociq.cascade.flows import PlanningProblem, Solution
 from lociq.cascade.layout import SOURCE
 from lociq.cascade.search import (
-    BYSTANDER,
-    Knowledge,
+    SOURCE_PROFILE,
     Offer,
     PartialSearch,
     Probe,
     Screening,
-    Seeker,
+    StageProfile,
+    StageSearch,
 )
 from lociq.common.arrays import Floats
 from lociq.common.errors import LociqError
@@ -22,7 +22,7 @@ from lociq.common.errors import LociqError
 _MAX_PROBES = 120_000
 
 
-class Round(NamedTuple):
+class SearchRound(NamedTuple):
     """Where a decentralised search stands: the best chain so far, and the messages sent."""
 
     solution: Solution
@@ -30,11 +30,13 @@ class Round(NamedTuple):
     messages: int
 
 
-def converged(problem: Problem, points: Floats, screening: Screening, tuning: bool) -> Solution:
+def converged(
+    problem: PlanningProblem, points: Floats, screening: Screening, tuning: bool
+) -> Solution:
     """Search until so many rounds have gained nothing that every near order has had its turn."""
-    patience = 10 * len(points)
+    idle_rounds = 10 * len(points)
     if isinstance(screening, PartialSearch):
-        patience = int(10 + 2 / screening.p) if tuning or screening.p < 1 else 0
+        idle_rounds = int(10 + 2 / screening.p) if tuning or screening.p < 1 else 0
         probes = screening.probes_per_round(len(problem.curves))
         if probes > _MAX_PROBES:
             raise LociqError(
@@ -46,42 +48,42 @@ def converged(problem: Problem, points: Floats, screening: Screening, tuning: bo
     for number, best in enumerate(search):
         if best.cost < goal:
             goal, last_gain = best.cost * (1 - 1e-4), number
-        if number - last_gain >= patience or best.messages > 2 * _MAX_PROBES:
+        if number - last_gain >= idle_rounds or best.messages > 2 * _MAX_PROBES:
             break
     return best.solution
 
 
 def rounds(
-    problem: Problem, points: Floats, screening: Screening, tuning: bool, seed: int = 0
-) -> Iterator[Round]:
+    problem: PlanningProblem, points: Floats, screening: Screening, tuning: bool, seed: int = 0
+) -> Iterator[SearchRound]:
     """Carry the stages' messages, round after round, starting from the query's order."""
     query, sample = problem.query, problem.sample
     final = (-query.false_alarm_cost, query.false_alarm_cost + query.miss_cost)
-    seekers = {SOURCE: Seeker(SOURCE, screening, seed=seed)}
-    knowledge = {SOURCE: BYSTANDER}
+    searches = {SOURCE: StageSearch(SOURCE, screening, seed=seed)}
+    profile = {SOURCE: SOURCE_PROFILE}
     for stage, curve in enumerate(problem.curves):
-        seekers[stage] = Seeker(stage, screening, final, points[stage], seed=seed)
-        toll = query.delay_cost * min(problem.site.stage_ms[stage])
+        searches[stage] = StageSearch(stage, screening, final, points[stage], seed=seed)
+        reach_cost = query.delay_cost * min(problem.costs.stage_ms[stage])
         best_point = curve.best_point if tuning else None
-        knowledge[stage] = Knowledge(toll, sample.truth[stage], curve.passes, best_point)
+        profile[stage] = StageProfile(reach_cost, sample.truth[stage], curve.passes, best_point)
 
     trusted = Offer(0, (), (SOURCE, *range(len(points))), (), -np.inf, 0.0)
     all_missed = query.miss_cost * float(sample.weights @ sample.wanted)
     messages = 0
     while True:
         opening = Probe(messages, (), trusted.order[1:], sample.weights, np.ones(len(sample), bool))
-        letters = seekers[SOURCE].on_probe(opening, BYSTANDER)
-        while letters[-1][1].before:
-            to, message = letters.pop()
+        outbox = searches[SOURCE].on_probe(opening, SOURCE_PROFILE)
+        while outbox[-1][1].before:
+            to, message = outbox.pop()
             messages += 1
             if isinstance(message, Probe):
-                letters += seekers[to].on_probe(message, knowledge[to])
+                outbox += searches[to].on_probe(message, profile[to])
             else:
-                letters += seekers[to].on_offer(message)
-        offer = letters[0][1]
+                outbox += searches[to].on_offer(message)
+        offer = outbox[0][1]
         if isinstance(offer, Offer) and offer.v + offer.w > trusted.v + trusted.w:
             trusted = offer
         order = trusted.order[1:]
         chosen = np.array(trusted.points[1:])[np.argsort(order)]
-        solution = Solution(problem.site.placed(order), chosen)
-        yield Round(solution, all_missed - trusted.v - trusted.w, messages)
+        solution = Solution(problem.costs.placed(order), chosen)
+        yield SearchRound(solution, all_missed - trusted.v - trusted.w, messages)

@@ -12,7 +12,7 @@ _RUNS_CORRELATION = 0.15
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class ScoredSample:
     scores: Floats  # (stages, readings), in time order
     truth: Mask  # (stages, readings)
     weights: Floats  # (readings,), summing to 1
@@ -72,6 +72,6 @@ class Sample:
             outscored[~truth] = np.maximum(outscored[~truth], 1 - below)
         nearness = ~self.wanted / (outscored + 0.01)
         claims = [claim / claim.sum() for claim in (self.wanted, nearness) if claim.any()]
-        chance = np.minimum(1, readings / 3 * (sum(claims) + 1 / len(self)))
-        drawn = np.diff(np.floor(np.cumsum(chance) + 0.5), prepend=0) > 0
-        return self.take(drawn, self.weights / chance)
+        probability = np.minimum(1, readings / 3 * (sum(claims) + 1 / len(self)))
+        drawn = np.diff(np.floor(np.cumsum(probability) + 0.5), prepend=0) > 0
+        return self.take(drawn, self.weights / probability)

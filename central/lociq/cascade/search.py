@@ -40,21 +40,21 @@ class Offer(NamedTuple):
     w: float
 
 
-Letter = tuple[int, Probe | Offer]
+Envelope = tuple[int, Probe | Offer]
 """A message, and the stage that it is for."""
 
 
-class Knowledge(NamedTuple):
+class StageProfile(NamedTuple):
     """What a stage knows of itself on the sample readings."""
 
-    toll: float
+    reach_cost: float
     truth: Mask | bool
     passes: Callable[[float], Floats | float]
     best_point: Callable[[Floats, float], float] | None = None
     """None keeps the operating point fixed."""
 
 
-BYSTANDER = Knowledge(0.0, True, lambda _: 1.0)
+SOURCE_PROFILE = StageProfile(0.0, True, lambda _: 1.0)
 """The source judges nothing, and otherwise searches as a stage does."""
 
 
@@ -65,7 +65,7 @@ class Screening(Protocol):
 
 @dataclass(frozen=True)
 class SafeExperimentation:
-    """Try one order a round, straying from the trusted child with the chance ε."""
+    """Try one order a round, straying from the trusted child with probability ε."""
 
     epsilon: float
 
@@ -75,7 +75,7 @@ class SafeExperimentation:
 
 @dataclass(frozen=True)
 class PartialSearch:
-    """Probe the trusted child, and each other with the mean chance p. At p = 1 it is exhaustive.
+    """Probe the trusted child, and each other with mean probability p. At p = 1 it probes all.
 
     A finite ξ moves the search towards the end of the chain, and β towards the children that
     have done well before.
@@ -86,20 +86,22 @@ class PartialSearch:
     beta: float = 0.0
 
     def children(self, depth: int, worth: Floats, rng: np.random.Generator) -> list[int]:
-        chance: Floats | float = self.chance(depth, depth + len(worth))
+        probability: Floats | float = self.probability(depth, depth + len(worth))
         if self.beta and len(worth) > 1:
-            appeal = np.exp(self.beta * (worth[1:] - worth[1:].max()))
-            chance *= appeal / appeal.mean()
-        return [0, *(np.flatnonzero(rng.random(len(worth) - 1) < chance) + 1).tolist()]
+            preference = np.exp(self.beta * (worth[1:] - worth[1:].max()))
+            probability *= preference / preference.mean()
+        return [0, *(np.flatnonzero(rng.random(len(worth) - 1) < probability) + 1).tolist()]
 
-    def chance(self, depth: int, stages: int) -> float:
+    def probability(self, depth: int, stages: int) -> float:
         if self.xi == math.inf:
             return self.p
         ramp = 1 + np.tanh((np.arange(1, stages + 1) - int(stages * self.p)) / self.xi / 2)
         return float(min(1, self.p * ramp[depth] / ramp.mean()))
 
     def probes_per_round(self, stages: int) -> float:
-        widths = [1 + self.chance(depth, stages) * (stages - depth - 1) for depth in range(stages)]
+        widths = [
+            1 + self.probability(depth, stages) * (stages - depth - 1) for depth in range(stages)
+        ]
         return float(np.cumprod(widths).sum())
 
 
@@ -118,9 +120,9 @@ class _State:
 
 
 @dataclass
-class _Question:
+class _OpenProbe:
     probe: Probe
-    knowledge: Knowledge
+    profile: StageProfile
     state: _State
     point: float
     leaving: Floats
@@ -128,7 +130,7 @@ class _Question:
     offers: dict[int, Offer | None] = field(default_factory=dict)
 
 
-class Seeker:
+class StageSearch:
     """`final` is the [v w] of readings that leave the chain. Another child must beat the trusted
     one by the share `margin`."""
 
@@ -145,32 +147,32 @@ class Seeker:
         self._point, self._margin = point, margin
         self._rng = np.random.default_rng([seed, stage - SOURCE])
         self._states: dict[frozenset[int], _State] = {}
-        self._open: dict[tuple[int, ...], _Question] = {}
+        self._open: dict[tuple[int, ...], _OpenProbe] = {}
         self._round = 0
 
-    def on_probe(self, probe: Probe, knowledge: Knowledge) -> list[Letter]:
+    def on_probe(self, probe: Probe, profile: StageProfile) -> list[Envelope]:
         if probe.round != self._round or len(self._open) >= _MAX_STATES:
             self._round = probe.round
             self._open.clear()
         if len(self._states) >= _MAX_STATES:
             self._states.clear()
         state = self._states.setdefault(frozenset(probe.before), _State(self._point))
-        leaving, good = probe.flow * knowledge.passes(state.point), probe.good & knowledge.truth
-        question = _Question(probe, knowledge, state, state.point, leaving, good)
+        leaving, good = probe.flow * profile.passes(state.point), probe.good & profile.truth
+        question = _OpenProbe(probe, profile, state, state.point, leaving, good)
         if not probe.after:
             return self._answer(question, Offer(probe.round, (), (), (), *self._final))
 
         path = (*probe.before, self._stage)
         self._open[path] = question
         worth = -np.array([state.shortfall.get(child, 0.0) for child in probe.after])
-        letters: list[Letter] = []
+        outbox: list[Envelope] = []
         for index in self._screening.children(len(probe.before), worth, self._rng):
             rest = probe.after[:index] + probe.after[index + 1 :]
             question.offers[probe.after[index]] = None
-            letters.append((probe.after[index], Probe(probe.round, path, rest, leaving, good)))
-        return letters
+            outbox.append((probe.after[index], Probe(probe.round, path, rest, leaving, good)))
+        return outbox
 
-    def on_offer(self, offer: Offer) -> list[Letter]:
+    def on_offer(self, offer: Offer) -> list[Envelope]:
         question = self._open.get(offer.before)
         if offer.round != self._round or not question or offer.order[0] not in question.offers:
             return []
@@ -189,14 +191,14 @@ class Seeker:
         question.state.shortfall.update(zip(question.offers, shortfall.tolist(), strict=True))
         return self._answer(question, offers[best])
 
-    def _answer(self, question: _Question, child: Offer) -> list[Letter]:
-        probe, knowledge, state = question.probe, question.knowledge, question.state
+    def _answer(self, question: _OpenProbe, child: Offer) -> list[Envelope]:
+        probe, profile, state = question.probe, question.profile, question.state
         (a, b), (_, c) = transfer(probe.flow, probe.good, question.leaving, question.good)
-        v, w = child.v * a - knowledge.toll, child.v * b + child.w * c
-        if knowledge.best_point:
+        v, w = child.v * a - profile.reach_cost, child.v * b + child.w * c
+        if profile.best_point:
             # For the next round: this offer was made at the old point, and must stay exact.
-            leverage = -probe.flow * (child.v + child.w * question.good)
-            state.point = self._point = knowledge.best_point(leverage, state.point)
+            gradients = -probe.flow * (child.v + child.w * question.good)
+            state.point = self._point = profile.best_point(gradients, state.point)
         order, points = (self._stage, *child.order), (question.point, *child.points)
         asker = probe.before[-1] if probe.before else SOURCE
         return [(asker, Offer(probe.round, probe.before, order, points, v, w))]

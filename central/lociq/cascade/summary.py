@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from lociq.cascade.flows import Outcome
+from lociq.cascade.flows import Performance
 from lociq.cascade.plan import COSTS
-from lociq.cascade.planner import Findings
+from lociq.cascade.planner import PlanResult
 
 _OUTCOMES = {
     "predicted": "predicted",
@@ -17,32 +17,32 @@ _OUTCOMES = {
 }
 
 
-def figures(findings: Findings, method: str) -> dict[str, Any]:
-    query, (layout, points) = findings.problem.query, findings.solution
-    sample, measured = findings.problem.sample, findings.measured
+def figures(result: PlanResult, method: str) -> dict[str, Any]:
+    query, (layout, points) = result.problem.query, result.solution
+    sample, measured = result.problem.sample, result.measured
     stages, good = {}, sample.weights
     for stage, _, _ in layout:
-        false_alarm, detection = findings.problem.curves[stage].rates(points[stage]).tolist()
+        false_alarm, detection = result.problem.curves[stage].rates(points[stage]).tolist()
         stages[query.names[stage]] = {
             "detection_rate": detection,
             "false_alarm_rate": false_alarm,
             "a_priori_selectivity": float(good @ sample.truth[stage] / good.sum()),
             "selectivity": float(measured.onward[stage] / max(measured.reach[stage], 1e-300)),
             "reach": float(measured.reach[stage]),
-            "predicted_reach": float(findings.predicted.reach[stage]),
+            "predicted_reach": float(result.predicted.reach[stage]),
         }
         good = good * sample.truth[stage]
     loads_ms = zip(query.nodes, measured.loads_ms.tolist(), strict=True)
     return {
         "method": method,
-        **{name: costs(getattr(findings, name)) for name in _OUTCOMES},
+        **{name: costs(getattr(result, name)) for name in _OUTCOMES},
         "stages": stages,
         "loads_ms": {node.name: load_ms for node, load_ms in loads_ms},
     }
 
 
-def costs(outcome: Outcome) -> dict[str, float]:
-    return {name: float(getattr(outcome, name)) for name in COSTS}
+def costs(performance: Performance) -> dict[str, float]:
+    return {name: float(getattr(performance, name)) for name in COSTS}
 
 
 def describe(plan: dict[str, Any]) -> str:
@@ -81,9 +81,9 @@ def describe(plan: dict[str, Any]) -> str:
     return "\n\n".join(blocks)
 
 
-def cost_table(outcomes: dict[str, dict[str, float]]) -> str:
+def cost_table(performances: dict[str, dict[str, float]]) -> str:
     head = ["per reading", "cost", "misses", "false alarms", "delay, ms", "throughput", "goodput"]
-    rows = [[name, *(f"{found[key]:.4g}" for key in COSTS)] for name, found in outcomes.items()]
+    rows = [[name, *(f"{found[key]:.4g}" for key in COSTS)] for name, found in performances.items()]
     return table(head, rows)
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import scipy  # it loads its parts on first use, which `cascade run` is spared
 
-from lociq.cascade.flows import Problem
+from lociq.cascade.flows import PlanningProblem
 from lociq.cascade.layout import Layout
 from lociq.common.arrays import Floats
 
@@ -15,7 +15,7 @@ _MAX_PREMIUM = 0.25
 _HEADROOM = 0.99999  # SQP ends on a constraint, a rounding error to either side
 
 
-def scan(problem: Problem, layout: Layout, points: Floats, timed: bool = True) -> Floats:
+def scan(problem: PlanningProblem, layout: Layout, points: Floats, timed: bool = True) -> Floats:
     """Give each stage in turn the best point on its whole curve, until none moves.
 
     Unlike a gradient this steps over bumps, but it knows nothing of the nodes' limits.
@@ -24,8 +24,8 @@ def scan(problem: Problem, layout: Layout, points: Floats, timed: bool = True) -
     prices = problem.prices(layout) if timed else (np.zeros(len(points)), problem.pass_cost)
     for _ in range(_MAX_SWEEPS):
         moved = False
-        for stage, leverage in problem.leverage(layout, passes, *prices):
-            best = problem.curves[stage].best_point(leverage, points[stage])
+        for stage, gradients in problem.gradients(layout, passes, *prices):
+            best = problem.curves[stage].best_point(gradients, points[stage])
             if best != points[stage]:
                 points[stage], passes[stage], moved = best, problem.curves[stage].passes(best), True
         if not moved:
@@ -33,14 +33,14 @@ def scan(problem: Problem, layout: Layout, points: Floats, timed: bool = True) -
     return points
 
 
-def fewest_errors(problem: Problem) -> Floats:
+def fewest_errors(problem: PlanningProblem) -> Floats:
     """The points that would be best if time were free, which holds for every layout."""
-    layout = problem.site.placed(range(len(problem.curves)))
+    layout = problem.costs.placed(range(len(problem.curves)))
     found = [scan(problem, layout, problem.points(start), timed=False) for start in (0.0, 0.5)]
     return min(found, key=lambda points: problem.rank(layout, points)[1])
 
 
-def cautious(problem: Problem, layout: Layout, points: Floats) -> Floats:
+def cautious(problem: PlanningProblem, layout: Layout, points: Floats) -> Floats:
     """Points drawn towards 0.5; less far if that overloads a node or is plainly a bad threshold."""
     overload_ms, cost = problem.rank(layout, points)
     for share in (problem.caution, problem.caution / 2, problem.caution / 4):
@@ -51,24 +51,26 @@ def cautious(problem: Problem, layout: Layout, points: Floats) -> Floats:
     return points
 
 
-def sqp(problem: Problem, layout: Layout, start: Floats) -> Floats:
+def sqp(problem: PlanningProblem, layout: Layout, start: Floats) -> Floats:
     """A local optimum within the nodes' limits, or `start` if SQP finds nothing better."""
 
-    def gradient(passes: Floats, points: Floats, tolls: Floats, last: Floats | float) -> Floats:
+    def gradient(
+        passes: Floats, points: Floats, reach_costs: Floats, last: Floats | float
+    ) -> Floats:
         slopes = np.empty(len(points))
-        for stage, leverage in problem.leverage(layout, passes, tolls, last):
-            slopes[stage] = problem.curves[stage].slope(points[stage], leverage)
+        for stage, gradients in problem.gradients(layout, passes, reach_costs, last):
+            slopes[stage] = problem.curves[stage].slope(points[stage], gradients)
         return slopes
 
     def cost(points: Floats) -> tuple[float, Floats]:
         passes = problem.passes(points)
         slopes = gradient(passes, points, *prices)
-        return problem.outcome(layout, passes).cost / scale, slopes / scale
+        return problem.performance(layout, passes).cost / scale, slopes / scale
 
     def within(node: int, limit_ms: float) -> scipy.optimize.NonlinearConstraint:
-        work = problem.site.work_ms(layout)[node] / limit_ms
+        work = problem.costs.work_ms(layout)[node] / limit_ms
         return scipy.optimize.NonlinearConstraint(
-            lambda points: work @ problem.outcome(layout, problem.passes(points)).reach,
+            lambda points: work @ problem.performance(layout, problem.passes(points)).reach,
             -math.inf,
             _HEADROOM,
             lambda points: gradient(problem.passes(points), points, work, 0.0)[None],
@@ -77,7 +79,7 @@ def sqp(problem: Problem, layout: Layout, start: Floats) -> Floats:
     # SLSQP's first step is as long as the gradient. A long one lands where nothing passes, and
     # there every slope is zero.
     prices, scale = problem.prices(layout), 50 * max(problem.rank(layout, start)[1], 1e-12)
-    limits = [within(n, ms) for n, ms in enumerate(problem.site.limit_ms) if 0 < ms < math.inf]
+    limits = [within(n, ms) for n, ms in enumerate(problem.costs.limit_ms) if 0 < ms < math.inf]
     found = scipy.optimize.minimize(
         cost,
         start,

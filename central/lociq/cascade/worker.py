@@ -1,4 +1,4 @@
-"""One stage as a worker. The state machine does no I/O: it takes messages, and gives letters."""
+"""One stage as a worker. The state machine does no I/O: it takes and returns messages."""
 
 import time
 from collections import OrderedDict, deque
@@ -8,9 +8,9 @@ from statistics import median
 import numpy as np
 
 from lociq.cascade.layout import SOURCE
-from lociq.cascade.messages import Job, Letter, Message, Presence, Survey
+from lociq.cascade.messages import Envelope, Message, Presence, ScoringJob, TicketedProbe
 from lociq.cascade.plan import Plan
-from lociq.cascade.search import Knowledge, Offer, PartialSearch, Probe, Seeker, usual_p
+from lociq.cascade.search import Offer, PartialSearch, Probe, StageProfile, StageSearch, usual_p
 from lociq.common.arrays import Floats, Ints
 from lociq.inference.gate import Scorer, rejects
 
@@ -18,16 +18,16 @@ HEARTBEAT_S = 1.0
 _REMEMBERED_READINGS = 1 << 17
 _TIMED_JOBS = 31
 _MARGIN = 0.1
-"""The share of time that a new order must save, lest chance keep the chain shuffling."""
+"""The share of time that a new order must save, so that noise does not reorder the chain."""
 
 
-def live_seeker(plan: Plan, stage: int) -> Seeker:
+def live_search(plan: Plan, stage: int) -> StageSearch:
     """Errors do not depend on the order, so a live search needs no labels, only times."""
-    return Seeker(stage, PartialSearch(usual_p(len(plan.layout))), margin=_MARGIN)
+    return StageSearch(stage, PartialSearch(usual_p(len(plan.layout))), margin=_MARGIN)
 
 
-def addressed(letters: list[tuple[int, Probe | Offer]], tickets: Ints) -> list[Letter]:
-    return [(to, Survey(tickets, m) if isinstance(m, Probe) else m) for to, m in letters]
+def addressed(outbox: list[tuple[int, Probe | Offer]], tickets: Ints) -> list[Envelope]:
+    return [(to, TicketedProbe(tickets, m) if isinstance(m, Probe) else m) for to, m in outbox]
 
 
 class Worker:
@@ -38,30 +38,30 @@ class Worker:
         self.judged = 0
         self.heartbeat_at = -np.inf
         self._scorer, self._threshold, self._timer = scorer, plan.thresholds[stage], timer
-        self._seeker = live_seeker(plan, stage)
+        self._search = live_search(plan, stage)
         self._scores: OrderedDict[int, float] = OrderedDict()
         """By ticket. A job that comes again is answered from here, and so is a probe."""
         self._times_s: deque[float] = deque(maxlen=_TIMED_JOBS)
 
-    def tick(self, now: float) -> list[Letter]:
+    def tick(self, now: float) -> list[Envelope]:
         if now < self.heartbeat_at:
             return []
         self.heartbeat_at = now + HEARTBEAT_S
         return [(SOURCE, Presence(self.stage, True))]
 
-    def receive(self, message: Message) -> list[Letter]:
+    def receive(self, message: Message) -> list[Envelope]:
         match message:
-            case Job() if message.route[:1] == (self.stage,):
+            case ScoringJob() if message.route[:1] == (self.stage,):
                 return [self._work(message)]
-            case Survey(tickets, probe) if self._times_s:
+            case TicketedProbe(tickets, probe) if self._times_s:
                 passes = np.where(rejects(self._recalled(tickets), self._threshold), 0.0, 1.0)
-                knowledge = Knowledge(median(self._times_s), True, lambda _: passes)
-                return addressed(self._seeker.on_probe(probe, knowledge), tickets)
+                profile = StageProfile(median(self._times_s), True, lambda _: passes)
+                return addressed(self._search.on_probe(probe, profile), tickets)
             case Offer():
-                return addressed(self._seeker.on_offer(message), np.empty(0, np.int64))
+                return addressed(self._search.on_offer(message), np.empty(0, np.int64))
         return []
 
-    def _work(self, job: Job) -> Letter:
+    def _work(self, job: ScoringJob) -> Envelope:
         scores = self._recalled(job.tickets)
         if count := int((new := np.isnan(scores)).sum()):
             start = self._timer()

@@ -7,7 +7,7 @@ import numpy as np
 from lociq.common.arrays import Floats, Ints, Readings
 from lociq.inference.jit import kernel
 from lociq.learn.learner import Learner
-from lociq.learn.space import Space
+from lociq.learn.space import FeatureSpace
 
 MEMORY_LABELS = 200.0
 _LEAST_VARIANCE = 0.01  # of the sample's, so that a stuck feature cannot outvote the others
@@ -25,7 +25,7 @@ class Moments(NamedTuple):
 class ForgettingBayes(Learner):
     name = "bayes"
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: FeatureSpace) -> None:
         super().__init__(space)
         shape = (space.classes, space.features)
         share, seen, log_height = np.zeros((3, space.classes))

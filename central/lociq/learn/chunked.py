@@ -6,14 +6,14 @@ import numpy as np
 
 from lociq.common.arrays import Floats, Ints, Readings
 from lociq.learn.learner import Learner, runs
-from lociq.learn.space import Space
+from lociq.learn.space import FeatureSpace
 from lociq.learn.tree_array import Scaled
 
 CHUNK_LABELS = 100
 
 
 class ChunkedLearner(Learner):
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: FeatureSpace) -> None:
         super().__init__(space)
         self._chunk_rows = np.zeros((CHUNK_LABELS, space.features), np.float32)
         self._chunk_labels = np.zeros(CHUNK_LABELS, np.int64)

@@ -11,7 +11,7 @@ from scipy.spatial.distance import pdist, squareform
 
 from lociq.common.arrays import Floats, Ints, Readings
 from lociq.learn.chunked import CHUNK_LABELS, ChunkedLearner
-from lociq.learn.space import Space
+from lociq.learn.space import FeatureSpace
 from lociq.learn.tree_array import Scaled, TreeArray
 
 BLOCKS, CONCEPTS = 32, 8
@@ -22,7 +22,7 @@ _LABEL_NOISE = 0.1
 class ConceptClusters(ChunkedLearner):
     name = "clusters"
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: FeatureSpace) -> None:
         super().__init__(space)
         self._rows = np.zeros((BLOCKS, CHUNK_LABELS, space.features), np.float32)
         self._labels = np.zeros((BLOCKS, CHUNK_LABELS), np.int64)

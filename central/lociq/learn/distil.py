@@ -21,14 +21,14 @@ from lociq.protocol.codebook import Codebook
 
 SAMPLE_ROWS, RECENT_ROWS = 1500, 500
 RECENT_SHARE = 0.5
-"""Of the fit's attention, which puts the bins where the readings now are."""
-_LEAST_CHANCE = 0.005
+"""The recent readings' share of the total weight, which puts the bins where they now lie."""
+_LEAST_PROBABILITY = 0.005
 _SMALL = (
     ComponentSpec("logistic", "none", shrinkage=1e-5),
     ComponentSpec("trees", "none", depth=2),
 )
-"""Tried before the trained recipe: they make a smaller download, and the first extrapolates."""
-_FAITHFUL = 0.97
+"""Tried before the trained components: they are a smaller download, and the first extrapolates."""
+_ENOUGH_AGREEMENT = 0.97
 
 
 def distil(teacher: Learner, frozen: Model, recent: Readings, columns: dict[str, Ints]) -> Model:
@@ -36,17 +36,17 @@ def distil(teacher: Learner, frozen: Model, recent: Readings, columns: dict[str,
     sample = frozen.arrays["sample.values"]
     sample, recent = sample[:: -(-len(sample) // SAMPLE_ROWS)], recent[-RECENT_ROWS:]
     pool = np.concatenate([sample, recent])
-    attention = np.ones(len(pool))
-    attention[len(sample) :] = min(
+    row_weight = np.ones(len(pool))
+    row_weight[len(sample) :] = min(
         RECENT_SHARE / (1 - RECENT_SHARE) * len(sample) / len(recent), 10
     )
     probabilities = teacher.predict(pool)
     roles = []
     for role in frozen.roles:
         trained, class_weight = recipe_of(frozen, role.name), role.part.codebook.class_weight
-        recipes = [*(replace(trained, ingredients=(small,)) for small in _SMALL), trained]
+        candidates = [*(replace(trained, ingredients=(small,)) for small in _SMALL), trained]
         codebook = _imitate(
-            pool[:, columns[role.name]], probabilities, attention, recipes, class_weight
+            pool[:, columns[role.name]], probabilities, row_weight, candidates, class_weight
         )
         # An ONNX model on the device would decide in place of the tables.
         part = replace(role.part, codebook=codebook, onnx_codebook=None, attachments={})
@@ -62,24 +62,24 @@ def distil(teacher: Learner, frozen: Model, recent: Readings, columns: dict[str,
 def _imitate(
     pool: Readings,
     probabilities: Floats,
-    attention: Floats,
-    recipes: Sequence[Hyperparameters],
+    row_weight: Floats,
+    candidates: Sequence[Hyperparameters],
     class_weight: NDArray[np.float32],
 ) -> Codebook:
-    """By the first recipe that decides as `probabilities` do, or else the closest."""
+    """By the first candidate that decides as `probabilities` do, or else the closest."""
     classes = probabilities.shape[1]
-    rows, labels = np.nonzero(probabilities >= min(_LEAST_CHANCE, 0.5 / classes))
-    weight = attention[rows] * probabilities[rows, labels]
+    rows, labels = np.nonzero(probabilities >= min(_LEAST_PROBABILITY, 0.5 / classes))
+    weight = row_weight[rows] * probabilities[rows, labels]
     tried = []
-    for recipe in recipes:
+    for hyperparameters in candidates:
         codebook = fit_codebook(
-            pool[rows], labels, classes, recipe, weight, class_weight.astype(np.float64)
+            pool[rows], labels, classes, hyperparameters, weight, class_weight.astype(np.float64)
         )
         encoder = Encoder(codebook, load_backend("numpy"))
         same = encoder.posteriors(encoder.encode(pool)).argmax(axis=1) == probabilities.argmax(
             axis=1
         )
-        if (agreement := np.average(same, weights=attention)) >= _FAITHFUL:
+        if (agreement := np.average(same, weights=row_weight)) >= _ENOUGH_AGREEMENT:
             return codebook
         tried.append((agreement, codebook))
     return max(tried, key=lambda pair: pair[0])[1]

@@ -8,9 +8,9 @@ from typing import ClassVar
 import numpy as np
 
 from lociq.common.arrays import Floats, Ints, Readings
-from lociq.learn.hoeffding_kernels import FREE, NONE, Nodes, Slots, Window, run
+from lociq.learn.hoeffding_kernels import FREE, NONE, Nodes, SlidingWindow, Slots, run
 from lociq.learn.learner import Learner
-from lociq.learn.space import BINS, Space
+from lociq.learn.space import BINS, FeatureSpace
 
 MAX_NODES = 1024
 COUNT_BYTES = 8 << 20
@@ -23,7 +23,7 @@ class HoeffdingTree(Learner):
     name = "hoeffding"
     window_labels: ClassVar[int] = 0
 
-    def __init__(self, space: Space, count_bytes: int = COUNT_BYTES) -> None:
+    def __init__(self, space: FeatureSpace, count_bytes: int = COUNT_BYTES) -> None:
         super().__init__(space)
         cells = (space.features, BINS, space.classes)
         slots = int(np.clip(count_bytes // (4 * np.prod(cells)), 3, MAX_NODES))
@@ -44,7 +44,7 @@ class HoeffdingTree(Learner):
             np.zeros((slots, *cells), np.int32),
             np.zeros((slots, space.features), np.bool_),
         )
-        self._window = Window(
+        self._window = SlidingWindow(
             np.zeros((self.window_labels, space.features), np.uint8),
             np.zeros(self.window_labels, np.int64),
             np.zeros(1, np.int64),

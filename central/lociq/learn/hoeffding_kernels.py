@@ -16,7 +16,7 @@ GRACE_ROWS = 50
 """n_min: the rows that a node sees between two looks at its splits."""
 TRIAL_ROWS, TRIAL_LEAD, TRIALS = 200, 10, 10
 """An alternate takes over by being right 10 more times in 200 rows. It has 10 tries."""
-_CHANCE_GAIN = 5.0  # over n: about the most that a useless feature gains by luck
+_NOISE_GAIN = 5.0  # over n: about the most that a useless feature gains by luck
 
 Whole = int | np.int64
 """A constant is passed as np.int64, or Numba would compile the callee again for that value."""
@@ -41,14 +41,14 @@ class Slots(NamedTuple):
     dropped: Mask  # (slots, features)
 
 
-class Window(NamedTuple):
+class SlidingWindow(NamedTuple):
     bins: Bins
     labels: Ints
     seen: Ints  # (1,)
 
 
 @kernel
-def run(bins: Bins, labels: Ints, nodes: Nodes, slots: Slots, window: Window) -> Floats:
+def run(bins: Bins, labels: Ints, nodes: Nodes, slots: Slots, window: SlidingWindow) -> Floats:
     """Predict each row, then learn it unless its label is negative."""
     classes, size = nodes.votes.shape[1], len(window.labels)
     predicted = np.empty((len(bins), classes))
@@ -189,7 +189,7 @@ def _review_leaf(nodes: Nodes, slots: Slots, leaf: int, now: int, size: int) -> 
         if not size and gains[best] - gains[f] > epsilon:
             slots.dropped[slot, f] = True
     sure = gains[best] - second > epsilon or epsilon < TIE
-    if sure and gains[best] * n > _CHANCE_GAIN and _has_room(nodes, slots, 2 if size else 0):
+    if sure and gains[best] * n > _NOISE_GAIN and _has_room(nodes, slots, 2 if size else 0):
         _split(nodes, slots, leaf, slot, best, cut, now)
         if not size:
             slots.owner[slot] = nodes.slot[leaf] = NONE

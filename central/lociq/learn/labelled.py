@@ -43,25 +43,25 @@ class LabelledBatch(NamedTuple):
 
 
 class Ledger:
-    """The latest lessons, in the order of their arrival."""
+    """The latest batches, in the order of their arrival."""
 
     def __init__(self, features: int, period_s: float) -> None:
-        self.lessons: deque[LabelledBatch] = deque()
+        self.batches: deque[LabelledBatch] = deque()
         self.total = 0
-        """Of all lessons ever added."""
+        """Of all batches ever added."""
         self._features, self._slack_s = features, period_s / 2
         self._limit, self._readings = min(MAX_READINGS, MAX_BYTES // (4 * features)), 0
         self._last_s: dict[str, float] = {}
-        """No lesson of the subject reaches beyond this, so most labels need no search."""
+        """No batch of the subject reaches beyond this, so most labels need no search."""
 
-    def add(self, lesson: LabelledBatch) -> None:
-        self.lessons.append(lesson)
+    def add(self, batch: LabelledBatch) -> None:
+        self.batches.append(batch)
         self.total += 1
-        self._readings += len(lesson.rows)
-        last_s = max(lesson.end, lesson.times[-1], self._last_s.get(lesson.subject, -np.inf))
-        self._last_s[lesson.subject] = last_s
+        self._readings += len(batch.rows)
+        last_s = max(batch.end, batch.times[-1], self._last_s.get(batch.subject, -np.inf))
+        self._last_s[batch.subject] = last_s
         while self._readings > self._limit:
-            self._readings -= len(self.lessons.popleft().rows)
+            self._readings -= len(self.batches.popleft().rows)
 
     def withdraw(self, subject: str, start: float, end: float) -> bool:
         """Return whether any reading went. A time given by hand may miss by a little."""
@@ -74,26 +74,26 @@ class Ledger:
         near = self._near(subject, start, end)
         return self._drop({i: old.within(start, end) for i, old in near if old.state != state})
 
-    def reconcile(self, lesson: LabelledBatch) -> tuple[LabelledBatch, bool]:
-        """Return the lesson's new readings, and whether it has corrected an earlier one's."""
-        new = np.ones(len(lesson.rows), np.bool_)
+    def reconcile(self, batch: LabelledBatch) -> tuple[LabelledBatch, bool]:
+        """Return the batch's new readings, and whether it has corrected an earlier one's."""
+        new = np.ones(len(batch.rows), np.bool_)
         corrected: dict[int, Mask] = {}
-        for index, old in self._near(lesson.subject, lesson.times[0], lesson.times[-1]):
-            same = np.abs(old.times[:, None] - lesson.times) < self._slack_s
-            same &= (old.rows.view(np.uint32)[:, None] == lesson.rows.view(np.uint32)).all(axis=2)
-            if old.state == lesson.state:
+        for index, old in self._near(batch.subject, batch.times[0], batch.times[-1]):
+            same = np.abs(old.times[:, None] - batch.times) < self._slack_s
+            same &= (old.rows.view(np.uint32)[:, None] == batch.rows.view(np.uint32)).all(axis=2)
+            if old.state == batch.state:
                 new &= ~same.any(axis=0)
             else:
                 corrected[index] = np.asarray(same.any(axis=1))
-        return lesson.only(new), self._drop(corrected)
+        return batch.only(new), self._drop(corrected)
 
     def latest(self, count: int) -> list[LabelledBatch]:
-        return list(self.lessons)[len(self.lessons) - min(count, len(self.lessons)) :]
+        return list(self.batches)[len(self.batches) - min(count, len(self.batches)) :]
 
     def pack(self) -> tuple[dict[str, Any], Arrays]:
-        heads = [[*lesson[:5], len(lesson.rows)] for lesson in self.lessons]
-        times = np.concatenate([np.empty(0), *(lesson.times for lesson in self.lessons)])
-        rows = rows_of(self.lessons, self._features)
+        heads = [[*batch[:5], len(batch.rows)] for batch in self.batches]
+        times = np.concatenate([np.empty(0), *(batch.times for batch in self.batches)])
+        rows = rows_of(self.batches, self._features)
         return {"lessons": heads, "total": self.total}, {"times": times, "rows": rows}
 
     def restore(self, meta: dict[str, Any], arrays: Arrays) -> None:
@@ -110,21 +110,21 @@ class Ledger:
             return []
         return [
             (index, old)
-            for index, old in enumerate(self.lessons)
+            for index, old in enumerate(self.batches)
             if old.subject == subject
             and min(old.start, old.times[0]) <= end
             and max(old.end, old.times[-1]) >= start
         ]
 
-    def _drop(self, doomed: dict[int, Mask]) -> bool:
+    def _drop(self, dropped: dict[int, Mask]) -> bool:
         before = self._readings
-        for index in sorted(doomed, reverse=True):
-            self._readings -= int(doomed[index].sum())
-            self.lessons[index] = self.lessons[index].only(~doomed[index])
-            if doomed[index].all():
-                del self.lessons[index]
+        for index in sorted(dropped, reverse=True):
+            self._readings -= int(dropped[index].sum())
+            self.batches[index] = self.batches[index].only(~dropped[index])
+            if dropped[index].all():
+                del self.batches[index]
         return self._readings < before
 
 
-def rows_of(lessons: Iterable[LabelledBatch], features: int) -> Readings:
-    return np.concatenate([np.empty((0, features), np.float32), *(each.rows for each in lessons)])
+def rows_of(batches: Iterable[LabelledBatch], features: int) -> Readings:
+    return np.concatenate([np.empty((0, features), np.float32), *(each.rows for each in batches)])

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from lociq.common.arrays import Floats, Ints, Readings
 from lociq.common.bundle import Arrays, Format
-from lociq.learn.space import Space
+from lociq.learn.space import FeatureSpace
 
 FORMAT = Format("learner", b"LQLN", version=1, max_bytes=256 << 20)
 
@@ -25,7 +25,7 @@ class Learner(ABC):
     forgets: ClassVar[bool] = True
     """Whether a long run of one label can wash out what it was primed with."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: FeatureSpace) -> None:
         self.space = space
         self._last_tick = np.zeros(())
 

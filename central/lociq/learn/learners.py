@@ -9,7 +9,7 @@ from lociq.learn.logistic import AdditiveLogistic, RecentLogistic, SteadyLogisti
 from lociq.learn.random_trees import RandomTrees
 from lociq.learn.regions import RegionHistory
 from lociq.learn.repro import RePro
-from lociq.learn.space import Space
+from lociq.learn.space import FeatureSpace
 from lociq.learn.weighted import WeightedEnsemble
 
 LEARNERS: dict[str, type[Learner]] = {
@@ -31,14 +31,15 @@ LEARNERS: dict[str, type[Learner]] = {
 
 
 def unpack(blob: bytes) -> Learner:
-    """The learner that `Learner.pack` saved."""
+    """The learner that `Learner.pack` saved. The first release saved `trees` as `grove`."""
     meta, arrays = FORMAT.unpack(blob)
     try:
-        learner = LEARNERS[meta["name"]](Space.from_arrays(meta["classes"], arrays))
+        learner = LEARNERS[meta["name"]](FeatureSpace.from_arrays(meta["classes"], arrays))
         for name, array in learner.state().items():
-            if (arrays[name].shape, arrays[name].dtype) != (array.shape, array.dtype):
+            stored = arrays[name if name in arrays else name.replace("trees.", "grove.")]
+            if (stored.shape, stored.dtype) != (array.shape, array.dtype):
                 raise ValueError(f"{name} has another shape")
-            array[...] = arrays[name]
+            array[...] = stored
     except (KeyError, TypeError, ValueError) as error:
         raise MalformedError(f"a damaged learner ({error!r})") from error
     return learner

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from lociq.common.arrays import Floats, Ints, Readings
 from lociq.learn.learner import Learner, runs
-from lociq.learn.space import Space
+from lociq.learn.space import FeatureSpace
 
 SAMPLE_ROWS, RECENT_LABELS = 2000, 1000
 REFIT_EVERY = 5
@@ -26,7 +26,7 @@ class RecentLogistic(Learner):
     half_life_labels: ClassVar[float] = 100.0
     curved_features: ClassVar[int] = 0
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: FeatureSpace) -> None:
         super().__init__(space)
         size = SAMPLE_ROWS + RECENT_LABELS
         self._curved = np.arange(min(self.curved_features, space.features))

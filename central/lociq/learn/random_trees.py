@@ -6,7 +6,7 @@ import numpy as np
 
 from lociq.common.arrays import Bins, Floats, Ints, Readings
 from lociq.learn.learner import Learner, runs
-from lociq.learn.space import BINS, Space
+from lociq.learn.space import BINS, FeatureSpace
 
 TREES, DEPTH = 30, 8
 HALF_LIFE_LABELS = 1000
@@ -39,7 +39,7 @@ class RandomSplits(NamedTuple):
 class RandomTrees(Learner):
     name = "random"
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: FeatureSpace) -> None:
         super().__init__(space)
         self._splits = RandomSplits.draw(TREES, DEPTH, space.features)
         self._votes = np.zeros((TREES, 2 << DEPTH, space.classes))

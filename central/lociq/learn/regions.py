@@ -11,7 +11,7 @@ import numpy as np
 from lociq.common.arrays import Floats, Ints, Readings
 from lociq.learn.learner import Learner
 from lociq.learn.random_trees import RandomSplits
-from lociq.learn.space import Space
+from lociq.learn.space import FeatureSpace
 
 TREES, DEPTH = 16, 5
 WINDOWS, WINDOW_TICKS = 16, 50
@@ -22,7 +22,7 @@ _LOSS_KEPT = 0.998
 class RegionHistory(Learner):
     name = "regions"
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: FeatureSpace) -> None:
         super().__init__(space)
         self._splits = RandomSplits.draw(TREES, DEPTH, space.features)
         self._since = np.zeros((TREES, 1 << DEPTH, WINDOWS, space.classes))
@@ -31,7 +31,7 @@ class RegionHistory(Learner):
         self._losses = np.zeros(len(RATES_PER_TICK))
 
     def _predict(self, rows: Readings) -> Floats:
-        probabilities = self._chances(float(self._last_tick))[self._losses.argmin()]
+        probabilities = self._change_probabilities(float(self._last_tick))[self._losses.argmin()]
         estimates = [probabilities @ self._pooled(regions) for regions in self._regions(rows)]
         return np.reshape(estimates, (len(rows), self.space.classes))
 
@@ -42,7 +42,7 @@ class RegionHistory(Learner):
 
     def _learn(self, rows: Readings, labels: Ints, ticks: Floats) -> None:
         for regions, label, tick in zip(self._regions(rows), labels, ticks, strict=True):
-            likelihoods = self._chances(tick) @ self._pooled(regions)[:, label]
+            likelihoods = self._change_probabilities(tick) @ self._pooled(regions)[:, label]
             self._losses[:] = _LOSS_KEPT * self._losses + (1 - likelihoods) ** 2
             if tick >= self._starts[0] + WINDOW_TICKS:
                 self._open_window(tick)
@@ -62,7 +62,7 @@ class RegionHistory(Learner):
         shares: Floats = (votes / votes.sum(axis=2, keepdims=True)).mean(axis=0)
         return shares
 
-    def _chances(self, now: float) -> Floats:
+    def _change_probabilities(self, now: float) -> Floats:
         """(rates, windows): P(C_i). The oldest window has no start, so each row sums to 1."""
         unchanged = np.exp(-np.outer(RATES_PER_TICK, np.maximum(now - self._starts, 0.0)))
         return np.asarray(-np.diff(unchanged, prepend=1.0))

@@ -9,7 +9,7 @@ import numpy as np
 
 from lociq.common.arrays import Floats, Ints, Mask, Readings
 from lociq.learn.learner import Learner
-from lociq.learn.space import Space
+from lociq.learn.space import FeatureSpace
 from lociq.learn.tree_array import Scaled, TreeArray
 
 CONCEPTS = 16
@@ -24,9 +24,9 @@ _REDRAFT_EVERY = 20
 class RePro(Learner):
     name = "repro"
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: FeatureSpace) -> None:
         super().__init__(space)
-        self._grove = TreeArray.of(CONCEPTS + 1, space.classes)
+        self._trees = TreeArray.of(CONCEPTS + 1, space.classes)
         self.transitions = np.zeros((CONCEPTS, CONCEPTS))
         self.last_used = np.full(CONCEPTS, -np.inf)
         self._rows = np.zeros((STABLE_LABELS, space.features), np.float32)
@@ -39,7 +39,7 @@ class RePro(Learner):
         self._usual_error = np.zeros(())
 
     def _predict(self, rows: Readings) -> Floats:
-        return self._grove.predict(self.space.scaled(rows).astype(np.float32))[:, self._in_use]
+        return self._trees.predict(self.space.scaled(rows).astype(np.float32))[:, self._in_use]
 
     def _prime(self, rows: Readings, labels: Ints) -> None:
         self._file(self.space.scaled(rows).astype(np.float32), labels)
@@ -48,7 +48,7 @@ class RePro(Learner):
         for row, label in zip(self.space.scaled(rows).astype(np.float32), labels, strict=True):
             place = self._seen % STABLE_LABELS
             self._rows[place], self._labels[place] = row, label
-            self._wrong[place] = self._grove.predict(row[None])[0].argmax(axis=1) != label
+            self._wrong[place] = self._trees.predict(row[None])[0].argmax(axis=1) != label
             self._seen += 1
             if self._trigger < 0:
                 self._watch()
@@ -74,7 +74,7 @@ class RePro(Learner):
             self._file(self._rows[places], self._labels[places])
             return
         if len(places) % _REDRAFT_EVERY == 0:
-            self._grove.grow(_DRAFT, self._rows[places], self._labels[places])
+            self._trees.grow(_DRAFT, self._rows[places], self._labels[places])
         self._in_use[...] = self._choose(self._wrong[places])
 
     def _choose(self, wrong: Mask) -> int:
@@ -86,14 +86,14 @@ class RePro(Learner):
         return int((errors - 2 * followers / (followers.sum() + 0.1)).argmin())
 
     def _file(self, rows: Scaled, labels: Ints) -> None:
-        self._grove.grow(_DRAFT, rows, labels)
-        said = self._grove.predict(rows).argmax(axis=2)
+        self._trees.grow(_DRAFT, rows, labels)
+        said = self._trees.predict(rows).argmax(axis=2)
         agreement = (said[:, :_DRAFT] == said[:, _DRAFT:]).mean(axis=0)
         agreement[np.isinf(self.last_used)] = 0.0
         concept = int(agreement.argmax())
         if agreement[concept] < SAME_CONCEPT:
             concept = int(self.last_used.argmin())
-            self._grove.copy_tree(_DRAFT, concept)
+            self._trees.copy_tree(_DRAFT, concept)
             self.transitions[concept] = self.transitions[:, concept] = 0.0
         if self._concept not in (-1, concept):
             self.transitions[self._concept, concept] += 1

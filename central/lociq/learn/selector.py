@@ -2,10 +2,10 @@
 
 Labels come late and in runs of one state. A learner that is scored on each label just before it
 learns it would be rewarded for repeating the last label, which in service it would not yet have.
-So the contenders are held back: they learn a label only when they are to be scored on a reading
+So the learners are held back: they learn a label only when they are to be scored on a reading
 that was taken after that label arrived.
 
-They are ranked by the Brier score. During a long run of one state, hits alone would flatter a
+They are ranked by the Brier score. During a long run of one state, hits alone would overrate a
 learner that has forgotten the other states, and would say nothing until the first mistakes.
 """
 
@@ -44,44 +44,44 @@ class ModelSelector:
         self.votes = np.zeros(len(class_weight))
         """By the label's state."""
         self.right = np.zeros(len(self.names))
-        self.merit = np.zeros(len(self.names))
+        self.skill = np.zeros(len(self.names))
         self.variance = np.zeros((len(self.names),) * 2)
-        """Of the difference in `merit` between two that are equally good. All four fade."""
+        """Of the difference in `skill` between two that are equally good. All four fade."""
         self._frozen, self._class_weight, self._period_s = frozen, class_weight, period_s
         self._forgets = np.array([False, *(each.forgets for each in learners)])
         self._prior = prior
         self._teacher: Learner | None = None
 
-    def take(self, lesson: LabelledBatch) -> None:
+    def take(self, batch: LabelledBatch) -> None:
         held = self.held_back
-        while held and (held[0].arrived_at <= lesson.times[0] or len(held) >= MAX_HELD_BACK):
+        while held and (held[0].arrived_at <= batch.times[0] or len(held) >= MAX_HELD_BACK):
             self._teach(self.learners, held.popleft())
         opinions = [self._frozen, *(each.predict for each in self.learners)]
-        probabilities = np.array([opinion(lesson.rows) for opinion in opinions])
-        right, merit = (
-            share_right(probabilities, lesson, self._class_weight),
-            _merit(probabilities, lesson),
+        probabilities = np.array([opinion(batch.rows) for opinion in opinions])
+        right, skill = (
+            share_right(probabilities, batch, self._class_weight),
+            _skill(probabilities, batch),
         )
-        worth = self._class_weight[lesson.state] / self._class_weight.mean()
-        kept = 0.5 ** (lesson.votes / HALF_LIFE_VOTES)
+        worth = self._class_weight[batch.state] / self._class_weight.mean()
+        kept = 0.5 ** (batch.votes / HALF_LIFE_VOTES)
         self.votes *= kept
-        self.votes[lesson.state] += lesson.votes * worth
-        self.right[:] = kept * self.right + lesson.votes * worth * right
-        self.merit[:] = kept * self.merit + lesson.votes * worth * merit
-        apart = worth * (merit[:, None] - merit)
-        self.variance[:] = kept**2 * self.variance + lesson.votes * apart**2
-        held.append(lesson)
+        self.votes[batch.state] += batch.votes * worth
+        self.right[:] = kept * self.right + batch.votes * worth * right
+        self.skill[:] = kept * self.skill + batch.votes * worth * skill
+        apart = worth * (skill[:, None] - skill)
+        self.variance[:] = kept**2 * self.variance + batch.votes * apart**2
+        held.append(batch)
         if (leader := self._elect()) != self.leader:
             self.leader, self._teacher = leader, None
         elif self._teacher:
-            self._teach([self._teacher], lesson)
+            self._teach([self._teacher], batch)
 
     def teacher(self) -> Learner | None:
         """The leader with every label so far, or None if the frozen model leads."""
         if self.leader and not self._teacher:
             self._teacher = deepcopy(self.learners[self.leader - 1])
-            for lesson in self.held_back:
-                self._teach([self._teacher], lesson)
+            for batch in self.held_back:
+                self._teach([self._teacher], batch)
         return self._teacher
 
     @property
@@ -95,10 +95,10 @@ class ModelSelector:
         return dict(zip(self.names, map(float, shares), strict=False))
 
     def _elect(self) -> int:
-        """The frozen model costs no download and needs no luck, so it wins a tie."""
-        better = (self.merit > self.merit[0]) & (self.right > self.right[0])
+        """The frozen model costs no download, so it wins a tie."""
+        better = (self.skill > self.skill[0]) & (self.right > self.right[0])
         leader = self.leader if better[self.leader] else 0
-        sigmas = (self.merit - self.merit[leader]) / np.sqrt(self.variance[leader] + 1)
+        sigmas = (self.skill - self.skill[leader]) / np.sqrt(self.variance[leader] + 1)
         sigmas -= FORGETFUL_SIGMAS * (self._forgets - float(self._forgets[leader]))
         # Labels of a few states say little of how a learner would do on the others.
         covered = self._prior[self.votes > 0].sum()
@@ -107,19 +107,17 @@ class ModelSelector:
         )
         return int(np.where(ahead, sigmas, 0).argmax()) if ahead.any() else leader
 
-    def _teach(self, learners: Sequence[Learner], lesson: LabelledBatch) -> None:
+    def _teach(self, learners: Sequence[Learner], batch: LabelledBatch) -> None:
         for learner in learners:
-            learner.learn(lesson.rows, lesson.labels, lesson.times / self._period_s)
+            learner.learn(batch.rows, batch.labels, batch.times / self._period_s)
 
 
-def share_right(probabilities: Floats, lesson: LabelledBatch, class_weight: Floats) -> Floats:
-    """From (..., rows, classes): the share of the lesson's rows that are decided rightly."""
-    return np.asarray(
-        ((probabilities * class_weight).argmax(axis=-1) == lesson.state).mean(axis=-1)
-    )
+def share_right(probabilities: Floats, batch: LabelledBatch, class_weight: Floats) -> Floats:
+    """From (..., rows, classes): the share of the batch's rows that are decided rightly."""
+    return np.asarray(((probabilities * class_weight).argmax(axis=-1) == batch.state).mean(axis=-1))
 
 
-def _merit(probabilities: Floats, lesson: LabelledBatch) -> Floats:
+def _skill(probabilities: Floats, batch: LabelledBatch) -> Floats:
     """One less half the Brier score: 1 if right and sure, and 0 if wrong and sure."""
-    errors = probabilities - (np.arange(probabilities.shape[-1]) == lesson.state)
+    errors = probabilities - (np.arange(probabilities.shape[-1]) == batch.state)
     return np.asarray(1 - (errors**2).sum(axis=-1).mean(axis=-1) / 2)

@@ -19,7 +19,7 @@ _MAX_SCALED = 1000.0  # so that one absurd value cannot overflow a sum of square
 
 
 @dataclass(frozen=True, eq=False)
-class Space:
+class FeatureSpace:
     classes: int
     roots: NDArray[np.uint8]
     """Signed square roots to take of each feature first, as in a codebook."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from lociq.common.arrays import Floats, Ints, Readings
 from lociq.learn.chunked import ChunkedLearner
-from lociq.learn.space import Space
+from lociq.learn.space import FeatureSpace
 from lociq.learn.tree_array import Scaled, TreeArray
 
 MEMBERS = 12
@@ -18,21 +18,21 @@ _FOLDS = 3
 class WeightedEnsemble(ChunkedLearner):
     name = "weighted"
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: FeatureSpace) -> None:
         super().__init__(space)
-        self._grove = TreeArray.of(MEMBERS, space.classes)
+        self._trees = TreeArray.of(MEMBERS, space.classes)
         self._grown = np.zeros(MEMBERS, np.bool_)
         self._weights = np.full(MEMBERS, 1 / MEMBERS)
 
     def _predict(self, rows: Readings) -> Floats:
-        return np.asarray(self._weights @ self._grove.predict(self._scaled(rows)))
+        return np.asarray(self._weights @ self._trees.predict(self._scaled(rows)))
 
     def _close(self, rows: Scaled, labels: Ints) -> None:
-        errors = np.mean((1 - self._grove.likelihoods(rows, labels)) ** 2, axis=0)
+        errors = np.mean((1 - self._trees.likelihoods(rows, labels)) ** 2, axis=0)
         errors[~self._grown] = np.inf
         newest = int(errors.argmax())
         errors[newest] = self._validated_error(newest, rows, labels)
-        self._grove.grow(newest, rows, labels)
+        self._trees.grow(newest, rows, labels)
         self._grown[newest] = True
 
         shares = np.bincount(labels) / len(labels)
@@ -46,6 +46,6 @@ class WeightedEnsemble(ChunkedLearner):
         likelihoods = np.empty(len(rows))
         for fold in range(_FOLDS):
             held = np.arange(len(rows)) % _FOLDS == fold
-            self._grove.grow(member, rows[~held], labels[~held])
-            likelihoods[held] = self._grove.likelihoods(rows[held], labels[held])[:, member]
+            self._trees.grow(member, rows[~held], labels[~held])
+            likelihoods[held] = self._trees.likelihoods(rows[held], labels[held])[:, member]
         return float(np.mean((1 - likelihoods) ** 2))

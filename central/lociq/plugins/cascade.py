@@ -130,12 +130,12 @@ class Cascades(Plugin):
         counts = {verdict.name.lower(): self._counts[verdict] for verdict in Verdict}
         rows = []
         for dispatcher, _ in self._running.values():
-            plan, crew = dispatcher.plan, dispatcher.crew
-            places = dict.fromkeys(crew.dead, "no worker") | dict.fromkeys(dispatcher.here, CENTRAL)
-            places |= dict.fromkeys(crew.alive, "worker") | dict.fromkeys(
+            plan, pool = dispatcher.plan, dispatcher.pool
+            places = dict.fromkeys(pool.dead, "no worker") | dict.fromkeys(dispatcher.here, CENTRAL)
+            places |= dict.fromkeys(pool.alive, "worker") | dict.fromkeys(
                 plan.stages_on(DEVICE), DEVICE
             )
-            for stage in plan.stages_on(DEVICE) + [s for chain in crew.chains for s in chain]:
+            for stage in plan.stages_on(DEVICE) + [s for chain in pool.chains for s in chain]:
                 rows.append([plan.id, plan.query.names[stage], places.get(stage, "no worker yet")])
         return {
             "headline": f"Of {sum(counts.values()):,} forwarded readings, {counts['passed']:,} "
@@ -166,16 +166,16 @@ class Cascades(Plugin):
 
     def _flush(self, now: float) -> None:
         for dispatcher, by_ticket in self._running.values():
-            for to, message in dispatcher.letters:
+            for to, message in dispatcher.outbox:
                 self.central.publish(messages.path(dispatcher.plan, to), messages.encode(message))
-            for text in dispatcher.crew.notices:
+            for text in dispatcher.pool.notices:
                 self.central.notify(text, now)
             for found in dispatcher.verdicts:
                 for ticket, verdict, confidence in zip(
                     *(a.tolist() for a in found[:3]), strict=True
                 ):
                     self._announce(by_ticket.pop(ticket), verdict, confidence, now)
-            for sent in (dispatcher.letters, dispatcher.crew.notices, dispatcher.verdicts):
+            for sent in (dispatcher.outbox, dispatcher.pool.notices, dispatcher.verdicts):
                 sent.clear()
 
     def _announce(self, forwarded: _Forwarded, verdict: int, confidence: float, now: float) -> None:

@@ -13,13 +13,13 @@ from lociq.fleet.events import Event, Label, Publish
 from lociq.plugins.experts.choice import Experts
 from lociq.plugins.experts.contexts import Situation
 from lociq.plugins.experts.peers import peer_topic
-from lociq.plugins.experts.roster import ExpertFile, Roster
+from lociq.plugins.experts.pool import ExpertFile, ExpertPool
 from lociq.sim.playlist import NUDGE_S
 from lociq.sim.replay import Replay
 from lociq.transport.costs import Costs
 
 
-class Rehearsal:
+class ExpertReplay:
     """Requests are answered from the trace's labels, `delay_rows` later. Peers answer at once."""
 
     def __init__(
@@ -29,8 +29,8 @@ class Rehearsal:
         self._delay_rows = delay_rows
         central = self._world.central
         experts = next(plugin for plugin in central.plugins if isinstance(plugin, Experts))
-        self._outside = experts.surroundings.outside
-        experts.surroundings.situate = self._situate
+        self._outside = experts.sources.outside
+        experts.sources.situate = self._situate
         self._sources = {subject: index for index, subject in enumerate(playlist.subjects)}
         self._times = [playlist.scored.times_s[rows] for rows in playlist.scored_rows]
         self._answered_until = dict.fromkeys(playlist.subjects, -1.0)
@@ -39,8 +39,8 @@ class Rehearsal:
         lending = replace(experts.site.settings, borrow_from=(), lend_to=(self._prefix,))
         self._peers = {}
         for name, paths in peers.items():
-            roster = Roster(playlist.model, [ExpertFile(path) for path in paths])
-            site = Site(lending, {name: roster.given[""]}, lambda *_: False)
+            pool = ExpertPool(playlist.model, [ExpertFile(path) for path in paths])
+            site = Site(lending, {name: pool.given[""]}, lambda *_: False)
             self._peers[peer_topic(name, "query", self._prefix)] = name, site
         self._world.listeners.append(self._listen)
 

@@ -5,7 +5,7 @@ import signal
 from pathlib import Path
 from threading import Event
 
-from lociq.cascade.live import Post, serve
+from lociq.cascade.live import StageLink, serve
 from lociq.cascade.measure import open_stage
 from lociq.cascade.packing import pack
 from lociq.cascade.plan import Plan
@@ -67,5 +67,5 @@ def _work(args: argparse.Namespace) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     print(f"Running stage {args.stage} of plan {plan.id}.", flush=True)
-    serve(worker, Post(plan, stage, broker, Topics(args.prefix)), stop.is_set)
+    serve(worker, StageLink(plan, stage, broker, Topics(args.prefix)), stop.is_set)
     print(f"Judged {worker.judged} readings.")

@@ -61,19 +61,19 @@ def run(args: argparse.Namespace) -> None:
         for stage, blob in zip(query.stages, blobs, strict=True)
     ]
     query, sample = measure(query, scorers, trace)
-    findings = find_plan(query, sample, args.method, Effort(args.effort, args.search))
+    result = find_plan(query, sample, args.method, Effort(args.effort, args.search))
     plan = Plan(
         query,
-        findings.solution.layout,
-        findings.thresholds,
+        result.solution.layout,
+        result.thresholds,
         tuple(map(digest, blobs)),
         trace.features,
         usual_period_s(trace),
         trace.columns,
-        figures(findings, args.method),
+        figures(result, args.method),
     ).moved(folder, args.output.parent)
     plan.save(args.output)
-    write_atomically(picture, draw(findings))
+    write_atomically(picture, draw(result))
     if args.json:
         print(json.dumps(plan.to_json()))
         return

@@ -11,11 +11,11 @@ import numpy as np
 
 from lociq.cascade.flows import Flows
 from lociq.cascade.layout import SOURCE
-from lociq.cascade.live import Post, run_on_workers
+from lociq.cascade.live import StageLink, run_on_workers
 from lociq.cascade.measure import open_stage, run_plan, truth_of
 from lociq.cascade.plan import Plan
 from lociq.cascade.query import DEVICE
-from lociq.cascade.sample import Sample
+from lociq.cascade.sample import ScoredSample
 from lociq.cascade.summary import cost_table, costs, table
 from lociq.cli.broker_options import add_broker_arguments, broker_from
 from lociq.cli.cascade_plan import check_output
@@ -25,7 +25,6 @@ from lociq.common.errors import LociqError
 from lociq.inference.gate import STATES, UNSCORED, Verdict, conclude
 from lociq.protocol.topics import Topics
 from lociq.sim.meter import Bill
-from lociq.sim.outcome import Outcome
 from lociq.sim.summary import write_decisions
 from lociq.traces.trace import Trace
 
@@ -56,8 +55,8 @@ def run(args: argparse.Namespace) -> None:
     }
     trace = _read(args, plan)
     if args.broker:
-        post = Post(plan, SOURCE, broker_from(args), Topics(args.prefix))
-        scores = run_on_workers(plan, here, trace.values, post)
+        stage_link = StageLink(plan, SOURCE, broker_from(args), Topics(args.prefix))
+        scores = run_on_workers(plan, here, trace.values, stage_link)
     else:
         scores = run_plan(plan, list(here.values()), trace.values)
     verdicts, confidences = conclude(scores, plan.thresholds)
@@ -95,9 +94,9 @@ def _figures(plan: Plan, trace: Trace, scores: Floats, verdicts: Ints) -> dict[s
     if trace.extras:
         truth = truth_of(plan.query, trace)
         if (labelled := np.asarray(~np.isnan(truth).any(axis=0))).any():
-            sample = Sample.of(scores, truth == 1).take(labelled)
+            sample = ScoredSample.of(scores, truth == 1).take(labelled)
             found |= costs(
-                Flows(plan.query, sample).outcome(plan.layout, sample.passes(plan.thresholds))
+                Flows(plan.query, sample).performance(plan.layout, sample.passes(plan.thresholds))
             )
     return found
 

@@ -3,25 +3,29 @@
 import numpy as np
 
 from lociq.bandits.experts import Case, tags_between
-from lociq.bandits.recent import Recent
 from lociq.bandits.site import Site
 from lociq.common.arrays import Floats, Readings
 from lociq.fleet.events import Label
 from lociq.fleet.layout import Layout, subject_of
 from lociq.fleet.shadow import DeviceShadow
-from lociq.plugins.experts.contexts import Surroundings
+from lociq.learn.recent import ReadingCache
+from lociq.plugins.experts.contexts import ContextSources
 from lociq.plugins.labels.search import READINGS_PER_LABEL
+
+CACHE_BYTES = 64 << 20
 
 
 class Cases:
     def __init__(
-        self, site: Site, layout: Layout, surroundings: Surroundings, period_s: float
+        self, site: Site, layout: Layout, sources: ContextSources, period_s: float
     ) -> None:
         self._site = site
         self._layout = layout
-        self._surroundings = surroundings
+        self._sources = sources
         self._period_s = period_s
-        self._recent = Recent(len(layout.features), len(site.settings.classes), len(site.learners))
+        self._recent = ReadingCache[Case](CACHE_BYTES)
+        prediction_bytes = 400 + 8 * len(site.settings.classes)
+        self._case_bytes = 800 + 4 * len(layout.features) + len(site.learners) * prediction_bytes
         self._rows: dict[str, Readings] = {}
         self._heard: dict[str, set[str]] = {}
 
@@ -43,7 +47,7 @@ class Cases:
                 return None
             heard.clear()
         case = self._case(subject, now, row.copy())
-        self._recent.add(case)
+        self._recent.add(subject, now, case, self._case_bytes)
         return case
 
     def label(self, label: Label, now: float) -> None:
@@ -58,7 +62,7 @@ class Cases:
                 case.label = None
         elif label.state in site.settings.classes:
             state = site.settings.classes.index(label.state)
-            asked = [ask.case for ask in site.asks.open if ask.case in cases]
+            asked = [request.case for request in site.requests.open if request.case in cases]
             corrected = [case for case in cases if case.label not in (None, state)]
             if corrected:
                 site.withdraw({case.tag for case in corrected}, now)
@@ -79,7 +83,7 @@ class Cases:
             site.learn(self._case(label.subject, time_s, values), state, now)
 
     def _case(self, subject: str, time_s: float, values: Readings) -> Case:
-        contexts = self._surroundings.values(subject, values, time_s)
+        contexts = self._sources.values(subject, values, time_s)
         return Case(subject, time_s, values, self._site.contexts.point(contexts))
 
     def _covered(self, label: Label) -> list[Case]:
@@ -87,11 +91,11 @@ class Cases:
         slack_s = self._period_s / 2
         asked = [
             case
-            for case, *_ in self._site.asks.open
+            for case, *_ in self._site.requests.open
             if case.subject == label.subject
             and label.start - slack_s < case.time_s < label.end + slack_s
         ]
         if asked and label.start == label.end:
             return [min(asked, key=lambda case: abs(case.time_s - label.start))]
-        recent = self._recent.covered(label.subject, label.start, label.end, 3 * slack_s)
-        return list(dict.fromkeys(recent + asked))
+        recent = self._recent.between(label.subject, label.start, label.end, 3 * slack_s)
+        return list(dict.fromkeys([case for _, case in recent] + asked))

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from lociq.bandits import saving
 from lociq.bandits.display import display
-from lociq.bandits.experts import Case, Verdict
+from lociq.bandits.experts import Case, Prediction
 from lociq.bandits.overview import overview, requests
-from lociq.bandits.site import Settings, Site
+from lociq.bandits.site import Site, SiteSettings
 from lociq.common.arrays import Floats, Readings
 from lociq.fleet.events import Label
 from lociq.fleet.layout import alike, subject_of
@@ -18,9 +18,9 @@ from lociq.fleet.shadow import DeviceShadow
 from lociq.inference.bayes import posterior_of
 from lociq.model.model import Model
 from lociq.plugins.experts.cases import Cases
-from lociq.plugins.experts.contexts import Surroundings
-from lociq.plugins.experts.peers import PeerPost
-from lociq.plugins.experts.roster import Roster
+from lociq.plugins.experts.contexts import ContextSources
+from lociq.plugins.experts.peers import PeerLink
+from lociq.plugins.experts.pool import ExpertPool
 
 if TYPE_CHECKING:
     from lociq.fleet.central import Central
@@ -41,40 +41,38 @@ class Experts(Plugin):
     topics = ("context/#", "peer/query/+", "peer/answer/+")
 
     def __init__(
-        self, roster: Roster, surroundings: Surroundings, settings: Settings, hedged: bool
+        self, pool: ExpertPool, sources: ContextSources, settings: SiteSettings, hedged: bool
     ) -> None:
-        self.roster = roster
-        self.surroundings = surroundings
+        self.pool = pool
+        self.sources = sources
         self._settings = settings
         self._hedged = hedged
         self._settled_at: dict[str, float] = {}
         """The time of the evidence on which each subject's state rests."""
-        self._prompt: list[Verdict] | None = None
+        self._prompt: list[Prediction] | None = None
         """While a reading is being judged, its verdict if no peer is needed."""
         self._was_raw = False
         self._published: dict[str, list[dict[str, Any]]] = {}
-        self._fitting = roster.model
+        self._fitting = pool.model
         self._changed = False
 
     def start(self, central: "Central", now: float) -> None:
         super().start(central, now)
         self._awake_at = now + CONNECTING_S
-        self.post = PeerPost(central, now)
+        self.peer_link = PeerLink(central, now)
         learner = next((p.posteriors for p in central.plugins if isinstance(p, Learns)), None)
-        teams = self.roster.teams(central.catalog, learner, self._hedged)
-        self.site = Site(self._settings, teams, self.post.query)
-        self.site.contexts.text.update(self.surroundings.unordered)
-        self._cases = Cases(
-            self.site, self.roster.layout, self.surroundings, self.roster.model.period_s
-        )
-        self._published_asks = self.site.asks.open
+        teams = self.pool.teams(central.catalog, learner, self._hedged)
+        self.site = Site(self._settings, teams, self.peer_link.query)
+        self.site.contexts.text.update(self.sources.unordered)
+        self._cases = Cases(self.site, self.pool.layout, self.sources, self.pool.model.period_s)
+        self._published_requests = self.site.requests.open
 
     def next_wake(self) -> float:
         wakes = (peer.wake_at_s for peer in self.site.peers.values())
-        return max(min(self.site.asks.wake_at_s, *wakes, math.inf), self._awake_at)
+        return max(min(self.site.requests.wake_at_s, *wakes, math.inf), self._awake_at)
 
     def tick(self, now: float) -> None:
-        self.post.now = now
+        self.peer_link.now = now
         self.site.tick(now)
         self._publish_requests()
 
@@ -118,13 +116,13 @@ class Experts(Plugin):
     def on_message(self, path: str, payload: bytes, now: float) -> None:
         self._note(now)
         if not path.startswith("peer/"):
-            self.surroundings.tell(path.partition("/")[2], payload)
+            self.sources.tell(path.partition("/")[2], payload)
         elif self._fits(self.central.catalog.current):
-            self.post.take(self.site, path, payload)
+            self.peer_link.take(self.site, path, payload)
             self._publish_requests()
 
     def overview(self) -> dict[str, Any]:
-        facts = overview(self.site) | {"peer_bytes": self.post.wire_bytes}
+        facts = overview(self.site) | {"peer_bytes": self.peer_link.wire_bytes}
         shown = display(facts)
         if not self._fits(self.central.catalog.current):
             shown["headline"] = "not in use, as the model now has other columns or classes"
@@ -139,24 +137,24 @@ class Experts(Plugin):
         self._publish_requests()
 
     def _note(self, now: float) -> None:
-        self.post.now, self._changed = now, True
+        self.peer_link.now, self._changed = now, True
 
     def _fits(self, model: Model) -> bool:
         """A rollout may bring a model for which the experts were not made."""
         if model is not self._fitting:
-            if not alike(model, self.roster.model):
+            if not alike(model, self.pool.model):
                 return False
             self._fitting = model
         return True
 
-    def _conclude(self, device: DeviceShadow, case: Case, verdict: Verdict) -> None:
+    def _conclude(self, device: DeviceShadow, case: Case, prediction: Prediction) -> None:
         if self._settled_at.get(case.subject, -math.inf) > case.time_s:
             return  # a peer's answer that later evidence has overtaken
         self._settled_at[case.subject] = case.time_s
         if group := self.central.groups.get(device.group):
-            group.overruled = verdict.state, verdict.confidence
+            group.overruled = prediction.state, prediction.confidence
         if self._prompt is not None:
-            self._prompt.append(verdict)
+            self._prompt.append(prediction)
             return
         if (
             not group
@@ -164,13 +162,13 @@ class Experts(Plugin):
             and device.loaded_model
             and self._fits(device.loaded_model.model)
         ):
-            device.weigh(verdict.probabilities)
-        self.central.report(device, self.post.now)
+            device.weigh(prediction.probabilities)
+        self.central.report(device, self.peer_link.now)
 
     def _publish_requests(self) -> None:
-        if self.site.asks.open is self._published_asks:
+        if self.site.requests.open is self._published_requests:
             return
-        self._changed, self._published_asks = True, self.site.asks.open
+        self._changed, self._published_requests = True, self.site.requests.open
         wanted: dict[str, list[dict[str, Any]]] = {}
         for request in requests(self.site):
             wanted.setdefault(request["subject"], []).append(request)

@@ -18,7 +18,7 @@ Situation = tuple[str, float, dict[str, Value]]
 """A subject's name, the time, and the outside contexts. A replay takes them from the trace."""
 
 
-class Surroundings:
+class ContextSources:
     def __init__(self, names: Sequence[str], model: Model) -> None:
         self.names = tuple(dict.fromkeys(names))
         if len(self.names) > MAX_CONTEXTS:

@@ -18,7 +18,7 @@ def peer_topic(to: str, kind: str, sender: str) -> str:
     return Topics(to).side(f"peer/{kind}/{sender}")
 
 
-class PeerPost:
+class PeerLink:
     def __init__(self, central: "Central", now: float) -> None:
         self.now = now
         self.wire_bytes = 0

@@ -10,8 +10,8 @@ from lociq.common.arrays import Floats, Readings
 from lociq.fleet.events import Samples
 from lociq.fleet.layout import Layout, alike
 from lociq.fleet.shadow import DeviceShadow
+from lociq.learn.recent import ReadingCache
 from lociq.plugins.labels.intake import members
-from lociq.plugins.labels.memory import Memory
 from lociq.plugins.labels.search import Search
 from lociq.protocol.frames import max_fetch
 
@@ -22,6 +22,7 @@ MAX_SEARCHES, MAX_PER_SUBJECT = 4096, 256
 MAX_ASKS = 5
 RETRY_READINGS, LEAST_RETRY_S = 30, 10.0
 SLACK_PERIODS = 1.5
+CACHE_BYTES, _BYTES_PER_ENTRY = 32 << 20, 250
 _BATCH_BYTES = 8192
 
 
@@ -38,7 +39,7 @@ class Finder:
         self, central: "Central", deliver: Callable[[Search, Floats, Readings, float], None]
     ) -> None:
         """`deliver` is told of each search's end, with no readings if there were none."""
-        self.memory = Memory()
+        self._cache = ReadingCache[bytes](CACHE_BYTES)
         self.waiting: dict[str, list[Search]] = {}
         """By subject, oldest first."""
         self.count = 0
@@ -49,12 +50,18 @@ class Finder:
         self._layout = Layout(self._model)
         self._requests: dict[str, tuple[int, _Request]] = {}
 
+    def remember(self, device: str, reading: Readings, now: float) -> None:
+        """A raw reading that came unasked need not be fetched for a label."""
+        self._cache.add(device, now, reading.tobytes(), reading.nbytes + _BYTES_PER_ENTRY)
+
     def add(self, search: Search, now: float) -> None:
         self._follow_model()
         for role, device in members(self._central, search.subject).items():
-            recalled = self.memory.recall(device.id, search.wanted, self._model.period_s / 2)
-            if recalled and self._fits(role, device):
-                search.found[role] = recalled
+            slack_s = self._model.period_s / 2
+            near = [self._cache.between(device.id, at, at, slack_s) for at in search.wanted]
+            if all(near) and self._fits(role, device):
+                rows = [np.frombuffer(found[0].item, np.float32) for found in near]
+                search.found[role] = np.array([found[0].at for found in near]), np.array(rows)
         queue = self.waiting.setdefault(search.subject, [])
         queue.append(search)
         self.count += 1
@@ -152,7 +159,7 @@ class Finder:
         """What was found under a model with other columns is of no use."""
         before, self._model = self._model, self._central.catalog.current
         if not alike(before, self._model):
-            self._layout, self.memory = Layout(self._model), Memory()
+            self._layout, self._cache = Layout(self._model), ReadingCache(CACHE_BYTES)
             self._requests.clear()
             for queue in self.waiting.values():
                 for search in queue:

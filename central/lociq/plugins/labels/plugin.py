@@ -50,7 +50,7 @@ class Labels(Plugin):
 
     def judge(self, device: DeviceShadow, reading: Readings, now: float) -> None:
         if self._pupils:
-            self.finder.memory.add(device.id, reading, now)
+            self.finder.remember(device.id, reading, now)
 
     def on_evidence(self, device: DeviceShadow, readings: int, now: float) -> None:
         if self.finder.waiting and subject_of(device) in self.finder.waiting:

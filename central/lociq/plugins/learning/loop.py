@@ -18,11 +18,11 @@ from lociq.learn.selector import share_right
 from lociq.model.model import Model
 from lociq.plugins.labels.plugin import Labels
 from lociq.plugins.learning import saving
+from lociq.plugins.learning.accuracy import AccuracyHistory
 from lociq.plugins.learning.audits import Auditor
 from lociq.plugins.learning.opinion import Opinion
 from lociq.plugins.learning.overview import overview, warnings
 from lociq.plugins.learning.promotion import Promotion
-from lociq.plugins.learning.record import Record
 from lociq.plugins.learning.state import LearningState
 from lociq.protocol.terms import Policy
 
@@ -44,10 +44,10 @@ class Learning(Plugin):
         desk = next(plugin for plugin in central.plugins if isinstance(plugin, Labels))
         desk.on_audit = self._take_audit
         self._auditor = Auditor(central, desk.finder)
-        self.promotion, self.record = Promotion(central), Record()
+        self.promotion, self.record = Promotion(central), AccuracyHistory()
         self._school = self._school_for(central.catalog.current)
         self._running = self._school.frozen
-        self._school.league  # noqa: B018 (compiling its kernels later would stall the fleet)
+        self._school.selector  # noqa: B018 (compiling its kernels later would stall the fleet)
 
     @property
     def school(self) -> LearningState:
@@ -57,8 +57,8 @@ class Learning(Plugin):
             frozen = school.frozen.model
             if frozen.id not in (current.id, current.notes.get("learned", {}).get("from")):
                 self._school = self._school_for(current)
-                for lesson in school.ledger.lessons if alike(current, frozen) else ():
-                    self._school.add(lesson)
+                for batch in school.ledger.batches if alike(current, frozen) else ():
+                    self._school.add(batch)
                 self.promotion.trial, self.promotion.tainted = None, False
                 self._changed = True
             self._running = Opinion(current, self._is_central(current))
@@ -66,7 +66,7 @@ class Learning(Plugin):
 
     def posteriors(self, rows: Readings) -> Floats:
         """By whichever leads, with every label so far."""
-        teacher = self.school.league.teacher()
+        teacher = self.school.selector.teacher()
         return teacher.predict(rows) if teacher else self.school.frozen(rows)
 
     def next_wake(self) -> float:
@@ -87,7 +87,7 @@ class Learning(Plugin):
     def judge(self, device: DeviceShadow, reading: Readings, now: float) -> Floats | None:
         assert device.loaded_model
         school, model = self.school, device.loaded_model.model
-        if not (school.league.leader and self._is_central(model)) or school.backlog:
+        if not (school.selector.leader and self._is_central(model)) or school.backlog:
             return None
         return self.posteriors(reading[None])[0] if alike(model, school.frozen.model) else None
 
@@ -105,19 +105,19 @@ class Learning(Plugin):
         school = self.school
         if label.state not in (classes := school.frozen.model.classes):
             return
-        lesson = LabelledBatch(*label[:3], classes.index(label.state), now, times, values)
-        lesson, corrects = school.ledger.reconcile(lesson)
+        batch = LabelledBatch(*label[:3], classes.index(label.state), now, times, values)
+        batch, corrects = school.ledger.reconcile(batch)
         self._unlearn_if(corrects, now)
-        if not len(lesson.rows):
+        if not len(batch.rows):
             return
-        school.add(lesson)
+        school.add(batch)
         frozen_right, right = (
-            float(share_right(opinion(lesson.rows), lesson, school.class_weight))
+            float(share_right(opinion(batch.rows), batch, school.class_weight))
             for opinion in (school.frozen, self._in_service(school))
         )
         self.record.add(right, frozen_right)
         school.errors.take(right)
-        self.promotion.witness(school, lesson, right)
+        self.promotion.witness(school, batch, right)
         self._due_at, self._changed = now, True
         self._warn(now)
 
@@ -151,7 +151,7 @@ class Learning(Plugin):
             self._due_at, self._changed = now, True
 
     def _take_audit(self, rows: Readings, now: float) -> None:
-        self.school.strangeness.take(rows)
+        self.school.covariate_drift.take(rows)
         self._changed = True
         self._warn(now)
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from lociq.budget.limit import format_bytes
+from lociq.plugins.learning.accuracy import AccuracyHistory
 from lociq.plugins.learning.promotion import Promotion
-from lociq.plugins.learning.record import Record
 from lociq.plugins.learning.state import LearningState
 
 Json = dict[str, Any]
@@ -13,8 +13,8 @@ Json = dict[str, Any]
 def warnings(school: LearningState) -> dict[str, str]:
     """The standing ones, by kind."""
     found, errors = {}, school.errors
-    if school.strangeness.alarmed:
-        share, feature = school.strangeness.survey()
+    if school.covariate_drift.alarmed:
+        share, feature = school.covariate_drift.survey()
         found["readings"] = (
             f"drift: {share:.0%} of the audited readings are unlike the training's, most of all in "
             f"{school.layout.features[feature]!r}; check that sensor, and label some readings"
@@ -27,10 +27,10 @@ def warnings(school: LearningState) -> dict[str, str]:
     return found
 
 
-def overview(school: LearningState, promotion: Promotion, record: Record) -> Json:
-    league = school.league
-    following, accuracies = league.names[league.leader], league.accuracies()
-    parts = [f"following {following if league.leader else 'the frozen model'}"]
+def overview(school: LearningState, promotion: Promotion, record: AccuracyHistory) -> Json:
+    selector = school.selector
+    following, accuracies = selector.names[selector.leader], selector.accuracies()
+    parts = [f"following {following if selector.leader else 'the frozen model'}"]
     parts.append(f"{promotion.rollouts:,} rollout{'s' * (promotion.rollouts != 1)}")
     if promotion.short_of_bytes:
         parts.append("a better model waits for the bytes to download it")

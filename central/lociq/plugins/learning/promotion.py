@@ -11,17 +11,17 @@ from lociq.model.model import Model
 from lociq.plugins.learning.limiter import RolloutLimiter
 from lociq.plugins.learning.opinion import Opinion
 from lociq.plugins.learning.state import LearningState
-from lociq.plugins.learning.trial import Trial
+from lociq.plugins.learning.trial import ShadowTrial
 
 if TYPE_CHECKING:
     from lociq.fleet.central import Central
 
 PAUSE_READINGS, LEAST_PAUSE_S = 10, 2.0
 """Between two looks at the fleet's purse, and so between two refits, however fast labels come."""
-REVIEWED_LESSONS = 100
+REVIEWED_BATCHES = 100
 
 
-class Rollout(NamedTuple):
+class LearnedRollout(NamedTuple):
     labels: int
     model: str
     learner: str
@@ -31,9 +31,9 @@ class Rollout(NamedTuple):
 
 class Promotion:
     def __init__(self, central: "Central") -> None:
-        self.purse = RolloutLimiter(central)
-        self.trial: Trial | None = None
-        self.history: deque[Rollout] = deque(maxlen=20)
+        self.limiter = RolloutLimiter(central)
+        self.trial: ShadowTrial | None = None
+        self.history: deque[LearnedRollout] = deque(maxlen=20)
         self.refits = self.rollouts = 0
         self.tainted = False
         """Whether the running model has learned from a label that was since withdrawn."""
@@ -41,18 +41,18 @@ class Promotion:
         self._central = central
         self._next_at = 0.0
 
-    def witness(self, school: LearningState, lesson: LabelledBatch, running_right: float) -> None:
+    def witness(self, school: LearningState, batch: LabelledBatch, running_right: float) -> None:
         if trial := self.trial:
-            right = share_right(trial.candidate(lesson.rows), lesson, school.class_weight)
-            trial.votes += lesson.votes
-            trial.lead += lesson.votes * (float(right) - running_right)
+            right = share_right(trial.candidate(batch.rows), batch, school.class_weight)
+            trial.votes += batch.votes
+            trial.lead += batch.votes * (float(right) - running_right)
 
     def advance(self, school: LearningState, running: Opinion, now: float) -> None:
         """While an operator's model is on a part of the fleet, the fleet is left to them."""
         frozen = school.frozen.model
         if school.backlog or self._central.catalog.candidate:
             return
-        if not school.league.leader:
+        if not school.selector.leader:
             self.trial, self.short_of_bytes = None, False
             if running.model.id != frozen.id:
                 self._roll_out(school, frozen, "no learner beats it any more", now)
@@ -74,32 +74,34 @@ class Promotion:
             if trial:
                 self.trial.credit = max(trial.credit + trial.lead, 0.0)
             elif running.model.id == school.frozen.model.id:
-                self.trial.credit = school.league.lead
+                self.trial.credit = school.selector.lead
 
     def _replace_tainted(self, school: LearningState, running: Opinion, now: float) -> None:
         """New labels may be long in coming, so the two are compared on those that remain."""
         trial = self.trial = self.trial or self._refit(school)
         if not trial.votes:
-            for lesson in school.ledger.latest(REVIEWED_LESSONS):
-                right = share_right(running(lesson.rows), lesson, school.class_weight)
-                self.witness(school, lesson, float(right))
+            for batch in school.ledger.latest(REVIEWED_BATCHES):
+                right = share_right(running(batch.rows), batch, school.class_weight)
+                self.witness(school, batch, float(right))
         reason = "a label was withdrawn"
         if trial.lead <= 0 or self._roll_out(school, trial.candidate.model, reason, now):
             self.tainted, self.trial = False, None
 
-    def _refit(self, school: LearningState) -> Trial:
-        teacher, recent = school.league.teacher(), school.recent_rows(RECENT_ROWS)
+    def _refit(self, school: LearningState) -> ShadowTrial:
+        teacher, recent = school.selector.teacher(), school.recent_rows(RECENT_ROWS)
         assert teacher
         self.refits += 1
-        return Trial(Opinion(distil(teacher, school.frozen.model, recent, school.layout.columns)))
+        return ShadowTrial(
+            Opinion(distil(teacher, school.frozen.model, recent, school.layout.columns))
+        )
 
     def _roll_out(self, school: LearningState, model: Model, reason: str, now: float) -> bool:
-        self.short_of_bytes = not self.purse.affords(model, school.frozen.model, now)
+        self.short_of_bytes = not self.limiter.affords(model, school.frozen.model, now)
         if self.short_of_bytes:
             return False
         learner = FROZEN if model is school.frozen.model else model.notes["learned"]["by"]
-        cost = self.purse.pay(model)
-        self.history.append(Rollout(school.ledger.total, model.id, learner, reason, cost))
+        cost = self.limiter.pay(model)
+        self.history.append(LearnedRollout(school.ledger.total, model.id, learner, reason, cost))
         self.rollouts, self.tainted = self.rollouts + 1, False
         self._central.deploy(model, now)
         self._central.notify(

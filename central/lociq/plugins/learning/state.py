@@ -10,17 +10,18 @@ from lociq.common.arrays import Readings
 from lociq.common.bundle import Arrays
 from lociq.common.errors import LociqError
 from lociq.fleet.layout import Layout
-from lociq.learn.drift import CovariateDriftDetector, Errors
+from lociq.learn.drift import CovariateDriftDetector, ErrorRateDriftDetector
 from lociq.learn.labelled import LabelledBatch, Ledger, rows_of
 from lociq.learn.learners import LEARNERS, unpack
 from lociq.learn.selector import ModelSelector
-from lociq.learn.space import Space
+from lociq.learn.space import FeatureSpace
 from lociq.model.model import Model
 from lociq.plugins.learning.opinion import Opinion
 
-LESSONS_PER_STEP = 25
+BATCHES_PER_STEP = 25
 """Learning anew goes in steps, so that the fleet is served meanwhile."""
 _TALLIES = ("votes", "right", "merit", "variance")
+"""As they are saved. `merit` is the selector's `skill`."""
 
 
 class LearningState:
@@ -35,75 +36,77 @@ class LearningState:
         roots = np.zeros(len(self.layout.features), np.uint8)
         for role in frozen.roles:
             roots[self.layout.columns[role.name]] = role.part.codebook.roots
-        self._space = Space.of(self._sample[0], len(frozen.classes), roots)
-        self.strangeness = CovariateDriftDetector(self._space, *self._sample)
-        self.errors = Errors(frozen.notes["validation"]["accuracy"])
+        self._space = FeatureSpace.of(self._sample[0], len(frozen.classes), roots)
+        self.covariate_drift = CovariateDriftDetector(self._space, *self._sample)
+        self.errors = ErrorRateDriftDetector(frozen.notes["validation"]["accuracy"])
         self.ledger = Ledger(self._space.features, frozen.period_s)
         self.backlog: deque[LabelledBatch] = deque()
         """What the league has yet to take."""
-        self._league: ModelSelector | None = None
+        self._selector: ModelSelector | None = None
 
     @property
-    def league(self) -> ModelSelector:
-        if self._league is None:
+    def selector(self) -> ModelSelector:
+        if self._selector is None:
             learners = [LEARNERS[name](self._space) for name in self._names]
             for learner in learners:
                 learner.prime(*self._sample)
             model = self.frozen.model
             prior = np.exp(model.arrays["fusion.log_prior"])
-            self._league = ModelSelector(
+            self._selector = ModelSelector(
                 learners, self.frozen, prior, self.class_weight, model.period_s
             )
-        return self._league
+        return self._selector
 
-    def add(self, lesson: LabelledBatch) -> None:
-        self.ledger.add(lesson)
-        self.backlog.append(lesson)
-        if len(self.backlog) > len(self.ledger.lessons):
+    def add(self, batch: LabelledBatch) -> None:
+        self.ledger.add(batch)
+        self.backlog.append(batch)
+        if len(self.backlog) > len(self.ledger.batches):
             self.backlog.popleft()
 
     def start_over(self) -> None:
         """No learner can unlearn a label, so they all learn the ledger anew."""
-        self._league, self.backlog = None, deque(self.ledger.lessons)
+        self._selector, self.backlog = None, deque(self.ledger.batches)
 
     def step(self) -> None:
-        for _ in range(min(len(self.backlog), LESSONS_PER_STEP)):
-            self.league.take(self.backlog.popleft())
+        for _ in range(min(len(self.backlog), BATCHES_PER_STEP)):
+            self.selector.take(self.backlog.popleft())
 
-    def recent_rows(self, lessons: int) -> Readings:
-        labelled = rows_of(self.ledger.latest(lessons), self._space.features)
-        return np.vstack([labelled, *self.strangeness.audits])
+    def recent_rows(self, batches: int) -> Readings:
+        labelled = rows_of(self.ledger.latest(batches), self._space.features)
+        return np.vstack([labelled, *self.covariate_drift.audits])
 
     def pack(self) -> tuple[dict[str, Any], Arrays]:
-        league, (meta, arrays) = self.league, self.ledger.pack()
+        selector, (meta, arrays) = self.selector, self.ledger.pack()
         meta |= {
             "learners": self._names,
-            "leader": league.leader,
+            "leader": selector.leader,
             "backlog": len(self.backlog),
-            "held_back": len(league.held_back),
+            "held_back": len(selector.held_back),
             "right": list(self.errors.right),
-            "alarms": [self.errors.alarmed, self.strangeness.alarmed],
+            "alarms": [self.errors.alarmed, self.covariate_drift.alarmed],
         }
-        arrays["audits"] = np.array(self.strangeness.audits, np.float32)
-        arrays |= {f"league.{name}": getattr(league, name) for name in _TALLIES}
-        for learner in league.learners:
+        arrays["audits"] = np.array(self.covariate_drift.audits, np.float32)
+        arrays |= {
+            f"league.{name}": getattr(selector, name.replace("merit", "skill")) for name in _TALLIES
+        }
+        for learner in selector.learners:
             arrays[f"learner.{learner.name}"] = np.frombuffer(learner.pack(), np.uint8)
         return meta, arrays
 
     def restore(self, meta: dict[str, Any], arrays: Arrays) -> None:
         self.ledger.restore(meta, arrays)
         self.errors.right.extend(meta["right"])
-        self.strangeness.audits.extend(arrays["audits"])
-        self.errors.alarmed, self.strangeness.alarmed = meta["alarms"]
+        self.covariate_drift.audits.extend(arrays["audits"])
+        self.errors.alarmed, self.covariate_drift.alarmed = meta["alarms"]
         if meta["learners"] != self._names:
             self.start_over()
             return
-        league = self.league
-        league.learners = [unpack(arrays[f"learner.{name}"].tobytes()) for name in self._names]
-        league.leader = meta["leader"]
+        selector = self.selector
+        selector.learners = [unpack(arrays[f"learner.{name}"].tobytes()) for name in self._names]
+        selector.leader = meta["leader"]
         for name in _TALLIES:
-            getattr(league, name)[...] = arrays[f"league.{name}"]
+            getattr(selector, name.replace("merit", "skill"))[...] = arrays[f"league.{name}"]
         unlearned = self.ledger.latest(meta["held_back"] + meta["backlog"])
         scored = len(unlearned) - meta["backlog"]
-        league.held_back.extend(unlearned[:scored])
+        selector.held_back.extend(unlearned[:scored])
         self.backlog.extend(unlearned[scored:])

@@ -9,7 +9,7 @@ LEAD = 2.0
 
 
 @dataclass(eq=False)
-class Trial:
+class ShadowTrial:
     candidate: Opinion
     votes: float = 0.0
     lead: float = 0.0

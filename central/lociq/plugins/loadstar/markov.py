@@ -44,7 +44,7 @@ class Chains:
         belief = self.belief
         moved = self._sum(self._to, belief.take(self._from) * self._move)
         strayed = (belief * self._stray).sum(axis=1, keepdims=True)
-        self.belief = belief * self._stay + moved + strayed * self._haunts
+        self.belief = belief * self._stay + moved + strayed * self._visited
 
     def draw(self, count: int, rng: np.random.Generator) -> Ints:
         """Vectors of bins from the belief, each component on its own: (count, components)."""
@@ -64,7 +64,7 @@ class Chains:
         self._move = 1 / ticks.take(self._from)
         self._stay = (self._sum(self._from, waits - 1) + PRIOR_COUNT * (1 - leaves)) / ticks
         self._stray = PRIOR_COUNT * leaves / ticks
-        self._haunts = (self._sum(cells, np.ones(cells.shape)) + self._usual) / (len(cells) + 1)
+        self._visited = (self._sum(cells, np.ones(cells.shape)) + self._usual) / (len(cells) + 1)
         self.belief = self._sum(cells[-1], np.ones(len(self._usual)))
 
     def _sum(self, cells: Ints, weights: Floats) -> Floats:

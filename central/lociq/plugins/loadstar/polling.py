@@ -24,7 +24,7 @@ LISTED_DEVICES = 10
 
 
 @dataclass(slots=True, eq=False)
-class Watched:
+class PolledDevice:
     device: DeviceShadow
     forecast: Forecast | None = None
     seen_tick: int = 0
@@ -49,9 +49,9 @@ class Polling(Plugin):
         """Each tick polls `share` of the devices, or as many of those as the budget allows."""
         self._measure, self._share = measure, share
         self._rng = np.random.default_rng(0)
-        self._watched: dict[str, Watched] = {}
+        self._polled: dict[str, PolledDevice] = {}
         self._wake_at = math.inf
-        self._ticks = self._chances = 0
+        self._ticks = self._device_ticks = 0
         self._polls_saved = self._bytes_saved = 0.0
 
     def next_wake(self) -> float:
@@ -60,27 +60,27 @@ class Polling(Plugin):
     def on_evidence(self, device: DeviceShadow, readings: int, now: float) -> None:
         if self._wake_at == math.inf:
             self._schedule(now)
-        watched = self._watched.setdefault(device.id, Watched(device))
+        polled = self._polled.setdefault(device.id, PolledDevice(device))
         if (
             self._measure.predicts
             and device.loaded_model
             and device.classifier
             and device.reference
         ):
-            forecast, bins = watched.forecast, np.array(device.reference.values)
+            forecast, bins = polled.forecast, np.array(device.reference.values)
             if forecast and forecast.classifier is device.classifier:
-                forecast.chains.observe(bins, self._ticks - watched.seen_tick)
+                forecast.chains.observe(bins, self._ticks - polled.seen_tick)
             else:
-                watched.forecast = Forecast(device.loaded_model, device.classifier, bins)
-        watched.seen_tick, watched.urgency = self._ticks, 0.0
+                polled.forecast = Forecast(device.loaded_model, device.classifier, bins)
+        polled.seen_tick, polled.urgency = self._ticks, 0.0
 
     def tick(self, now: float) -> None:
         self._schedule(now)
         self._ticks += 1
         # One that the central has lost track of is polled too, as it would never speak again.
-        present = [watched for watched in self._watched.values() if watched.device.account.present]
+        present = [polled for polled in self._polled.values() if polled.device.account.present]
         self._grow_urgency(present)
-        self._chances += len(present)
+        self._device_ticks += len(present)
         self._polls_saved += self._share * len(present)
         controller = self.central.controller
         self._bytes_saved += self._earned_bytes(
@@ -89,17 +89,17 @@ class Polling(Plugin):
         reachable = [w for w in present if w.device.listening and self._cap_allows(w, now)]
         count = int(self._polls_saved + 1e-9)  # five fifths must make one
         self._polls_saved -= count
-        for watched in heapq.nlargest(count, reachable, key=lambda watched: watched.urgency):
-            if not self._poll(watched, now):
+        for polled in heapq.nlargest(count, reachable, key=lambda polled: polled.urgency):
+            if not self._poll(polled, now):
                 return
         if count:
             self._bytes_saved = 0.0  # the pace already counts what was left unspent
 
     def overview(self) -> dict[str, Any]:
-        polls = sum(watched.polls for watched in self._watched.values())
-        share = polls / max(self._chances, 1)
-        most = heapq.nlargest(LISTED_DEVICES, self._watched.values(), key=lambda w: w.polls)
-        rows = [[watched.device.id, watched.polls] for watched in most]
+        polls = sum(polled.polls for polled in self._polled.values())
+        share = polls / max(self._device_ticks, 1)
+        most = heapq.nlargest(LISTED_DEVICES, self._polled.values(), key=lambda w: w.polls)
+        rows = [[polled.device.id, polled.polls] for polled in most]
         return {
             "headline": f"{polls:,} polls by {self._measure}: {share:.1%} of the devices a tick.",
             "tables": [{"title": "Most polled", "columns": ["device", "polls"], "rows": rows}],
@@ -114,49 +114,49 @@ class Polling(Plugin):
         row_s = part.period_s / rows
         self._wake_at = (round(now / row_s) + rows) * row_s
 
-    def _grow_urgency(self, present: list[Watched]) -> None:
+    def _grow_urgency(self, present: list[PolledDevice]) -> None:
         # While a rollout changes the classes, a group's old and new members are judged apart.
-        subjects: defaultdict[object, list[tuple[Watched, Forecast]]] = defaultdict(list)
-        for watched in present:
-            device, forecast = watched.device, watched.forecast
+        subjects: defaultdict[object, list[tuple[PolledDevice, Forecast]]] = defaultdict(list)
+        for polled in present:
+            device, forecast = polled.device, polled.forecast
             if forecast:
                 forecast.chains.step()
                 subject = (device.group, forecast.loaded_model.model) if device.group else device.id
-                subjects[subject].append((watched, forecast))
+                subjects[subject].append((polled, forecast))
             elif self._measure is Measure.RANDOM:
-                watched.urgency = self._rng.random()
+                polled.urgency = self._rng.random()
             else:
-                watched.urgency += 1
+                polled.urgency += 1
         for members in subjects.values():
             found = needs(self._measure, [forecast for _, forecast in members], self._rng)
-            for (watched, _), need in zip(members, found, strict=True):
-                watched.urgency += need
+            for (polled, _), need in zip(members, found, strict=True):
+                polled.urgency += need
 
     def _earned_bytes(self, allowance: Allowance | None, outlook: Outlook, now: float) -> float:
         if not allowance:
             return math.inf
         return max(allowance.pace(outlook, now), 0.0) * self.central.catalog.current.period_s
 
-    def _cap_allows(self, watched: Watched, now: float) -> bool:
-        account = watched.device.account
-        if account.cap and watched.bytes_saved < watched.poll_bytes:
+    def _cap_allows(self, polled: PolledDevice, now: float) -> bool:
+        account = polled.device.account
+        if account.cap and polled.bytes_saved < polled.poll_bytes:
             outlook = account.add_to(Outlook(), now)
-            watched.bytes_saved += self._earned_bytes(account.cap, outlook, now)
-        return not account.cap or watched.bytes_saved >= watched.poll_bytes
+            polled.bytes_saved += self._earned_bytes(account.cap, outlook, now)
+        return not account.cap or polled.bytes_saved >= polled.poll_bytes
 
-    def _poll(self, watched: Watched, now: float) -> bool:
+    def _poll(self, polled: PolledDevice, now: float) -> bool:
         """Return False once the tick's bytes are spent."""
-        if watched.poll_bytes > self._bytes_saved:
+        if polled.poll_bytes > self._bytes_saved:
             return False
         # Cleared now, or a device that does not answer would take every poll.
-        watched.urgency = 0.0
-        account, controller = watched.device.account, self.central.controller
+        polled.urgency = 0.0
+        account, controller = polled.device.account, self.central.controller
         # The answer is paid from the device's credit, while it has any.
-        unpaid_bytes = watched.asking_bytes + account.tariff.largest_frame * account.exhausted
+        unpaid_bytes = polled.asking_bytes + account.tariff.largest_frame * account.exhausted
         if (controller.reserve if account.exhausted else controller.affords)(
             account, unpaid_bytes, now
         ):
-            self._bytes_saved -= watched.poll_bytes
-            watched.bytes_saved, watched.polls = 0.0, watched.polls + 1
-            self.central.send(watched.device, Poll(), now)
+            self._bytes_saved -= polled.poll_bytes
+            polled.bytes_saved, polled.polls = 0.0, polled.polls + 1
+            self.central.send(polled.device, Poll(), now)
         return True

@@ -13,7 +13,7 @@ from lociq.model.model import Model
 from lociq.protocol.topics import checked_name
 
 if TYPE_CHECKING:
-    from lociq.plugins.experts.roster import ExpertFile
+    from lociq.plugins.experts.pool import ExpertFile
     from lociq.sim.replay import Replay
 
 log = logging.getLogger(__name__)
@@ -75,10 +75,10 @@ def build(args: argparse.Namespace, model: Model, live: bool) -> list[Plugin]:
                     f"--{flag.replace('_', '-')} has no experts to choose; add --expert"
                 )
         return []
-    from lociq.bandits.site import Settings
+    from lociq.bandits.site import SiteSettings
     from lociq.plugins.experts.choice import Experts
-    from lociq.plugins.experts.contexts import Surroundings
-    from lociq.plugins.experts.roster import Roster
+    from lociq.plugins.experts.contexts import ContextSources
+    from lociq.plugins.experts.pool import ExpertPool
 
     second_opinions = args.policy == "push" and model.roles[0].part.second_opinion
     if not (args.policy == "raw" or second_opinions or (lend_to and not args.borrow_from)):
@@ -86,41 +86,41 @@ def build(args: argparse.Namespace, model: Model, live: bool) -> list[Plugin]:
             f"experts need whole readings, which --policy {args.policy} does not send; "
             "add --policy raw, or train the model with --onnx-at central"
         )
-    roster = Roster(model, [_expert_file(text, model, args.hedge) for text in args.expert])
-    surroundings = Surroundings(args.context, model)
-    for name in surroundings.outside if live else ():
+    pool = ExpertPool(model, [_expert_file(text, model, args.hedge) for text in args.expert])
+    sources = ContextSources(args.context, model)
+    for name in sources.outside if live else ():
         log.info("no reading has %r, so it is expected on %s/context/DEVICE", name, args.prefix)
     given_labels = not live and args.label_every
-    settings = Settings(
-        roster.layout.features,
+    settings = SiteSettings(
+        pool.layout.features,
         model.classes,
-        surroundings.names,
+        sources.names,
         args.expert_window or MAX_LABELS,
         args.label_cost or (None if given_labels else DEFAULT_LABEL_COST),
         max(ASK_LIFETIME_S, ASK_LIFETIME_READINGS * model.period_s),
         _sites(args.borrow_from if live else list(_simulated_peers(args)), args.prefix),
         _sites(lend_to, args.prefix),
     )
-    return [Experts(roster, surroundings, settings, args.hedge)]
+    return [Experts(pool, sources, settings, args.hedge)]
 
 
 def columns(args: argparse.Namespace, model: Model) -> list[str]:
     if not args.context:
         return []
-    from lociq.plugins.experts.contexts import Surroundings
+    from lociq.plugins.experts.contexts import ContextSources
 
-    return Surroundings(args.context, model).outside
+    return ContextSources(args.context, model).outside
 
 
 def rehearse(args: argparse.Namespace, replay: "Replay") -> None:
     if args.expert or args.borrow_from or args.hedge:
-        from lociq.sim.experts import Rehearsal
+        from lociq.sim.experts import ExpertReplay
 
-        Rehearsal(replay, args.label_delay, _simulated_peers(args))
+        ExpertReplay(replay, args.label_delay, _simulated_peers(args))
 
 
 def _expert_file(text: str, model: Model, hedged: bool) -> "ExpertFile":
-    from lociq.plugins.experts.roster import ExpertFile
+    from lociq.plugins.experts.pool import ExpertFile
 
     role, _, path = text.partition("=")
     if not path or Path(text).exists():

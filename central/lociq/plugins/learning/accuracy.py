@@ -9,7 +9,7 @@ MAX_POINTS = 64
 FIRST_WIDTH_LABELS = 10
 
 
-class Record:
+class AccuracyHistory:
     def __init__(self) -> None:
         self.bins: Floats = np.zeros((MAX_POINTS, 1 + len(SERIES)))
         """For each stretch of labels: their number, and how many each series got right."""

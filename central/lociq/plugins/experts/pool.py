@@ -27,7 +27,7 @@ class ExpertFile(NamedTuple):
     """With a role, it takes that device's columns only."""
 
 
-class Roster:
+class ExpertPool:
     def __init__(self, model: Model, files: Sequence[ExpertFile]) -> None:
         if len(files) > MAX_EXPERTS:
             raise LociqError(f"{len(files)} experts are too many; give at most {MAX_EXPERTS}")

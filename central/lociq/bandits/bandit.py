@@ -13,22 +13,24 @@ import numpy as np
 from lociq.bandits.contexts import Contexts, Point
 from lociq.bandits.draws import draw
 from lociq.bandits.partition import Cell, grow
-from lociq.bandits.window import MAX_LABELS, Lesson, Window, stored_lessons
+from lociq.bandits.window import MAX_LABELS, Feedback, RewardWindow, stored_feedback
 from lociq.common.bundle import Arrays
 
 TRIAL_RATE = 6.0
-"""An expert with n trials in a cell gets a label there with chance TRIAL_RATE / √n. Its trials
-then grow as the labels to the power 2/3, the order of the chapter's control function."""
+"""An expert with n trials in a cell gets a label there with probability TRIAL_RATE / √n. Its
+trials then grow as the labels to the power 2/3, the order of the chapter's control function."""
 _REGROW_SHARE = 0.1
 
 
-class Chooser:
-    """`fees` has one entry per expert: what a use of it costs, in wrong decisions."""
+class ContextualBandit:
+    """`costs` has one entry per expert: what a use of it costs, in wrong decisions."""
 
-    def __init__(self, contexts: Contexts, fees: Sequence[float], window: int = MAX_LABELS) -> None:
+    def __init__(
+        self, contexts: Contexts, costs: Sequence[float], window: int = MAX_LABELS
+    ) -> None:
         self.contexts = contexts
-        self.fees = fees
-        self.window = Window(window, len(contexts.names), len(fees))
+        self.costs = costs
+        self.window = RewardWindow(window, len(contexts.names), len(costs))
         self.labels = 0
         self.regrow()
 
@@ -37,25 +39,25 @@ class Chooser:
 
     def trials(self, point: Point) -> list[int]:
         """The experts to try on a reading whose label has come unasked."""
-        chance = draw(self.labels)
+        drawn = draw(self.labels)
         tried = self.cell(point).tried
-        return [e for e, count in enumerate(tried) if chance * math.sqrt(count) < TRIAL_RATE]
+        return [e for e, count in enumerate(tried) if drawn * math.sqrt(count) < TRIAL_RATE]
 
-    def learn(self, lesson: Lesson, asked: bool = False) -> None:
-        """Labels that were asked for are few and dear, so the partition follows them sooner."""
+    def learn(self, feedback: Feedback, asked: bool = False) -> None:
+        """Labels that were asked for are few and costly, so they regrow the partition sooner."""
         self.labels += 1
-        self.window.lessons.append(lesson)
-        cell = self.cell(lesson.point)
+        self.window.entries.append(feedback)
+        cell = self.cell(feedback.point)
         cell.labels += 1
-        cell.mark(lesson.results)
+        cell.mark(feedback.results)
         share = _REGROW_SHARE / 4 if asked else _REGROW_SHARE
-        if len(self.window.lessons) > self.root_labels * (1 + share) + 1:
+        if len(self.window.entries) > self.root_labels * (1 + share) + 1:
             self.regrow()
 
-    def amend(self, lesson: Lesson, expert: int, right: bool) -> None:
+    def amend(self, feedback: Feedback, expert: int, right: bool) -> None:
         """Add a result that has come after the others, as a peer's does."""
-        lesson.results[expert] = right
-        self.cell(lesson.point).mark({expert: right})
+        feedback.results[expert] = right
+        self.cell(feedback.point).mark({expert: right})
 
     def withdraw(self, tags: Container[int]) -> None:
         if self.window.drop(tags):
@@ -67,18 +69,18 @@ class Chooser:
     def restore(self, arrays: Arrays, moved: dict[int, int]) -> None:
         """Grow from the labels that the stored partition grew from, and count in the later ones."""
         labels, root_labels = arrays["counts"].tolist()
-        lessons = stored_lessons(arrays, moved)
-        self.window.lessons = lessons[:root_labels]
+        entries = stored_feedback(arrays, moved)
+        self.window.entries = entries[:root_labels]
         self.regrow()
-        for lesson in lessons[root_labels:]:
-            self.learn(lesson)
+        for feedback in entries[root_labels:]:
+            self.learn(feedback)
         self.labels = labels
 
     def regrow(self) -> None:
         """Start from the window, so that cuts move as labels come, and go when their cause does."""
         self.window.trim()
-        self.root_labels = len(self.window.lessons)
-        self.root = grow(*self.window.tables(), self.contexts.unordered, self.fees)
+        self.root_labels = len(self.window.entries)
+        self.root = grow(*self.window.tables(), self.contexts.unordered, self.costs)
 
 
 def worth_asking(doubt: float, reading: int, label_cost: float) -> bool:
