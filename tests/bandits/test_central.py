@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lociq.bandits import recent
 from lociq.bandits.site import SiteSettings
 from lociq.fleet.events import Label, Publish
 from lociq.fleet.settings import CentralSettings
 from lociq.model.model import Model
 from lociq.model.train import TrainOptions, train
+from lociq.plugins.experts import cases
 from lociq.plugins.experts.choice import Experts
 from lociq.plugins.experts.contexts import ContextSources
 from lociq.plugins.experts.pool import ExpertFile, ExpertPool
-from lociq.plugins.labels import memory
+from lociq.plugins.labels import finder
 from lociq.plugins.labels.plugin import Labels
 from lociq.plugins.labels.search import READINGS_PER_LABEL
 from lociq.protocol.terms import Policy
@@ -65,8 +65,8 @@ def test_labels_for_intervals_can_be_repeated_corrected_and_withdrawn(begin):
 
 
 def test_a_label_older_than_the_central_s_memory_fetches_its_reading(begin, monkeypatch):
-    monkeypatch.setattr(recent, "MAX_BYTES", 10_000)
-    monkeypatch.setattr(memory, "MAX_BYTES", 1000)
+    monkeypatch.setattr(cases, "CACHE_BYTES", 10_000)
+    monkeypatch.setattr(finder, "CACHE_BYTES", 1000)
     experts, replay = begin()
     _, west, heat = halves.readings(200, 2)[0][10]
     for at, state in ((3000, "on"), (4000, "on"), (5000, "off")):

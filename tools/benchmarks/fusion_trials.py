@@ -87,7 +87,7 @@ class Predict(Plugin):
             self._wake_at = min(self._wake_at, now + period_s)
         bins = np.array(device.reference.values)
         if device.id not in self._chains:
-            self._chains[device.id] = Chains(bins, device.classifier.bin_chance)
+            self._chains[device.id] = Chains(bins, device.classifier.bin_probability)
         elif readings:
             self._chains[device.id].observe(bins, readings)
             self._chains[device.id].step()

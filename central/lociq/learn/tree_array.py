@@ -8,6 +8,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from lociq.common.arrays import Floats, Ints
 from lociq.inference.jit import kernel
+from lociq.model.trees import flatten_tree
 
 MAX_LEAVES = 32
 Scaled = NDArray[np.float32]
@@ -38,13 +39,12 @@ class TreeArray(NamedTuple):
             min_impurity_decrease=1.5 / len(rows),
             random_state=0,
         ).fit(rows, labels)
-        found, classes = fitted.tree_, self.shares.shape[2]
-        used = slice(found.node_count)
-        self.feature[tree, used] = found.feature
-        self.threshold[tree, used] = found.threshold
-        self.children[tree, used] = np.column_stack([found.children_left, found.children_right])
-        votes = np.full((found.node_count, classes), 1 / classes)
-        votes[:, fitted.classes_] += found.value[:, 0] * found.n_node_samples[:, None]
+        classes = self.shares.shape[2]
+        flat = flatten_tree(fitted, fitted.classes_, classes)
+        used = slice(len(flat.feature))
+        self.feature[tree, used], self.threshold[tree, used] = flat.feature, flat.threshold
+        self.children[tree, used] = flat.children[:, :2]
+        votes = 1 / classes + flat.shares * flat.rows[:, None]
         self.shares[tree, used] = votes / votes.sum(axis=1, keepdims=True)
 
     def copy_tree(self, source: int, target: int) -> None:

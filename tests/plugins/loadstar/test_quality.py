@@ -16,7 +16,7 @@ COMPONENTS, BINS, CLASSES = 2, 3, 3
 class Tables:
     def __init__(self, rng, class_weight):
         likelihood = rng.dirichlet(np.ones(BINS) / 2, (COMPONENTS, CLASSES)).transpose(0, 2, 1)
-        self.bin_chance = likelihood.mean(axis=2)
+        self.bin_probability = likelihood.mean(axis=2)
         self.codebook = SimpleNamespace(
             log_likelihood=STEPS_PER_NAT * np.log(likelihood),
             log_prior=STEPS_PER_NAT * np.log(rng.dirichlet(np.full(CLASSES, 9))),

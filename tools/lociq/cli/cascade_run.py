@@ -25,6 +25,7 @@ from lociq.common.errors import LociqError
 from lociq.inference.gate import STATES, UNSCORED, Verdict, conclude
 from lociq.protocol.topics import Topics
 from lociq.sim.meter import Bill
+from lociq.sim.outcome import Outcome
 from lociq.sim.summary import write_decisions
 from lociq.traces.trace import Trace
 

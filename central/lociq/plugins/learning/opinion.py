@@ -6,6 +6,7 @@ from lociq.common.arrays import Floats, Readings
 from lociq.fleet.catalog import LoadedModel
 from lociq.fleet.layout import Layout
 from lociq.inference.onnx import OnnxClassifier
+from lociq.inference.softmax import softmax
 from lociq.model.fusion import fuse, group_prior
 from lociq.model.model import Model
 
@@ -34,8 +35,7 @@ class Opinion:
             group_prior(self.model),
             zip(weights, np.log(np.array(probabilities) + 1e-14), strict=True),
         )
-        odds = np.exp(score - score.max(axis=1, keepdims=True))
-        return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+        return softmax(score)
 
     def _alone(self, loaded_model: LoadedModel, rows: Readings) -> Floats:
         encoder = loaded_model.encoder.fork()

@@ -38,7 +38,7 @@ class Forecast:
 
     def __init__(self, loaded_model: LoadedModel, classifier: Classifier, bins: Ints) -> None:
         self.loaded_model, self.classifier = loaded_model, classifier
-        self.chains = Chains(bins, classifier.bin_chance)
+        self.chains = Chains(bins, classifier.bin_probability)
         own_prior = classifier.codebook.log_prior / STEPS_PER_NAT
         self.prior = group_prior(loaded_model.model) if loaded_model.model.fused else own_prior
         self._offset, self._tables = own_prior - self.prior, _tables(classifier)

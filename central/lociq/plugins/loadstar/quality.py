@@ -7,6 +7,7 @@ to miss each class; with ones, the risk is the zero-one loss of the paper.
 import numpy as np
 
 from lociq.common.arrays import Floats
+from lociq.inference.softmax import softmax
 
 
 def expected_evidence(belief: Floats, log_likelihood: Floats) -> Floats:
@@ -20,17 +21,12 @@ def q1(expected_score: Floats, weight: Floats) -> float:
     return float(best - second)
 
 
-def posteriors(scores: Floats) -> Floats:
-    odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    return np.asarray(odds / odds.sum(axis=-1, keepdims=True))
-
-
 def observational_risk(draws: Floats, weight: Floats) -> Floats:
     """1 − Q2: what the best decision in advance loses to deciding after seeing x.
 
     `draws` holds the scores of equally likely x along its last axis but one.
     """
-    gains = posteriors(draws) * weight
+    gains = softmax(draws) * weight
     return np.asarray(gains.max(axis=-1).mean(axis=-1) - gains.mean(axis=-2).max(axis=-1))
 
 
