@@ -4,6 +4,7 @@ Each such module has `add_arguments(parser)` and `run(args)`, which may return a
 """
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -40,6 +41,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII terminal must show any label
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="lociq: %(message)s")
     logging.getLogger("lociq").setLevel(logging.INFO)
     try:
