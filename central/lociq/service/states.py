@@ -11,11 +11,11 @@ VERSION = 1
 
 def state_payload(report: Report) -> bytes:
     """Put together from parts, since most of it is the same for thousands of devices."""
-    subject, at, status, last_state, confidence, model, problem = report
-    has_state, common = _common(status, last_state, model, problem)
+    has_state, common = _common(report.status, report.last_state, report.model, report.problem)
     return (
-        f'{{"version": {VERSION}, "id": {json.dumps(subject)}, "time": "{iso_time(at)}", '
-        f'"confidence": {confidence if has_state else "null"}, {common}'
+        f'{{"version": {VERSION}, "id": {json.dumps(report.subject)}, '
+        f'"time": "{iso_time(report.at)}", '
+        f'"confidence": {report.confidence if has_state else "null"}, {common}'
     ).encode()
 
 
