@@ -89,6 +89,9 @@ class WireCosts:
 
 IDLE_MARGIN = 0.9
 """The share of a network's idle limit at which a link that has learned it sends keepalives."""
+MQTT_HANG_UP_BYTES = 230
+"""DISCONNECT, and TCP's closing."""
+_WEBSOCKET_UP_BYTES, _WEBSOCKET_DOWN_BYTES, _WEBSOCKET_CONNECTION_BYTES = 6, 2, 520
 _WILL_BYTES = 6
 _PASSWORD_BYTES = 32  # as `lociq secure` makes them
 _TLS_FULL_BYTES = 2300
@@ -105,6 +108,7 @@ def mqtt_costs(
     tls: bool = False,
     certificate: bool = False,
     resumed: bool = False,
+    websocket: bool = False,
     idle_limit_s: float | None = None,
     overhead_bytes: int = DEFAULT_OVERHEAD_BYTES,
 ) -> WireCosts:
@@ -119,12 +123,13 @@ def mqtt_costs(
     if tls:
         full = _TLS_CERTIFICATE_BYTES if certificate else _TLS_FULL_BYTES
         connection += (_TLS_RESUMED_BYTES if resumed else full) - TLS_HANDSHAKE_BYTES
+    up, down = (_WEBSOCKET_UP_BYTES, _WEBSOCKET_DOWN_BYTES) if websocket else (0, 0)
     interval_s = min(keepalive_s, IDLE_MARGIN * idle_limit_s) if idle_limit_s else keepalive_s
     return WireCosts(
-        uplink_bytes=packets.publish(topics.uplink(device, group), 0).wire_bytes,
-        downlink_bytes=packets.publish(topics.downlink(device), 0).wire_bytes,
-        connection_bytes=connection,
-        keepalive_bytes_per_s=packets.keepalive().wire_bytes / interval_s,
+        uplink_bytes=packets.publish(topics.uplink(device, group), 0).wire_bytes + up,
+        downlink_bytes=packets.publish(topics.downlink(device), 0).wire_bytes + down,
+        connection_bytes=connection + websocket * _WEBSOCKET_CONNECTION_BYTES,
+        keepalive_bytes_per_s=(packets.keepalive().wire_bytes + up + down) / interval_s,
         max_packet_bytes=16_000,  # one TLS record
         segment_bytes=1400,
         segment_overhead_bytes=overhead_bytes * 3 // 4,  # TCP acknowledges every second segment
@@ -140,7 +145,7 @@ _EDHOC_BYTES = 170
 
 
 def coap_costs(overhead_bytes: int = UDP_OVERHEAD_BYTES) -> WireCosts:
-    """A connection is the key exchange with which the agent starts. It lasts while both ends run."""
+    """A connection is one key exchange, and lasts until the agent or the gateway restarts."""
     exchange = overhead_bytes + _COAP_EXCHANGE_BYTES
     return WireCosts(
         uplink_bytes=exchange,

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from lociq.protocol.topics import DEFAULT_PREFIX, Topics
+from lociq.transport.coap.address import GatewayAddress
+from lociq.transport.connect import LinkAddress
 from lociq.transport.mqtt.broker import Broker, read_password
 
 
@@ -45,3 +47,10 @@ def broker_from(args: argparse.Namespace) -> Broker:
         cert_file=args.cert_file,
         key_file=args.key_file,
     )
+
+
+def link_address_from(args: argparse.Namespace) -> LinkAddress:
+    """A device's `--broker` may also name a gateway."""
+    if args.broker.strip().lower().startswith("coap"):
+        return GatewayAddress.parse(args.broker, args.key_file)
+    return broker_from(args)

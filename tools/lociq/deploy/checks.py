@@ -26,7 +26,8 @@ from lociq.protocol import frames
 from lociq.protocol.part import DevicePart
 from lociq.protocol.topics import Topics
 from lociq.transport.mqtt.broker import Broker
-from lociq.transport.mqtt.link import HANDSHAKE_S, Link, Message, Signal
+from lociq.transport.mqtt.connection import HANDSHAKE_S
+from lociq.transport.mqtt.link import Link, Message, Signal
 
 _REMEDIES = {
     "mismatch": "use a name that `lociq secure --host` was given",

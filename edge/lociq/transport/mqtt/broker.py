@@ -4,15 +4,16 @@ import socket
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
-from urllib.parse import unquote, urlsplit
+from typing import Any, Self, TypeVar
 
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 
 from lociq.common.errors import LociqError
+from lociq.transport.endpoints import host_and_port, parse_url
 
-_DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}
+_DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
+_Client = TypeVar("_Client", bound=Client)
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Broker:
     """The authority that signed the broker's certificate. None trusts the system's."""
     cert_file: Path | None = None
     key_file: Path | None = None
+    websocket_path: str | None = None
+    """Where the broker takes MQTT over WebSockets. None is MQTT straight over TCP."""
 
     def __post_init__(self) -> None:
         if not self.tls and (self.ca_file or self.cert_file or self.key_file):
@@ -37,47 +40,41 @@ class Broker:
 
     @classmethod
     def parse(cls, url: str) -> Self:
-        """Read `mqtt://[user@]host[:port]`, or the same with `mqtts`."""
-        # No message repeats a URL with an @, since a password may stand before it.
-        shown = "the broker's URL" if "@" in url else repr(url)
-        mistake = LociqError(f"{shown} is not of the form mqtt://host:port or mqtts://host:port")
-        try:
-            parts = urlsplit(url.strip())
-            host, port = parts.hostname or "", parts.port
-            host.encode("idna")
-        except ValueError:
-            raise mistake from None
-        if parts.password is not None:
-            raise LociqError(
-                "a password in a URL is visible to every user of the machine; put it in a file"
-                " and name that with --password-file"
-            )
-        leftover = parts.path.strip("/") or parts.query or parts.fragment
-        if parts.scheme not in _DEFAULT_PORTS or not host or " " in host or port == 0 or leftover:
-            raise mistake
-        username = unquote(parts.username) if parts.username else None
-        return cls(host, port or _DEFAULT_PORTS[parts.scheme], parts.scheme == "mqtts", username)
+        """Read `mqtt[s]://[user@]host[:port]` or `ws[s]://[user@]host[:port][/path]`."""
+        scheme, username, host, port, path = parse_url(url, _DEFAULT_PORTS)
+        websocket_path = (path or "/mqtt") if scheme in ("ws", "wss") else None
+        return cls(host, port, scheme in ("mqtts", "wss"), username, websocket_path=websocket_path)
 
     def __str__(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{'mqtts' if self.tls else 'mqtt'}://{host}:{self.port}"
+        scheme = ("ws" if self.websocket_path else "mqtt") + "s" * self.tls
+        return f"{scheme}://{host_and_port(self.host, self.port)}{self.websocket_path or ''}"
 
     def client(self, client_id: str) -> Client:
         """An MQTT 3.1.1 client with a clean session, not yet connected."""
-        client = Client(
+        return self.configured(Client, client_id, self.tls_context())
+
+    def configured(
+        self, kind: type[_Client], client_id: str, context: ssl.SSLContext | None
+    ) -> _Client:
+        client = kind(
             CallbackAPIVersion.VERSION2,
             client_id,
             clean_session=True,
             protocol=MQTTProtocolVersion.MQTTv311,
+            transport="websockets" if self.websocket_path else "tcp",
         )
+        if self.websocket_path:
+            client.ws_set_options(self.websocket_path)
         if self.username:
             client.username_pw_set(self.username, self.password)
-        if self.tls:
-            client.tls_set_context(self._tls_context())
+        if context:
+            client.tls_set_context(context)
         client.on_socket_open = _send_without_delay
         return client
 
-    def _tls_context(self) -> ssl.SSLContext:
+    def tls_context(self) -> ssl.SSLContext | None:
+        if not self.tls:
+            return None
         for path in filter(None, (self.ca_file, self.cert_file, self.key_file)):
             path.open("rb").close()  # ssl's own errors do not say which file is missing
         try:
@@ -107,7 +104,7 @@ def read_password(path: Path) -> str:
     return password
 
 
-def _send_without_delay(client: Client, userdata: object, link: object) -> None:
+def _send_without_delay(client: Client, userdata: object, stream: Any) -> None:
     # Nagle's algorithm and delayed ACKs together would add some 40 ms to a small message.
-    assert isinstance(link, socket.socket)
-    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    with socket.fromfd(stream.fileno(), socket.AF_INET, socket.SOCK_STREAM) as sock:
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -1,0 +1,27 @@
+"""Opening the right link for an address."""
+
+import time
+from collections.abc import Callable
+
+from lociq.protocol.topics import Topics
+from lociq.transport.coap.address import GatewayAddress
+from lociq.transport.link import DeviceLink, LinkMemory
+from lociq.transport.mqtt.broker import Broker
+from lociq.transport.mqtt.device import MqttDeviceLink
+
+LinkAddress = Broker | GatewayAddress
+
+
+def open_link(
+    address: LinkAddress,
+    topics: Topics,
+    device: str,
+    group: str = "",
+    *,
+    keepalive_s: int,
+    memory: LinkMemory | None = None,
+    clock: Callable[[], float] = time.monotonic,
+) -> DeviceLink:
+    """The link is not yet dialled. Its `dial_at` is by `clock`."""
+    assert isinstance(address, Broker)
+    return MqttDeviceLink(address, topics, device, group, keepalive_s, memory or {}, clock)

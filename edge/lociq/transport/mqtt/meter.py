@@ -1,0 +1,61 @@
+"""The IP bytes of one TCP connection, as Linux counts them."""
+
+import socket
+import struct
+import time
+from contextlib import suppress
+
+# From struct tcp_info, as of Linux 4.19: the state, the options, bytes_received, segs_out, segs_in
+# and bytes_sent. Retransmissions are in both of the counts of what was sent.
+_TCP_INFO = struct.Struct("B4xB122xQII56xQ")
+_HAS_TIMESTAMPS = 1
+_SYN_SENT, _CLOSED = 2, 7
+_TCP_HEADER_BYTES, _TIMESTAMP_BYTES, _SYN_OPTION_BYTES = 20, 12, 20
+
+
+class TcpMeter:
+    """Holds the socket open after its user has closed it, so that the closing is counted too."""
+
+    def __init__(self, sock: socket.socket, ip_header_bytes: int) -> None:
+        self._socket = sock.dup()
+        self._header_bytes = ip_header_bytes + _TCP_HEADER_BYTES
+        self._bytes: int | None = None
+        self._state = _CLOSED
+
+    def read(self) -> int | None:
+        """None where the system does not count."""
+        with suppress(OSError, AttributeError, struct.error):
+            info = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+            self._state, options, received, segments_out, segments_in, sent = _TCP_INFO.unpack(info)
+            segments = segments_out + segments_in
+            syns = 2 if sent else segments_out
+            stamped = segments - syns if sent and options & _HAS_TIMESTAMPS else 0
+            options_bytes = syns * _SYN_OPTION_BYTES + stamped * _TIMESTAMP_BYTES
+            self._bytes = sent + received + segments * self._header_bytes + options_bytes
+        return self._bytes
+
+    def set_tcp_option(self, option: int, value: int) -> None:
+        """Here, because TLS and WebSockets hide the socket from everyone else."""
+        self._socket.setsockopt(socket.IPPROTO_TCP, option, value)
+
+    def close(self, deadline: float = 0.0) -> None:
+        """Close in order if the peer does so by `deadline`, on the monotonic clock; else reset.
+
+        Left to itself, the kernel would go on retransmitting after the count was taken.
+        """
+        if self._socket.fileno() < 0:
+            return
+        with suppress(OSError):
+            if time.monotonic() < deadline:
+                self._socket.shutdown(socket.SHUT_WR)
+            while (left_s := deadline - time.monotonic()) > 0:
+                self._socket.settimeout(left_s)
+                if not self._socket.recv(1 << 16):
+                    if self.read() is None or self._state == _CLOSED:
+                        break
+                    time.sleep(0.005)  # the peer has yet to acknowledge our FIN
+        if self.read() is not None and self._state != _CLOSED:
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            if self._bytes and self._state != _SYN_SENT:
+                self._bytes += self._header_bytes + _TIMESTAMP_BYTES
+        self._socket.close()
