@@ -10,7 +10,7 @@ class CountingProxy:
         self._upstream_port = upstream_port
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"mqtt://127.0.0.1:{self._listener.getsockname()[1]}"
-        self._connections = []
+        self.connections = []
         self._pumps = []
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -25,7 +25,7 @@ class CountingProxy:
         """On the connections whose CONNECT does not name the central."""
         return sum(
             len(chunk)
-            for chunks in self._connections
+            for chunks in self.connections
             if chunks and b"central" not in chunks[0]
             for chunk in chunks
         )
@@ -35,7 +35,7 @@ class CountingProxy:
             while True:
                 client, _ = self._listener.accept()
                 broker = socket.create_connection(("127.0.0.1", self._upstream_port))
-                self._connections.append(chunks := [])
+                self.connections.append(chunks := [])
                 for ends in ((client, broker), (broker, client)):
                     ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     self._pumps.append(threading.Thread(target=_pump, args=(*ends, chunks)))

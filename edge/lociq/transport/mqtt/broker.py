@@ -2,7 +2,7 @@
 
 import socket
 import ssl
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -27,6 +27,7 @@ class Broker:
     """The authority that signed the broker's certificate. None trusts the system's."""
     cert_file: Path | None = None
     key_file: Path | None = None
+    _: KW_ONLY
     websocket_path: str | None = None
     """Where the broker takes MQTT over WebSockets. None is MQTT straight over TCP."""
 
@@ -54,13 +55,13 @@ class Broker:
         return self.configured(Client, client_id, self.tls_context())
 
     def configured(
-        self, kind: type[_Client], client_id: str, context: ssl.SSLContext | None
+        self, kind: type[_Client], client_id: str, context: ssl.SSLContext | None, v5: bool = False
     ) -> _Client:
         client = kind(
             CallbackAPIVersion.VERSION2,
             client_id,
-            clean_session=True,
-            protocol=MQTTProtocolVersion.MQTTv311,
+            clean_session=None if v5 else True,  # MQTT 5 starts clean by default
+            protocol=MQTTProtocolVersion.MQTTv5 if v5 else MQTTProtocolVersion.MQTTv311,
             transport="websockets" if self.websocket_path else "tcp",
         )
         if self.websocket_path:

@@ -9,9 +9,12 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from paho.mqtt.client import Client, MQTTMessage, WebsocketConnectionError
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 
 from lociq.transport.endpoints import in_background
 from lociq.transport.link import Signal
@@ -45,6 +48,9 @@ class MqttConnection:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.connected = self.ended = False
+        self.v5 = dialler.v5
+        self.reached = False
+        """Whether the broker could be spoken to at all."""
         self.fault = ""
         """Why it ended without ever having been connected."""
         self.max_silence_s = math.inf
@@ -87,11 +93,15 @@ class MqttConnection:
         """Whether the device spoke last, and so lately that a loss may be the outcome."""
         return self._sent_at > max(self.heard_at, self._clock() - 2 * self._answer_s)
 
-    def publish(self, topic: str, payload: bytes, retain: bool = False) -> None:
+    def publish(self, topic: str, payload: bytes, retain: bool = False, expiry_s: int = 0) -> None:
         self._note_sending()
-        self._client.publish(topic, payload, retain=retain)
+        properties = _expiring(expiry_s) if expiry_s and self.v5 else None
+        self._client.publish(topic, payload, retain=retain, properties=properties)
         if self._client.want_write():
             self.backlog_bytes += len(payload) + 1024  # paho's objects outweigh a small message
+
+    def unsubscribe(self, topic_filter: str) -> None:
+        self._client.unsubscribe(topic_filter)
 
     def poll(self, timeout_s: float) -> list[Message | Signal]:
         if self._dialling:
@@ -139,6 +149,7 @@ class MqttConnection:
         except (OSError, ValueError, WebsocketConnectionError) as error:
             self._fail(str(error))
         else:
+            self.reached = True
             # Without this, a packet sent into a dead link goes unnoticed until the next keepalive.
             self.set_tcp_option("TCP_USER_TIMEOUT", round(1000 * self._answer_s))
 
@@ -226,3 +237,10 @@ class MqttConnection:
 
     def _on_message(self, _: Client, __: Any, message: MQTTMessage) -> None:
         self._events.append(Message(message.topic, bytes(message.payload), message.retain))
+
+
+@lru_cache(maxsize=16)
+def _expiring(expiry_s: int) -> Properties:
+    properties = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
+    properties.MessageExpiryInterval = expiry_s
+    return properties

@@ -85,7 +85,10 @@ class MqttDeviceLink:
 
     def send(self, packet: bytes) -> bool:
         connection = self._connection
-        if not (connection and connection.connected) or connection.backlog_bytes > MAX_BACKLOG_BYTES:
+        if (
+            not (connection and connection.connected)
+            or connection.backlog_bytes > MAX_BACKLOG_BYTES
+        ):
             return False
         connection.publish(self._uplink, packet)
         self._modelled_bytes += self.costs.up(len(packet))

@@ -20,6 +20,8 @@ CONNECT_S = 20.0
 class Dialler:
     def __init__(self, broker: Broker) -> None:
         self.broker = broker
+        self.v5 = False
+        """Whether the next connection speaks MQTT 5."""
         self.resolver = Resolver(broker.host, broker.port)
         self._context: ssl.SSLContext | None = None
         self._session: ssl.SSLSession | None = None
@@ -34,7 +36,7 @@ class Dialler:
     def client(self, client_id: str) -> "DialledClient":
         if not self.can_resume:  # a session belongs to its context; a new one reads the files again
             self._context, self._session = self.broker.tls_context(), None
-        client = self.broker.configured(DialledClient, client_id, self._context)
+        client = self.broker.configured(DialledClient, client_id, self._context, self.v5)
         client.resolver, client.session, client.meters = self.resolver, self._session, []
         client.connect_timeout = CONNECT_S
         return client

@@ -29,9 +29,13 @@ class Link:
         keepalive_s: int = 60,
         will: Callable[[], Message] | None = None,
         metered: bool = False,
+        expiry: bool = False,
         max_backlog_bytes: int = 1 << 25,
     ) -> None:
-        """`will` is called before each attempt. A `metered` link waits longer between attempts."""
+        """`will` is called before each attempt. A `metered` link waits longer between attempts.
+
+        A link with `expiry` speaks MQTT 5 where the broker does, which paho reads half as fast.
+        """
         self.wanted = True
         """Whether to connect when not connected."""
         self.patient = True
@@ -44,11 +48,16 @@ class Link:
         self._backoff = Backoff(*((120, 900) if metered else (5, 30)), random.Random())
         self._connection: MqttConnection | None = None
         self._retry_at = 0.0
+        self._expiry = self._dialler.v5 = expiry
         self._waiter = Waiter()
 
     @property
     def connected(self) -> bool:
         return bool(self._connection and self._connection.connected)
+
+    @property
+    def expires(self) -> bool:
+        return bool(self._connection and self._connection.v5)
 
     @property
     def active_at(self) -> float:
@@ -64,12 +73,20 @@ class Link:
         """paho would queue without limit on a stalled link, so `publish` refuses past this."""
         return self.backlog_bytes > self._max_backlog_bytes
 
-    def publish(self, topic: str, payload: bytes, retain: bool = False) -> bool:
-        """Send at QoS 0. Return False if the message was dropped."""
+    def publish(self, topic: str, payload: bytes, retain: bool = False, expiry_s: int = 0) -> bool:
+        """Send at QoS 0. Return False if the message was dropped.
+
+        Where `expires` holds, the broker forgets the message after `expiry_s`, if that is not 0.
+        """
         if not (self._connection and self.connected) or self.congested:
             return False
-        self._connection.publish(topic, payload, retain)
+        self._connection.publish(topic, payload, retain, expiry_s)
         return True
+
+    def unsubscribe(self, topic_filter: str) -> None:
+        """Until the next connection."""
+        if self._connection and self.connected:
+            self._connection.unsubscribe(topic_filter)
 
     @contextmanager
     def corked(self) -> Iterator[None]:
@@ -122,6 +139,11 @@ class Link:
     def _ended(self, connection: MqttConnection) -> None:
         now, broker, fault = time.monotonic(), self._dialler.broker, connection.fault
         self._connection = None
+        # A broker that has no MQTT 5 may say so, or just close the connection.
+        try_older = bool(fault) and connection.v5 and connection.reached
+        self._dialler.v5 = self._expiry and not try_older
+        if try_older:
+            return
         if not fault:
             self._retry_at = now + self._backoff.after_loss(now - connection.opened_at)
             hint = f"; is another program connecting as {self._client_id}?"

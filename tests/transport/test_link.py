@@ -1,0 +1,61 @@
+"""The link of the central and the tools, against real brokers."""
+
+import time
+from contextlib import closing
+
+from lociq.sim.embedded import embedded_broker
+from lociq.transport.link import Signal
+from lociq.transport.mqtt.broker import Broker
+from lociq.transport.mqtt.link import Link, Message
+from tests.support.processes import eventually
+from tests.support.proxy import CountingProxy
+
+
+def connected(broker, filters=(), name="test", **options):
+    link = Link(broker, name, filters, **options)
+    assert eventually(lambda: link.poll(0.05))[0] is Signal.CONNECTED
+    return closing(link)
+
+
+def heard_before_an_echo(link):
+    link.publish("echo", b"")
+    heard = []
+    eventually(lambda: heard.extend(link.poll(0.05)) or Message("echo", b"", False) in heard)
+    return [message.topic for message in heard[:-1]]
+
+
+def test_many_filters_are_subscribed_eight_at_a_time(mosquitto):
+    filters = [f"f/{number:02}" for number in range(18)]
+    with (
+        closing(CountingProxy(mosquitto.port)) as proxy,
+        connected(Broker.parse(proxy.url), ["echo", *filters]) as link,
+    ):
+        sent = b"".join(chunk for chunk in proxy.connections[0] if b"f/" in chunk)
+        assert [packet.count(b"f/") for packet in sent.split(b"\x82")[1:]] == [7, 8, 3]
+        link.unsubscribe("f/03")
+        for topic in filters:
+            link.publish(topic, b"")
+        assert heard_before_an_echo(link) == [topic for topic in filters if topic != "f/03"]
+
+
+def test_a_retained_message_expires(mosquitto):
+    broker = Broker.parse(mosquitto.url)
+    with connected(broker, expiry=True) as link:
+        assert link.expires
+        link.publish("state/brief", b"x", retain=True, expiry_s=1)
+        link.publish("state/lasting", b"x", retain=True)
+
+    def retained():
+        time.sleep(0.2)
+        with closing(Link(broker, "reader", ["state/#", "echo"])) as reader:
+            early = eventually(lambda: reader.poll(0.05))[1:]
+            return [message.topic for message in early] + heard_before_an_echo(reader)
+
+    eventually(lambda: retained() == ["state/lasting"], timeout_s=20)
+
+
+def test_a_broker_without_mqtt_5_is_spoken_to_in_3_1_1():
+    with embedded_broker() as broker, connected(broker, ["echo"], expiry=True) as link:
+        assert not link.expires
+        assert link.publish("other", b"", expiry_s=5)
+        assert heard_before_an_echo(link) == []
