@@ -6,7 +6,8 @@ import numpy as np
 
 from lociq.common.arrays import Ints, Readings
 from lociq.inference.gaps import gap_s
-from lociq.inference.windows import feature_names, summarise
+from lociq.inference.windows import summarise
+from lociq.protocol.part import window_features
 from lociq.traces.trace import Trace
 
 
@@ -33,7 +34,7 @@ def streams(trace: Trace, period_s: float) -> list[Ints]:
     return pieces
 
 
-def windowed(trace: Trace, window_rows: int) -> Trace:
+def windowed(trace: Trace, window_rows: int, bands: int = 0) -> Trace:
     """One row of statistics per window, with the time and the label of the window's last row.
 
     No window spans two sources or a gap. With `window_rows` 0, the trace is returned as it is.
@@ -48,8 +49,8 @@ def windowed(trace: Trace, window_rows: int) -> Trace:
     windows = windows[np.argsort(windows[:, -1])]
     return replace(
         trace.take(windows[:, -1]),
-        features=feature_names(trace.features),
-        values=summarise(trace.values[windows.ravel()], window_rows),
+        features=window_features(trace.features, bands),
+        values=summarise(trace.values[windows.ravel()], window_rows, bands),
     )
 
 

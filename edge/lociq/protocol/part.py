@@ -11,17 +11,23 @@ from numpy.typing import NDArray
 
 from lociq.common.bundle import Format
 from lociq.common.errors import MalformedError
-from lociq.protocol.codebook import MAX_FEATURES, Codebook
+from lociq.protocol.codebook import Codebook
 
 FORMAT = Format("device model", b"LQDP", version=1, max_bytes=64 << 20)
 WINDOW_STATISTICS = ("mean", "std", "min", "max", "jerk")
 MAX_WINDOW_VALUES = 1 << 22
+MAX_WINDOW_BANDS = 64
 MAX_PATIENCE = 6
 
 
 def part_id(blob: bytes) -> int:
     """The 32-bit name of a packed part. 0 is kept for "no model"."""
     return int.from_bytes(hashlib.sha256(blob).digest()[:4]) or 1
+
+
+def window_features(columns: tuple[str, ...], bands: int = 0) -> tuple[str, ...]:
+    names = (*WINDOW_STATISTICS, *(f"band{band + 1}" for band in range(bands)))
+    return tuple(f"{column}_{name}" for column in columns for name in names)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +49,15 @@ class DevicePart:
     attachments: dict[str, bytes] = field(default_factory=dict)
     patience: NDArray[np.int8] | None = None
     """By held class and new class: how many times the price doubles for that change."""
+    window_bands: int = 0
+    """Spectral bands per column and window, which follow the column's statistics."""
 
     def __post_init__(self) -> None:
-        features = len(self.columns) * (len(WINDOW_STATISTICS) if self.window_rows else 1)
         onnx = self.onnx_codebook
         valid = (
             all(map(_is_text, (*self.columns, *self.classes)))
-            and features == self.codebook.features <= MAX_FEATURES
+            and 0 <= self.window_bands <= min(self.window_rows // 2, MAX_WINDOW_BANDS)
+            and len(self.columns) * self.features_per_column == self.codebook.features
             and len(self.classes) == self.codebook.classes
             and 0 < self.period_s < math.inf
             and 0 <= self.window_rows * len(self.columns) <= MAX_WINDOW_VALUES
@@ -59,6 +67,17 @@ class DevicePart:
         )
         if not valid:
             raise MalformedError("a model whose names and arrays do not fit together")
+
+    @property
+    def features_per_column(self) -> int:
+        return len(WINDOW_STATISTICS) + self.window_bands if self.window_rows else 1
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The names of a reading's values: the columns, or what each gives per window."""
+        if not self.window_rows:
+            return self.columns
+        return window_features(self.columns, self.window_bands)
 
     @cached_property
     def blob(self) -> bytes:
@@ -76,6 +95,8 @@ class DevicePart:
             "member": self.member,
             "second_opinion": self.second_opinion,
         }
+        if self.window_bands:
+            meta["window_bands"] = self.window_bands
         return FORMAT.pack(meta, arrays)
 
     @cached_property
@@ -99,6 +120,7 @@ class DevicePart:
                 onnx_codebook=Codebook.from_arrays(arrays, "onnx.") if has_onnx else None,
                 attachments=files,
                 patience=arrays.get("patience"),
+                window_bands=int(meta.get("window_bands", 0)),
             )
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             raise MalformedError(f"a damaged device model ({error!r})") from error
