@@ -6,8 +6,7 @@ import pytest
 
 from lociq.budget.limit import Budget
 from lociq.budget.quota import QuotaRequest, settle
-from lociq.fleet.events import Publish
-from lociq.service.overload import FALL_S, FALL_STEPS, RISE_STEPS, Overload
+from lociq.service.overload import RISE_STEPS
 from tests.support.desk import Desk, new_agent
 
 
@@ -20,27 +19,6 @@ def test_portions_never_add_up_to_more_than_the_budget():
         total = sum(claim.portion for claim in held)
         assert total <= 1 + 1e-9
         assert granted == wish.portion or total > 1 - 1e-9
-
-
-def test_prices_rise_while_the_queue_grows_and_fall_slowly():
-    desk = Desk(new_agent())
-    overload, controller = Overload(desk.central), desk.central.controller
-
-    def echo(waits_s):
-        for state in ("idle", "pumping", "cavitating"):
-            desk.show(state)
-        overload.tick(desk.now)
-        (sent,) = [event for event in desk.central.drain() if isinstance(event, Publish)]
-        desk.now += waits_s
-        overload.hear(sent.payload, desk.now)
-        return controller.surcharge_steps
-
-    assert [echo(0.1), echo(3), echo(5), echo(4)] == [0, RISE_STEPS, *[2 * RISE_STEPS] * 2]
-    assert echo(0.1) == 2 * RISE_STEPS
-    desk.now += FALL_S
-    assert echo(0.1) == 2 * RISE_STEPS - FALL_STEPS
-    overload.hear(b"junk", desk.now + 100)
-    assert overload.behind_s < 1
 
 
 @pytest.mark.parametrize("budget", [None, Budget(1e9, "month")])

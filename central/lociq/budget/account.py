@@ -1,10 +1,12 @@
 """One device's spending, and what the central has learned of its appetite."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from lociq.budget.allowance import Allowance, Outlook
 from lociq.budget.costs import LinkCosts
-from lociq.protocol.terms import Terms, price_code
+from lociq.protocol.terms import Policy, Terms, price_code
 
 PRIOR_FRAMES = 12.0
 """Frames come in bursts, so a few say little of a device's appetite."""
@@ -26,6 +28,7 @@ class Account:
     readings: int = 0
     present: bool = False
     """Connected or asleep, and taking readings."""
+    connected: bool = False
     exhausted: bool = False
     paid_bytes: int = 0
     paid_frames: int = 0
@@ -85,6 +88,28 @@ class Account:
         if evidence > memory_frames:
             self.frames *= memory_frames / evidence
             self.expected_frames *= memory_frames / evidence
+
+    def save(self) -> dict[str, Any]:
+        terms, cap = self.terms, self.cap
+        return {
+            "policy": int(terms.policy),
+            "price_code": terms.price_code,
+            "credit": terms.credit,
+            "toll": terms.toll,
+            "last_grant": self.last_grant,
+            "readings": self.readings,
+            "booked_at": self.booked_at,
+            "cap_start": cap.period_start if cap else -1.0,
+            "cap_used_bytes": cap.used_bytes if cap else 0.0,
+        }
+
+    def restore(self, saved: Mapping[str, Any]) -> Terms:
+        """Return the terms, which the controller has to record."""
+        self.readings, self.last_grant = int(saved["readings"]), saved["last_grant"]
+        self.booked_at = saved["booked_at"]
+        if self.cap and self.cap.period_start == saved["cap_start"]:
+            self.cap.spent = saved["cap_used_bytes"]
+        return Terms(Policy(saved["policy"]), saved["price_code"], saved["credit"], saved["toll"])
 
     def outlook(self, now: float) -> Outlook:
         """For its own cap."""

@@ -47,6 +47,15 @@ class Allowance(ABC):
         """For how long what is left has to last."""
         return math.inf
 
+    @property
+    def period_start(self) -> float:
+        return 0.0
+
+    @property
+    def used_bytes(self) -> float:
+        """What is spent, less what readings have earned. It outlasts a change of rate."""
+        return self.spent - (0.0 if self.budget.by_time else self.budget.bytes * self.readings)
+
 
 class Calendar(Allowance):
     """So many bytes per hour, day or month. Upkeep to the period's end is set aside first."""
@@ -70,6 +79,10 @@ class Calendar(Allowance):
     def seconds_left(self, outlook: Outlook, now: float) -> float:
         self._turn(now)
         return self.end - now
+
+    @property
+    def period_start(self) -> float:
+        return self.start
 
     def _turn(self, now: float) -> None:
         if now >= self.end:

@@ -5,18 +5,25 @@ So no absence of the central can break the cap. Only a request for a keyframe is
 the device would go on paying for frames that nobody can read. Grants leave room for those.
 
 Telling a device costs as much as a frame. It is told only in answer to a frame of its own, and only
-when its price is well off or its credit is gone.
+when its price is far from right or its credit is gone.
 """
 
+import json
 import math
+from collections.abc import Sequence
+
+import numpy as np
 
 from lociq.budget.account import Account
 from lociq.budget.allowance import Outlook, allowance_for
 from lociq.budget.costs import LinkCosts
 from lociq.budget.pricing import TOLERATED_FRAMES, Pricing
-from lociq.fleet.settings import CentralSettings
-from lociq.model.model import Model
+from lociq.budget.purpose import Purpose
+from lociq.budget.settings import BudgetSettings
+from lociq.budget.summary import BudgetSummary
+from lociq.model.model import Model, PriceCurve
 from lociq.protocol.terms import DOUBLING_STEPS, PRICES, Policy, Terms
+from lociq.protocol.topics import SHARES
 
 TERMS_BYTES = 22
 MAX_GRANT_BYTES = 1 << 27
@@ -35,11 +42,14 @@ ASKED_SHARE = 0.2
 LARGE_FLEET = 500
 REVIEW_S_PER_DEVICE = 0.002
 """A review stalls the central. This spaces those of a large fleet to under 1% of its time."""
+SPARE_PACE, SPARE_DEPTH = 0.6, 0.1
+"""What can wait takes at most this share of the budget's pace, and at once of what is left."""
+_NO_CURVE = PriceCurve(np.ones(1), np.ones(1), np.ones(1), 1.0)
 
 
 class BudgetController:
-    def __init__(self, settings: CentralSettings, model: Model, now: float) -> None:
-        self._settings = settings
+    def __init__(self, settings: BudgetSettings, now: float) -> None:
+        self.settings = settings
         budget = settings.budget
         self.allowance = allowance_for(budget, now, settings.total_readings) if budget else None
         self.accounts: list[Account] = []
@@ -50,30 +60,101 @@ class BudgetController:
         self.slack = False
         """Whether the budget outlasts the fleet's demand at the lowest price."""
         self.keeps_pool = False
-        """Whether the central has errands to pay for, so that no device gets all that is left."""
+        """Whether the central has requests to pay for, so that no device gets all there is."""
         self.repair_bytes = 0.0
         """What requests for keyframes have cost."""
         self._data_bytes = self._reserved_bytes = 0.0
         self._news = 0
         self._reviewed_at, self._reviewed_accounts = now, 0
-        self.follow(model)
+        self._other_bytes = 0.0
+        self._owed_bytes, self._owed_at = 0.0, 0.0
+        self._pricing, self._period_s = Pricing(_NO_CURVE, 1.0), 1.0
 
     @property
     def capped(self) -> bool:
-        return bool(self._settings.budget or self._settings.device_cap)
+        return bool(self.settings.budget or self.settings.device_cap)
 
     @property
     def _devices(self) -> int:
         """Including those that have yet to join."""
-        return max(len(self.accounts), self._settings.devices or 0)
+        return max(len(self.accounts), self.settings.devices or 0)
+
+    def approve(
+        self, purpose: Purpose, wire_bytes: float, now: float, account: Account | None = None
+    ) -> bool:
+        """May these bytes be spent? What is then really sent still has to be charged."""
+        if account is None:
+            return self._approve_for_fleet(purpose, wire_bytes, now)
+        match purpose:
+            case Purpose.POLL if account.exhausted:
+                return self.reserve(account, wire_bytes + account.tariff.largest_frame, now)
+            case Purpose.ASK | Purpose.POLL:
+                return self.affords(account, wire_bytes, now)
+            case Purpose.SURPLUS if not self.slack:
+                return False
+            case Purpose.SAMPLE:
+                return self._approve_sample(account, wire_bytes, now)
+            # History must not take the bytes that the present needs.
+            case Purpose.HISTORY if not self.affords(account, 4 * wire_bytes, now):
+                return False
+            case Purpose.DOWNLOAD:
+                return self.affords_download(account, wire_bytes, now)
+        return self.reserve(account, wire_bytes, now)
+
+    def pace(self, now: float, account: Account | None = None) -> float:
+        """The bytes per second that the fleet's budget allows, or that account's own cap."""
+        if account:
+            return max(self._own_pace(account, now), 0.0)
+        return max(self.allowance.pace(self.outlook, now), 0.0) if self.allowance else math.inf
+
+    def charge_other(self, wire_bytes: float, now: float) -> None:
+        """Book bytes that belong to no device."""
+        self._other_bytes += wire_bytes
+        if self.allowance:
+            self.allowance.charge(wire_bytes, True, now)
+
+    def summary(self, now: float) -> BudgetSummary:
+        settings, accounts = self.settings, self.accounts
+        upkeep = sum(account.tariff.upkeep_per_s for account in accounts if account.connected)
+        spent = 0.0
+        if self.allowance and self.allowance.budget.by_time:
+            self.allowance.charge(0, False, now)  # which closes a period that has ended
+            spent = self.allowance.spent
+        return BudgetSummary(
+            budget=settings.budget,
+            device_cap=settings.device_cap,
+            spent_bytes=spent,
+            readings=sum(account.readings for account in accounts),
+            data_bytes=sum(account.data_bytes for account in accounts),
+            upkeep_bytes_per_s=upkeep * SHARES / len(settings.shares),
+            other_bytes=self._other_bytes,
+            surcharge_steps=self.surcharge_steps,
+        )
+
+    def save(self, now: float) -> str:
+        """An equal part for each of the central's shares, so that they can be dealt out anew."""
+        saved: dict[str, float] = {"version": 1}
+        if (allowance := self.allowance) and not allowance.budget.by_time:
+            saved["bucket_used_bytes"] = allowance.used_bytes / len(self.settings.shares)
+        return json.dumps(saved)
+
+    def restore(self, saved: Sequence[str], ledger_bytes: float) -> None:
+        """`saved` has an entry for each share. The ledger's figure is for the present period."""
+        shares = [json.loads(text) for text in saved if text]
+        if not (allowance := self.allowance):
+            return
+        if allowance.budget.by_time:
+            allowance.spent = ledger_bytes
+        else:
+            allowance.spent = sum(share.get("bucket_used_bytes", 0.0) for share in shares)
 
     def follow(self, model: Model) -> None:
-        self._pricing = Pricing(model.curve, self._settings.price or model.curve.best_price)
+        self._pricing = Pricing(model.curve, self.settings.price or model.curve.best_price)
         self._news += len(self.accounts)
         self._period_s = model.period_s
 
     def open(self, tariff: LinkCosts, now: float) -> Account:
-        settings = self._settings
+        settings = self.settings
         account = Account(tariff, Terms(settings.policy, 0), self._period_s, now, now)
         if settings.device_cap:
             total = settings.total_readings
@@ -150,7 +231,7 @@ class BudgetController:
         """Terms that are worth a message, if there are any."""
         self._review_if_due(now)
         held, price = account.terms, self._price(account, now)
-        wrong = held.policy != self._settings.policy or self.capped != bool(held.toll)
+        wrong = held.policy != self.settings.policy or self.capped != bool(held.toll)
         wrong |= self._is_overdrawn(account, now)
         if not (wrong or account.exhausted or self._is_worth_telling(account, price, now)):
             return None
@@ -182,6 +263,41 @@ class BudgetController:
         for account in takers:
             account.fade(share)
 
+    def _approve_for_fleet(self, purpose: Purpose, wire_bytes: float, now: float) -> bool:
+        if not self.allowance:
+            return True
+        if purpose is not Purpose.ROLLOUT:
+            return wire_bytes <= self.allowance.left(self.outlook, now) - self.promised_bytes
+        if self.allowance.budget.by_time:  # no other budget counts downloads
+            if not self.can_spare(wire_bytes, now):
+                return False
+            self.spend_spare(wire_bytes)
+        return True
+
+    def _approve_sample(self, account: Account, wire_bytes: float, now: float) -> bool:
+        """A sleeping device is asked when it wakes, and its bytes are reserved only then."""
+        approved = (
+            self.can_spare(wire_bytes, now)
+            and (not account.cap or self.affords(account, wire_bytes / SPARE_DEPTH, now))
+            and (account.tariff.sleeps or self.reserve(account, wire_bytes, now))
+        )
+        if approved:
+            self.spend_spare(wire_bytes)
+        return approved
+
+    def can_spare(self, wire_bytes: float, now: float) -> bool:
+        """A leaky bucket, so that a flood of labels cannot use up a month's budget in a day."""
+        if not self.allowance:
+            return True
+        repaid = SPARE_PACE * self.pace(now) * (now - self._owed_at)
+        self._owed_bytes, self._owed_at = max(self._owed_bytes - repaid, 0.0), now
+        left = self.allowance.left(self.outlook, now)
+        # A debt is repaid before the next, so one large item may go beyond the depth.
+        return self._owed_bytes <= SPARE_DEPTH * left and wire_bytes <= SPARE_PACE * left
+
+    def spend_spare(self, wire_bytes: float) -> None:
+        self._owed_bytes += wire_bytes
+
     def _is_overdrawn(self, account: Account, now: float) -> bool:
         """Repairs have taken bytes that were promised, and this device can give them back."""
         ample = account.terms.credit > LEAST_GRANT_FRAMES * account.frame_bytes
@@ -194,7 +310,7 @@ class BudgetController:
             return True  # waiting for evidence would cost several frames from every device
         if account.terms.span:
             return self._misses_its_pace(account, price, now)
-        return not self.capped or self._pricing.is_well_off(
+        return not self.capped or self._pricing.price_needs_update(
             account, price, self._even_share(account, now)
         )
 
@@ -239,9 +355,9 @@ class BudgetController:
             return 1
         overshoot, share = account.tariff.largest_frame - 1, self._even_share(account, now)
         wanted = float(MAX_GRANT_BYTES)
-        if self._settings.policy in (Policy.PULL, Policy.POLLED):  # requests come out of the pool
+        if self.settings.policy in (Policy.PULL, Policy.POLLED):  # requests come out of the pool
             wanted = ASKED_SHARE * share
-        elif self.keeps_pool or (self.allowance and self._settings.devices != 1):
+        elif self.keeps_pool or (self.allowance and self.settings.devices != 1):
             growing = max(4 * account.last_grant, FIRST_GRANT_FRAMES * account.frame_bytes)
             wanted = min(wanted, growing, GRANTED_SHARE * share)
             if account.last_grant and share <= LAST_GRANT_FRAMES * account.frame_bytes:
@@ -256,7 +372,7 @@ class BudgetController:
         return int(max(min(max(wanted, least), affordable), 0))
 
     def _grant(self, account: Account, price: int, credit: int, now: float) -> Terms:
-        terms = Terms(self._settings.policy, price, credit, account.tariff.toll * self.capped)
+        terms = Terms(self.settings.policy, price, credit, account.tariff.toll * self.capped)
         if span := self._span(account, terms, now):
             terms = self._pricing.paced(account, terms, span)
         self.record(account, terms)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from lociq.budget.limit import LONGEST_PERIOD_S
-from lociq.fleet.settings import CentralSettings
+from lociq.budget.settings import BudgetSettings
 from lociq.model.model import Model
 from lociq.protocol import frames
 from lociq.protocol.part import DevicePart
@@ -50,14 +50,15 @@ class LinkCosts(NamedTuple):
     largest_frame: int
     usual_frame: float
     """A guess, until the device has sent some."""
+    sleeps: bool
 
 
 def link_costs(
-    habits: LinkProfile, part: DevicePart | None, settings: CentralSettings
+    profile: LinkProfile, part: DevicePart | None, settings: BudgetSettings
 ) -> LinkCosts:
-    costs, topics = Costs(settings.overhead_bytes, habits.tls), settings.topics
-    uplink = costs.publish(topics.uplink(habits.id, habits.group), 0).wire_bytes
-    connection = costs.connection(topics, habits.id, habits.group, _WILL_BYTES).wire_bytes
+    costs, topics = Costs(settings.overhead_bytes, profile.tls), settings.topics
+    uplink = costs.publish(topics.uplink(profile.id, profile.group), 0).wire_bytes
+    connection = costs.connection(topics, profile.id, profile.group, _WILL_BYTES).wire_bytes
     vector = body = usual_body = 0
     if part:
         books = list(filter(None, (part.codebook, part.onnx_codebook)))
@@ -66,29 +67,30 @@ def link_costs(
         body, usual_body = max(bodies), bodies[-1] // 4
         if part.second_opinion or settings.policy in (Policy.RAW, Policy.CASCADE):
             body = usual_body = max(body, 4 * part.codebook.features + 1)
-    keyframe = uplink + _KEYFRAME_FIELD_BYTES + len(habits.group + habits.role) + vector
+    keyframe = uplink + _KEYFRAME_FIELD_BYTES + len(profile.group + profile.role) + vector
     delta = uplink + _DELTA_FIELD_BYTES + body
-    keepalive_per_s = 0.0 if habits.sleeps else costs.keepalive().wire_bytes / habits.keepalive_s
-    upkeep_per_s = keepalive_per_s + (keyframe + connection * habits.sleeps) / habits.heartbeat_s
+    keepalive_per_s = 0.0 if profile.sleeps else costs.keepalive().wire_bytes / profile.keepalive_s
+    upkeep_per_s = keepalive_per_s + (keyframe + connection * profile.sleeps) / profile.heartbeat_s
     counts_upkeep = any(cap and cap.by_time for cap in (settings.budget, settings.device_cap))
-    waking = connection * (habits.sleeps and counts_upkeep)
+    waking = connection * (profile.sleeps and counts_upkeep)
     return LinkCosts(
         uplink=uplink,
-        downlink=costs.publish(topics.downlink(habits.id), 0).wire_bytes,
+        downlink=costs.publish(topics.downlink(profile.id), 0).wire_bytes,
         connection=connection,
         keepalive_per_s=keepalive_per_s,
         upkeep_per_s=upkeep_per_s,
-        upkeep_lump=upkeep_per_s * habits.heartbeat_s + connection + keyframe,
+        upkeep_lump=upkeep_per_s * profile.heartbeat_s + connection + keyframe,
         toll=uplink + 1 + waking,  # a long packet's length takes a second byte
         largest_frame=max(keyframe, delta) + waking,
         usual_frame=uplink + _DELTA_FIELD_BYTES / 2 + usual_body + waking,
+        sleeps=profile.sleeps,
     )
 
 
-def refuse_hopeless_budgets(habits: LinkProfile, model: Model, settings: CentralSettings) -> None:
+def refuse_hopeless_budgets(profile: LinkProfile, model: Model, settings: BudgetSettings) -> None:
     """A budget must pay for each device's upkeep, its model, and two frames."""
     part = max((role.part for role in model.roles), key=lambda part: len(part.blob))
-    tariff = link_costs(habits, part, settings)
+    tariff = link_costs(profile, part, settings)
     joining = tariff.connection + len(part.blob) + 5 * tariff.largest_frame
     for cap, devices in ((settings.budget, settings.devices or 1), (settings.device_cap, 1)):
         who = f"{devices} device{'s' * (devices > 1)}"

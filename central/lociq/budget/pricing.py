@@ -76,7 +76,7 @@ class Pricing:
             thirst = min(thirst, demand / account.readings_per_s)
         return terms._replace(price_code=lowest, span=span, thirst_code=price_code(thirst))
 
-    def is_well_off(self, account: Account, price: int, bytes_left: float) -> bool:
+    def price_needs_update(self, account: Account, price: int, bytes_left: float) -> bool:
         """Whether the device's price is so wrong that correcting it pays for the message."""
         ratio = self.rate(account.price_code) / self.rate(price)
         wanted_frames = account.readings_since_told * self.rate(price)

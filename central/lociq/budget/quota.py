@@ -7,9 +7,9 @@ committed. So the cap holds while any of them is dead or cut off.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from lociq.fleet.central import Central
+from lociq.budget.controller import BudgetController
 from lociq.protocol.topics import SHARES
 
 
@@ -38,12 +38,12 @@ def settle(claim: QuotaRequest, others: Sequence[QuotaRequest]) -> QuotaGrant:
 class ShardQuota:
     """A budget per reading needs no dividing, as each central's own devices earn it."""
 
-    def __init__(self, central: Central, granted: float) -> None:
-        self._central = central
-        budget = central.settings.budget
+    def __init__(self, controller: Any, granted: float) -> None:
+        self._controller: BudgetController = getattr(controller, "controller", controller)
+        budget = self._controller.settings.budget
         self._budget = budget if budget and budget.by_time else None
-        self._even = len(central.settings.shares) / SHARES
-        self._stake: QuotaGrant | None = None
+        self._even = len(self._controller.settings.shares) / SHARES
+        self._grant: QuotaGrant | None = None
         self._use(granted if self._even < 1 else 1.0)
 
     @property
@@ -52,23 +52,23 @@ class ShardQuota:
 
     def claim(self, now: float) -> QuotaRequest:
         """One at a time: `take` its answer before making another."""
-        central, controller = self._central, self._central.controller
-        weight = len(central.devices) + self._even
+        controller = self._controller
+        weight = len(controller.accounts) + self._even
         if not (self.is_shared and self._budget and controller.allowance):
             return QuotaRequest(self._even, self._even, weight)
         unneeded = controller.allowance.left(controller.outlook, now) - controller.promised_bytes
         need, wanted = self._held - unneeded / self._budget.bytes, self._held
-        if stake := self._stake:
-            spare = max(1 - need - stake.others_need, 0.0)
-            wanted = need + spare * weight / (weight + stake.others_weight)
+        if grant := self._grant:
+            spare = max(1 - need - grant.others_need, 0.0)
+            wanted = need + spare * weight / (weight + grant.others_weight)
         self._use(min(self._held, wanted))
         return QuotaRequest(wanted, need, weight)
 
-    def take(self, stake: QuotaGrant) -> None:
-        self._stake = stake
-        self._use(stake.granted)
+    def take(self, grant: QuotaGrant) -> None:
+        self._grant = grant
+        self._use(grant.granted)
 
     def _use(self, portion: float) -> None:
         self._held = portion
-        if self.is_shared and self._budget and (allowance := self._central.controller.allowance):
+        if self.is_shared and self._budget and (allowance := self._controller.allowance):
             allowance.budget = replace(self._budget, bytes=portion * self._budget.bytes)

@@ -1,129 +1,160 @@
-"""The models that the central knows, and which of them each device should run."""
+"""The models that the central knows, each device's kind, and the model that it should run."""
 
-import zlib
-from collections.abc import Iterable
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-from lociq.common.errors import LociqError, MalformedError
-from lociq.inference.backend import load_backend
-from lociq.inference.bayes import Classifier
-from lociq.inference.encoder import Encoder
-from lociq.inference.onnx import OnnxClassifier
-from lociq.model.model import Model, Role
-from lociq.protocol.frames import Flags
+from lociq.common.errors import LociqError
+from lociq.fleet.loaded import LoadedModel as LoadedModel
+from lociq.fleet.plans import Registration, Stage
+from lociq.fleet.plans import RolloutPlan as RolloutPlan
+from lociq.fleet.plans import same_roles as same_roles
+from lociq.fleet.shadow import DeviceShadow
+from lociq.model.model import Model
 
-
-class LoadedModel:
-    """One role of one model, ready to classify."""
-
-    def __init__(self, model: Model, role: Role) -> None:
-        self.model, self.role, self.part = model, role, role.part
-        self._classifier = Classifier(role.part.codebook)
-        onnx_codebook = role.part.onnx_codebook
-        self._onnx_classifier = Classifier(onnx_codebook) if onnx_codebook else None
-        self.opinion: OnnxClassifier | None = None
-        if (onnx := model.arrays.get("opinion.onnx")) is not None:
-            features = role.part.codebook.features
-            self.opinion = OnnxClassifier(onnx.tobytes(), features, model.classes)
-
-    def classifier_for(self, keyframe_flags: int) -> Classifier:
-        if not keyframe_flags & Flags.ONNX:
-            return self._classifier
-        if self._onnx_classifier is None:
-            raise MalformedError("a keyframe from an ONNX model that there is not")
-        return self._onnx_classifier
-
-    @cached_property
-    def encoder(self) -> Encoder:
-        # NumPy, since compiling a kernel would stall the whole fleet for seconds.
-        return Encoder(self.part.codebook, load_backend("numpy"))
-
-
-class RolloutPlan(NamedTuple):
-    """Which models the fleet should run."""
-
-    current: Model
-    previous: Model | None = None
-    candidate: Model | None = None
-    percent: int = 0
-
-    def __str__(self) -> str:
-        if not self.candidate:
-            return f"model {self.current.id} on the whole fleet"
-        staged = f"model {self.candidate.id} on {self.percent}% of the fleet"
-        return f"{staged}, and {self.current.id} on the rest"
-
-    @property
-    def models(self) -> list[Model]:
-        """Where two have a part in common, the later one here is credited with it."""
-        return list(filter(None, (self.previous, self.candidate, self.current)))
-
-    @property
-    def ids(self) -> tuple[str, str, str, int]:
-        previous, candidate = (m.id if m else "" for m in (self.previous, self.candidate))
-        return self.current.id, previous, candidate, self.percent
-
-
-def same_roles(first: Model, second: Model) -> bool:
-    return {role.name for role in first.roles} == {role.name for role in second.roles}
+LEAST_SHARE_OF_COLUMNS = 0.5
+"""A device with fewer of a model's columns is of another kind. One with more has failed sensors."""
+_UNREGISTERED = Registration()
 
 
 class Catalog:
-    """`current` is the fleet's model. A `candidate` goes to `percent` of the fleet."""
-
-    def __init__(self, model: Model) -> None:
-        self.current = model
-        self.previous: Model | None = None
-        self.candidate: Model | None = None
-        self.percent = 0
+    def __init__(self, models: Model | Mapping[str, Model]) -> None:
+        """A model that comes alone is of the kind without a name, ""."""
+        self.plans: dict[str, RolloutPlan] = {}
+        self.registry: dict[str, Registration] = {}
+        """By subject."""
         self._loaded: dict[int, LoadedModel] = {}
-        self.learn(model)
+        for kind, model in ({"": models} if isinstance(models, Model) else models).items():
+            self.follow(RolloutPlan(model), kind)
 
     @property
-    def plan(self) -> RolloutPlan:
-        return RolloutPlan(self.current, self.previous, self.candidate, self.percent)
+    def period_s(self) -> float:
+        """The time between two readings, of the fastest kind."""
+        return min((plan.current.period_s for plan in self.plans.values()), default=1.0)
 
-    def follow(self, plan: RolloutPlan) -> None:
+    def follow(self, plan: RolloutPlan, kind: str = "") -> None:
+        if isinstance(plan.stage, int):
+            plan = RolloutPlan.load(*plan[:3], plan.stage)
         for model in plan.models:
             self.learn(model)
-        self.current, self.previous, self.candidate, self.percent = plan
+        self.plans[kind] = plan
 
     def learn(self, model: Model) -> None:
         """Be able to follow devices that run `model`."""
         self._loaded |= {role.part.id: LoadedModel(model, role) for role in model.roles}
 
+    def forget_all_but(self, in_use: Iterable[int]) -> None:
+        models = (model for plan in self.plans.values() for model in plan.models)
+        kept = {role.part.id for model in models for role in model.roles}.union(in_use)
+        self._loaded = {key: value for key, value in self._loaded.items() if key in kept}
+
     def loaded_model(self, part_id: int) -> LoadedModel | None:
         return self._loaded.get(part_id)
 
-    def wanted(self, device: str, group: str, role: str) -> LoadedModel | None:
-        """None if the model has no such role. A group's members all get the same model."""
-        # Salted, or a stage would be the same devices as one central's share.
-        staged = zlib.crc32(f"stage {group or device}".encode()) % 100 < self.percent
-        model = self.candidate if self.candidate and staged else self.current
-        return next((self._loaded[r.part.id] for r in model.roles if r.name == role), None)
+    def plan_of(self, device: DeviceShadow) -> RolloutPlan | None:
+        return None if device.kind is None else self.plans.get(device.kind)
+
+    def plan_for(self, kind: str) -> RolloutPlan:
+        if kind not in self.plans:
+            raise LociqError(f"there is no model of the kind {kind!r}")
+        return self.plans[kind]
+
+    def deployed(
+        self,
+        kind: str,
+        model: Model,
+        devices: Mapping[str, DeviceShadow],
+        percent: int = 100,
+        first: Iterable[str] = (),
+        tags: Iterable[str] = (),
+    ) -> RolloutPlan:
+        """The plan that would roll `model` out. A kind's first model goes to all of it."""
+        if kind not in self.plans:
+            return RolloutPlan(model)
+        subjects = (device.subject for device in devices.values() if device.kind == kind)
+        return self.plans[kind].deployed(model, Stage.of(percent, subjects, first, tags))
+
+    def wanted(self, device: DeviceShadow) -> LoadedModel | None:
+        """None if there is an `obstacle`. A group's members all get the same model."""
+        if not (plan := self.plan_of(device)):
+            return None
+        model, subject = plan.current, device.subject
+        if plan.candidate and plan.stage.holds(subject, self._registration(subject).tags):
+            model = plan.candidate
+        return next((self._loaded[r.part.id] for r in model.roles if r.name == device.role), None)
+
+    def obstacle(self, device: DeviceShadow) -> str:
+        """Why no model is wanted on the device. In a fleet with no models, that is no problem."""
+        if plan := self.plan_of(device):
+            roles = ", ".join(role.name for role in plan.current.roles)
+            remedy = (
+                f"its --role must be one of {roles}" if roles else "leave out --group and --role"
+            )
+            return f"the model has no role {device.role!r}; {remedy}"
+        if device.kind is not None or not self.plans:
+            return f"there is no model of its kind, {device.kind}" if self.plans else ""
+        if len(kinds := self._fitting_kinds(device)) > 1:
+            return f"it could be of the kinds {', '.join(map(repr, kinds))}; name one with --kind"
+        nearest = max(self.plans, key=lambda kind: self._fit(device, kind))
+        lacking = [c for c in self._columns(nearest, device.role) if c not in device.columns]
+        return f"no model reads its columns; the nearest needs {', '.join(lacking[:8])}"
+
+    def kind_of(self, device: DeviceShadow) -> str | None:
+        """The operator's word comes first, then the device's own, and then its columns."""
+        kinds = self._fitting_kinds(device)
+        named = self._registration(device.id).kind or self._registration(device.subject).kind
+        # The kind without a name serves any device that it fits, whatever that calls itself.
+        if (named := named or device.named_kind) and (named in self.plans or "" not in kinds):
+            return named
+        if len(kinds) == 1:
+            return kinds[0]
+        # Where its columns do not settle it, a device keeps the kind of the model that it runs.
+        if device.loaded_model:
+            running = device.loaded_model.model.id
+            for kind in sorted(kinds or self.plans, key=lambda kind: kind != device.kind):
+                if kind == device.kind or any(m.id == running for m in self.plans[kind].models):
+                    return kind
+        return None
+
+    def _fitting_kinds(self, device: DeviceShadow) -> list[str]:
+        """Those that fit best. If the device has told no columns, its role alone counts."""
+        if not device.columns:
+            return [k for k in self.plans if self._columns(k, device.role)] or list(self.plans)
+        fits = {kind: self._fit(device, kind) for kind in self.plans}
+        best = max(fits.values(), default=(0.0, 0))
+        return [k for k, fit in fits.items() if fit == best and fit[0] >= LEAST_SHARE_OF_COLUMNS]
+
+    def _fit(self, device: DeviceShadow, kind: str) -> tuple[float, int]:
+        """The share of the model's columns that the device has, and their number."""
+        columns = self._columns(kind, device.role) or self.plans[kind].current.inputs
+        count = len(set(columns).intersection(device.columns))
+        return count / len(columns), count
+
+    def _columns(self, kind: str, role: str) -> tuple[str, ...]:
+        return next((r.part.columns for r in self.plans[kind].current.roles if r.name == role), ())
+
+    def _registration(self, subject: str) -> Registration:
+        return self.registry.get(subject, _UNREGISTERED)
+
+    # The former interface, until its callers have moved.
+
+    @property
+    def plan(self) -> RolloutPlan:
+        return next(iter(self.plans.values()))
+
+    @property
+    def current(self) -> Model:
+        return self.plan.current
+
+    @property
+    def candidate(self) -> Any:
+        return self.plan.candidate
+
+    @property
+    def percent(self) -> int:
+        return self.plan.percent
 
     def deploy(self, model: Model, percent: int = 100) -> None:
-        if not same_roles(model, self.current):
-            raise LociqError(
-                "the new model's roles differ from the fleet's; train it with the same --device"
-            )
-        self.learn(model)
-        self.candidate, self.percent = (model, percent) if percent < 100 else (None, 0)
-        if percent == 100 and model.id != self.current.id:
-            self.previous, self.current = self.current, model
+        self.follow(self.deployed("", model, {}, percent))
 
     def roll_back(self) -> None:
-        """Withdraw the candidate or, without one, return to the model before."""
-        if self.candidate:
-            self.candidate, self.percent = None, 0
-        elif self.previous:
-            self.current, self.previous = self.previous, None
-        else:
-            raise LociqError("there is no earlier model to return to; roll out the one you want")
-        self.learn(self.current)
-
-    def forget_all_but(self, in_use: Iterable[int]) -> None:
-        models = self.plan.models
-        kept = {role.part.id for model in models for role in model.roles}.union(in_use)
-        self._loaded = {key: value for key, value in self._loaded.items() if key in kept}
+        self.follow(self.plan.rolled_back())

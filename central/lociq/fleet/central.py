@@ -6,25 +6,29 @@ Times are seconds since 1970, since budgets follow the calendar.
 import heapq
 import math
 from collections import Counter
-from collections.abc import Sequence
-
-from paho.mqtt.client import topic_matches_sub
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from lociq.budget.controller import BudgetController
 from lociq.budget.costs import LinkProfile, link_costs
-from lociq.common.errors import LociqError, MalformedError
-from lociq.fleet.catalog import Catalog, RolloutPlan
+from lociq.common.errors import MalformedError
+from lociq.fleet.catalog import Catalog
 from lociq.fleet.downloads import Downloads
-from lociq.fleet.events import Change, Event, Label, Notice, Publish, Report, Samples, Send
+from lociq.fleet.events import Event, Job, Label, Publish, Report, Status
 from lociq.fleet.fetcher import Fetcher
 from lociq.fleet.groups import Group
-from lociq.fleet.intake import CLONE_PROBLEM, NEWS, Intake
+from lociq.fleet.host import PluginHost
+from lociq.fleet.intake import NEWS, Intake
+from lociq.fleet.outbox import Outbox
+from lociq.fleet.plans import RolloutPlan
 from lociq.fleet.plugin import Plugin
+from lociq.fleet.records import SavedFleet, restore_device
+from lociq.fleet.reporter import Reporter
+from lociq.fleet.runner import PluginRunner
 from lociq.fleet.settings import CentralSettings
 from lociq.fleet.shadow import DeviceShadow
 from lociq.model.model import Model
 from lociq.protocol import frames
-from lociq.protocol.part import DevicePart
 from lociq.protocol.topics import is_name
 
 MAX_DEVICES = 200_000
@@ -36,37 +40,74 @@ ONNX_PROBLEM = "its ONNX model does not run, so it uses naive Bayes; see `lociq 
 _EVIDENCE = frames.Keyframe, frames.Delta, frames.Reading
 
 
+class _FormerHost(PluginHost):
+    """Until the plug-ins have moved to `PluginHost`."""
+
+    central: "Central"
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.central, name)
+
+    def deploy(self, *args: Any, **options: Any) -> None:
+        given: Any = args if isinstance(args[0], str) else (next(iter(self.plans)), *args)
+        super().deploy(*given, **options)
+
+
 class Central:
     def __init__(
-        self, model: Model, settings: CentralSettings, now: float, plugins: Sequence[Plugin] = ()
+        self,
+        models: Model | Mapping[str, Model],
+        settings: CentralSettings,
+        now: float,
+        plugins: Sequence[Plugin] = (),
     ) -> None:
+        """`models` are by kind, and there may be none. `plugins` are called in this order."""
         self.settings = settings
         self.plugins = tuple(plugins)
-        self.catalog = Catalog(model)
-        self.controller = BudgetController(settings, model, now)
+        self.catalog = catalog = Catalog(models)
+        self.registry = catalog.registry
+        self.controller = controller = BudgetController(settings, now)
         self.devices: dict[str, DeviceShadow] = {}
         self.groups: dict[str, Group] = {}
-        self.events: list[Event] = []
-        self.touched: dict[str, DeviceShadow] = {}
-        """The devices that have changed since whoever saves them last cleared this."""
         self.counts: Counter[str] = Counter()
         """Frames that were `applied`, `ignored` or `malformed`, and side messages `refused`."""
         self.keyframes = 0
-        self.fetcher = Fetcher(self)
-        self._intake = Intake(self)
-        self._downloads = Downloads(self)
+        self._outbox = outbox = Outbox(controller)
+        self.touched = outbox.touched
+        """The devices that have changed since whoever saves them last cleared this."""
+        self._runner = runner = PluginRunner(self.plugins, outbox)
+        self._reporter = reporter = Reporter(self.groups, outbox, runner.on_report)
+        self.fetcher = Fetcher(controller, outbox)
+        self._intake = Intake(catalog, controller, outbox, reporter, runner)
+        self._downloads = Downloads(catalog, controller, outbox, reporter)
         self._deadlines: list[tuple[float, str]] = []
         self._watched: set[str] = set()
         self._queue: dict[str, DeviceShadow] = {}
         self._started_at, self._review_at = now, math.inf
-        for plugin in self.plugins:
-            plugin.start(self, now)
+        self._follow_prices()
+        self.host = _FormerHost(
+            settings,
+            self.devices,
+            self.groups,
+            catalog,
+            controller,
+            self.fetcher,
+            reporter,
+            outbox,
+            self.follow,
+            runner.on_label,
+        )
+        self.host.central = self
+        runner.start(self.host, now)
+        controller.keeps_pool |= any(plugin.needs_pool for plugin in self.plugins)
 
-    # What the driver calls.
+    @property
+    def events(self) -> list[Event]:
+        """Those that wait to be drained."""
+        return self._outbox.events
 
     def drain(self) -> list[Event]:
-        events, self.events = self.events, []
-        return events
+        return self._outbox.drain()
 
     def reports(self) -> list[Report]:
         """What was last said of every device and group."""
@@ -77,10 +118,10 @@ class Central:
         """The link to the broker is new, so anything may have been missed."""
         payload = frames.encode(frames.ROLL_CALL)
         topics = self.settings.topics
-        self.events += [Publish(topics.roll_call(n), payload) for n in self.settings.shares]
+        self._outbox.events += [Publish(topics.roll_call(n), payload) for n in self.settings.shares]
         for device in self.devices.values():
             if device.listening:
-                self._charge_downlink(device, payload, True, now)
+                self._outbox.charge(device, payload, True, now)
                 device.answer_by = now + ROLL_CALL_S
         self._deadlines = sorted((self.devices[name].overdue_at, name) for name in self._watched)
 
@@ -106,25 +147,33 @@ class Central:
 
     def receive_side(self, path: str, payload: bytes, now: float) -> None:
         """Take a message from a topic that a plug-in asked for."""
-        for plugin in self.plugins:
-            if any(topic_matches_sub(wanted, path) for wanted in plugin.topics):
-                try:
-                    plugin.on_message(path, payload, now)
-                except LociqError as error:
-                    self.counts["refused"] += 1
-                    self.notify(f"refused a message on {path!r}: {error}", now)
+        if refusals := self._runner.on_message(path, payload, now):
+            self.counts["refused"] += refusals
 
     def label(self, label: Label, now: float) -> None:
-        for plugin in self.plugins:
-            plugin.on_label(label, now)
+        self._runner.on_label(label, now)
+
+    def finish(self, job: Job, now: float) -> None:
+        """Take back a job that has been run."""
+        self._runner.finish(job, now)
+
+    def notify(self, text: str, now: float) -> None:
+        self._outbox.notify(text, now)
+
+    def overviews(self, now: float) -> dict[str, dict[str, Any]]:
+        """What each plug-in has to show, by its name."""
+        return self._runner.overviews(now)
+
+    def save_plugins(self, now: float) -> dict[str, bytes]:
+        """The states that have changed since the last call, by the plug-in's name."""
+        return self._runner.save(now)
 
     def next_wake(self) -> float:
         return min(self.quiet_until(), self._deadlines[0][0] if self._deadlines else math.inf)
 
     def quiet_until(self) -> float:
         """Before this, the central sends only in answer to a frame, a label or a command."""
-        wakes = (plugin.next_wake() for plugin in self.plugins)
-        return min(self._review_at, self._downloads.next_wake(), *wakes)
+        return min(self._review_at, self._downloads.next_wake(), self._runner.next_wake())
 
     def tick(self, now: float) -> None:
         while self._deadlines and self._deadlines[0][0] <= now:
@@ -138,25 +187,51 @@ class Central:
             self._review(now)
         if now >= self._downloads.next_wake():
             self._downloads.tick(now)
-        for plugin in self.plugins:
-            if now >= plugin.next_wake():
-                plugin.tick(now)
+        self._runner.tick(now)
 
-    def deploy(self, model: Model, now: float, percent: int = 100) -> None:
-        """Send `model` to that share of the fleet. Old and new run side by side meanwhile."""
-        self.catalog.deploy(model, percent)
+    def deploy(
+        self,
+        model: Model,
+        now: float,
+        percent: int = 100,
+        kind: str = "",
+        first: Iterable[str] = (),
+        tags: Iterable[str] = (),
+    ) -> None:
+        """Send `model` to that part of a kind. Old and new run side by side meanwhile."""
+        plan = self.catalog.deployed(kind, model, self.devices, percent, first, tags)
+        self.follow(plan, now, kind)
+
+    def roll_back(self, now: float, kind: str = "") -> None:
+        self.follow(self.catalog.plan_for(kind).rolled_back(), now, kind)
+
+    def follow(self, plan: RolloutPlan, now: float, kind: str = "") -> None:
+        """Take up a plan, wherever it was made."""
+        self.catalog.follow(plan, kind)
         self._spread(now)
 
-    def roll_back(self, now: float) -> None:
-        self.catalog.roll_back()
+    def restore(self, saved: SavedFleet, now: float) -> None:
+        """Bring a new central to where the last one was."""
+        for model in saved.models:
+            self.catalog.learn(model)
+        self.controller.restore(saved.budget, saved.ledger_bytes)
+        for record in saved.devices:
+            device = self.admit(record.id, now)
+            restore_device(device, record, self.catalog, self.controller)
+            if device.group and device.loaded_model:
+                self.groups.setdefault(device.group, Group(device.group)).seat(device, device.role)
+        for name, group in self.groups.items():
+            group.recorded = saved.groups.get(name, ("", ""))[1] or None
+            group.shown = Report(
+                group.subject, saved.at, Status.OFFLINE, group.recorded, 0.0, "", ""
+            )
+        for device in self.devices.values():
+            self.report(device, saved.at)
+        for kind, plan in saved.plans.items():
+            self.catalog.follow(plan, kind)
         self._spread(now)
-
-    def follow(self, plan: RolloutPlan, now: float) -> None:
-        """Take up a plan that was made elsewhere, or before a restart."""
-        self.catalog.follow(plan)
-        self._spread(now)
-
-    # What its parts and plug-ins call.
+        self.controller.review(now)
+        self._runner.load(saved.plugins, now)
 
     def admit(self, device_id: str, now: float) -> DeviceShadow:
         if not is_name(device_id) or len(self.devices) >= MAX_DEVICES:
@@ -166,65 +241,21 @@ class Central:
         return device
 
     def send(self, device: DeviceShadow, frame: frames.Downlink, now: float) -> None:
-        payload = frames.encode(frame)
-        self._charge_downlink(device, payload, not frames.is_upkeep(frame), now)
-        if isinstance(frame, frames.Resync):
-            self.controller.repair_bytes += device.account.tariff.downlink + len(payload)
-        self.events.append(Send(device.id, frame, payload))
-
-    def send_model(self, device: DeviceShadow, part: DevicePart, blob: bytes, now: float) -> None:
-        account, controller = device.account, self.controller
-        assert device.last_keyframe
-        self.touched[device.id] = device
-        controller.charge(account, account.tariff.downlink + len(blob) + 20, False, now)
-        tariff = link_costs(LinkProfile.of(device.id, device.last_keyframe), part, self.settings)
-        controller.record(account, account.terms, tariff)
-        frame = frames.NewModel(
-            device.position, controller.opening_terms(account, now), part.id, blob
-        )
-        self.events.append(Send(device.id, frame, frames.encode(frame)))
-
-    def publish(self, path: str, payload: bytes, retain: bool = False) -> None:
-        self.events.append(Publish(self.settings.topics.side(path), payload, retain))
-
-    def notify(self, text: str, now: float) -> None:
-        self.events.append(Notice(now, text))
+        self._outbox.send(device, frame, now)
 
     def complain(self, device: DeviceShadow, problem: str, now: float) -> None:
-        """Show a problem with the device's state, until its next keyframe finds none."""
-        device.problem = problem
-        if not device.shown or device.shown.problem != problem:
-            self.notify(f"{device.id}: {problem}", now)
-
-    def take_samples(self, samples: Samples, now: float) -> None:
-        self.events.append(samples)
-        for plugin in self.plugins:
-            plugin.on_samples(samples, now)
+        self._reporter.set_problem(device, "onnx", problem, now)
 
     def report(self, device: DeviceShadow, now: float) -> None:
-        """Announce whatever has changed about a device, and about its group."""
-        self.touched[device.id] = device
-        status, model = device.status, device.loaded_model.model.id if device.loaded_model else ""
+        """Announce what has changed about a device, and set the timers that it needs."""
+        device.account.connected = device.connected
         device.account.present = device.connected and device.takes_readings
-        decided = device.state, round(device.confidence, 3)
-        report = Report(device.id, now, status, *decided, model, device.problem)
-        self._announce(device, report)
-        if group := self.groups.get(device.group):
-            self._announce(group, group.report(now))
+        self._reporter.report(device, now)
         if device.connected and device.id not in self._watched:
             self._watched.add(device.id)
             heapq.heappush(self._deadlines, (device.overdue_at, device.id))
         if self.controller.capped and self._review_at == math.inf:
-            self._review_at = now + max(REVIEW_READINGS * self.catalog.current.period_s, 1.0)
-
-    def _announce(self, subject: DeviceShadow | Group, report: Report) -> None:
-        if report.last_state and report.last_state != subject.recorded:
-            subject.recorded = report.last_state
-            change = Change(report.subject, report.at, report.last_state, report.confidence, False)
-            self.events.append(change)
-        if not subject.shown or report[2:] != subject.shown[2:]:
-            subject.shown = report
-            self.events.append(report)
+            self._review_at = now + max(REVIEW_READINGS * self.catalog.period_s, 1.0)
 
     def _follow_up(
         self, device: DeviceShadow, frame: frames.Uplink, group: str, now: float
@@ -240,25 +271,31 @@ class Central:
             if not isinstance(frame, NEWS):
                 self.fetcher.catch_up(device, now)
         if device.current and isinstance(frame, _EVIDENCE):
-            for plugin in self.plugins:
-                plugin.on_evidence(device, frame.readings, now)
+            self._runner.on_evidence(device, frame.readings, now)
 
     def _examine(
         self, device: DeviceShadow, frame: frames.Keyframe, group: str, now: float
     ) -> None:
-        if device.problem != CLONE_PROBLEM or frame.flags & frames.Flags.HEARTBEAT:
-            device.problem = ""
+        for cause in (
+            "model",
+            "role",
+            "onnx",
+            *("clone",) * bool(frame.flags & frames.Flags.HEARTBEAT),
+        ):
+            device.problems.pop(cause, None)
+        device.kind = self.catalog.kind_of(device)
         if frame.flags & frames.Flags.ONNX_FAILED:
-            self.complain(device, ONNX_PROBLEM, now)
+            self._reporter.set_problem(device, "onnx", ONNX_PROBLEM, now)
         if group != frame.group and (former := self.groups.get(group)):
             former.unseat(device)
-            self._announce(former, former.report(now))
+            self._reporter.report_group(former, now)
             if not former.members:
                 del self.groups[group]
-        if frame.group and self.catalog.wanted(device.id, frame.group, frame.role):
+        if frame.group and self.catalog.wanted(device):
             joined = self.groups.setdefault(frame.group, Group(frame.group))
             if not joined.seat(device, frame.role):
-                self.complain(device, f"another device is {frame.role} of {frame.group}", now)
+                problem = f"another device is {frame.role} of {frame.group}"
+                self._reporter.set_problem(device, "role", problem, now)
 
     def _offer_terms(self, device: DeviceShadow, now: float) -> None:
         """While the fleet's bytes are short, the device that ran dry first is served first: it is
@@ -266,7 +303,7 @@ class Central:
         account, queue = device.account, self._queue
         its_turn = not (account.exhausted and queue) or next(iter(queue)) == device.id
         if its_turn and (terms := self.controller.new_terms(account, now)):
-            self.send(device, frames.NewTerms(device.position, terms), now)
+            self._outbox.send(device, frames.NewTerms(device.position, terms), now)
         if account.exhausted and not (its_turn and self.controller.pool_can_pay(account, now)):
             queue[device.id] = device
         else:
@@ -282,24 +319,22 @@ class Central:
                 self._offer_terms(device, now)
                 self.report(device, now)
         if any(device.connected for device in self.devices.values()):
-            self._review_at = now + max(REVIEW_READINGS * self.catalog.current.period_s, 1.0)
+            self._review_at = now + max(REVIEW_READINGS * self.catalog.period_s, 1.0)
 
     def _spread(self, now: float) -> None:
-        self.controller.follow(self.catalog.current)
+        self._follow_prices()
         self.catalog.forget_all_but(
             d.last_keyframe.model for d in self.devices.values() if d.last_keyframe
         )
         for device in self.devices.values():
             if device.last_keyframe and device.loaded_model:
                 device.loaded_model = self.catalog.loaded_model(device.last_keyframe.model)
+            device.kind = self.catalog.kind_of(device)
             # One that has yet to answer a roll call is served when it does.
             if device.listening and device.last_keyframe and device.heard_at >= self._started_at:
                 self._downloads.serve(device, now)
                 self.report(device, now)
 
-    def _charge_downlink(
-        self, device: DeviceShadow, payload: bytes, is_data: bool, now: float
-    ) -> None:
-        self.touched[device.id] = device
-        wire_bytes = device.account.tariff.downlink + len(payload) + (len(payload) > 100)
-        self.controller.charge(device.account, wire_bytes, is_data, now)
+    def _follow_prices(self) -> None:
+        for plan in list(self.catalog.plans.values())[:1]:
+            self.controller.follow(plan.current)

@@ -1,7 +1,9 @@
 """What the central's state machine hands to whoever drives it."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lociq.common.arrays import Floats, Readings
 from lociq.protocol.frames import Downlink
@@ -50,6 +52,10 @@ class Report(NamedTuple):
     def state(self) -> str | None:
         return self.last_state if self.status.has_state else None
 
+    def repeats(self, earlier: "Report") -> bool:
+        """Whether all is the same but the time."""
+        return self[2:] == earlier[2:]
+
 
 class Change(NamedTuple):
     """One entry of a subject's history. A `late` one comes from a device's spool."""
@@ -92,6 +98,22 @@ class Notice(NamedTuple):
 
     at: float
     text: str
+
+
+@dataclass(eq=False)
+class Job:
+    """A plug-in's slow work. Call `run` on any thread, and then give it to `Central.finish`."""
+
+    work: Callable[[], Any]
+    done: Callable[[Any, float], None]
+    outcome: Any = None
+    """What `work` returned, or the exception that it raised."""
+
+    def run(self) -> None:
+        try:
+            self.outcome = self.work()
+        except Exception as error:
+            self.outcome = error
 
 
 Event = Send | Publish | Report | Change | Features | Samples | Notice

@@ -1,30 +1,46 @@
-"""What the central asks of a device beyond its state: raw readings, and changes that it missed."""
+"""What the central asks of a device beyond its state. Each request is approved by the budget."""
 
 from collections import deque
 from collections.abc import Sequence
 from itertools import count
-from typing import TYPE_CHECKING
 
+from lociq.budget.controller import BudgetController
+from lociq.budget.purpose import Purpose
+from lociq.fleet.outbox import Outbox
 from lociq.fleet.shadow import DeviceShadow
 from lociq.protocol import frames
 
-if TYPE_CHECKING:
-    from lociq.fleet.central import Central
-
 MAX_DEFERRED = 8
-SPARE_PACE, SPARE_DEPTH = 0.6, 0.1
-"""What can wait takes at most this share of the budget's pace, and at once of what is left."""
 _HISTORY_BYTES = 2560  # a full page of changes
 
 
 class Fetcher:
-    def __init__(self, central: "Central") -> None:
-        self._central = central
+    def __init__(self, controller: BudgetController, outbox: Outbox) -> None:
+        self._controller, self._outbox = controller, outbox
         self._requests = count(1)
         self._deferred: dict[str, deque[tuple[int, Sequence[float]]]] = {}
-        self._owed_bytes, self._owed_at = 0.0, 0.0
 
-    def fetch(self, device: DeviceShadow, times: Sequence[float], now: float) -> int | None:
+    def ask(
+        self, device: DeviceShadow, vectors: int, components: Sequence[int], now: float
+    ) -> bool:
+        """Ask for more boolean vectors and values of the present reading, under `pull`."""
+        frame = frames.Ask(device.position, vectors, tuple(components))
+        return self._request(
+            device, frame, Purpose.ASK, 2 * device.account.tariff.largest_frame, now
+        )
+
+    def poll(self, device: DeviceShadow, now: float, surplus: bool = False) -> bool:
+        """Ask for the device's present view. With `surplus`, only for bytes that are left over."""
+        tariff = device.account.tariff
+        if surplus:
+            return self._request(
+                device, frames.Poll(), Purpose.SURPLUS, 2 * tariff.largest_frame, now
+            )
+        return self._request(device, frames.Poll(), Purpose.POLL, tariff.downlink + 1, now)
+
+    def fetch(
+        self, device: DeviceShadow, times: Sequence[float], now: float, can_wait: bool = False
+    ) -> int | None:
         """Ask for the raw readings nearest to `times`, of which `max_fetch` are taken.
 
         Return the number that the `Samples` will bear, or None if the device is offline or the
@@ -33,39 +49,18 @@ class Fetcher:
         if not (device.connected and device.loaded_model):
             return None
         times = times[: frames.max_fetch(device.loaded_model.part.codebook.features)]
+        if can_wait or device.listening:
+            purpose = Purpose.SAMPLE if can_wait else Purpose.FETCH
+            wire_bytes = self.fetch_bytes(device, len(times))
+            if not self._controller.approve(purpose, wire_bytes, now, device.account):
+                return None
         request = next(self._requests)
         if device.listening:
-            return request if self._ask(device, request, times, now) else None
-        self._deferred.setdefault(device.id, deque(maxlen=MAX_DEFERRED)).append((request, times))
+            self._outbox.send(device, _fetch_frame(request, times, now), now)
+        else:
+            waiting = self._deferred.setdefault(device.id, deque(maxlen=MAX_DEFERRED))
+            waiting.append((request, times))
         return request
-
-    def fetch_spare(self, device: DeviceShadow, times: Sequence[float], now: float) -> int | None:
-        """As `fetch`, but only with bytes that the states can spare."""
-        wire_bytes = self.fetch_bytes(device, len(times))
-        if not self.can_spare(wire_bytes, now):
-            return None
-        if device.account.cap and not self._central.controller.affords(
-            device.account, wire_bytes / SPARE_DEPTH, now
-        ):
-            return None
-        if (request := self.fetch(device, times, now)) is not None:
-            self.spend_spare(wire_bytes)
-        return request
-
-    def can_spare(self, wire_bytes: float, now: float) -> bool:
-        """A leaky bucket, so that a flood of labels cannot use up a month's budget in a day."""
-        controller = self._central.controller
-        if not controller.allowance:
-            return True
-        pace = max(controller.allowance.pace(controller.outlook, now), 0.0)
-        repaid = SPARE_PACE * pace * (now - self._owed_at)
-        self._owed_bytes, self._owed_at = max(self._owed_bytes - repaid, 0.0), now
-        left = controller.allowance.left(controller.outlook, now)
-        # A debt is repaid before the next, so one large item may go beyond the depth.
-        return self._owed_bytes <= SPARE_DEPTH * left and wire_bytes <= SPARE_PACE * left
-
-    def spend_spare(self, wire_bytes: float) -> None:
-        self._owed_bytes += wire_bytes
 
     def is_deferred(self, device: DeviceShadow) -> bool:
         """Whether a fetch waits for the device to wake."""
@@ -80,21 +75,38 @@ class Fetcher:
     def catch_up(self, device: DeviceShadow, now: float) -> None:
         """The device has just spoken, so it is listening."""
         for request, times in self._deferred.pop(device.id, ()):
-            self._ask(device, request, times, now)
+            wire_bytes = self.fetch_bytes(device, len(times))
+            self._request(device, _fetch_frame(request, times, now), Purpose.FETCH, wire_bytes, now)
         if device.missing:
             span, tariff = device.missing[0], device.account.tariff
             stamps = span.through.seq - span.after.seq
             size = 10 * stamps if span.through.epoch == span.after.epoch else _HISTORY_BYTES
             wire_bytes = tariff.downlink + tariff.uplink + 30 + min(size, _HISTORY_BYTES)
-            # History must not take the bytes that the present needs.
-            if self._central.controller.affords(device.account, 4 * wire_bytes, now):
-                self._central.controller.reserve(device.account, wire_bytes, now)
-                self._central.send(device, span, now)
+            self._request(device, span, Purpose.HISTORY, wire_bytes, now)
 
-    def _ask(self, device: DeviceShadow, request: int, times: Sequence[float], now: float) -> bool:
-        wire_bytes = self.fetch_bytes(device, len(times))
-        if not self._central.controller.reserve(device.account, wire_bytes, now):
-            return False
-        ages_ms = tuple(max(round(1000 * (now - at)), 0) for at in times)
-        self._central.send(device, frames.Fetch(request, ages_ms), now)
-        return True
+    def _request(
+        self,
+        device: DeviceShadow,
+        frame: frames.Downlink,
+        purpose: Purpose,
+        wire_bytes: int,
+        now: float,
+    ) -> bool:
+        if approved := self._controller.approve(purpose, wire_bytes, now, device.account):
+            self._outbox.send(device, frame, now)
+        return approved
+
+    # The former interface, until its callers have moved.
+
+    def fetch_spare(self, device: DeviceShadow, times: Sequence[float], now: float) -> int | None:
+        return self.fetch(device, times, now, can_wait=True)
+
+    def can_spare(self, wire_bytes: float, now: float) -> bool:
+        return self._controller.can_spare(wire_bytes, now)
+
+    def spend_spare(self, wire_bytes: float) -> None:
+        self._controller.spend_spare(wire_bytes)
+
+
+def _fetch_frame(request: int, times: Sequence[float], now: float) -> frames.Fetch:
+    return frames.Fetch(request, tuple(max(round(1000 * (now - at)), 0) for at in times))

@@ -1,26 +1,27 @@
-"""The central's side of the protocol: what each frame from a device does to that device's mirror.
+"""The central's side of the protocol: what each frame from a device does to that device's shadow.
 
 A frame is applied only if it is the next in its device's stream. Anything older is ignored, and
 anything after a gap makes the central ask for a keyframe.
 """
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lociq.budget.controller import BudgetController
 from lociq.budget.costs import LinkProfile, link_costs
 from lociq.common.arrays import Readings
 from lociq.common.errors import MalformedError
+from lociq.fleet.catalog import Catalog
 from lociq.fleet.events import Change, Features, Samples
+from lociq.fleet.outbox import Outbox
+from lociq.fleet.reporter import Reporter
+from lociq.fleet.runner import PluginRunner
 from lociq.fleet.shadow import DeviceShadow
 from lociq.protocol import frames
 from lociq.protocol.frames import Flags
 from lociq.protocol.reference import Reference
 from lociq.protocol.topics import is_name
-
-if TYPE_CHECKING:
-    from lociq.fleet.central import Central
 
 RESYNC_PAUSE_S = 2.0
 CLONE_PROBLEM = "two devices use this id; give one of them another"
@@ -29,9 +30,16 @@ NEWS = frames.Delta, frames.Reading
 
 
 class Intake:
-    def __init__(self, central: "Central") -> None:
-        self._central = central
-        self._controller = central.controller
+    def __init__(
+        self,
+        catalog: Catalog,
+        controller: BudgetController,
+        outbox: Outbox,
+        reporter: Reporter,
+        plugins: PluginRunner,
+    ) -> None:
+        self._catalog, self._controller, self._outbox = catalog, controller, outbox
+        self._reporter, self._plugins = reporter, plugins
 
     def take(self, device: DeviceShadow, frame: frames.Uplink, payload: bytes, now: float) -> bool:
         """Return whether the frame was applied. A malformed one raises before it does harm."""
@@ -63,11 +71,13 @@ class Intake:
             case frames.Fetched():
                 times = now - np.array(frame.ages_ms, np.float64) / 1000
                 rows = _rows(device, frame.values, len(times))
-                self._central.take_samples(Samples(device.id, frame.request, times, rows), now)
+                samples = Samples(device.id, frame.request, times, rows)
+                self._outbox.events.append(samples)
+                self._plugins.on_samples(device, samples, now)
             case frames.History():
                 changes = [_change(device, past, now) for past in frame.changes]
                 if device.settle(frame):
-                    self._central.events += changes
+                    self._outbox.events += changes
         return True
 
     def _delta(self, device: DeviceShadow, frame: frames.Delta, now: float) -> bool:
@@ -78,14 +88,13 @@ class Intake:
             device.reference = None
             return False
         device.believe(knowledge)
-        self._central.events.append(Features(device.id, now, knowledge))
+        self._outbox.events.append(Features(device.id, now, knowledge))
         return True
 
     def _reading(self, device: DeviceShadow, rows: Readings, now: float) -> None:
         assert device.loaded_model
-        self._central.events.append(Features(device.id, now, rows[0]))
-        verdicts = (plugin.judge(device, rows[0], now) for plugin in self._central.plugins)
-        probabilities = next((verdict for verdict in verdicts if verdict is not None), None)
+        self._outbox.events.append(Features(device.id, now, rows[0]))
+        probabilities = self._plugins.judge(device, rows[0], now)
         if probabilities is None and device.loaded_model.opinion:
             probabilities = device.loaded_model.opinion.posteriors(rows)[0]
         if probabilities is None:
@@ -97,18 +106,17 @@ class Intake:
     def _keyframe(
         self, device: DeviceShadow, frame: frames.Keyframe, payload: bytes, now: float
     ) -> bool:
-        central = self._central
         if not (frame.heartbeat_s and frame.keepalive_s) or not all(
             is_name(name) for name in (frame.group, frame.role) if name
         ):
             raise MalformedError("a keyframe with settings that no agent has")
         if device.betrays_clone(frame):
-            central.complain(device, CLONE_PROBLEM, now)
+            self._reporter.set_problem(device, "clone", CLONE_PROBLEM, now)
         if device.is_behind(frame):
             if not device.last_keyframe or frame.boot != device.last_keyframe.boot:
                 self.resync(device, now)
             return False
-        loaded_model = central.catalog.loaded_model(frame.model)
+        loaded_model = self._catalog.loaded_model(frame.model)
         classifier = loaded_model.classifier_for(frame.flags) if loaded_model else None
         reference = None
         if classifier and frame.vector:
@@ -132,7 +140,7 @@ class Intake:
         self._hear(device, now)
         if reference:
             device.believe(list(reference.values))
-            central.events.append(Features(device.id, now, device.knowledge))
+            self._outbox.events.append(Features(device.id, now, device.knowledge))
         elif frame.flags & Flags.STALE or not in_step:
             device.current = False
             speaking = loaded_model and frame.terms.credit and not frame.flags & Flags.STALE
@@ -144,7 +152,7 @@ class Intake:
         account, controller, before = device.account, self._controller, device.last_keyframe
         self._book_keepalives(device, now)
         part = device.loaded_model.part if device.loaded_model else None
-        tariff = link_costs(LinkProfile.of(device.id, frame), part, self._central.settings)
+        tariff = link_costs(LinkProfile.of(device.id, frame), part, controller.settings)
         same_start = before is not None and before.boot == frame.boot
         connections = frame.connection - before.connection if before and same_start else 1
         controller.charge(account, min(connections, 100) * tariff.connection, False, now)
@@ -187,7 +195,7 @@ class Intake:
         )
         if unseen and device.loaded_model:
             change = _change(device, unseen[0], now)
-            self._central.events.append(change)
+            self._outbox.events.append(change)
             device.recorded = change.state
 
     def _gone(self, device: DeviceShadow, frame: frames.Gone, now: float) -> bool:
@@ -205,7 +213,7 @@ class Intake:
         return True
 
     def _hear(self, device: DeviceShadow, now: float) -> None:
-        """A frame that the will overtook does not bring its connection back."""
+        """The broker may deliver a frame after its connection's will. The device stays offline."""
         assert device.last_keyframe
         device.heard_at, device.answer_by = now, math.inf
         device.connected = device.ended_connection != (
@@ -217,7 +225,7 @@ class Intake:
         if now >= device.resync_at:
             device.resync_at = now + RESYNC_PAUSE_S
             boot = device.last_keyframe.boot if device.last_keyframe else 0
-            self._central.send(device, frames.Resync(boot, device.position.epoch), now)
+            self._outbox.send(device, frames.Resync(boot, device.position.epoch), now)
 
 
 def _rows(device: DeviceShadow, values: bytes, count: int) -> Readings:

@@ -34,4 +34,4 @@ def alike(first: Model, second: Model) -> bool:
 
 
 def subject_of(device: DeviceShadow) -> str:
-    return f"group/{device.group}" if device.group else device.id
+    return device.subject

@@ -4,7 +4,8 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from lociq.common.arrays import Floats, Readings
-from lociq.fleet.events import Label, Samples
+from lociq.fleet.events import Label, Report, Samples
+from lociq.fleet.host import PluginHost
 from lociq.fleet.shadow import DeviceShadow
 
 if TYPE_CHECKING:
@@ -22,10 +23,13 @@ class Plugin:
     """Names the saved state and the overview; empty if there is neither."""
     topics: tuple[str, ...] = ()
     """Filters to subscribe to, without the prefix."""
+    needs_pool = False
+    """Whether it asks devices for things, so that the budget must hold some bytes back."""
+    host: PluginHost
     central: "Central"
 
-    def start(self, central: "Central", now: float) -> None:
-        self.central = central
+    def start(self, host: Any, now: float) -> None:
+        self.host = self.central = host
 
     def next_wake(self) -> float:
         return math.inf
@@ -43,6 +47,12 @@ class Plugin:
     def on_samples(self, samples: Samples, now: float) -> None: ...
 
     def on_label(self, label: Label, now: float) -> None: ...
+
+    def on_report(self, report: Report, now: float) -> None:
+        """A subject's state, status or problem has changed."""
+
+    def on_retire(self, subject: str, now: float) -> None:
+        """The device or group has left the fleet. Forget it."""
 
     def on_message(self, path: str, payload: bytes, now: float) -> None:
         """A message on one of `topics`. Raise LociqError to refuse it."""

@@ -1,35 +1,26 @@
 """What an operator decides about a central."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from lociq.budget.limit import Budget
-from lociq.protocol.terms import Policy
-from lociq.protocol.topics import SHARES, Topics
-from lociq.transport.costs import DEFAULT_OVERHEAD_BYTES
+from lociq.budget.settings import BudgetSettings
+from lociq.protocol.topics import SHARES
 
 DEFAULT_RETENTION_S = 90 * 86400.0
 
 
 @dataclass(frozen=True)
-class CentralSettings:
-    policy: Policy = Policy.PUSH
-    budget: Budget | None = None
-    device_cap: Budget | None = None
-    price: float | None = None
-    """The lowest price. None takes the model's: the one below which more bytes buy nothing."""
-    devices: int | None = None
-    """The size of the fleet, where it is known before the devices join."""
-    total_readings: int | None = None
-    """All the readings that there will ever be, which only a replay knows."""
-    overhead_bytes: int = DEFAULT_OVERHEAD_BYTES
-    topics: Topics = field(default_factory=Topics)
-    shares: tuple[int, ...] = tuple(range(SHARES))
-    """A run of consecutive ones."""
+class CentralSettings(BudgetSettings):
     retention_s: float = DEFAULT_RETENTION_S
     home_assistant: bool = False
+    background_jobs: bool = False
+    """Whether plug-ins' slow work is handed to the driver. If not, it is done at once."""
 
     @property
     def name(self) -> str:
         """Tells it from the centrals of other shares. A standby has the same."""
         whole = len(self.shares) == SHARES
         return "central" if whole else f"central-{self.shares[0]}-{self.shares[-1]}"
+
+    @property
+    def client_id(self) -> str:
+        return self.topics.client_id(self.name)

@@ -7,8 +7,8 @@ import numpy as np
 
 from lociq.budget.account import Account
 from lociq.common.arrays import Floats, Ints
-from lociq.fleet.catalog import LoadedModel
 from lociq.fleet.events import Report, Status
+from lociq.fleet.loaded import LoadedModel
 from lociq.inference.bayes import Classifier
 from lociq.inference.encoder import Encoder
 from lociq.protocol import frames
@@ -27,9 +27,15 @@ class DeviceShadow:
     id: str
     account: Account
     last_keyframe: frames.Keyframe | None = None
-    """The last keyframe."""
     last_keyframe_payload: bytes = b""
+    kind: str | None = None
+    """None until it is settled."""
+    named_kind: str = ""
+    """The kind that the device says it is."""
+    columns: tuple[str, ...] = ()
+    """Those of its input, if it has told them."""
     group: str = ""
+    role: str = ""
     share: int = 0
     position: Stamp = frames.NEVER
     """The last frame that was taken in."""
@@ -56,11 +62,38 @@ class DeviceShadow:
     """The earliest time for another request for a keyframe."""
     former_boots: dict[int, int] = field(default_factory=dict)
     """The last connection seen of each of a few earlier starts."""
-    problem: str = ""
+    problems: dict[str, str] = field(default_factory=dict)
+    """By cause."""
     shown: Report | None = None
 
     def __post_init__(self) -> None:
         self.share = share_of(self.id)
+
+    @property
+    def subject(self) -> str:
+        """What it decides for: itself, or its group."""
+        return f"group/{self.group}" if self.group else self.id
+
+    @property
+    def active(self) -> bool:
+        """Connected or asleep, and taking readings."""
+        return self.account.present
+
+    @property
+    def onnx_failed(self) -> bool:
+        return bool(self.last_keyframe and self.last_keyframe.flags & Flags.ONNX_FAILED)
+
+    @property
+    def readings(self) -> int:
+        return self.account.readings
+
+    @property
+    def data_bytes(self) -> float:
+        return self.account.data_bytes
+
+    @property
+    def upkeep_bytes(self) -> float:
+        return self.account.upkeep_bytes
 
     @property
     def overdue_at(self) -> float:
@@ -95,6 +128,7 @@ class DeviceShadow:
     def greet(self, last_keyframe: frames.Keyframe, payload: bytes) -> None:
         self.last_keyframe, self.last_keyframe_payload = last_keyframe, payload
         self.group, self.share = last_keyframe.group, share_of(self.id, last_keyframe.group)
+        self.role = last_keyframe.role
 
     def is_next(self, stamp: Stamp) -> bool:
         return stamp.seq == self.position.seq + 1 and stamp.epoch == self.position.epoch

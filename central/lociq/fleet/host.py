@@ -1,0 +1,114 @@
+"""All that a plug-in may see of the fleet, and ask of it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from lociq.budget.controller import BudgetController
+from lociq.budget.purpose import Purpose
+from lociq.fleet.catalog import Catalog
+from lociq.fleet.downloads import download_bytes
+from lociq.fleet.events import Job, Label, Publish
+from lociq.fleet.fetcher import Fetcher
+from lociq.fleet.groups import Group
+from lociq.fleet.outbox import Outbox
+from lociq.fleet.plans import Registration, RolloutPlan
+from lociq.fleet.reporter import Reporter
+from lociq.fleet.settings import CentralSettings
+from lociq.fleet.shadow import DeviceShadow
+from lociq.model.model import Model
+from lociq.protocol.frames import max_fetch
+from lociq.protocol.topics import Topics
+
+
+class PluginHost:
+    max_fetch = staticmethod(max_fetch)
+
+    def __init__(
+        self,
+        settings: CentralSettings,
+        devices: Mapping[str, DeviceShadow],
+        groups: Mapping[str, Group],
+        catalog: Catalog,
+        controller: BudgetController,
+        fetcher: Fetcher,
+        reporter: Reporter,
+        outbox: Outbox,
+        follow: Callable[[RolloutPlan, float, str], None],
+        label: Callable[[Label, float], None],
+    ) -> None:
+        self._controller, self._outbox, self._follow = controller, outbox, follow
+        self._catalog = catalog
+        self.settings, self.devices, self.groups = settings, devices, groups
+        self.plans: Mapping[str, RolloutPlan] = catalog.plans
+        """By kind. There may be none."""
+        self.registry: Mapping[str, Registration] = catalog.registry
+        self.plan_of, self.loaded_model = catalog.plan_of, catalog.loaded_model
+        self.ask, self.poll, self.fetch = fetcher.ask, fetcher.poll, fetcher.fetch
+        self.is_deferred, self.fetch_bytes = fetcher.is_deferred, fetcher.fetch_bytes
+        self.download_bytes = download_bytes
+        self.charge = controller.charge_other
+        self.report, self.set_problem = reporter.report, reporter.set_problem
+        self.notify = outbox.notify
+        self.label = label
+        """Hands a label to every plug-in."""
+
+    def members(self, subject: str) -> Mapping[str, DeviceShadow]:
+        """The subject's devices by role. A device that decides alone has the role ""."""
+        if subject.startswith("group/"):
+            group = self.groups.get(subject.removeprefix("group/"))
+            return group.members if group else {}
+        return {"": self.devices[subject]} if subject in self.devices else {}
+
+    def approve(
+        self, purpose: Purpose, wire_bytes: float, now: float, device: DeviceShadow | None = None
+    ) -> bool:
+        """May these bytes be spent? `ask`, `poll` and `fetch` find that out for themselves."""
+        return self._controller.approve(
+            purpose, wire_bytes, now, device.account if device else None
+        )
+
+    def pace(self, now: float, device: DeviceShadow | None = None) -> float:
+        """The bytes per second that the fleet's budget allows, or that device's own cap."""
+        return self._controller.pace(now, device.account if device else None)
+
+    @property
+    def has_slack(self) -> bool:
+        """Whether the budget outlasts all that the devices would say unasked."""
+        return self._controller.slack
+
+    def poll_bytes(self, device: DeviceShadow) -> float:
+        """What a poll and its answer usually cost."""
+        return device.account.tariff.downlink + 1 + device.account.frame_bytes
+
+    def raw_bytes(self, device: DeviceShadow) -> int:
+        """What it would cost to send one reading in full."""
+        features = device.loaded_model.part.codebook.features if device.loaded_model else 0
+        return device.account.tariff.uplink + 4 * features
+
+    def deploy(self, kind: str, model: Model, now: float, percent: int = 100) -> None:
+        """Roll `model` out to the devices of that kind, which may be a new one."""
+        self._follow(self._catalog.deployed(kind, model, self.devices, percent), now, kind)
+
+    def rename_states(self, kind: str, names: Mapping[str, str], now: float) -> None:
+        self._follow(self._catalog.plan_for(kind).renamed(names), now, kind)
+
+    def publish(
+        self, path: str, payload: bytes, retain: bool = False, prefix: str | None = None
+    ) -> None:
+        """Under this central's prefix, unless a peer's is given."""
+        topics = self.settings.topics if prefix is None else Topics(prefix)
+        self._outbox.events.append(Publish(topics.side(path), payload, retain))
+
+    def submit(
+        self, work: Callable[[], Any], done: Callable[[Any, float], None], now: float
+    ) -> None:
+        """Have slow `work` done where it holds up no frame. It must touch nothing of the fleet.
+
+        `done` gets its result, or the exception that it raised, and the time.
+        """
+        job = Job(work, done)
+        if self.settings.background_jobs:
+            self._outbox.events.append(job)  # type: ignore[arg-type]
+        else:
+            job.run()
+            done(job.outcome, now)

@@ -1,0 +1,223 @@
+"""Which models each kind of device should run, and what their states are called.
+
+Plans are plain values, so the central, the store and `lociq rollout` all change them alike.
+"""
+
+import json
+import math
+import zlib
+from collections.abc import Collection, Iterable, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
+
+from lociq.common.errors import LociqError
+from lociq.model.model import Model
+
+MAX_STATE_NAME = 64
+
+
+class Registration(NamedTuple):
+    """What an operator has said about a device or a group."""
+
+    name: str = ""
+    tags: frozenset[str] = frozenset()
+    note: str = ""
+    kind: str = ""
+
+
+class Stage(NamedTuple):
+    """The part of a kind that gets a new model first."""
+
+    percent: int = 0
+    cutoff: float = 0.0
+    """Subjects that rank below this are in. So are about `percent` of those that join later."""
+    first: frozenset[str] = frozenset()
+    tags: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(
+        cls,
+        percent: int,
+        subjects: Iterable[str],
+        first: Iterable[str] = (),
+        tags: Iterable[str] = (),
+    ) -> Self:
+        """`percent` of `subjects`, rounded up, and those that are named or tagged."""
+        ranks = sorted(map(_rank, set(subjects)))
+        cutoff = float(percent)
+        if count := math.ceil(len(ranks) * percent / 100):
+            last_in, first_out = [*ranks, 100.0][count - 1 : count + 1]
+            cutoff = min(max(cutoff, math.nextafter(last_in, 100)), first_out)
+        return cls(percent, cutoff, frozenset(first), frozenset(tags))
+
+    def holds(self, subject: str, tags: Collection[str] = ()) -> bool:
+        return (
+            subject in self.first or _rank(subject) < self.cutoff or not self.tags.isdisjoint(tags)
+        )
+
+    def __str__(self) -> str:
+        parts = [f"{self.percent}% of the fleet"] if self.percent else []
+        parts += sorted(self.first) + [f"those tagged {tag}" for tag in sorted(self.tags)]
+        return ", ".join(parts) or "no device"
+
+
+class RolloutPlan(NamedTuple):
+    """`current` is the kind's model. A `candidate` goes to those in the `stage`."""
+
+    current: Model
+    previous: Model | None = None
+    candidate: Model | None = None
+    stage: Any = Stage()
+    names: Mapping[str, str] = MappingProxyType({})
+    """What is shown for a class, where that is not its own name. No device needs to know."""
+
+    @classmethod
+    def load(
+        cls,
+        current: Model,
+        previous: Model | None,
+        candidate: Model | None,
+        percent: int,
+        details: str = "",
+    ) -> Self:
+        saved = json.loads(details or "{}")
+        first, tags = (frozenset(saved.get(key, ())) for key in ("first", "tags"))
+        stage = Stage(percent, saved.get("cutoff", float(percent)), first, tags)
+        return cls(current, previous, candidate, stage, saved.get("names", {}))
+
+    def __str__(self) -> str:
+        if not self.candidate:
+            return f"model {self.current.id} on the whole fleet"
+        stage = Stage(self.stage) if isinstance(self.stage, int) else self.stage
+        return f"model {self.candidate.id} on {stage}, and {self.current.id} on the rest"
+
+    @property
+    def percent(self) -> int:
+        return int(getattr(self.stage, "percent", self.stage))
+
+    @property
+    def details(self) -> str:
+        """All that has to be saved besides the models and `percent`."""
+        _, cutoff, first, tags = self.stage
+        saved = {"version": 1, "cutoff": cutoff, "first": sorted(first), "tags": sorted(tags)}
+        return json.dumps(saved | {"names": dict(self.names)}, sort_keys=True)
+
+    @property
+    def models(self) -> list[Model]:
+        """Where two have a part in common, the later one here is credited with it."""
+        return list(filter(None, (self.previous, self.candidate, self.current)))
+
+    @property
+    def ids(self) -> tuple[str, str, str, int]:
+        previous, candidate = (m.id if m else "" for m in (self.previous, self.candidate))
+        return self.current.id, previous, candidate, self.percent
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Equal for plans that say the same, wherever their models were loaded."""
+        return *self.ids, self.details
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        """As they are shown."""
+        return tuple(dict.fromkeys(map(self.name_of, self.current.classes)))
+
+    def name_of(self, state_class: str) -> str:
+        return self.names.get(state_class, state_class)
+
+    def class_of(self, name: str) -> str | None:
+        """The first class of the current model that is shown under this name."""
+        return next((c for c in self.current.classes if self.name_of(c) == name), None)
+
+    def deployed(self, model: Model, stage: Stage | None = None) -> Self:
+        """Without a stage, or at 100%, the model goes to all."""
+        if not same_roles(model, self.current):
+            raise LociqError(
+                "the new model's roles differ from the fleet's; train it with the same --device"
+            )
+        if stage and stage.percent < 100:
+            return self._replace(candidate=model, stage=stage)
+        plan = self._replace(candidate=None, stage=Stage())
+        if model.id == self.current.id:
+            return plan
+        return plan._replace(current=model, previous=self.current)
+
+    def rolled_back(self) -> Self:
+        """Withdraw the candidate or, without one, return to the model before."""
+        if self.candidate:
+            return self._replace(candidate=None, stage=Stage())
+        if not self.previous:
+            raise LociqError("there is no earlier model to return to; roll out the one you want")
+        return self._replace(current=self.previous, previous=None)
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """From shown names to new ones. States that get the same name are merged."""
+        shown = {c: self.name_of(c) for model in self.models for c in model.classes}
+        for old, new in names.items():
+            if old not in shown.values():
+                raise LociqError(f"there is no state {old!r}; give one of {', '.join(self.states)}")
+            if not (0 < len(new) <= MAX_STATE_NAME and new.isprintable() and new == new.strip()):
+                raise LociqError(
+                    f"{new!r} cannot name a state; use up to {MAX_STATE_NAME} printable "
+                    "characters, with no space at either end"
+                )
+        renamed = {c: names.get(name, name) for c, name in {**self.names, **shown}.items()}
+        return self._replace(names={c: name for c, name in renamed.items() if name != c})
+
+
+def same_roles(first: Model, second: Model) -> bool:
+    return {role.name for role in first.roles} == {role.name for role in second.roles}
+
+
+def kind_for(plans: Mapping[str, RolloutPlan], model: Model, name: str = "") -> str:
+    """The kind that a new model is meant for: the named one, or the one that its columns settle."""
+    fitting = [name] if name else _same_columns(plans, model) or list(plans)
+    if len(fitting) != 1 or fitting[0] not in plans:
+        kinds = ", ".join(map(repr, plans)) or "none yet"
+        fault = (
+            f"there is no kind {name!r}" if name else "the model's columns do not settle its kind"
+        )
+        raise LociqError(f"{fault}; name one with --kind (the fleet has {kinds})")
+    return fitting[0]
+
+
+def launch(
+    stored: Mapping[str, RolloutPlan], last_launched: Mapping[str, str], given: Mapping[str, Model]
+) -> dict[str, RolloutPlan]:
+    """The plans of the kinds for which a start names another model than the last start did.
+
+    The same model changes nothing, or a restart would undo every rollout since. A model belongs
+    to the kind of its name. Failing that, it replaces one that this start no longer names: the one
+    with its columns, or the only one that there was.
+    """
+    plans = {}
+    unnamed = {kind: plan for kind, plan in stored.items() if kind not in given}
+    for kind, model in given.items():
+        if kind not in stored:
+            replaced = [k for k in unnamed if last_launched.get(k) == model.id]
+            replaced = replaced or _same_columns(unnamed, model)
+            if not replaced and len(given) == 1:
+                replaced = [k for k in unnamed if last_launched.get(k)]
+            if len(replaced) == 1:
+                del unnamed[kind := replaced[0]]
+        if last_launched.get(kind) == model.id:
+            continue
+        plan = stored.get(kind)
+        if plan and model.id in (plan.current.id, plan.candidate and plan.candidate.id):
+            plans[kind] = plan
+        elif plan and same_roles(plan.current, model):
+            plans[kind] = plan.deployed(model)
+        else:
+            plans[kind] = RolloutPlan(model)
+    return plans
+
+
+def _same_columns(plans: Mapping[str, RolloutPlan], model: Model) -> list[str]:
+    return [kind for kind, plan in plans.items() if set(plan.current.inputs) == set(model.inputs)]
+
+
+def _rank(subject: str) -> float:
+    """Evenly spread from 0 to 100. A group's members rank as their group does."""
+    # Salted, or a stage would be the same devices as one central's share.
+    rest, whole = divmod(zlib.crc32(f"stage {subject.removeprefix('group/')}".encode()), 100)
+    return whole + rest / (2**32 // 100 + 1)
