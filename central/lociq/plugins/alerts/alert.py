@@ -1,0 +1,35 @@
+"""One alert, from its condition's first holding until its end has been announced."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+BUDGET_SUBJECT = "the budget"
+"""No device can have this id."""
+
+
+@dataclass(slots=True, eq=False)
+class Alert:
+    rule: str
+    subject: str
+    since: float
+    """When the condition began to hold."""
+    evidence: str
+    late: bool = False
+    """The central heard of it only afterwards, from the device's spool."""
+    raised_at: float | None = None
+    """None until the condition has held for the rule's time."""
+    ended_at: float | None = None
+    episodes: int = 1
+    """More than one, if the condition came back before its end was announced."""
+    announced: bool = False
+    acknowledged_at: float | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.raised_at is not None and self.ended_at is None
+
+
+class Mute(NamedTuple):
+    start: float
+    end: float
+    reason: str

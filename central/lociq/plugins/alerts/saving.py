@@ -1,0 +1,81 @@
+"""The monitor as rows of JSON by key, so that only what has changed is written.
+
+The rows go into the same transaction as the history that caused them.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import fields
+from operator import attrgetter
+from typing import Any
+
+from lociq.plugins.alerts.alert import Alert, Mute
+from lociq.plugins.alerts.messages import AlertMessage
+from lociq.plugins.alerts.monitor import AlertMonitor
+from lociq.plugins.alerts.outbox import QueuedMessage
+
+VERSION = 1
+_ALERT_FIELDS = attrgetter(*(field.name for field in fields(Alert)))
+
+SavedRows = dict[str, str | None]
+"""None deletes the row."""
+
+
+def take_unsaved(monitor: AlertMonitor) -> SavedRows:
+    rows: SavedRows = {}
+    for name, tracker in monitor.trackers.items():
+        for slot in tracker.unsaved:
+            alert = tracker.alerts.get(slot)
+            key = f"alert {slot[1]:d} {slot[0]} {name}"
+            rows[key] = _row(alert and [slot[1], _ALERT_FIELDS(alert)])
+        tracker.unsaved.clear()
+    for message_id in monitor.outbox.unsaved:
+        queued = monitor.outbox.queue.get(message_id)
+        rows[f"message {message_id}"] = _row(queued and [queued.message, sorted(queued.taken_by)])
+    for subject in monitor.unsaved_mutes:
+        mute = monitor.mutes.get(subject)
+        rows[f"mute {subject}"] = _row(mute and [subject, mute])
+    if not monitor.ended_is_saved:
+        rows["ended"] = _row([list(map(_ALERT_FIELDS, monitor.ended))])
+    monitor.outbox.unsaved.clear()
+    monitor.unsaved_mutes.clear()
+    monitor.ended_is_saved = True
+    return rows
+
+
+def restore(monitor: AlertMonitor, rows: Mapping[str, str], now: float) -> list[str]:
+    """Returns the keys of rows that are damaged, or whose rules are gone."""
+    useless, messages = [], []
+    for key, row in rows.items():
+        try:
+            version, *parts = json.loads(row)
+            if version != VERSION:
+                useless.append(key)
+            elif key.startswith("message "):
+                messages.append(QueuedMessage(AlertMessage(*parts[0]), set(parts[1]), True))
+            else:
+                _restore_row(monitor, key.partition(" ")[0], parts, now)
+        except (LookupError, TypeError, ValueError):
+            useless.append(key)
+    for queued in sorted(messages, key=_order):
+        monitor.outbox.add(queued)
+    return useless
+
+
+def _restore_row(monitor: AlertMonitor, kind: str, parts: list[Any], now: float) -> None:
+    if kind == "alert":
+        alert = Alert(*parts[1])
+        monitor.restore_alert(alert, parts[0], now)
+    elif kind == "mute":
+        monitor.mutes[parts[0]] = Mute(*parts[1])
+    else:
+        monitor.ended.extend(Alert(*each) for each in parts[0])
+
+
+def _order(queued: QueuedMessage) -> tuple[float, int, str]:
+    message = queued.message
+    return message.at, len(message.id), message.id
+
+
+def _row(parts: Any) -> str | None:
+    return json.dumps([VERSION, *parts]) if parts else None

@@ -1,0 +1,279 @@
+"""The rules on a made-up clock."""
+
+import json
+import random
+
+import pytest
+
+from lociq.common.errors import LociqError
+from lociq.fleet.events import Change, Report, Status
+from lociq.plugins.alerts import saving
+from lociq.plugins.alerts.monitor import SETTLING_S, AlertMonitor
+from lociq.plugins.alerts.outbox import MAX_MESSAGES, SAVE_TIMEOUT_S, Outbox, QueuedMessage
+from lociq.plugins.alerts.rules import Identity, parse_rules
+
+START = 1_800_000_000.0
+
+
+class Plant:
+    """A monitor with one receiver, and a database that saves at every step."""
+
+    def __init__(self, *rules):
+        self.rules = parse_rules("".join(f"[[alert]]\n{rule}\n" for rule in rules))
+        self.now, self.rows, self.received = START, {}, []
+        self.identities, self.reports = {}, {}
+        self.restart()
+        self.wait(SETTLING_S)
+
+    def restart(self):
+        outbox = Outbox({rule.name: {"phone"} for rule in self.rules})
+        self.monitor = AlertMonitor(self.rules, outbox, self._identify)
+        self.monitor.start(self.now)
+        for key in saving.restore(self.monitor, self.rows, self.now):
+            del self.rows[key]
+        for report in self.reports.values():
+            status = Status.OFFLINE if report.status is Status.OFFLINE else Status.STALE
+            self.monitor.note_report(report._replace(status=status, problem=""), self.now)
+
+    def show(self, subject, state, status="live", problem=""):
+        before = self.reports.get(subject)
+        if not before or before.last_state != state:
+            self.monitor.note_change(Change(subject, self.now, state, 0.97, False), self.now)
+        report = Report(subject, self.now, Status(status), state, 0.97, "m", problem)
+        self.reports[subject] = report
+        self.monitor.note_report(report, self.now)
+
+    def recall(self, subject, state, ago_s):
+        self.monitor.note_change(Change(subject, self.now - ago_s, state, 0.9, True), self.now)
+        self.reports[subject] = self.reports[subject]._replace(last_state=state)
+
+    def wait(self, seconds, deliver=True):
+        """Returns the titles of the messages of that time."""
+        before, outbox = len(self.received), self.monitor.outbox
+        for _ in range(round(seconds)):
+            self.now += 1
+            self.monitor.review(self.now)
+            while deliver and (message := outbox.next_for("phone", self.now + SAVE_TIMEOUT_S)):
+                self.received.append(message)
+                outbox.note_taken(message.id, "phone")
+            rows = self.rows | saving.take_unsaved(self.monitor)
+            self.rows = {key: row for key, row in rows.items() if row is not None}
+        return [message.title for message in self.received[before:]]
+
+    def _identify(self, subject):
+        return self.identities.get(subject, Identity())
+
+
+HELD = 'name = "cavitation"\nstate = "cavitating"\nfor = "2min"'
+
+
+def test_an_alert_waits_for_its_hold_time_names_its_evidence_and_says_when_it_is_over():
+    plant = Plant(HELD)
+    plant.identities["p"] = Identity("North well")
+    plant.show("p", "cavitating")
+    assert plant.wait(119) == []
+    plant.show("p", "pumping")
+    plant.show("p", "cavitating")
+    assert plant.wait(119) == []
+    assert plant.wait(3600) == ["Alert: North well (p): cavitation"]
+    assert "cavitating (confidence 97%), since 2027-01-15" in plant.received[0].text
+    plant.show("p", "pumping")
+    assert plant.wait(3) == ["Resolved: North well (p): cavitation"]
+    assert "after 1 h 1 min" in plant.received[1].text
+    assert list(plant.rows) == ["ended"]
+
+
+def test_silence_neither_ends_an_alert_nor_starts_one():
+    plant = Plant(HELD)
+    plant.show("raised", "cavitating")
+    assert len(plant.wait(200)) == 1
+    plant.show("waiting", "cavitating")
+    plant.wait(5)
+    for subject in ("raised", "waiting"):
+        plant.show(subject, "cavitating", "offline")
+    assert plant.wait(600) == []
+    plant.show("waiting", "idle")
+    plant.show("raised", "cavitating")
+    assert plant.wait(600) == []
+
+
+def test_a_failed_sensor_is_not_mended_by_going_offline():
+    plant = Plant('status = "stale"', "problem = true")
+    plant.show("p", "idle", "stale", "flow is stuck")
+    assert plant.wait(15) == ["Alert: p: problem", "Alert: p: stale"]
+    assert "flow is stuck" in plant.received[0].text
+    plant.show("p", "idle", "offline")
+    assert plant.wait(60) == []
+    plant.show("p", "idle")
+    assert len(plant.wait(15)) == 2
+
+
+@pytest.mark.parametrize("spread_s", [1, 200])
+def test_an_outage_of_a_thousand_devices_is_one_message_and_so_is_its_end(spread_s):
+    plant = Plant('status = "offline"')
+    for status in ("offline", "live"):
+        for number in range(1000):
+            plant.show(f"p{number}", "idle", status)
+            plant.wait(number % (1000 // spread_s) == 0)
+        plant.wait(15)
+    raised, resolved = plant.received
+    assert raised.title == "Alert: 1,000 devices: offline"
+    assert resolved.title == "Resolved: 1,000 devices: offline"
+    assert "And 990 more" in raised.text
+    assert json.loads(raised.payload())["count"] == 1000
+
+
+def test_a_flapping_device_makes_no_storm_and_ends_with_the_truth():
+    plant = Plant('state = "cavitating"')
+    for step in range(1201):
+        plant.show("p", "idle" if step % 2 else "cavitating")
+        plant.wait(3)
+    plant.wait(60)
+    assert len(plant.received) <= 20 + 3660 / 30 + 1
+    assert plant.received[-1].event == "raised"
+    assert plant.received[-1].alerts[0]["ended"] is None
+
+
+def test_a_value_must_come_back_by_its_hysteresis():
+    plant = Plant('value = "level"\nabove = 0.9\nbelow = 0.1\nhysteresis = 0.05')
+    plant.show("tank", "idle")
+    events = []
+    for level in (0.88, 0.91, 0.88, float("nan"), 0.84, 0.12, 0.09, 0.14, 0.16):
+        plant.monitor.note_values("tank", {"level": level}, plant.now)
+        events += [(level, title.partition(":")[0]) for title in plant.wait(5)]
+    assert events == [(0.91, "Alert"), (0.84, "Resolved"), (0.09, "Alert"), (0.16, "Resolved")]
+    assert "level is 0.91" in plant.received[0].text
+
+
+def test_the_budget_and_marked_states_alert():
+    plant = Plant('budget = "tight"', "alarm = true")
+    plant.show("p", "worn")
+    plant.monitor.note_budget("holds", "", plant.now)
+    assert plant.wait(5) == []
+    plant.monitor.note_budget("over", "Upkeep breaks it.", plant.now)
+    plant.monitor.note_alarm_states({"worn"}, plant.now)
+    assert plant.wait(5) == ["Alert: the budget: budget tight", "Alert: p: alarm"]
+    plant.monitor.note_budget(None, "", plant.now)
+    assert plant.wait(5) == []
+
+
+@pytest.mark.parametrize("newest_first", [False, True])
+@pytest.mark.parametrize(("lasted_s", "alerts"), [(300, 1), (100, 0)])
+def test_an_alarm_from_the_spool_alerts_if_it_ran_its_time(newest_first, lasted_s, alerts):
+    plant = Plant(HELD)
+    plant.show("p", "pumping", "offline")
+    plant.wait(1000)
+    changes = [("cavitating", 900), ("idle", 900 - lasted_s)]
+    for state, ago_s in reversed(changes) if newest_first else changes:
+        plant.recall("p", state, ago_s)
+    plant.reports["p"] = plant.reports["p"]._replace(last_state="idle")
+    plant.show("p", "idle")
+    assert plant.wait(600) == ["Late alert: p: cavitation"] * alerts
+    for message in plant.received:
+        assert "after 5 min" in message.text
+        assert message.alerts[0]["late"]
+
+
+def test_a_late_alarm_that_goes_on_counts_its_time_from_its_start():
+    plant = Plant(HELD)
+    plant.show("p", "pumping", "offline")
+    plant.wait(1000)
+    plant.recall("p", "cavitating", 500)
+    plant.show("p", "cavitating")
+    assert plant.wait(3) == ["Late alert: p: cavitation"]
+    plant.show("p", "idle")
+    assert plant.wait(3) == ["Resolved: p: cavitation"]
+
+
+def test_reminders_stop_at_an_acknowledgement():
+    plant = Plant('state = "cavitating"\nrepeat = "10min"')
+    plant.show("p", "cavitating")
+    assert plant.wait(1300) == ["Alert: p: cavitating", *["Still open: p: cavitating"] * 2]
+    assert plant.monitor.acknowledge(None, "p", plant.now) == 1
+    with pytest.raises(LociqError, match="no such alert"):
+        plant.monitor.acknowledge(None, "p", plant.now)
+    plant.wait(1)
+    plant.restart()
+    plant.show("p", "cavitating")
+    assert plant.wait(1300) == []
+
+
+def test_a_mute_hides_maintenance_and_not_what_outlasts_it():
+    plant = Plant('state = "cavitating"', 'status = "offline"')
+    for subject in ("mended", "broken"):
+        plant.monitor.mute(subject, plant.now + 600, "new seals", plant.now)
+        plant.show(subject, "idle", "offline")
+    plant.wait(100)
+    plant.restart()
+    assert plant.wait(400) == []
+    plant.show("mended", "idle")
+    assert plant.wait(200) == ["Alert: broken: offline"]
+    plant.recall("mended", "cavitating", 500)
+    plant.recall("mended", "idle", 400)
+    assert plant.wait(60) == []
+
+
+def test_a_changed_tag_or_a_retirement_ends_an_alert():
+    plant = Plant('state = "cavitating"\ntags = "north"')
+    for subject in ("a", "b"):
+        plant.show(subject, "cavitating")
+    assert plant.wait(5) == []
+    for subject in ("a", "b"):
+        plant.identities[subject] = Identity(tags={"north"})
+        plant.monitor.reidentify(subject, plant.now)
+    assert plant.wait(5) == ["Alert: 2 devices: cavitating"]
+    del plant.identities["a"]
+    plant.monitor.reidentify("a", plant.now)
+    plant.monitor.retire("b", plant.now)
+    assert plant.wait(5) == ["Resolved: 2 devices: cavitating"]
+    assert "until it was retired" in plant.received[1].text
+
+
+def test_a_restart_does_not_take_the_roll_call_for_a_fault_and_keeps_a_long_hold():
+    plant = Plant('status = "silent"', 'status = "offline"\nfor = "1h"')
+    plant.show("answers", "idle")
+    plant.show("does-not", "idle")
+    plant.show("gone", "idle", "offline")
+    assert len(plant.wait(3000)) == 1
+    plant.restart()
+    plant.wait(5)
+    plant.show("answers", "idle")
+    assert plant.wait(620) == ["Alert: does-not: stale or offline", "Alert: gone: offline for 1h"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_restarts_and_a_dead_receiver_neither_lose_nor_repeat(seed):
+    """Each long episode is told exactly once, and so is its end."""
+    rng, plant = random.Random(seed), Plant('state = "cavitating"\nfor = "10s"')
+    for _ in range(6):
+        for state in ("cavitating", "idle"):
+            plant.show("p", state)
+            for _ in range(3):
+                plant.wait(rng.choice([1, 2, 11]), deliver=rng.random() < 0.5)
+                plant.restart()
+                plant.show("p", state)
+            plant.wait(13, deliver=rng.random() < 0.5)
+    plant.wait(1)
+    assert [message.event for message in plant.received] == ["raised", "resolved"] * 6
+
+
+def test_saved_rows_of_a_removed_rule_or_damaged_ones_are_dropped():
+    plant = Plant('state = "cavitating"')
+    plant.show("p", "cavitating")
+    plant.wait(5)
+    plant.rows |= {"mute q": "[1]", "message 1": "{", "ended": "[9, []]"}
+    plant.rules = parse_rules('[[alert]]\nstatus = "offline"')
+    plant.restart()
+    assert plant.rows == {}
+
+
+def test_the_outbox_is_bounded_and_waits_briefly_for_the_store():
+    plant = Plant('state = "cavitating"')
+    plant.show("p", "cavitating")
+    plant.wait(1, deliver=False)
+    outbox = plant.monitor.outbox
+    assert outbox.next_for("phone", plant.now) is None
+    message = outbox.next_for("phone", plant.now + SAVE_TIMEOUT_S)
+    for number in range(MAX_MESSAGES + 1):
+        outbox.add(QueuedMessage(message._replace(id=str(number))))
+    assert (outbox.backlog(), outbox.dropped) == ({"phone": MAX_MESSAGES}, {"phone": 2})
