@@ -54,7 +54,8 @@ def _vector(part, state):
 
 def speak(central, now, device, state, group="", role="", flags=0):
     """Hand the central the keyframe of a device whose pump is in `state`."""
-    part = next(each.part for each in central.catalog.current.roles if each.name == role)
+    model = next(iter(central.catalog.plans.values())).current
+    part = next(each.part for each in model.roles if each.name == role)
     known = central.devices.get(device)
     stamp = frames.Stamp(1, known.position.seq + 1 if known else 1)
     terms = known.account.terms if known else Terms(Policy.PUSH, 0)

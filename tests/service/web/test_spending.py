@@ -4,8 +4,9 @@ from types import SimpleNamespace
 import pytest
 
 from lociq.budget.limit import Budget
+from lociq.budget.summary import BudgetSummary
 from lociq.fleet.events import Report, Status
-from lociq.service.web.snapshot import Books, Row
+from lociq.service.web.snapshot import Row
 from lociq.service.web.spending import Hour, assess, read_hours
 
 APRIL = datetime(2026, 4, 1, tzinfo=UTC).timestamp()
@@ -19,7 +20,7 @@ def steady(first_day, last_day, data_bytes=1000, upkeep_bytes=360):
 
 def on_day(day, budget, hours, own_bytes=0.0, devices=(), readings=0):
     """Upkeep runs at 360 bytes an hour."""
-    books = Books(budget and Budget.parse(budget), own_bytes, readings, 0.1)
+    books = BudgetSummary(budget and Budget.parse(budget), None, own_bytes, readings, 0, 0.1, 0, 0)
     return assess(SimpleNamespace(at=APRIL + day * DAY_S, books=books, devices=devices), hours)
 
 

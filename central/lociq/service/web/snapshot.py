@@ -5,13 +5,11 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from lociq.budget.allowance import Calendar
-from lociq.budget.limit import Budget
+from lociq.budget.summary import BudgetSummary
 from lociq.fleet.central import MAX_DEVICES, Central
 from lociq.fleet.events import Notice, Report
 from lociq.fleet.groups import Group
 from lociq.fleet.shadow import DeviceShadow
-from lociq.protocol.topics import SHARES
 from lociq.service.live import LiveCentral
 
 
@@ -30,17 +28,6 @@ class Row(NamedTuple):
         return self.report.subject.startswith("group/")
 
 
-class Books(NamedTuple):
-    """What the central itself knows of the spending."""
-
-    budget: Budget | None
-    spent_bytes: float
-    """Of this central's part of the budget."""
-    readings: int
-    upkeep_bytes_per_s: float
-    """For the whole fleet, of which this central may hold only some shares."""
-
-
 class Snapshot(NamedTuple):
     at: float
     devices: list[Row]
@@ -51,7 +38,7 @@ class Snapshot(NamedTuple):
     candidate: str | None
     percent: int
     counts: dict[str, int]
-    books: Books
+    books: BudgetSummary
     notices: list[Notice]
 
 
@@ -64,9 +51,8 @@ def take_snapshot(live: LiveCentral) -> Snapshot:
 
 def device_row(device: DeviceShadow) -> Row:
     assert device.shown
-    account, last_keyframe = device.account, device.last_keyframe
-    place = (last_keyframe.group, last_keyframe.role) if last_keyframe else ()
-    return Row(device.shown, device.heard_at, account.data_bytes, account.upkeep_bytes, *place)
+    spent = device.data_bytes, device.upkeep_bytes
+    return Row(device.shown, device.heard_at, *spent, device.group, device.role)
 
 
 def group_row(group: Group) -> Row:
@@ -75,8 +61,8 @@ def group_row(group: Group) -> Row:
     return Row(
         group.shown,
         max((member.heard_at for member in members), default=-math.inf),
-        sum(member.account.data_bytes for member in members),
-        sum(member.account.upkeep_bytes for member in members),
+        sum(member.data_bytes for member in members),
+        sum(member.upkeep_bytes for member in members),
     )
 
 
@@ -87,30 +73,17 @@ def natural_key(name: str) -> str:
 
 
 def _copy(central: Central, notices: list[Notice], now: float) -> Snapshot:
-    catalog, controller = central.catalog, central.controller
-    upkeep = sum(d.account.tariff.upkeep_per_s for d in central.devices.values() if d.connected)
-    books = Books(
-        budget=central.settings.budget,
-        spent_bytes=_spent_bytes(central, now),
-        readings=sum(account.readings for account in controller.accounts),
-        upkeep_bytes_per_s=upkeep * SHARES / len(central.settings.shares),
-    )
+    plan = next(iter(central.catalog.plans.values()))
     return Snapshot(
         at=now,
         devices=[device_row(device) for device in central.devices.values() if device.shown],
         groups=[group_row(group) for group in central.groups.values() if group.shown],
-        classes=catalog.current.classes,
-        fused=catalog.current.fused,
-        current=catalog.current.id,
-        candidate=catalog.candidate.id if catalog.candidate else None,
-        percent=catalog.percent,
+        classes=plan.states,
+        fused=plan.current.fused,
+        current=plan.current.id,
+        candidate=plan.candidate.id if plan.candidate else None,
+        percent=plan.percent,
         counts=dict(central.counts),
-        books=books,
+        books=central.controller.summary(now),
         notices=notices,
     )
-
-
-def _spent_bytes(central: Central, now: float) -> float:
-    allowance = central.controller.allowance
-    # A period that has ended is closed only by the next charge.
-    return allowance.spent if isinstance(allowance, Calendar) and now < allowance.end else 0.0

@@ -74,5 +74,4 @@ class View:
 
 def _overviews(central: Central, now: float) -> bytes:
     """Encoded here, as a plug-in may hand out lists that it goes on changing."""
-    found = {plugin.name: plugin.overview() for plugin in central.plugins if plugin.name}
-    return to_json({name: shown for name, shown in found.items() if shown}, inf_nan_mode="null")
+    return to_json(central.overviews(now), inf_nan_mode="null")
