@@ -21,6 +21,7 @@ COMMANDS = {
     "train": "fit a model to labelled traces",
     "replay": "play traces through simulated devices, and count accuracy and bytes",
     "central": "run the central",
+    "gateway": "bridge CoAP devices to the broker",
     "agent": "run a device's agent",
     "secure": "write a mosquitto configuration, with credentials for each device",
     "install": "set up the agent or the central as a service",
@@ -31,7 +32,7 @@ COMMANDS = {
     "label": "tell the central what a device's state really was",
     "cascade": "plan and run chains of ONNX classifiers",
 }
-_WITH_SETTINGS = ("agent", "central", "doctor", "label")
+_WITH_SETTINGS = ("agent", "central", "doctor", "gateway", "label")
 
 
 class _Parser(argparse.ArgumentParser):
