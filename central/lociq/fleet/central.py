@@ -243,6 +243,9 @@ class Central:
     def send(self, device: DeviceShadow, frame: frames.Downlink, now: float) -> None:
         self._outbox.send(device, frame, now)
 
+    def publish(self, path: str, payload: bytes, retain: bool = False) -> None:
+        self.host.publish(path, payload, retain)
+
     def complain(self, device: DeviceShadow, problem: str, now: float) -> None:
         self._reporter.set_problem(device, "onnx", problem, now)
 

@@ -3,10 +3,9 @@
 import math
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from lociq.fleet.events import Report, Status
 from lociq.fleet.shadow import DeviceShadow
+from lociq.inference.softmax import softmax
 from lociq.model.fusion import fuse, group_prior
 from lociq.protocol.codebook import STEPS_PER_NAT
 
@@ -60,11 +59,11 @@ class Group:
             (loaded_model.role.weight, score / STEPS_PER_NAT) for loaded_model, score in present
         ]
         score = fuse(group_prior(model), evidence)
-        odds = np.exp(score - score.max())
-        state = int((odds * model.roles[0].part.codebook.class_weight).argmax())
+        probabilities = softmax(score)
+        state = int((probabilities * model.roles[0].part.codebook.class_weight).argmax())
         heard = {loaded_model.role.name for loaded_model, _ in present}
         absent = [role.name for role in model.roles if role.name not in heard]
-        confidence = float(odds[state] / odds.sum()) * math.sqrt(len(heard) / len(model.roles))
+        confidence = float(probabilities[state]) * math.sqrt(len(heard) / len(model.roles))
         if self.overruled and not absent:
             state, confidence = self.overruled
         problem = f"nothing current from {', '.join(absent)}" if absent else ""
