@@ -1,5 +1,6 @@
 """One device's spending, and what the central has learned of its appetite."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -28,7 +29,7 @@ class Account:
     readings: int = 0
     present: bool = False
     """Connected or asleep, and taking readings."""
-    connected: bool = False
+    connected: bool = True
     exhausted: bool = False
     paid_bytes: int = 0
     paid_frames: int = 0
@@ -115,9 +116,9 @@ class Account:
         """For its own cap."""
         return replace(self.add_to(Outlook(), now), readings_per_s=self.readings_per_s)
 
-    def add_to(self, outlook: Outlook, now: float) -> Outlook:
+    def add_to(self, outlook: Outlook, now: float, most_upkeep_per_s: float = math.inf) -> Outlook:
         outlook.devices += 1
-        outlook.upkeep_bytes_per_s += self.tariff.upkeep_per_s
+        outlook.upkeep_bytes_per_s += min(self.tariff.upkeep_per_s, most_upkeep_per_s)
         outlook.upkeep_lump_bytes += self.tariff.upkeep_lump
         if self.present:
             rate = self.readings_per_s

@@ -16,7 +16,8 @@ import numpy as np
 
 from lociq.budget.account import Account
 from lociq.budget.allowance import Outlook, allowance_for
-from lociq.budget.costs import LinkCosts
+from lociq.budget.costs import LinkCosts, LinkProfile, link_costs
+from lociq.budget.limit import LONGEST_PERIOD_S
 from lociq.budget.pricing import TOLERATED_FRAMES, Pricing
 from lociq.budget.purpose import Purpose
 from lociq.budget.settings import BudgetSettings
@@ -161,7 +162,7 @@ class BudgetController:
             each = total and total // (settings.devices or 1)
             account.cap = allowance_for(settings.device_cap, now, each)
         self.accounts.append(account)
-        account.add_to(self.outlook, now)
+        account.add_to(self.outlook, now, self._share_per_s())
         self._news += 1
         return account
 
@@ -242,8 +243,15 @@ class BudgetController:
         """Work out the fleet's level anew, in O(n log n)."""
         self._news, self.outlook = 0, Outlook()
         self._reviewed_at, self._reviewed_accounts = now, len(self.accounts)
+        share_per_s = self._share_per_s() if self.accounts else 0.0
+        # One that is gone may return, so it keeps what a device with the default settings needs.
+        usual_per_s = link_costs(LinkProfile(tls=True), None, self.settings).upkeep_per_s
         for account in self.accounts:
-            account.add_to(self.outlook, now)
+            account.add_to(
+                self.outlook,
+                now,
+                share_per_s if account.connected else min(share_per_s, usual_per_s),
+            )
         if not (self.allowance and self.accounts):
             return
         takers = [account for account in self.accounts if account.present]
@@ -262,6 +270,12 @@ class BudgetController:
         share = self.allowance.left(self.outlook, now) / len(self.accounts)
         for account in takers:
             account.fade(share)
+
+    def _share_per_s(self) -> float:
+        """No more than this is set aside for a device's upkeep, whatever its settings cost."""
+        if not (self.allowance and (budget := self.allowance.budget).by_time):
+            return math.inf
+        return budget.bytes / LONGEST_PERIOD_S[budget.per] / self._devices
 
     def _approve_for_fleet(self, purpose: Purpose, wire_bytes: float, now: float) -> bool:
         if not self.allowance:
