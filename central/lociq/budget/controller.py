@@ -134,18 +134,23 @@ class BudgetController:
 
     def save(self, now: float) -> str:
         """An equal part for each of the central's shares, so that they can be dealt out anew."""
-        saved: dict[str, float] = {"version": 1}
-        if (allowance := self.allowance) and not allowance.budget.by_time:
-            saved["bucket_used_bytes"] = allowance.used_bytes / len(self.settings.shares)
+        saved: dict[str, object] = {"version": 1}
+        if allowance := self.allowance:
+            allowance.charge(0, False, now)  # which closes a period that has ended
+            saved["period"] = [allowance.budget.per, allowance.period_start]
+            key = "spent_bytes" if allowance.budget.by_time else "bucket_used_bytes"
+            saved[key] = allowance.used_bytes / len(self.settings.shares)
         return json.dumps(saved)
 
     def restore(self, saved: Sequence[str], ledger_bytes: float) -> None:
-        """`saved` has an entry for each share. The ledger's figure is for the present period."""
+        """`saved` has an entry for each share. The ledger covers a period that they do not."""
         shares = [json.loads(text) for text in saved if text]
         if not (allowance := self.allowance):
             return
         if allowance.budget.by_time:
-            allowance.spent = ledger_bytes
+            period = [allowance.budget.per, allowance.period_start]
+            spent = sum(share["spent_bytes"] for share in shares if share.get("period") == period)
+            allowance.spent = max(spent, ledger_bytes)
         else:
             allowance.spent = sum(share.get("bucket_used_bytes", 0.0) for share in shares)
 

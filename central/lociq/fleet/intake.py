@@ -24,6 +24,7 @@ from lociq.protocol.reference import Reference
 from lociq.protocol.topics import is_name
 
 RESYNC_PAUSE_S = 2.0
+MAX_READINGS_PER_S = 1e6
 CLONE_PROBLEM = "two devices use this id; give one of them another"
 NEWS = frames.Delta, frames.Reading
 """A tuple, since a union would be built anew for every frame."""
@@ -49,12 +50,17 @@ class Intake:
             return self._gone(device, frame, now)
         if frame.stamp <= device.position:
             return False
+        is_news = isinstance(frame, NEWS)
+        elapsed_s = max(now - device.account.counted_at, 0) + 1
+        if is_news and getattr(frame, "readings", 0) > MAX_READINGS_PER_S * elapsed_s:
+            raise MalformedError("more readings than a device can have taken")
+        applied = (
+            device.is_next(frame.stamp) and device.loaded_model and self._apply(device, frame, now)
+        )
         if isinstance(frame, NEWS):
             self._controller.count(device.account, frame.readings, now)
             self._controller.spend_frame(device.account, len(payload), frame.exhausted)
-        if not (
-            device.is_next(frame.stamp) and device.loaded_model and self._apply(device, frame, now)
-        ):
+        if not applied:
             device.current = False
             self.resync(device, now)
             return False
