@@ -102,7 +102,14 @@ class Intake:
         self._outbox.events.append(Features(device.id, now, rows[0]))
         probabilities = self._plugins.judge(device, rows[0], now)
         if probabilities is None and device.loaded_model.opinion:
-            probabilities = device.loaded_model.opinion.posteriors(rows)[0]
+            try:
+                probabilities = device.loaded_model.opinion.posteriors(rows)[0]
+            except Exception as error:
+                device.current = False
+                problem = f"the central's ONNX model fails on its reading: {error!s:.200}"
+                self._reporter.set_problem(device, "opinion", problem, now)
+                return
+        device.problems.pop("opinion", None)
         if probabilities is None:
             device.encoder = device.encoder or device.loaded_model.encoder.fork()
             device.believe(device.encoder.encode(rows)[0].tolist())

@@ -1,8 +1,15 @@
-"""Calls the plug-ins, in the order of their list."""
+"""Calls the plug-ins in the order of their list, and keeps their exceptions from the fleet.
 
+An exception over a device becomes that device's problem, until the same call next succeeds. Any
+other becomes a notice.
+"""
+
+import logging
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
 
 from lociq.common.arrays import Floats, Readings
 from lociq.common.errors import LociqError
@@ -12,47 +19,66 @@ from lociq.fleet.outbox import Outbox
 from lociq.fleet.plugin import Plugin
 from lociq.fleet.shadow import DeviceShadow
 
+log = logging.getLogger(__name__)
+
+PAUSE_S = 10.0
+"""A timer that has raised rests this long, or it would be due again at once, for ever."""
+NOTICE_S = 600.0
+"""A call that keeps failing gets one notice in this time."""
+
+_Result = TypeVar("_Result")
+
 
 class PluginRunner:
     def __init__(self, plugins: Sequence[Plugin], outbox: Outbox) -> None:
         self._plugins, self._outbox = plugins, outbox
+        self._paused_until = dict.fromkeys(plugins, -math.inf)
+        self._notified_at: dict[str, float] = {}
 
     def start(self, host: PluginHost, now: float) -> None:
+        """Not guarded: a central whose plug-in cannot start should not start either."""
         for plugin in self._plugins:
             plugin.start(host, now)
 
     def next_wake(self) -> float:
-        return min((plugin.next_wake() for plugin in self._plugins), default=math.inf)
+        return min(map(self._wake_of, self._plugins), default=math.inf)
 
     def tick(self, now: float) -> None:
         for plugin in self._plugins:
-            if now >= plugin.next_wake():
-                plugin.tick(now)
+            try:
+                if now >= self._paused_until[plugin] and now >= plugin.next_wake():
+                    plugin.tick(now)
+            except Exception as error:
+                self._paused_until[plugin] = now + PAUSE_S
+                self._notify(plugin.tick, error, now)
 
     def judge(self, device: DeviceShadow, reading: Readings, now: float) -> Floats | None:
         """The first plug-in that has a verdict decides, and later ones do not see the reading."""
-        verdicts = (plugin.judge(device, reading, now) for plugin in self._plugins)
-        return next((verdict for verdict in verdicts if verdict is not None), None)
+        for plugin in self._plugins:
+            verdict = self._call(plugin.judge, now, device, reading, now, device=device)
+            if verdict is not None and np.isfinite(verdict).all():
+                return verdict
+        return None
 
     def on_evidence(self, device: DeviceShadow, readings: int, now: float) -> None:
         for plugin in self._plugins:
-            plugin.on_evidence(device, readings, now)
+            self._call(plugin.on_evidence, now, device, readings, now, device=device)
 
     def on_samples(self, device: DeviceShadow, samples: Samples, now: float) -> None:
         for plugin in self._plugins:
-            plugin.on_samples(samples, now)
+            self._call(plugin.on_samples, now, samples, now, device=device)
 
     def on_label(self, label: Label, now: float) -> None:
         for plugin in self._plugins:
-            plugin.on_label(label, now)
+            self._call(plugin.on_label, now, label, now)
 
     def on_report(self, report: Report) -> None:
         for plugin in self._plugins:
-            plugin.on_report(report, report.at)
+            self._call(plugin.on_report, report.at, report, report.at)
 
     def on_retire(self, subject: str, now: float) -> None:
         for plugin in self._plugins:
-            plugin.on_retire(subject, now)
+            self._call(plugin.on_retire, now, subject, now)
 
     def on_message(self, path: str, payload: bytes, now: float) -> int:
         """Return how many plug-ins refused it."""
@@ -64,16 +90,19 @@ class PluginRunner:
                 except LociqError as error:
                     refusals += 1
                     self._outbox.notify(f"refused a message on {path!r}: {error}", now)
+                except Exception as error:
+                    refusals += 1
+                    self._notify(plugin.on_message, error, now)
         return refusals
 
     def finish(self, job: Job, now: float) -> None:
-        job.done(job.outcome, now)
+        self._call(job.done, now, job.outcome, now)
 
     def overviews(self, now: float) -> dict[str, dict[str, Any]]:
-        return {plugin.name: plugin.overview() for plugin in self._plugins if plugin.name}
+        return {p.name: self._call(p.overview, now) or {} for p in self._plugins if p.name}
 
     def save(self, now: float) -> dict[str, bytes]:
-        states = ((plugin.name, plugin.save()) for plugin in self._plugins if plugin.name)
+        states = ((p.name, self._call(p.save, now)) for p in self._plugins if p.name)
         return {name: state for name, state in states if state is not None}
 
     def load(self, saved: dict[str, bytes], now: float) -> None:
@@ -81,8 +110,45 @@ class PluginRunner:
             try:
                 if plugin.name in saved:
                     plugin.load(saved[plugin.name], now)
-            except LociqError as error:
+            except Exception as error:
                 self._outbox.notify(f"{plugin.name} starts afresh: {error}", now)
+
+    def _wake_of(self, plugin: Plugin) -> float:
+        try:
+            return max(plugin.next_wake(), self._paused_until[plugin])
+        except Exception:  # `tick` will meet it too, and knows the time
+            return max(self._paused_until[plugin], 0.0)
+
+    def _call(
+        self,
+        hook: Callable[..., _Result],
+        now: float,
+        *args: Any,
+        device: DeviceShadow | None = None,
+    ) -> _Result | None:
+        try:
+            result = hook(*args)
+        except Exception as error:
+            text = self._notify(hook, error, now)
+            if device:
+                device.problems[_name_of(hook)] = text
+            return None
+        if device and device.problems:
+            device.problems.pop(_name_of(hook), None)
+        return result
+
+    def _notify(self, hook: Callable[..., object], error: Exception, now: float) -> str:
+        name = _name_of(hook)
+        text = f"the central's {name} failed: {error!r:.200}"
+        if now >= self._notified_at.get(name, -math.inf) + NOTICE_S:
+            self._notified_at[name] = now
+            self._outbox.notify(text, now)
+            log.error("%s raised", name, exc_info=error)
+        return text
+
+
+def _name_of(hook: Callable[..., object]) -> str:
+    return str(getattr(hook, "__qualname__", "background job"))
 
 
 def _matches(wanted: str, path: str) -> bool:
