@@ -23,4 +23,5 @@ class CentralSettings(BudgetSettings):
 
     @property
     def client_id(self) -> str:
-        return self.topics.client_id(self.name)
+        """No prefix and no device's id has a colon, so no device can throw it off the broker."""
+        return f"{self.topics.prefix}:{self.name}"
