@@ -171,6 +171,12 @@ class BudgetController:
         self._news += 1
         return account
 
+    def close(self, account: Account, now: float) -> None:
+        """The device has left for good. What it has spent stays spent."""
+        self.promised_bytes -= account.promised_bytes
+        self.accounts.remove(account)
+        self.review(now)
+
     def charge(self, account: Account, wire_bytes: float, is_data: bool, now: float) -> None:
         if is_data:
             account.data_bytes += wire_bytes

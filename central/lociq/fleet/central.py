@@ -11,16 +11,16 @@ from typing import Any
 
 from lociq.budget.controller import BudgetController
 from lociq.budget.costs import LinkProfile, link_costs
-from lociq.common.errors import MalformedError
+from lociq.common.errors import LociqError, MalformedError
 from lociq.fleet.catalog import Catalog
 from lociq.fleet.downloads import Downloads
-from lociq.fleet.events import Event, Job, Label, Publish, Report, Status
+from lociq.fleet.events import Event, Job, Label, Publish, Renamed, Report, Retired, Status
 from lociq.fleet.fetcher import Fetcher
 from lociq.fleet.groups import Group
 from lociq.fleet.host import PluginHost
 from lociq.fleet.intake import NEWS, Intake
 from lociq.fleet.outbox import Outbox
-from lociq.fleet.plans import RolloutPlan
+from lociq.fleet.plans import Registration, RolloutPlan
 from lociq.fleet.plugin import Plugin
 from lociq.fleet.records import SavedFleet, restore_device
 from lociq.fleet.reporter import Reporter
@@ -76,7 +76,7 @@ class Central:
         self.touched = outbox.touched
         """The devices that have changed since whoever saves them last cleared this."""
         self._runner = runner = PluginRunner(self.plugins, outbox)
-        self._reporter = reporter = Reporter(self.groups, outbox, runner.on_report)
+        self._reporter = reporter = Reporter(self.groups, catalog.plans, outbox, runner.on_report)
         self.fetcher = Fetcher(controller, outbox)
         self._intake = Intake(catalog, controller, outbox, reporter, runner)
         self._downloads = Downloads(catalog, controller, outbox, reporter)
@@ -207,13 +207,55 @@ class Central:
 
     def follow(self, plan: RolloutPlan, now: float, kind: str = "") -> None:
         """Take up a plan, wherever it was made."""
+        before = self.catalog.plans.get(kind)
         self.catalog.follow(plan, kind)
+        if before and (names := plan.renames(before)):
+            self._rename(kind, names)
         self._spread(now)
+
+    def rename_states(self, kind: str, names: Mapping[str, str], now: float) -> None:
+        """From shown names to new ones. Nothing is sent to any device."""
+        self.follow(self.catalog.plan_for(kind).renamed(names), now, kind)
+
+    def register(self, subject: str, registration: Registration, now: float) -> None:
+        """Its kind and its tags may change the model that a subject should run."""
+        self.registry[subject] = registration
+        for device in list(self.host.members(subject).values()):
+            self._reconsider(device, now)
+
+    def retire(self, subject: str, now: float) -> None:
+        """Forget a device, or a group and its members. One that speaks again joins anew."""
+        if not (members := list(self.host.members(subject).values())):
+            raise LociqError(f"there is no device or group {subject!r}")
+        for device in members:
+            device.connected = False
+            self._leave_group(device, device.group, now)
+            for held in (self.devices, self.touched, self._queue):
+                held.pop(device.id, None)
+            self._downloads.forget(device)
+            self.fetcher.forget(device)
+            self.controller.close(device.account, now)
+            self._forget(device.id, now)
+        for name in {device.group for device in members if device.group} - self.groups.keys():
+            self._forget(f"group/{name}", now)
+        self._watched &= self.devices.keys()
+        self._deadlines = sorted(entry for entry in self._deadlines if entry[1] in self._watched)
+
+    def clock_stepped(self, step_s: float, now: float) -> None:
+        """The clock has been set forward by so much, and no time has passed for the devices."""
+        for device in self.devices.values():
+            device.heard_at += step_s
+            device.answer_by += step_s
+            device.account.booked_at += step_s
+            device.account.counted_at += step_s
+        self._deadlines = [(at + step_s, name) for at, name in self._deadlines]
 
     def restore(self, saved: SavedFleet, now: float) -> None:
         """Bring a new central to where the last one was."""
         for model in saved.models:
             self.catalog.learn(model)
+        for kind, plan in saved.plans.items():
+            self.catalog.follow(plan, kind)
         self.controller.restore(saved.budget, saved.ledger_bytes)
         for record in saved.devices:
             device = self.admit(record.id, now)
@@ -227,8 +269,6 @@ class Central:
             )
         for device in self.devices.values():
             self.report(device, saved.at)
-        for kind, plan in saved.plans.items():
-            self.catalog.follow(plan, kind)
         self._spread(now)
         self.controller.review(now)
         self._runner.load(saved.plugins, now)
@@ -289,16 +329,32 @@ class Central:
         device.kind = self.catalog.kind_of(device)
         if frame.flags & frames.Flags.ONNX_FAILED:
             self._reporter.set_problem(device, "onnx", ONNX_PROBLEM, now)
-        if group != frame.group and (former := self.groups.get(group)):
-            former.unseat(device)
-            self._reporter.report_group(former, now)
-            if not former.members:
-                del self.groups[group]
+        if group != frame.group:
+            self._leave_group(device, group, now)
         if frame.group and self.catalog.wanted(device):
             joined = self.groups.setdefault(frame.group, Group(frame.group))
             if not joined.seat(device, frame.role):
                 problem = f"another device is {frame.role} of {frame.group}"
                 self._reporter.set_problem(device, "role", problem, now)
+
+    def _leave_group(self, device: DeviceShadow, name: str, now: float) -> None:
+        if group := self.groups.get(name):
+            group.unseat(device)
+            self._reporter.report_group(group, now)
+            if not group.members:
+                del self.groups[name]
+
+    def _forget(self, subject: str, now: float) -> None:
+        self.registry.pop(subject, None)
+        self._outbox.events.append(Retired(subject))
+        self._runner.on_retire(subject, now)
+
+    def _rename(self, kind: str, names: dict[str, str]) -> None:
+        subjects: dict[str, DeviceShadow | Group] = {g.subject: g for g in self.groups.values()}
+        subjects = {name: s for name, s in (subjects | self.devices).items() if s.kind == kind}
+        for subject in subjects.values():
+            subject.recorded = subject.recorded and names.get(subject.recorded, subject.recorded)
+        self._outbox.events.append(Renamed(kind, tuple(subjects), names))
 
     def _offer_terms(self, device: DeviceShadow, now: float) -> None:
         """While the fleet's bytes are short, the device that ran dry first is served first: it is
@@ -330,13 +386,20 @@ class Central:
             d.last_keyframe.model for d in self.devices.values() if d.last_keyframe
         )
         for device in self.devices.values():
-            if device.last_keyframe and device.loaded_model:
-                device.loaded_model = self.catalog.loaded_model(device.last_keyframe.model)
-            device.kind = self.catalog.kind_of(device)
-            # One that has yet to answer a roll call is served when it does.
-            if device.listening and device.last_keyframe and device.heard_at >= self._started_at:
-                self._downloads.serve(device, now)
-                self.report(device, now)
+            self._reconsider(device, now)
+
+    def _reconsider(self, device: DeviceShadow, now: float) -> None:
+        if not device.last_keyframe:
+            return
+        if device.loaded_model:
+            device.loaded_model = self.catalog.loaded_model(device.last_keyframe.model)
+        device.kind = self.catalog.kind_of(device)
+        # Any other is served at its next keyframe.
+        if device.listening and device.heard_at >= self._started_at:
+            self._downloads.serve(device, now)
+        elif self.catalog.wanted(device) is device.loaded_model:
+            device.problems.pop("model", None)
+        self.report(device, now)
 
     def _follow_prices(self) -> None:
         for plan in list(self.catalog.plans.values())[:1]:

@@ -49,11 +49,16 @@ class Downloads:
             if device.connected:
                 self.serve(device, now)
 
+    def forget(self, device: DeviceShadow) -> None:
+        self._attempts.pop(device.id, None)
+        self._waiting.pop(device.id, None)
+
     def serve(self, device: DeviceShadow, now: float) -> bool:
         """Send the device its model if it lacks it. Return whether new terms went with one."""
         last_keyframe = device.last_keyframe
         assert last_keyframe
         wanted = self._catalog.wanted(device)
+        device.problems.pop("model", None)
         if wanted is None:
             self._reporter.set_problem(device, "model", self._catalog.obstacle(device), now)
             return False

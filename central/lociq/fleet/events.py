@@ -1,8 +1,9 @@
 """What the central's state machine hands to whoever drives it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from lociq.common.arrays import Floats, Readings
@@ -15,14 +16,16 @@ class Status(StrEnum):
     ASLEEP = "asleep"
     """Disconnected on purpose, and its heartbeat is not overdue."""
     THROTTLED = "throttled"
-    """Out of credit, so its silence no longer means "unchanged"."""
+    """Short of bytes, so its silence no longer means "unchanged"."""
     STALE = "stale"
     """Connected, but its sensor is silent, or the central has lost track and asked again."""
     OFFLINE = "offline"
+    UNKNOWN = "unknown"
+    """Its readings look sound, and are unlike every state of its model."""
 
     @property
     def has_state(self) -> bool:
-        return self not in (Status.STALE, Status.OFFLINE)
+        return self not in (Status.STALE, Status.OFFLINE, Status.UNKNOWN)
 
 
 class Send(NamedTuple):
@@ -37,6 +40,11 @@ class Publish(NamedTuple):
     retain: bool = False
 
 
+class Measurement(NamedTuple):
+    value: float
+    at: float
+
+
 class Report(NamedTuple):
     """What is now known of a subject: a device, by its id, or `group/NAME`."""
 
@@ -47,6 +55,11 @@ class Report(NamedTuple):
     confidence: float
     model: str
     problem: str
+    kind: str = ""
+    since: float | None = None
+    """The time of the last entry in its history."""
+    values: Mapping[str, Measurement] = MappingProxyType({})
+    """The latest of each column that is watched."""
 
     @property
     def state(self) -> str | None:
@@ -58,7 +71,10 @@ class Report(NamedTuple):
 
 
 class Change(NamedTuple):
-    """One entry of a subject's history. A `late` one comes from a device's spool."""
+    """One entry of a subject's history. A `late` one comes from a device's spool.
+
+    An empty `state` starts a stretch in which there was none.
+    """
 
     subject: str
     at: float
@@ -100,6 +116,26 @@ class Notice(NamedTuple):
     text: str
 
 
+class Values(NamedTuple):
+    """Numbers that a device has read from the columns that are watched."""
+
+    device: str
+    at: float
+    values: dict[str, float]
+
+
+class Renamed(NamedTuple):
+    """States of a kind have new names, which these subjects' histories should take too."""
+
+    kind: str
+    subjects: tuple[str, ...]
+    names: dict[str, str]
+
+
+class Retired(NamedTuple):
+    subject: str
+
+
 @dataclass(eq=False)
 class Job:
     """A plug-in's slow work. Call `run` on any thread, and then give it to `Central.finish`."""
@@ -116,4 +152,16 @@ class Job:
             self.outcome = error
 
 
-Event = Send | Publish | Report | Change | Features | Samples | Notice
+Event = (
+    Send
+    | Publish
+    | Report
+    | Change
+    | Features
+    | Samples
+    | Notice
+    | Values
+    | Renamed
+    | Retired
+    | Job
+)

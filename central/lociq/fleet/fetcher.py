@@ -66,6 +66,9 @@ class Fetcher:
         """Whether a fetch waits for the device to wake."""
         return device.id in self._deferred
 
+    def forget(self, device: DeviceShadow) -> None:
+        self._deferred.pop(device.id, None)
+
     def fetch_bytes(self, device: DeviceShadow, readings: int) -> int:
         """The most that fetching so many readings costs, both ways."""
         features = device.loaded_model.part.codebook.features if device.loaded_model else 0

@@ -1,6 +1,7 @@
 """Groups of devices whose evidence makes one decision."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from lociq.fleet.events import Report, Status
@@ -9,7 +10,14 @@ from lociq.inference.softmax import softmax
 from lociq.model.fusion import fuse, group_prior
 from lociq.protocol.codebook import STEPS_PER_NAT
 
-_BEST_FIRST = (Status.LIVE, Status.ASLEEP, Status.THROTTLED, Status.STALE, Status.OFFLINE)
+_BEST_FIRST = (
+    Status.LIVE,
+    Status.ASLEEP,
+    Status.THROTTLED,
+    Status.UNKNOWN,
+    Status.STALE,
+    Status.OFFLINE,
+)
 
 
 @dataclass(eq=False)
@@ -18,6 +26,7 @@ class Group:
     members: dict[str, DeviceShadow] = field(default_factory=dict)
     """By role."""
     recorded: str | None = None
+    since: float | None = None
     shown: Report | None = None
     overruled: tuple[int, float] | None = None
     """A plug-in's state and confidence, shown while every role is present."""
@@ -25,6 +34,10 @@ class Group:
     @property
     def subject(self) -> str:
         return f"group/{self.name}"
+
+    @property
+    def kind(self) -> str | None:
+        return next((member.kind for member in self.members.values()), None)
 
     def seat(self, device: DeviceShadow, role: str) -> bool:
         """A role passes to another device only once its holder is offline."""
@@ -38,7 +51,7 @@ class Group:
     def unseat(self, device: DeviceShadow) -> None:
         self.members = {role: m for role, m in self.members.items() if m is not device}
 
-    def report(self, now: float) -> Report:
+    def report(self, now: float, name_of: Callable[[str], str] = str) -> Report:
         """Decide from the members that are present. Each absent one lowers the confidence."""
         statuses = [member.status for member in self.members.values()]
         status = min(statuses, key=_BEST_FIRST.index, default=Status.OFFLINE)
@@ -51,7 +64,7 @@ class Group:
         ]
         if not present:
             last = self.shown or Report(self.subject, now, status, None, 0.0, "", "")
-            return last._replace(at=now, status=status, problem="")
+            return last._replace(at=now, status=status, last_state=self.recorded, problem="")
         model = present[0][0].model
         # While a rollout changes the classes, scores over the old and the new cannot be added.
         present = [(e, score) for e, score in present if e.model.classes == model.classes]
@@ -67,5 +80,5 @@ class Group:
         if self.overruled and not absent:
             state, confidence = self.overruled
         problem = f"nothing current from {', '.join(absent)}" if absent else ""
-        decided = model.classes[state], round(confidence, 3)
+        decided = name_of(model.classes[state]), round(confidence, 3)
         return Report(self.subject, now, status, *decided, model.id, problem)

@@ -108,7 +108,7 @@ class PluginHost:
         """
         job = Job(work, done)
         if self.settings.background_jobs:
-            self._outbox.events.append(job)  # type: ignore[arg-type]
+            self._outbox.events.append(job)
         else:
             job.run()
             done(job.outcome, now)

@@ -83,7 +83,8 @@ class Intake:
             case frames.History():
                 changes = [_change(device, past, now) for past in frame.changes]
                 if device.settle(frame):
-                    self._outbox.events += changes
+                    for change in changes:
+                        self._reporter.record(device, change, latest=False)
         return True
 
     def _delta(self, device: DeviceShadow, frame: frames.Delta, now: float) -> bool:
@@ -207,9 +208,7 @@ class Intake:
             unseen[0].stamp if unseen and not device.loaded_model else frame.earlier
         )
         if unseen and device.loaded_model:
-            change = _change(device, unseen[0], now)
-            self._outbox.events.append(change)
-            device.recorded = change.state
+            self._reporter.record(device, _change(device, unseen[0], now))
 
     def _gone(self, device: DeviceShadow, frame: frames.Gone, now: float) -> bool:
         last_keyframe = device.last_keyframe

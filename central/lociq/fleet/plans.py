@@ -129,6 +129,11 @@ class RolloutPlan(NamedTuple):
         """The first class of the current model that is shown under this name."""
         return next((c for c in self.current.classes if self.name_of(c) == name), None)
 
+    def renames(self, before: "RolloutPlan") -> dict[str, str]:
+        """From the names that `before` showed to those shown now, where they differ."""
+        pairs = ((before.name_of(c), self.name_of(c)) for c in sorted({*before.names, *self.names}))
+        return {old: new for old, new in pairs if old != new}
+
     def deployed(self, model: Model, stage: Stage | None = None) -> Self:
         """Without a stage, or at 100%, the model goes to all."""
         if not same_roles(model, self.current):

@@ -56,6 +56,7 @@ def save_device(device: DeviceShadow) -> SavedDevice:
     saved = {
         "version": 1,
         "last_keyframe": device.last_keyframe_payload.hex(),
+        "since": device.since,
         "epoch": device.position.epoch,
         "seq": device.position.seq,
         "missing": json.dumps(device.missing) if device.missing else "",
@@ -80,8 +81,13 @@ def restore_device(
     saved, account = json.loads(record.saved), device.account
     device.position, device.heard_at = Stamp(saved["epoch"], saved["seq"]), record.heard_at
     device.missing = [Recall(Stamp(*a), Stamp(*b)) for a, b in json.loads(saved["missing"] or "[]")]
-    device.state = device.recorded = record.state or None
-    device.kind = record.kind
+    device.kind, device.recorded, device.since = (
+        record.kind,
+        record.state or None,
+        saved.get("since"),
+    )
+    plan = catalog.plan_of(device)
+    device.state = (plan and plan.class_of(record.state)) or device.recorded
     account.data_bytes, account.upkeep_bytes = record.data_bytes, record.upkeep_bytes
     terms = account.restore(saved)
     if not (payload := bytes.fromhex(saved["last_keyframe"])):

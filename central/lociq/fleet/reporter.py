@@ -1,18 +1,27 @@
 """What is said of each device and group: its report when that changes, and its history."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 
 from lociq.fleet.events import Change, Report
 from lociq.fleet.groups import Group
 from lociq.fleet.outbox import Outbox
+from lociq.fleet.plans import RolloutPlan
 from lociq.fleet.shadow import DeviceShadow
 
 
 class Reporter:
+    """Models and shadows know a state by its class. From here on it has its shown name."""
+
     def __init__(
-        self, groups: dict[str, Group], outbox: Outbox, on_report: Callable[[Report], None]
+        self,
+        groups: Mapping[str, Group],
+        plans: Mapping[str, RolloutPlan],
+        outbox: Outbox,
+        on_report: Callable[[Report], None],
     ) -> None:
-        self._groups, self._outbox, self._on_report = groups, outbox, on_report
+        self._groups, self._plans = groups, plans
+        self._outbox, self._on_report = outbox, on_report
 
     def set_problem(self, device: DeviceShadow, cause: str, text: str, now: float) -> None:
         """Show a problem in the device's reports, until an empty `text` ends it."""
@@ -23,25 +32,55 @@ class Reporter:
         if not device.shown or text not in device.shown.problem:
             self._outbox.notify(f"{device.id}: {text}", now)
 
+    def record(self, device: DeviceShadow, change: Change, latest: bool = True) -> None:
+        """Add a device's own change to its history. One that is not its `latest` fills a hole."""
+        change = change._replace(state=self._name_of(device.kind, change.state))
+        if latest:
+            self._record(device, change)
+        else:
+            self._outbox.events.append(change)
+
     def report(self, device: DeviceShadow, now: float) -> None:
         """Announce whatever has changed about a device, and about its group."""
         self._outbox.touched[device.id] = device
-        model = device.loaded_model.model.id if device.loaded_model else ""
-        problem = "; ".join(device.problems.values())
+        state = device.state and self._name_of(device.kind, device.state)
         confidence = round(device.confidence, 3)
-        report = Report(device.id, now, device.status, device.state, confidence, model, problem)
+        if state and state != device.recorded:
+            self._record(device, Change(device.id, now, state, confidence, False))
+        report = Report(
+            device.id,
+            now,
+            device.status,
+            state,
+            confidence,
+            device.loaded_model.model.id if device.loaded_model else "",
+            "; ".join(device.problems.values()),
+            device.kind or "",
+            device.since,
+            device.values,
+        )
         self._announce(device, report)
-        if group := self._groups.get(device.group):
+        if device.group and (group := self._groups.get(device.group)):
             self.report_group(group, now)
 
     def report_group(self, group: Group, now: float) -> None:
-        self._announce(group, group.report(now))
+        report = group.report(now, partial(self._name_of, group.kind))
+        if report.last_state and report.last_state != group.recorded:
+            self._record(
+                group, Change(group.subject, now, report.last_state, report.confidence, False)
+            )
+        self._announce(group, report._replace(kind=group.kind or "", since=group.since))
+
+    def _name_of(self, kind: str | None, state: str) -> str:
+        plan = self._plans.get(kind or "")
+        return plan.names.get(state, state) if plan else state
+
+    def _record(self, subject: DeviceShadow | Group, change: Change) -> None:
+        if change.state != subject.recorded:
+            subject.recorded, subject.since = change.state, change.at
+        self._outbox.events.append(change)
 
     def _announce(self, subject: DeviceShadow | Group, report: Report) -> None:
-        if report.last_state and report.last_state != subject.recorded:
-            subject.recorded = report.last_state
-            change = Change(report.subject, report.at, report.last_state, report.confidence, False)
-            self._outbox.events.append(change)
         if not (subject.shown and report.repeats(subject.shown)):
             subject.shown = report
             self._outbox.events.append(report)

@@ -12,6 +12,8 @@ DEFAULT_RETENTION_S = 90 * 86400.0
 class CentralSettings(BudgetSettings):
     retention_s: float = DEFAULT_RETENTION_S
     home_assistant: bool = False
+    values: tuple[tuple[str, float], ...] = ()
+    """The columns whose values are wanted, each with the step that is worth a message, or 0."""
     background_jobs: bool = False
     """Whether plug-ins' slow work is handed to the driver. If not, it is done at once."""
 

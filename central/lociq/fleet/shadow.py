@@ -1,13 +1,14 @@
 """The central's copy of one device: its place in the stream, its reference vector, its evidence."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from lociq.budget.account import Account
 from lociq.common.arrays import Floats, Ints
-from lociq.fleet.events import Report, Status
+from lociq.fleet.events import Measurement, Report, Status
 from lociq.fleet.loaded import LoadedModel
 from lociq.inference.bayes import Classifier
 from lociq.inference.encoder import Encoder
@@ -52,8 +53,13 @@ class DeviceShadow:
     confidence: float = 0.0
     recorded: str | None = None
     """The last state that went into the history."""
+    since: float | None = None
+    values: Mapping[str, Measurement] = field(default_factory=dict)
+    """Replaced and never changed, as reports share it."""
     current: bool = False
     connected: bool = False
+    dispute: int | None = None
+    """Under `pull`, the units that would correct the reference's class. None if it cannot say."""
     ended_connection: tuple[int, int] = (0, 0)
     heard_at: float = -math.inf
     answer_by: float = math.inf

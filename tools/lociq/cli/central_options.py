@@ -1,18 +1,23 @@
 """The flags that say how a central behaves, whether it is live or in a replay."""
 
 import argparse
+import math
 from collections.abc import Iterable
 from pathlib import Path
 
 from lociq.budget.limit import Budget
 from lociq.cli import plugins
 from lociq.cli.values import parsed_by, positive_number, whole_number
+from lociq.common.errors import LociqError
 from lociq.fleet.plugin import Plugin
 from lociq.fleet.settings import CentralSettings
 from lociq.model.model import Model
 from lociq.protocol.terms import Policy
-from lociq.protocol.topics import Topics
+from lociq.protocol.topics import Topics, is_name
 from lociq.transport.costs import DEFAULT_OVERHEAD_BYTES
+
+MAX_VALUES = 32
+MAX_COLUMN_NAME = 200
 
 
 def policies() -> dict[str, Policy]:
@@ -51,6 +56,13 @@ def add_central_arguments(
         metavar="BYTES",
         help="what the link adds to each MQTT packet, without TLS (default: %(default)s)",
     )
+    group.add_argument(
+        "--value",
+        type=parsed_by(_watched_column),
+        action="append",
+        metavar="COL[:STEP]",
+        help="have this column's value ride on messages, and send one when it has moved by STEP",
+    )
     for module in plugins.modules():
         module.add_arguments(parser, live)
 
@@ -63,7 +75,43 @@ def settings_from(args: argparse.Namespace) -> CentralSettings:
         price=args.price,
         overhead_bytes=args.overhead,
         topics=Topics(args.prefix),
+        values=_watched_columns(args.value or []),
     )
+
+
+def models_from(args: argparse.Namespace) -> dict[str, Model]:
+    """By the name of their kind: what stands before `=`, or else the file's own name."""
+    models: dict[str, Model] = {}
+    for path in args.model if isinstance(args.model, list) else [args.model]:
+        kind, named, file = str(path).partition("=")
+        if not (named and is_name(kind)) or path.exists():
+            kind, file = path.stem, str(path)
+        if kind in models:
+            raise LociqError(f"two models are of the kind {kind!r}; name one, as in KIND={file}")
+        models[kind] = Model.load(Path(file))
+    return models
+
+
+def _watched_column(text: str) -> tuple[str, float]:
+    """A column's own name may hold a colon, so only a number after the last one is a step."""
+    name, colon, tail = text.rpartition(":")
+    try:
+        step = float(tail.replace(",", ".")) if colon else None
+    except ValueError:
+        step = None
+    if step is None:
+        name = text
+    if not 0 < len(name.strip()) <= MAX_COLUMN_NAME or not (step is None or 0 < step < math.inf):
+        raise LociqError(f"{text!r} is no column with a step above zero; write it like level:0.05")
+    return name.strip(), step or 0.0
+
+
+def _watched_columns(given: list[tuple[str, float]]) -> tuple[tuple[str, float], ...]:
+    if len(steps := dict(given)) > MAX_VALUES:
+        raise LociqError(
+            f"{len(steps)} values are too many; give --value at most {MAX_VALUES} times"
+        )
+    return tuple(steps.items())
 
 
 def plugins_from(args: argparse.Namespace, model: Model, live: bool) -> list[Plugin]:
