@@ -12,8 +12,8 @@ from lociq.fleet.settings import CentralSettings
 from lociq.model.model import Model
 from lociq.model.train import TrainOptions, train
 from lociq.plugins.experts import cases
-from lociq.plugins.experts.choice import Experts
 from lociq.plugins.experts.contexts import ContextSources
+from lociq.plugins.experts.plugin import Experts
 from lociq.plugins.experts.pool import ExpertFile, ExpertPool
 from lociq.plugins.labels import finder
 from lociq.plugins.labels.plugin import Labels
@@ -36,14 +36,15 @@ def begin(tmp_path):
     def start(context="heat", **settings):
         settings = SiteSettings(model.inputs, model.classes, (context,), **settings)
         pool = ExpertPool(model, [ExpertFile(tmp_path / "west.onnx")])
-        experts = Experts(pool, ContextSources([context], model), settings, hedged=False)
+        labels = Labels()
+        experts = Experts(labels, pool, ContextSources([context], model), settings, hedged=False)
         options = ReplayOptions(CentralSettings(Policy.RAW), backend="numpy")
-        return experts, Replay(model, trace, options, [Labels(), experts])
+        return experts, Replay(model, trace, options, [labels, experts])
 
     return start
 
 
-def lessons_of(experts):
+def feedback_of(experts):
     return experts.site.learners[0].bandit.window.entries
 
 
@@ -53,7 +54,7 @@ def test_labels_for_intervals_can_be_repeated_corrected_and_withdrawn(begin):
 
     def label(start, end, state):
         replay.world.central.label(Label("d0", start, end, state), 6000)
-        return [feedback.results[1] for feedback in lessons_of(experts)]
+        return [feedback.results[1] for feedback in feedback_of(experts)]
 
     first = label(600, 900, "on")
     assert len(first) == 6
@@ -72,7 +73,7 @@ def test_a_label_older_than_the_central_s_memory_fetches_its_reading(begin, monk
     for at, state in ((3000, "on"), (4000, "on"), (5000, "off")):
         replay.deliver_label(Label("d0", 600, 600, state), at)
         replay.world.run(until=at + 500)
-        entries = [(feedback.point, feedback.results[1]) for feedback in lessons_of(experts)]
+        entries = [(feedback.point, feedback.results[1]) for feedback in feedback_of(experts)]
         assert entries == [((heat,), (west > 0) == (state == "on"))]
 
 
@@ -91,7 +92,7 @@ def test_requests_are_published_and_can_be_answered_after_a_restart(begin):
     central = replay.world.central
     for request in requests:
         central.label(Label("d0", request["time"], request["time"], "on"), 1900)
-    assert again.overview()["labels_answered"] == len(lessons_of(again)) == len(requests) > 1
+    assert again.overview()["labels_answered"] == len(feedback_of(again)) == len(requests) > 1
     assert central.drain()[-1] == Publish("lq/ask/d0", b"", True)
 
 
@@ -118,7 +119,7 @@ def test_experts_stand_aside_for_a_model_with_other_columns(begin):
     replay.world.central.catalog.deploy(small_model())
     replay.world.central.label(Label("d0", 60, 60, "on"), 600)
     assert "not in use" in experts.overview()["headline"]
-    assert not lessons_of(experts)
+    assert not feedback_of(experts)
 
 
 def test_hedge_fuses_a_group_s_members_each_with_its_own_experts(lociq, tmp_path):

@@ -11,7 +11,7 @@ from lociq.cli.plugins.learning import NAMES
 from lociq.fleet.events import Label
 from lociq.learn.learners import LEARNERS
 from lociq.plugins.labels.plugin import Labels
-from lociq.plugins.learning.loop import Learning
+from lociq.plugins.learning.plugin import Learning
 from lociq.sim.pumps import TYPICAL
 from tests.support.desk import Desk, new_agent
 from tests.support.fleet import States, feed, sensor_trace, small_model, write_csv
@@ -81,10 +81,12 @@ def test_learning_keeps_within_a_budget(replay):
     assert told["data_bytes_per_reading"] <= 12 and told["labels"]["found"]
 
 
-class Classroom(Desk):
+class LearningDesk(Desk):
     def __init__(self):
-        self.learning = Learning(["bayes"])
-        super().__init__(new_agent(), plugins=[Labels(), self.learning])
+        self.labels = Labels()
+        self.learning = Learning(self.labels, ["bayes"])
+        self.learning.is_expert = True
+        super().__init__(new_agent(), plugins=[self.labels, self.learning])
 
     def teach(self, looks_like, really):
         self.show(looks_like)
@@ -102,19 +104,20 @@ class Classroom(Desk):
 
 
 def test_withdrawn_labels_are_unlearned():
-    room = Classroom()
-    room.swap_two_states()
-    room.central.label(Label("a", 0.0, room.now, None), room.now)
-    room.wait(0)
-    room.show("pumping")
-    assert room.shown()[1] == "pumping"
-    assert room.central.catalog.current.id == small_model().id
+    desk = LearningDesk()
+    desk.swap_two_states()
+    desk.central.label(Label("a", 0.0, desk.now, None), desk.now)
+    desk.wait(0)
+    desk.show("pumping")
+    assert desk.shown()[1] == "pumping"
+    assert desk.central.catalog.current.id == small_model().id
 
 
 def test_what_was_learned_outlives_a_restart():
-    before, after = Classroom(), Classroom()
+    before, after = LearningDesk(), LearningDesk()
     before.swap_two_states()
     after.central.follow(before.central.catalog.plan, after.now)
+    after.labels.load(before.labels.save(), after.now)
     after.learning.load(before.learning.save(), after.now)
     rows = np.array(list(TYPICAL.values()), np.float32)
     assert after.learning.overview() == before.learning.overview()
@@ -133,7 +136,8 @@ def test_a_label_from_the_command_line_fetches_its_readings(lociq, mosquitto, sp
     eventually(lambda: '"a"' in lociq("export", "readings", "--db=fleet.db").out)
     assert lociq("label", "a", "--withdraw", "--last=1min", *broker).out == "withdrawn\n"
     for words, cause in (
-        (("a", "asleep"), "no state 'asleep'"),
+        (("a", "x" * 65), "cannot name a state"),
+        (("a", "--withdraw", "--last=1min"), "no label at those times"),
         (("b", "idle"), "no device or group 'b'"),
         (("a", "idle", "--time=2999-01-01"), "in the future"),
         (("a", "idle", "--time=noon"), "no time"),

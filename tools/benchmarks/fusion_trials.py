@@ -12,7 +12,6 @@ from lociq.plugins.loadstar.markov import Chains
 from lociq.plugins.loadstar.need import LEAST_RISK, Forecast, Measure, needs
 from lociq.plugins.loadstar.polling import Polling
 from lociq.plugins.pull import DEFAULT_ROUNDS, DEFAULT_UNITS, Pull, Select
-from lociq.protocol.frames import Poll
 from lociq.protocol.terms import Policy
 from lociq.sim.replay import Replay, ReplayOptions
 from lociq.traces.read import read_traces
@@ -42,29 +41,29 @@ class AskTheOthers(Polling):
             polled.forecast.chains.step()
         doubted, self._doubted = self._doubted, {}
         for name, speaker in doubted.items():
-            group = self.central.groups[name]
+            group = self.host.groups[name]
             members = [self._polled[m.id] for m in group.members.values() if m.current]
             if speaker.state != group.shown.state and len(members) > 1:
                 gains = needs(Measure.Q_OBS, [member.forecast for member in members], self._rng)
                 gain, best = max(zip(gains, members, strict=True), key=lambda pair: pair[0])
                 if best.device is not speaker and gain > LEAST_RISK:
                     self._polled_at = now
-                    self.central.send(best.device, Poll(), now)
+                    self.host.poll(best.device, now)
 
 
 class SendTheMargin(Plugin):
     """A member that its sure group has overruled twice running gets four times the price."""
 
-    def start(self, central, now):
-        super().start(central, now)
+    def start(self, host, now):
+        super().start(host, now)
         self._overruled = {}
-        usual = central.controller._price
-        central.controller._price = lambda account, now: (
+        usual = host._controller._price
+        host._controller._price = lambda account, now: (
             usual(account, now) + DEARER_STEPS * (self._overruled.get(account, 0) >= 2)
         )
 
     def on_evidence(self, device, readings, now):
-        group = self.central.groups[device.group]
+        group = self.host.groups[device.group]
         report = group.report(now)
         idle = group.shown and report.state == group.shown.state and report.confidence > WIDE_MARGIN
         count = self._overruled.get(device.account, 0)
@@ -95,12 +94,12 @@ class Predict(Plugin):
         self._conclude(device, len(device.knowledge))
 
     def tick(self, now):
-        self._wake_at = now + self.central.catalog.current.period_s
+        self._wake_at = now + self.host.plans[""].current.period_s
         for name, chains in self._chains.items():
-            if (device := self.central.devices[name]).current and self._seen_at[name] < now:
+            if (device := self.host.devices[name]).current and self._seen_at[name] < now:
                 chains.step()
                 self._conclude(device, 0)
-                self.central.report(device, now)
+                self.host.report(device, now)
 
     def _conclude(self, device, known):
         tables, belief = device.classifier.codebook.log_likelihood, self._chains[device.id].belief
@@ -112,12 +111,12 @@ class Predict(Plugin):
 class PullByRisk(Pull):
     """`pull`, with 1/Q_obs in place of a member's own margin α."""
 
-    def start(self, central, now):
-        super().start(central, now)
+    def start(self, host, now):
+        super().start(host, now)
         self._forecasts, self._risks, self._draws = {}, {}, np.random.default_rng(0)
 
     def tick(self, now):
-        for group in self.central.groups.values() if now >= self._opens_at else ():
+        for group in self.host.groups.values() if now >= self._opens_at else ():
             if members := [member for member in group.members.values() if member.reference]:
                 risks = needs(Measure.Q_OBS, list(map(self._forecast, members)), self._draws)
                 self._risks.update(zip(members, risks, strict=True))

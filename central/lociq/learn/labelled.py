@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,40 +43,37 @@ class LabelledBatch(NamedTuple):
         return self._replace(times=self.times[kept], rows=self.rows[kept])
 
 
-class Ledger:
-    """The latest batches, in the order of their arrival."""
+class LabelledReadings:
+    """The latest batches, in the order of their arrival. A batch's `state` indexes `classes`."""
 
-    def __init__(self, features: int, period_s: float) -> None:
+    def __init__(self, features: tuple[str, ...], classes: Iterable[str], period_s: float) -> None:
+        self.features = features
+        self.classes = list(classes)
+        """The model's, and then the names that only labels have."""
         self.batches: deque[LabelledBatch] = deque()
         self.total = 0
         """Of all batches ever added."""
-        self._features, self._slack_s = features, period_s / 2
-        self._limit, self._readings = min(MAX_READINGS, MAX_BYTES // (4 * features)), 0
+        self.corrections = 0
+        """Rises whenever a reading loses its label. No learner can unlearn it, so they restart."""
+        self._slack_s = period_s / 2
+        self._limit, self._readings = min(MAX_READINGS, MAX_BYTES // (4 * len(features))), 0
         self._last_s: dict[str, float] = {}
         """No batch of the subject reaches beyond this, so most labels need no search."""
 
-    def add(self, batch: LabelledBatch) -> None:
-        self.batches.append(batch)
-        self.total += 1
-        self._readings += len(batch.rows)
-        last_s = max(batch.end, batch.times[-1], self._last_s.get(batch.subject, -np.inf))
-        self._last_s[batch.subject] = last_s
-        while self._readings > self._limit:
-            self._readings -= len(self.batches.popleft().rows)
+    def index_of(self, name: str) -> int:
+        if name not in self.classes:
+            self.classes.append(name)
+        return self.classes.index(name)
 
-    def withdraw(self, subject: str, start: float, end: float) -> bool:
-        """Return whether any reading went. A time given by hand may miss by a little."""
-        return self.overrule(subject, start, end, None) or self.overrule(
-            subject, start - self._slack_s, end + self._slack_s, None
+    def put_first(self, classes: Iterable[str]) -> None:
+        """Number the classes as a new model does."""
+        before, self.classes = self.classes, list(classes)
+        self.batches = deque(
+            batch._replace(state=self.index_of(before[batch.state])) for batch in self.batches
         )
 
-    def overrule(self, subject: str, start: float, end: float, state: int | None) -> bool:
-        """Drop the readings between those times that have another state. Return whether any did."""
-        near = self._near(subject, start, end)
-        return self._drop({i: old.within(start, end) for i, old in near if old.state != state})
-
-    def reconcile(self, batch: LabelledBatch) -> tuple[LabelledBatch, bool]:
-        """Return the batch's new readings, and whether it has corrected an earlier one's."""
+    def add(self, batch: LabelledBatch) -> LabelledBatch:
+        """Return the batch with only its new readings. It corrects other labels of the same."""
         new = np.ones(len(batch.rows), np.bool_)
         corrected: dict[int, Mask] = {}
         for index, old in self._near(batch.subject, batch.times[0], batch.times[-1]):
@@ -85,24 +83,58 @@ class Ledger:
                 new &= ~same.any(axis=0)
             else:
                 corrected[index] = np.asarray(same.any(axis=1))
-        return batch.only(new), self._drop(corrected)
+        self._drop(corrected)
+        batch = batch.only(new)
+        if len(batch.rows):
+            self._append(batch)
+        return batch
 
-    def latest(self, count: int) -> list[LabelledBatch]:
-        return list(self.batches)[len(self.batches) - min(count, len(self.batches)) :]
+    def withdraw(self, subject: str, start: float, end: float) -> None:
+        """A time given by hand may miss by a little."""
+        if not self.overrule(subject, start, end, None):
+            self.overrule(subject, start - self._slack_s, end + self._slack_s, None)
+
+    def overrule(self, subject: str, start: float, end: float, state: int | None) -> bool:
+        """Drop the readings between those times that have another state. Return whether any did."""
+        near = self._near(subject, start, end)
+        return self._drop({i: old.within(start, end) for i, old in near if old.state != state})
+
+    def latest(self, count: int, classes: int) -> list[LabelledBatch]:
+        """Of those whose state is among the first so many classes."""
+        known = (batch for batch in reversed(self.batches) if batch.state < classes)
+        return list(islice(known, count))[::-1]
 
     def pack(self) -> tuple[dict[str, Any], Arrays]:
-        heads = [[*batch[:5], len(batch.rows)] for batch in self.batches]
+        meta = {
+            "features": self.features,
+            "classes": self.classes,
+            "batches": [[*batch[:5], len(batch.rows)] for batch in self.batches],
+            "total": self.total,
+            "corrections": self.corrections,
+        }
         times = np.concatenate([np.empty(0), *(batch.times for batch in self.batches)])
-        rows = rows_of(self.batches, self._features)
-        return {"lessons": heads, "total": self.total}, {"times": times, "rows": rows}
+        return meta, {"times": times, "rows": rows_of(self.batches, len(self.features))}
 
     def restore(self, meta: dict[str, Any], arrays: Arrays) -> None:
+        """Readings of other features are of no use, and are left out."""
+        if tuple(meta["features"]) != self.features:
+            return
         first = 0
-        for subject, start, end, state, arrived_at, count in meta["lessons"]:
+        for subject, start, end, saved_state, arrived_at, count in meta["batches"]:
             times, rows = (arrays[name][first : first + count] for name in ("times", "rows"))
-            self.add(LabelledBatch(subject, start, end, state, arrived_at, times, rows))
+            state = self.index_of(meta["classes"][saved_state])
+            self._append(LabelledBatch(subject, start, end, state, arrived_at, times, rows))
             first += count
-        self.total = meta["total"]
+        self.total, self.corrections = meta["total"], meta["corrections"]
+
+    def _append(self, batch: LabelledBatch) -> None:
+        self.batches.append(batch)
+        self.total += 1
+        self._readings += len(batch.rows)
+        last_s = max(batch.end, batch.times[-1], self._last_s.get(batch.subject, -np.inf))
+        self._last_s[batch.subject] = last_s
+        while self._readings > self._limit:
+            self._readings -= len(self.batches.popleft().rows)
 
     def _near(self, subject: str, start: float, end: float) -> list[tuple[int, LabelledBatch]]:
         start, end = start - self._slack_s, end + self._slack_s
@@ -123,6 +155,7 @@ class Ledger:
             self.batches[index] = self.batches[index].only(~dropped[index])
             if dropped[index].all():
                 del self.batches[index]
+        self.corrections += self._readings < before
         return self._readings < before
 
 

@@ -9,7 +9,7 @@ import math
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,14 +19,11 @@ from lociq.cascade.measure import open_stage
 from lociq.cascade.packing import is_cascade, unpack
 from lociq.cascade.query import CENTRAL, DEVICE
 from lociq.common.arrays import Floats, Readings
+from lociq.fleet.host import PluginHost
 from lociq.fleet.plugin import Plugin
 from lociq.fleet.shadow import DeviceShadow
 from lociq.inference.gate import STATES, Verdict
 from lociq.model.model import Model
-from lociq.protocol.frames import Flags
-
-if TYPE_CHECKING:
-    from lociq.fleet.central import Central
 
 HOLD_S = 2.0
 """How long the state before may stand in for a reading that is with the workers."""
@@ -69,10 +66,11 @@ class Cascades(Plugin):
         self._arrived: _Forwarded | None = None
         self._confidence = 0.0
 
-    def start(self, central: "Central", now: float) -> None:
-        super().start(central, now)
-        if is_cascade(central.catalog.current):
-            self._running_for(central.catalog.current, now)
+    def start(self, host: PluginHost, now: float) -> None:
+        super().start(host, now)
+        for plan in host.plans.values():
+            if is_cascade(plan.current):
+                self._running_for(plan.current, now)
 
     def judge(self, device: DeviceShadow, reading: Readings, now: float) -> Floats | None:
         """Keep the state. `on_evidence` follows at once, and knows if the reading is new."""
@@ -91,15 +89,15 @@ class Cascades(Plugin):
             if device.reference:  # the device's own verdict, on a later reading than any here
                 track.shown, track.last = track.numbers + 1, None
             return
-        assert device.loaded_model and device.last_keyframe
+        assert device.loaded_model
         device.confidence, last = self._confidence, track.last
         if last and not readings and last.reading.tobytes() == arrived.reading.tobytes():
             # A device repeats its reading after each keyframe.
             self._show(last, *last.verdict or (Verdict.UNCHECKED, 0.0))
             return
-        gated = not device.last_keyframe.flags & Flags.ONNX_FAILED
+        gated = not device.onnx_failed
         if not gated:
-            self.central.complain(device, GATE_PROBLEM, now)
+            self.host.set_problem(device, "onnx", GATE_PROBLEM, now)
         track.numbers += 1
         track.last, arrived.number = arrived, track.numbers
         dispatcher, by_ticket = self._running_for(device.loaded_model.model, now)
@@ -123,7 +121,7 @@ class Cascades(Plugin):
         while self._held and (oldest := next(iter(self._held))).at + HOLD_S <= now:
             del self._held[oldest]
             self._show(oldest, Verdict.UNCHECKED, 0.0)
-            self.central.report(oldest.device, now)
+            self.host.report(oldest.device, now)
         self._flush(now)
 
     def overview(self) -> dict[str, Any]:
@@ -147,9 +145,8 @@ class Cascades(Plugin):
     def _running_for(self, model: Model, now: float) -> _Running:
         if model.id not in self._running:
             # After a rollout, the plan before is kept only while it is of use.
-            in_use = {
-                d.loaded_model.model.id for d in self.central.devices.values() if d.loaded_model
-            }
+            in_use = {d.loaded_model.model.id for d in self.host.devices.values() if d.loaded_model}
+            in_use |= {plan.current.id for plan in self.host.plans.values()}
             self._running = {
                 key: run for key, run in self._running.items() if key in in_use or run.by_ticket
             }
@@ -167,9 +164,9 @@ class Cascades(Plugin):
     def _flush(self, now: float) -> None:
         for dispatcher, by_ticket in self._running.values():
             for to, message in dispatcher.outbox:
-                self.central.publish(messages.path(dispatcher.plan, to), messages.encode(message))
+                self.host.publish(messages.path(dispatcher.plan, to), messages.encode(message))
             for text in dispatcher.pool.notices:
-                self.central.notify(text, now)
+                self.host.notify(text, now)
             for found in dispatcher.verdicts:
                 for ticket, verdict, confidence in zip(
                     *(a.tolist() for a in found[:3]), strict=True
@@ -183,9 +180,9 @@ class Cascades(Plugin):
         self._held.pop(forwarded, None)
         self._counts[verdict] += 1
         told = {"time": forwarded.at, "state": STATES[verdict], "confidence": round(confidence, 3)}
-        self.central.publish(f"verdict/{forwarded.device.id}", json.dumps(told).encode())
+        self.host.publish(f"verdict/{forwarded.device.id}", json.dumps(told).encode())
         self._show(forwarded, verdict, confidence)
-        self.central.report(forwarded.device, now)
+        self.host.report(forwarded.device, now)
 
     def _show(self, forwarded: _Forwarded, verdict: int, confidence: float) -> None:
         device, track = forwarded.device, self._tracks[forwarded.device.id]

@@ -16,7 +16,6 @@ from enum import StrEnum
 from lociq.fleet.plugin import Plugin
 from lociq.fleet.shadow import DeviceShadow
 from lociq.inference import selection
-from lociq.protocol.frames import Ask
 
 DEFAULT_UNITS = 4
 DEFAULT_ROUNDS = 3
@@ -170,10 +169,7 @@ class Pull(Plugin):
             self._push(source)
         for name, source in chosen.items():
             self._places.pop(name, None)
-            device, tariff = source.device, source.device.account.tariff
-            if self.central.controller.affords(device.account, 2 * tariff.largest_frame, now):
-                ask = Ask(device.position, source.vectors, tuple(source.asked))
-                self.central.send(device, ask, now)
+            if self.host.ask(source.device, source.vectors, source.asked, now):
                 self._awaited.add(name)
         if self._awaited:
             self._deadline = now + max(self._gather_s, 1e-3)

@@ -1,15 +1,12 @@
 """Spending what `push` leaves over on the sources whose state is least sure."""
 
 import math
-from typing import TYPE_CHECKING
 
+from lociq.fleet.host import PluginHost
 from lociq.fleet.plugin import Plugin
 from lociq.fleet.shadow import DeviceShadow
 from lociq.inference import selection
-from lociq.protocol.frames import Poll
-
-if TYPE_CHECKING:
-    from lociq.fleet.central import Central
+from lociq.plugins.pace import shortest_period_s
 
 DOUBTFUL_ALPHA = 0.6
 WAIT_READINGS = 16
@@ -22,9 +19,10 @@ class Surplus(Plugin):
     Asking again would bring the same doubt: it is then the readings', not the central's.
     """
 
-    def start(self, central: "Central", now: float) -> None:
-        super().start(central, now)
-        central.controller.keeps_pool = True
+    needs_pool = True
+
+    def start(self, host: PluginHost, now: float) -> None:
+        super().start(host, now)
         self._doubtful: dict[str, tuple[float, float]] = {}
         """By device: its Q, and since when."""
         self._polled: set[str] = set()
@@ -32,7 +30,7 @@ class Surplus(Plugin):
 
     @property
     def _wait_s(self) -> float:
-        return max(WAIT_READINGS * self.central.catalog.current.period_s, 1.0)
+        return max(WAIT_READINGS * shortest_period_s(self.host), 1.0)
 
     def next_wake(self) -> float:
         return self._wake_at
@@ -51,17 +49,15 @@ class Surplus(Plugin):
             self._wake_at = now + self._wait_s
 
     def tick(self, now: float) -> None:
-        central, controller = self.central, self.central.controller
+        host = self.host
         due = [(q, name) for name, (q, at) in self._doubtful.items() if now - at >= self._wait_s]
-        for _, name in sorted(due) if controller.slack else ():
-            device = central.devices[name]
+        for _, name in sorted(due) if host.has_slack else ():
+            device = host.devices[name]
             del self._doubtful[name]
-            cost = 2 * device.account.tariff.largest_frame
-            if (
-                device.listening
-                and device.current
-                and controller.reserve(device.account, cost, now)
-            ):
+            if device.listening and device.current and host.poll(device, now, surplus=True):
                 self._polled.add(name)
-                central.send(device, Poll(), now)
-        self._wake_at = now + self._wait_s if controller.outlook.readings_per_s else math.inf
+        active = any(device.active for device in host.devices.values())
+        self._wake_at = now + self._wait_s if active else math.inf
+
+    def on_retire(self, subject: str, now: float) -> None:
+        self._doubtful.pop(subject, None)

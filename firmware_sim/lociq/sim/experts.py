@@ -10,9 +10,9 @@ import numpy as np
 
 from lociq.bandits.site import Site
 from lociq.fleet.events import Event, Label, Publish
-from lociq.plugins.experts.choice import Experts
 from lociq.plugins.experts.contexts import Situation
 from lociq.plugins.experts.peers import peer_topic
+from lociq.plugins.experts.plugin import Experts
 from lociq.plugins.experts.pool import ExpertFile, ExpertPool
 from lociq.sim.playlist import NUDGE_S
 from lociq.sim.replay import Replay

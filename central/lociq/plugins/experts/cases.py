@@ -6,7 +6,7 @@ from lociq.bandits.experts import Case, tags_between
 from lociq.bandits.site import Site
 from lociq.common.arrays import Floats, Readings
 from lociq.fleet.events import Label
-from lociq.fleet.layout import Layout, subject_of
+from lociq.fleet.layout import Layout
 from lociq.fleet.shadow import DeviceShadow
 from lociq.learn.recent import ReadingCache
 from lociq.plugins.experts.contexts import ContextSources
@@ -35,7 +35,7 @@ class Cases:
         A missing value repeats the subject's last, as it does on a device.
         """
         assert device.loaded_model
-        role, subject = device.loaded_model.role.name, subject_of(device)
+        role, subject = device.loaded_model.role.name, device.subject
         if subject not in self._rows:
             self._rows[subject] = np.full(len(self._layout.features), np.nan, np.float32)
         row, known = self._rows[subject], np.isfinite(reading)

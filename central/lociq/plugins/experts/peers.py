@@ -1,14 +1,10 @@
 """Carrying queries and answers between centrals, within the budget. A site goes by its prefix."""
 
-from typing import TYPE_CHECKING
-
 from lociq.bandits.site import Site
-from lociq.fleet.events import Publish
+from lociq.budget.purpose import Purpose
+from lociq.fleet.host import PluginHost
 from lociq.protocol.topics import Topics
 from lociq.transport.costs import Costs
-
-if TYPE_CHECKING:
-    from lociq.fleet.central import Central
 
 _ANSWER_BYTES = 200
 
@@ -19,21 +15,16 @@ def peer_topic(to: str, kind: str, sender: str) -> str:
 
 
 class PeerLink:
-    def __init__(self, central: "Central", now: float) -> None:
+    def __init__(self, host: PluginHost, classes: int, now: float) -> None:
         self.now = now
         self.wire_bytes = 0
         """Sent and received."""
-        self._central = central
-        self._name = central.settings.topics.prefix
-        self._costs = Costs(central.settings.overhead_bytes)
+        self._host, self._classes = host, classes
+        self._name = host.settings.topics.prefix
+        self._costs = Costs(host.settings.overhead_bytes)
 
     def query(self, peer: str, payload: bytes) -> bool:
-        topic = peer_topic(peer, "query", self._name)
-        answer_bytes = _ANSWER_BYTES + 4 * len(self._central.catalog.current.classes)
-        if not self._affords(self._cost(topic, len(payload)) + self._cost(topic, answer_bytes)):
-            return False
-        self._send(topic, payload)
-        return True
+        return self._send(peer, "query", payload, _ANSWER_BYTES + 4 * self._classes)
 
     def take(self, site: Site, path: str, payload: bytes) -> None:
         _, kind, peer = path.split("/")
@@ -42,28 +33,23 @@ class PeerLink:
         self._charge(peer_topic(self._name, kind, peer), payload)
         if kind == "answer":
             site.receive(peer, payload)
-            return
-        topic, answer = peer_topic(peer, "answer", self._name), site.answer(peer, payload)
-        if self._affords(self._cost(topic, len(answer))):
-            self._send(topic, answer)
+        else:
+            self._send(peer, "answer", site.answer(peer, payload))
 
-    def _send(self, topic: str, payload: bytes) -> None:
+    def _send(self, peer: str, kind: str, payload: bytes, answer_bytes: int = 0) -> bool:
+        """If the budget can pay for it, and for an answer of that size."""
+        topic = peer_topic(peer, kind, self._name)
+        sizes = filter(None, (len(payload), answer_bytes))
+        if not self._host.approve(Purpose.PEER, sum(self._cost(topic, n) for n in sizes), self.now):
+            return False
         self._charge(topic, payload)
-        self._central.events.append(Publish(topic, payload))
+        self._host.publish(f"peer/{kind}/{self._name}", payload, prefix=peer)
+        return True
 
     def _cost(self, topic: str, payload_bytes: int) -> int:
         return self._costs.publish(topic, payload_bytes).wire_bytes
 
-    def _affords(self, wire_bytes: int) -> bool:
-        """Only from what the devices have not been promised."""
-        controller = self._central.controller
-        if not controller.allowance:
-            return True
-        left = controller.allowance.left(controller.outlook, self.now)
-        return wire_bytes <= left - controller.promised_bytes
-
     def _charge(self, topic: str, payload: bytes) -> None:
         wire_bytes = self._cost(topic, len(payload))
         self.wire_bytes += wire_bytes
-        if allowance := self._central.controller.allowance:
-            allowance.charge(wire_bytes, True, self.now)
+        self._host.charge(wire_bytes, self.now)

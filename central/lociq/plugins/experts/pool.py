@@ -10,12 +10,12 @@ import numpy as np
 from lociq.bandits.experts import Expert
 from lociq.common.arrays import Floats, Readings
 from lociq.common.errors import LociqError
-from lociq.fleet.catalog import Catalog
+from lociq.fleet.host import PluginHost
 from lociq.fleet.layout import Layout
 from lociq.inference.onnx import OnnxClassifier
 from lociq.model.model import Model
 from lociq.model.onnx_check import read_onnx
-from lociq.plugins.learning.opinion import Opinion
+from lociq.plugins.predictor import Predictor
 
 MAX_EXPERTS = 32
 OWN_NAMES = ("choice", "learner", "model", "vote")
@@ -28,13 +28,13 @@ class ExpertFile(NamedTuple):
 
 
 class ExpertPool:
-    def __init__(self, model: Model, files: Sequence[ExpertFile]) -> None:
+    def __init__(self, model: Model, files: Sequence[ExpertFile], kind: str = "") -> None:
         if len(files) > MAX_EXPERTS:
             raise LociqError(f"{len(files)} experts are too many; give at most {MAX_EXPERTS}")
-        self.model = model
+        self.model, self.kind = model, kind
         self.layout = Layout(model)
         self._class_weight = model.roles[0].part.codebook.class_weight.astype(np.float64)
-        self._opinion: Opinion | None = None
+        self._predictor: Predictor | None = None
         taken = {*OWN_NAMES, *self.layout.columns}
         self.given: dict[str, list[Expert]] = {role: [] for role in ("", *self.layout.columns)}
         """The user's experts, by role."""
@@ -46,17 +46,17 @@ class ExpertPool:
             self.given[file.role].append(self._load(name, file))
 
     def teams(
-        self, catalog: Catalog, learner: Callable[[Readings], Floats] | None, hedged: bool
+        self, host: PluginHost, learner: Callable[[Readings], Floats] | None, hedged: bool
     ) -> dict[str, list[Expert]]:
         """The first chooses among all that see a whole reading. The others are for Hedge."""
-        whole = [self._expert("model", lambda rows: self._by_model(catalog, rows))]
+        whole = [self._expert("model", lambda rows: self._by_model(host, rows))]
         whole += [self._expert("learner", learner)] if learner else []
         whole += self.given[""]
         teams = {"choice": whole}
         if hedged:
             teams |= {expert.name: [expert] for expert in whole if len(whole) > 1}
             for role in filter(None, self.layout.columns):
-                teams[role] = [self._member(catalog, role), *self.given[role]]
+                teams[role] = [self._member(host, role), *self.given[role]]
         return teams
 
     def _expert(
@@ -76,18 +76,19 @@ class ExpertPool:
         version = hashlib.sha256(blob).hexdigest()[:16]
         return self._expert(name, lambda rows: classifier.posteriors(rows[:, columns]), version)
 
-    def _member(self, catalog: Catalog, name: str) -> Expert:
+    def _member(self, host: PluginHost, name: str) -> Expert:
         def posteriors(rows: Readings) -> Floats:
-            role = next(role for role in catalog.current.roles if role.name == name)
-            loaded_model = catalog.loaded_model(role.part.id)
+            role = next(role for role in host.plans[self.kind].current.roles if role.name == name)
+            loaded_model = host.loaded_model(role.part.id)
             assert loaded_model
             encoder = loaded_model.encoder.fork()
             return encoder.posteriors(encoder.encode(rows[:, self.layout.columns[name]]))
 
         return self._expert(f"{name} model", posteriors)
 
-    def _by_model(self, catalog: Catalog, rows: Readings) -> Floats:
+    def _by_model(self, host: PluginHost, rows: Readings) -> Floats:
         """What the central would make of raw readings with no experts."""
-        if not self._opinion or self._opinion.model is not catalog.current:
-            self._opinion = Opinion(catalog.current, at_central=True)
-        return self._opinion(rows)
+        current = host.plans[self.kind].current
+        if not self._predictor or self._predictor.model is not current:
+            self._predictor = Predictor(current, at_central=True)
+        return self._predictor(rows)

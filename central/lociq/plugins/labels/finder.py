@@ -1,22 +1,19 @@
-"""Finding readings: in the central's memory if they are there, and else in the devices' rings."""
+"""Finding readings: in the central's cache if they are there, and else in the devices' rings."""
 
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from lociq.common.arrays import Floats, Readings
+from lociq.common.arrays import Readings
 from lociq.fleet.events import Samples
+from lociq.fleet.host import PluginHost
 from lociq.fleet.layout import Layout, alike
 from lociq.fleet.shadow import DeviceShadow
+from lociq.learn.labelled import LabelledReadings
 from lociq.learn.recent import ReadingCache
-from lociq.plugins.labels.intake import members
+from lociq.model.model import Model
 from lociq.plugins.labels.search import Search
-from lociq.protocol.frames import max_fetch
-
-if TYPE_CHECKING:
-    from lociq.fleet.central import Central
 
 MAX_SEARCHES, MAX_PER_SUBJECT = 4096, 256
 MAX_ASKS = 5
@@ -33,22 +30,25 @@ class _Request(NamedTuple):
 
 
 class Finder:
-    """A device has one request open at a time. Whatever piles up meanwhile shares the next."""
+    """For one kind. A device has one request open at a time, and later searches share the next."""
 
-    def __init__(
-        self, central: "Central", deliver: Callable[[Search, Floats, Readings, float], None]
-    ) -> None:
-        """`deliver` is told of each search's end, with no readings if there were none."""
+    def __init__(self, host: PluginHost, kind: str) -> None:
         self._cache = ReadingCache[bytes](CACHE_BYTES)
         self.waiting: dict[str, list[Search]] = {}
         """By subject, oldest first."""
         self.count = 0
         self.retry_at = math.inf
         self.fetched_bytes = 0
-        self._central, self._deliver = central, deliver
-        self._model = central.catalog.current
-        self._layout = Layout(self._model)
+        self._host, self._kind = host, kind
         self._requests: dict[str, tuple[int, _Request]] = {}
+        self._model = host.plans[kind].current
+        self._layout = Layout(self._model)
+        self._labelled = self._new_labelled()
+
+    @property
+    def labelled(self) -> LabelledReadings:
+        self._follow_model()
+        return self._labelled
 
     def remember(self, device: str, reading: Readings, now: float) -> None:
         """A raw reading that came unasked need not be fetched for a label."""
@@ -56,7 +56,7 @@ class Finder:
 
     def add(self, search: Search, now: float) -> None:
         self._follow_model()
-        for role, device in members(self._central, search.subject).items():
+        for role, device in self._host.members(search.subject).items():
             slack_s = self._model.period_s / 2
             near = [self._cache.between(device.id, at, at, slack_s) for at in search.wanted]
             if all(near) and self._fits(role, device):
@@ -90,8 +90,8 @@ class Finder:
                 self._end(search, now)
         if subject not in self.waiting:
             return
-        self.retry_at = min(self.retry_at, now + self._patience_s)
-        devices = members(self._central, subject)
+        self.retry_at = min(self.retry_at, now + self._timeout_s)
+        devices = self._host.members(subject)
         # A part of a group's reading teaches nothing, so it is not paid for.
         if all(role in devices and self._fits(role, devices[role]) for role in roles):
             for role in roles:
@@ -102,32 +102,32 @@ class Finder:
         if request is None or number != samples.request:
             return
         del self._requests[samples.device]
-        device = self._central.devices[samples.device]
-        self.fetched_bytes += self._central.fetcher.fetch_bytes(device, len(samples.times))
-        # Ages are told, not times, so the way there and back shifts a reading's time.
+        device = self._host.devices[samples.device]
+        self.fetched_bytes += self._host.fetch_bytes(device, len(samples.times))
+        # A device tells ages and not times, so the round trip shifts a reading's time.
         slack_s = SLACK_PERIODS * self._model.period_s + min(now - request.sent_at, LEAST_RETRY_S)
         for search in request.searches if self._fits(request.role, device) else ():
             search.take(request.role, samples.times, samples.values, slack_s)
         self.pursue(request.searches[0].subject, now)
 
     @property
-    def _patience_s(self) -> float:
+    def _timeout_s(self) -> float:
         return max(RETRY_READINGS * self._model.period_s, LEAST_RETRY_S)
 
     def _ask(self, role: str, device: DeviceShadow, queue: list[Search], now: float) -> None:
         _, last = self._requests.get(device.id, (0, None))
-        if last and now < (last.sent_at + self._patience_s):
+        if last and now < (last.sent_at + self._timeout_s):
             return
-        if last and self._central.fetcher.is_deferred(device):
+        if last and self._host.is_deferred(device):
             return
         features = len(self._layout.columns[role])
-        room = min(_BATCH_BYTES // (4 * features), max_fetch(features))
+        room = min(_BATCH_BYTES // (4 * features), self._host.max_fetch(features))
         searches = [search for search in reversed(queue) if role not in search.found]
         counts = np.cumsum([len(search.wanted) for search in searches])
         searches = searches[: max(int(np.sum(counts <= room)), 1)]
         while searches:
             times = np.concatenate([search.wanted for search in searches]).tolist()
-            if (number := self._central.fetcher.fetch_spare(device, times, now)) is not None:
+            if (number := self._host.fetch(device, times, now, can_wait=True)) is not None:
                 self._requests[device.id] = number, _Request(role, searches, now)
                 for search in searches:
                     search.asked += 1
@@ -139,15 +139,15 @@ class Finder:
         return bool(
             loaded_model
             and loaded_model.role.name == role
-            and alike(loaded_model.model, self._model)
+            and _same_readings(loaded_model.model, self._model)
         )
 
     def _end(self, search: Search, now: float) -> None:
         self._remove(search)
         if search.found.keys() >= self._layout.columns.keys():
-            self._deliver(search, *search.result(self._layout), now)
+            search.done(*search.result(self._layout), now)
         else:
-            self._deliver(search, np.empty(0), np.empty((0, 0), np.float32), now)
+            search.done(np.empty(0), np.empty((0, 0), np.float32), now)
 
     def _remove(self, search: Search) -> None:
         self.waiting[search.subject].remove(search)
@@ -155,12 +155,28 @@ class Finder:
         if not self.waiting[search.subject]:
             del self.waiting[search.subject]
 
+    def _new_labelled(self) -> LabelledReadings:
+        return LabelledReadings(self._layout.features, self._model.classes, self._model.period_s)
+
     def _follow_model(self) -> None:
         """What was found under a model with other columns is of no use."""
-        before, self._model = self._model, self._central.catalog.current
-        if not alike(before, self._model):
-            self._layout, self._cache = Layout(self._model), ReadingCache(CACHE_BYTES)
-            self._requests.clear()
-            for queue in self.waiting.values():
-                for search in queue:
-                    search.found.clear()
+        before, self._model = self._model, self._host.plans[self._kind].current
+        if alike(before, self._model):
+            return
+        self._layout = Layout(self._model)
+        if _same_readings(before, self._model):
+            self._labelled.put_first(self._model.classes)
+            return
+        self._labelled, self._cache = self._new_labelled(), ReadingCache(CACHE_BYTES)
+        self._requests.clear()
+        for queue in self.waiting.values():
+            for search in queue:
+                search.found.clear()
+
+
+def _same_readings(first: Model, second: Model) -> bool:
+    def shape(model: Model) -> object:
+        roles = [(role.name, role.part.columns, role.part.window_rows) for role in model.roles]
+        return Layout(model).features, roles
+
+    return first is second or shape(first) == shape(second)

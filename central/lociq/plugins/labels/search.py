@@ -1,5 +1,6 @@
 """The search for a subject's readings at some times. A group's is done when each role's is."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,24 +11,28 @@ from lociq.fleet.layout import Layout
 
 READINGS_PER_LABEL = 16
 """Readings within one interval are much alike, so more of them would cost more than they teach."""
+READINGS_PER_NEW_STATE = 64
+"""They are all that a model will know of that state."""
 
 
 @dataclass(eq=False)
 class Search:
     subject: str
     wanted: Floats
-    label: Label | None
+    done: Callable[[Floats, Readings, float], None]
+    """Is told the times and the readings, of which there may be none, and the time."""
+    label: Label | None = None
     """None for an audit."""
     found: dict[str, tuple[Floats, Readings]] = field(default_factory=dict)
     """By role, one for each wanted time. A time is NaN where the device has no such reading."""
     asked: int = 0
 
-    @classmethod
-    def of(cls, label: Label, period_s: float) -> "Search":
-        """For the middles of equal stretches, since a person's start and end are rough."""
-        count = int(min((label.end - label.start) / period_s + 1, READINGS_PER_LABEL))
+    @staticmethod
+    def times_of(label: Label, period_s: float, most: int) -> Floats:
+        """The middles of equal stretches, since a person's start and end are rough."""
+        count = int(min((label.end - label.start) / period_s + 1, most))
         shares = (np.arange(count) + 0.5) / count
-        return cls(label.subject, label.start + shares * (label.end - label.start), label)
+        return label.start + shares * (label.end - label.start)
 
     def take(self, role: str, times: Floats, values: Readings, slack_s: float) -> None:
         """Pick from readings, which may answer other searches too."""

@@ -1,16 +1,15 @@
 """A few readings at random, since those that devices choose to send are a biased sample."""
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from lociq.fleet.layout import subject_of
+from lociq.common.arrays import Floats, Readings
+from lociq.fleet.host import PluginHost
 from lociq.plugins.labels.finder import Finder
 from lociq.plugins.labels.search import Search
-
-if TYPE_CHECKING:
-    from lociq.fleet.central import Central
 
 READINGS_PER_AUDIT = 4
 AUDITED_SHARE = 0.01
@@ -20,19 +19,26 @@ LEAST_PAUSE_S = 1.0
 
 
 class Auditor:
-    def __init__(self, central: "Central", finder: Finder) -> None:
+    def __init__(
+        self,
+        host: PluginHost,
+        kind: str,
+        finder: Finder,
+        take: Callable[[str, Readings, float], None],
+    ) -> None:
+        """`take` is told a subject, its readings and the time."""
         self.wake_at = math.inf
-        self._central, self._finder = central, finder
+        self._host, self._kind, self._finder, self._take = host, kind, finder, take
         self._random = np.random.default_rng(0)
 
     def arm(self, now: float) -> None:
-        """A device has spoken. Audits rest while none is there, as in a gap of a replay."""
+        """A device has spoken. Audits pause while none is there, as in a gap of a replay."""
         if self.wake_at == math.inf:
             self.wake_at = now + self._span_s
 
     def tick(self, now: float) -> None:
-        devices = self._central.devices.values()
-        subjects = sorted({subject_of(d) for d in devices if d.connected and d.takes_readings})
+        devices = (d for d in self._host.devices.values() if d.kind == self._kind)
+        subjects = sorted({d.subject for d in devices if d.connected and d.takes_readings})
         self.wake_at = math.inf
         if not subjects:
             return
@@ -40,8 +46,12 @@ class Auditor:
         subject = subjects[self._random.integers(len(subjects))]
         if subject not in self._finder.waiting:  # labels come first
             times = now - self._span_s * self._random.random(READINGS_PER_AUDIT)
-            self._finder.add(Search(subject, np.sort(times), None), now)
+            self._finder.add(Search(subject, np.sort(times), partial(self._found, subject)), now)
+
+    def _found(self, subject: str, times: Floats, rows: Readings, now: float) -> None:
+        if len(rows):
+            self._take(subject, rows, now)
 
     @property
     def _span_s(self) -> float:
-        return READINGS_PER_AUDIT / AUDITED_SHARE * self._central.catalog.current.period_s
+        return READINGS_PER_AUDIT / AUDITED_SHARE * self._host.plans[self._kind].current.period_s

@@ -1,23 +1,24 @@
-"""The loop as the API, the fleet page and a replay's report show it."""
+"""Learning, as the API, the fleet page and a replay's report show it."""
 
 from typing import Any
 
 from lociq.budget.limit import format_bytes
+from lociq.learn.selector import FROZEN
 from lociq.plugins.learning.accuracy import AccuracyHistory
-from lociq.plugins.learning.promotion import Promotion
+from lociq.plugins.learning.promotion import Promoter
 from lociq.plugins.learning.state import LearningState
 
 Json = dict[str, Any]
 
 
-def warnings(school: LearningState) -> dict[str, str]:
-    """The standing ones, by kind."""
-    found, errors = {}, school.errors
-    if school.covariate_drift.alarmed:
-        share, feature = school.covariate_drift.survey()
+def warnings(state: LearningState) -> dict[str, str]:
+    """Those that stand, by their cause."""
+    found, errors = {}, state.error_drift
+    if state.covariate_drift.alarmed:
+        share, feature = state.covariate_drift.survey()
         found["readings"] = (
             f"drift: {share:.0%} of the audited readings are unlike the training's, most of all in "
-            f"{school.layout.features[feature]!r}; check that sensor, and label some readings"
+            f"{state.layout.features[feature]!r}; check that sensor, and label some readings"
         )
     if errors.alarmed:
         found["labels"] = (
@@ -27,12 +28,11 @@ def warnings(school: LearningState) -> dict[str, str]:
     return found
 
 
-def overview(school: LearningState, promotion: Promotion, record: AccuracyHistory) -> Json:
-    selector = school.selector
-    following, accuracies = selector.names[selector.leader], selector.accuracies()
-    parts = [f"following {following if selector.leader else 'the frozen model'}"]
-    parts.append(f"{promotion.rollouts:,} rollout{'s' * (promotion.rollouts != 1)}")
-    if promotion.short_of_bytes:
+def overview(state: LearningState, promoter: Promoter, accuracy_history: AccuracyHistory) -> Json:
+    following, accuracies = state.ranking.leader, state.ranking.accuracies
+    parts = [f"following {following if following != FROZEN else 'the frozen model'}"]
+    parts.append(f"{promoter.rollouts:,} rollout{'s' * (promoter.rollouts != 1)}")
+    if promoter.short_of_bytes:
         parts.append("a better model waits for the bytes to download it")
     ranked = sorted(accuracies.items(), key=lambda pair: -pair[1])
     tables: list[Json] = [
@@ -44,23 +44,23 @@ def overview(school: LearningState, promotion: Promotion, record: AccuracyHistor
         {
             "title": "Latest rollouts",
             "columns": ["after label", "model", "learner", "why", "download"],
-            "rows": [[*r[:-1], format_bytes(r.wire_bytes)] for r in reversed(promotion.history)],
+            "rows": [[*r[:-1], format_bytes(r.wire_bytes)] for r in reversed(promoter.history)],
         },
     ]
     chart = {
         "title": "Accuracy on the labels",
         "x_label": "labels",
         "y_label": "accuracy",
-        "series": record.curves(),
+        "series": accuracy_history.curves(),
     }
     return {
         "headline": "; ".join(parts),
-        "warnings": list(warnings(school).values()),
+        "warnings": list(warnings(state).values()),
         "tables": [table for table in tables if table["rows"]],
         "charts": [chart] if accuracies else [],
         "following": following,
         "accuracy_on_labels": accuracies,
-        "labels": school.ledger.total,
-        "refits": promotion.refits,
-        "rollouts": promotion.rollouts,
+        "labels": state.labelled.total,
+        "refits": promoter.refits,
+        "rollouts": promoter.rollouts,
     }

@@ -2,111 +2,110 @@
 
 from collections import deque
 from collections.abc import Sequence
-from typing import Any
+from copy import deepcopy
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from lociq.common.arrays import Readings
-from lociq.common.bundle import Arrays
+from lociq.common.arrays import Ints, Readings
 from lociq.common.errors import LociqError
 from lociq.fleet.layout import Layout
 from lociq.learn.drift import CovariateDriftDetector, ErrorRateDriftDetector
-from lociq.learn.labelled import LabelledBatch, Ledger, rows_of
-from lociq.learn.learners import LEARNERS, unpack
-from lociq.learn.selector import ModelSelector
+from lociq.learn.labelled import LabelledBatch, LabelledReadings, rows_of
+from lociq.learn.learner import Learner
+from lociq.learn.learners import LEARNERS
+from lociq.learn.selector import FROZEN, ModelSelector
 from lociq.learn.space import FeatureSpace
 from lociq.model.model import Model
-from lociq.plugins.learning.opinion import Opinion
+from lociq.plugins.predictor import Predictor
 
-BATCHES_PER_STEP = 25
-"""Learning anew goes in steps, so that the fleet is served meanwhile."""
-_TALLIES = ("votes", "right", "merit", "variance")
-"""As they are saved. `merit` is the selector's `skill`."""
+BATCHES_PER_JOB = 25
+"""Learning anew takes many jobs, so that those of other plug-ins get a turn."""
+
+
+class Ranking(NamedTuple):
+    """What the central knows of the learners between two jobs."""
+
+    leader: str
+    lead: float
+    accuracies: dict[str, float]
+    teacher: Learner | None
+    """A copy of the leader with every label so far, where the central decides with it."""
+
+
+_UNRANKED = Ranking(FROZEN, 0.0, {}, None)
+
+
+class Trainer:
+    """The learners. Only jobs touch them, and one at a time."""
+
+    def __init__(self, frozen: Predictor, space: FeatureSpace, names: Sequence[str]) -> None:
+        self.names = list(names)
+        self._frozen, self._space = frozen, space
+
+    @cached_property
+    def selector(self) -> ModelSelector:
+        model = self._frozen.model
+        learners = [LEARNERS[name](self._space) for name in self.names]
+        for learner in learners:
+            learner.prime(*_sample_of(model))
+        prior = np.exp(model.arrays["fusion.log_prior"])
+        return ModelSelector(
+            learners, self._frozen, prior, self._frozen.class_weight, model.period_s
+        )
+
+    def train(self, batches: Sequence[LabelledBatch], with_teacher: bool) -> Ranking:
+        selector = self.selector
+        for batch in batches:
+            selector.take(batch)
+        teacher = deepcopy(selector.teacher()) if with_teacher else None
+        leader = selector.names[selector.leader]
+        return Ranking(leader, selector.lead, selector.accuracies(), teacher)
 
 
 class LearningState:
-    def __init__(self, frozen: Model, names: Sequence[str], at_central: bool) -> None:
+    def __init__(
+        self, frozen: Model, labelled: LabelledReadings, names: Sequence[str], at_central: bool
+    ) -> None:
+        """With `at_central`, the central decides from raw readings, and nothing is rolled out."""
         if "sample.values" not in frozen.arrays:
             raise LociqError("the model holds no sample of its training rows; train it again")
-        self.frozen = Opinion(frozen, at_central)
-        self.layout = Layout(frozen)
-        self.class_weight = frozen.roles[0].part.codebook.class_weight.astype(np.float64)
-        self._names = list(names)
-        self._sample = frozen.arrays["sample.values"], frozen.arrays["sample.label"]
+        self.frozen, self.at_central = Predictor(frozen, at_central), at_central
+        self.labelled, self.layout = labelled, Layout(frozen)
+        self._names = names
         roots = np.zeros(len(self.layout.features), np.uint8)
         for role in frozen.roles:
             roots[self.layout.columns[role.name]] = role.part.codebook.roots
-        self._space = FeatureSpace.of(self._sample[0], len(frozen.classes), roots)
-        self.covariate_drift = CovariateDriftDetector(self._space, *self._sample)
-        self.errors = ErrorRateDriftDetector(frozen.notes["validation"]["accuracy"])
-        self.ledger = Ledger(self._space.features, frozen.period_s)
-        self.backlog: deque[LabelledBatch] = deque()
-        """What the league has yet to take."""
-        self._selector: ModelSelector | None = None
-
-    @property
-    def selector(self) -> ModelSelector:
-        if self._selector is None:
-            learners = [LEARNERS[name](self._space) for name in self._names]
-            for learner in learners:
-                learner.prime(*self._sample)
-            model = self.frozen.model
-            prior = np.exp(model.arrays["fusion.log_prior"])
-            self._selector = ModelSelector(
-                learners, self.frozen, prior, self.class_weight, model.period_s
-            )
-        return self._selector
-
-    def add(self, batch: LabelledBatch) -> None:
-        self.ledger.add(batch)
-        self.backlog.append(batch)
-        if len(self.backlog) > len(self.ledger.batches):
-            self.backlog.popleft()
+        sample = _sample_of(frozen)
+        self._space = FeatureSpace.of(sample[0], len(frozen.classes), roots)
+        self.covariate_drift = CovariateDriftDetector(self._space, *sample)
+        self.error_drift = ErrorRateDriftDetector(frozen.notes["validation"]["accuracy"])
+        self.start_over()
 
     def start_over(self) -> None:
-        """No learner can unlearn a label, so they all learn the ledger anew."""
-        self._selector, self.backlog = None, deque(self.ledger.batches)
+        """No learner can unlearn a label, so new ones learn all the labelled readings."""
+        self.trainer = Trainer(self.frozen, self._space, self._names)
+        self.ranking = _UNRANKED
+        self.backlog = deque(self.latest(len(self.labelled.batches)))
+        """The batches that the learners have yet to take."""
+        self.corrections = self.labelled.corrections
 
-    def step(self) -> None:
-        for _ in range(min(len(self.backlog), BATCHES_PER_STEP)):
-            self.selector.take(self.backlog.popleft())
+    def add(self, batch: LabelledBatch) -> None:
+        self.backlog.append(batch)
+        if len(self.backlog) > len(self.labelled.batches):
+            self.backlog.popleft()
+
+    def next_batches(self) -> list[LabelledBatch]:
+        return [self.backlog.popleft() for _ in range(min(len(self.backlog), BATCHES_PER_JOB))]
+
+    def latest(self, count: int) -> list[LabelledBatch]:
+        return self.labelled.latest(count, len(self.frozen.model.classes))
 
     def recent_rows(self, batches: int) -> Readings:
-        labelled = rows_of(self.ledger.latest(batches), self._space.features)
+        labelled = rows_of(self.latest(batches), self._space.features)
         return np.vstack([labelled, *self.covariate_drift.audits])
 
-    def pack(self) -> tuple[dict[str, Any], Arrays]:
-        selector, (meta, arrays) = self.selector, self.ledger.pack()
-        meta |= {
-            "learners": self._names,
-            "leader": selector.leader,
-            "backlog": len(self.backlog),
-            "held_back": len(selector.held_back),
-            "right": list(self.errors.right),
-            "alarms": [self.errors.alarmed, self.covariate_drift.alarmed],
-        }
-        arrays["audits"] = np.array(self.covariate_drift.audits, np.float32)
-        arrays |= {
-            f"league.{name}": getattr(selector, name.replace("merit", "skill")) for name in _TALLIES
-        }
-        for learner in selector.learners:
-            arrays[f"learner.{learner.name}"] = np.frombuffer(learner.pack(), np.uint8)
-        return meta, arrays
 
-    def restore(self, meta: dict[str, Any], arrays: Arrays) -> None:
-        self.ledger.restore(meta, arrays)
-        self.errors.right.extend(meta["right"])
-        self.covariate_drift.audits.extend(arrays["audits"])
-        self.errors.alarmed, self.covariate_drift.alarmed = meta["alarms"]
-        if meta["learners"] != self._names:
-            self.start_over()
-            return
-        selector = self.selector
-        selector.learners = [unpack(arrays[f"learner.{name}"].tobytes()) for name in self._names]
-        selector.leader = meta["leader"]
-        for name in _TALLIES:
-            getattr(selector, name.replace("merit", "skill"))[...] = arrays[f"league.{name}"]
-        unlearned = self.ledger.latest(meta["held_back"] + meta["backlog"])
-        scored = len(unlearned) - meta["backlog"]
-        selector.held_back.extend(unlearned[:scored])
-        self.backlog.extend(unlearned[scored:])
+def _sample_of(model: Model) -> tuple[Readings, Ints]:
+    return model.arrays["sample.values"], model.arrays["sample.label"]

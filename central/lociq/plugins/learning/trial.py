@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from lociq.plugins.learning.opinion import Opinion
+from lociq.plugins.predictor import Predictor
 
 LEAST_VOTES, MOST_VOTES = 3, 20
 LEAD = 2.0
@@ -10,14 +10,14 @@ LEAD = 2.0
 
 @dataclass(eq=False)
 class ShadowTrial:
-    candidate: Opinion
+    candidate: Predictor
     votes: float = 0.0
     lead: float = 0.0
     """The labels that only the candidate got right, less those that only the running model did."""
     credit: float = 0.0
-    """The lead that its forerunners had built up over the same running model.
+    """The lead that earlier candidates had built up over the same running model.
 
-    Labels come in long runs that both decide alike, so one candidate's term is often too short
+    Labels come in long runs that both decide alike, so one candidate's trial is often too short
     to tell, though the learner behind it has long been better.
     """
 
@@ -27,5 +27,5 @@ class ShadowTrial:
 
     @property
     def over(self) -> bool:
-        """By then a fresher candidate has the better chance."""
+        """By then a fresher candidate is more likely to win."""
         return self.votes >= MOST_VOTES or self.lead <= -LEAD

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from lociq.common.arrays import Floats, Ints
-from lociq.fleet.catalog import LoadedModel
+from lociq.fleet.loaded import LoadedModel
 from lociq.inference.bayes import Classifier
 from lociq.model.fusion import group_prior
 from lociq.plugins.loadstar import quality

@@ -12,14 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from lociq.budget.allowance import Allowance, Outlook
 from lociq.fleet.plugin import Plugin
 from lociq.fleet.shadow import DeviceShadow
 from lociq.plugins.loadstar.need import Forecast, Measure, needs
-from lociq.protocol.frames import Poll
+from lociq.plugins.pace import fastest_model, shortest_period_s
 
 DEFAULT_SHARE = 0.2
-POLL_FRAME_BYTES = 1
 LISTED_DEVICES = 10
 
 
@@ -32,14 +30,6 @@ class PolledDevice:
     polls: int = 0
     bytes_saved: float = 0.0
     """Towards a poll, under the device's own cap."""
-
-    @property
-    def asking_bytes(self) -> int:
-        return self.device.account.tariff.downlink + POLL_FRAME_BYTES
-
-    @property
-    def poll_bytes(self) -> float:
-        return self.asking_bytes + self.device.account.frame_bytes
 
 
 class Polling(Plugin):
@@ -78,14 +68,11 @@ class Polling(Plugin):
         self._schedule(now)
         self._ticks += 1
         # One that the central has lost track of is polled too, as it would never speak again.
-        present = [polled for polled in self._polled.values() if polled.device.account.present]
+        present = [polled for polled in self._polled.values() if polled.device.active]
         self._grow_urgency(present)
         self._device_ticks += len(present)
         self._polls_saved += self._share * len(present)
-        controller = self.central.controller
-        self._bytes_saved += self._earned_bytes(
-            controller.allowance or None, controller.outlook, now
-        )
+        self._bytes_saved += self._earned_bytes(now)
         reachable = [w for w in present if w.device.listening and self._cap_allows(w, now)]
         count = int(self._polls_saved + 1e-9)  # five fifths must make one
         self._polls_saved -= count
@@ -94,6 +81,9 @@ class Polling(Plugin):
                 return
         if count:
             self._bytes_saved = 0.0  # the pace already counts what was left unspent
+
+    def on_retire(self, subject: str, now: float) -> None:
+        self._polled.pop(subject, None)
 
     def overview(self) -> dict[str, Any]:
         polls = sum(polled.polls for polled in self._polled.values())
@@ -109,7 +99,9 @@ class Polling(Plugin):
 
     def _schedule(self, now: float) -> None:
         """Ticks fall on whole rows, so that in a replay a poll sees the reading of its instant."""
-        part = self.central.catalog.current.roles[0].part
+        model = fastest_model(self.host)
+        assert model
+        part = model.roles[0].part
         rows = part.window_rows or 1
         row_s = part.period_s / rows
         self._wake_at = (round(now / row_s) + rows) * row_s
@@ -132,31 +124,24 @@ class Polling(Plugin):
             for (polled, _), need in zip(members, found, strict=True):
                 polled.urgency += need
 
-    def _earned_bytes(self, allowance: Allowance | None, outlook: Outlook, now: float) -> float:
-        if not allowance:
-            return math.inf
-        return max(allowance.pace(outlook, now), 0.0) * self.central.catalog.current.period_s
+    def _earned_bytes(self, now: float, device: DeviceShadow | None = None) -> float:
+        """What one tick may spend of the fleet's budget, or of that device's cap."""
+        return self.host.pace(now, device) * shortest_period_s(self.host)
 
     def _cap_allows(self, polled: PolledDevice, now: float) -> bool:
-        account = polled.device.account
-        if account.cap and polled.bytes_saved < polled.poll_bytes:
-            outlook = account.add_to(Outlook(), now)
-            polled.bytes_saved += self._earned_bytes(account.cap, outlook, now)
-        return not account.cap or polled.bytes_saved >= polled.poll_bytes
+        poll_bytes = self.host.poll_bytes(polled.device)
+        if polled.bytes_saved < poll_bytes:
+            polled.bytes_saved += self._earned_bytes(now, polled.device)
+        return polled.bytes_saved >= poll_bytes
 
     def _poll(self, polled: PolledDevice, now: float) -> bool:
         """Return False once the tick's bytes are spent."""
-        if polled.poll_bytes > self._bytes_saved:
+        poll_bytes = self.host.poll_bytes(polled.device)
+        if poll_bytes > self._bytes_saved:
             return False
         # Cleared now, or a device that does not answer would take every poll.
         polled.urgency = 0.0
-        account, controller = polled.device.account, self.central.controller
-        # The answer is paid from the device's credit, while it has any.
-        unpaid_bytes = polled.asking_bytes + account.tariff.largest_frame * account.exhausted
-        if (controller.reserve if account.exhausted else controller.affords)(
-            account, unpaid_bytes, now
-        ):
-            self._bytes_saved -= polled.poll_bytes
+        if self.host.poll(polled.device, now):
+            self._bytes_saved -= poll_bytes
             polled.bytes_saved, polled.polls = 0.0, polled.polls + 1
-            self.central.send(polled.device, Poll(), now)
         return True

@@ -1,19 +1,46 @@
-"""The flags of the central's plug-ins, which `central` and `replay` share. One module for each.
+"""The central's plug-ins: their flags, which `central` and `replay` share, and their order."""
 
-    add_arguments(parser, live)
-    build(args, model, live) -> list[Plugin]     empty unless its flags ask for it
-    POLICIES: dict[str, Policy]                  optional: further values of `--policy`
-    columns(args, model) -> list[str]            optional: further columns for a replay to read
-    rehearse(args, replay) -> finish | None      optional: sets a replay up, and may return a
-                                                 function that adds to the outcome's extras
-
-A module imports what it builds only when it builds it.
-"""
-
-import pkgutil
-from importlib import import_module
+import argparse
+from collections.abc import Mapping
 from types import ModuleType
+
+from lociq.cli.plugins import cascade, experts, learning, polling, pull, surplus
+from lociq.fleet.plugin import Plugin
+from lociq.model.model import Model
+from lociq.plugins.labels.plugin import Labels
+
+POLICIES = cascade.POLICIES | polling.POLICIES | pull.POLICIES
+"""The values of `--policy` that a plug-in carries out."""
+
+
+def add_arguments(parser: argparse.ArgumentParser, live: bool) -> None:
+    for module in (experts, learning, polling, pull, surplus):
+        module.add_arguments(parser, live)
+
+
+def build(args: argparse.Namespace, models: Mapping[str, Model], live: bool) -> list[Plugin]:
+    """The plug-ins that the flags ask for, in the order in which the central calls them.
+
+    The first that judges a raw reading decides it, and those after it do not see it. So `labels`,
+    which only keeps the reading, comes before the experts, and they come before the learners,
+    whose leader is one of them. `models` are by kind.
+    """
+    labels = Labels()
+    learners = learning.build(args, models, labels)
+    choosers = experts.build(args, models, live, labels, learners)
+    return [
+        *cascade.build(args, models, live),
+        *([labels] if live or learners or experts.chooses(args) else []),
+        *choosers,
+        *learners,
+        *polling.build(args),
+        *pull.build(args, models, live),
+        *surplus.build(args),
+    ]
 
 
 def modules() -> list[ModuleType]:
-    return [import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)]
+    """Until its callers have moved."""
+    from lociq.cli.plugins import former
+
+    return [former]

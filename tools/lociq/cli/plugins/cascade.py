@@ -1,6 +1,7 @@
 """`--policy cascade`, for a model from `lociq cascade pack`."""
 
 import argparse
+from collections.abc import Mapping
 
 from lociq.cascade.packing import is_cascade
 from lociq.common.errors import LociqError
@@ -11,16 +12,13 @@ from lociq.protocol.terms import Policy
 POLICIES = {"cascade": Policy.CASCADE}
 
 
-def add_arguments(parser: argparse.ArgumentParser, live: bool) -> None:
-    """The plan has settled everything."""
-
-
-def build(args: argparse.Namespace, model: Model, live: bool) -> list[Plugin]:
+def build(args: argparse.Namespace, models: Mapping[str, Model], live: bool) -> list[Plugin]:
+    cascades = [is_cascade(model) for model in models.values()]
     if args.policy != "cascade":
-        if is_cascade(model):
+        if any(cascades):
             raise LociqError("this model is a cascade; add --policy cascade")
         return []
-    if not is_cascade(model):
+    if not (cascades and all(cascades)):
         raise LociqError("--policy cascade needs a cascade; `lociq cascade pack` makes one")
     from lociq.cascade.live import new_session
     from lociq.plugins.cascade import Cascades

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +11,12 @@ from lociq.cli.values import positive_number, whole_number
 from lociq.common.errors import LociqError
 from lociq.fleet.plugin import Plugin
 from lociq.model.model import Model
+from lociq.plugins.labels.plugin import Labels
 from lociq.protocol.topics import checked_name
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # slow to import
     from lociq.plugins.experts.pool import ExpertFile
-    from lociq.sim.replay import Replay
+    from lociq.plugins.learning.plugin import Learning
 
 log = logging.getLogger(__name__)
 
@@ -65,10 +67,19 @@ def add_arguments(parser: argparse.ArgumentParser, live: bool) -> None:
         add("--lend-to", metavar="PREFIX", help="answer the central with this prefix", **repeated)
 
 
-def build(args: argparse.Namespace, model: Model, live: bool) -> list[Plugin]:
+def chooses(args: argparse.Namespace) -> bool:
+    return bool(args.expert or args.borrow_from or args.hedge)
+
+
+def build(
+    args: argparse.Namespace,
+    models: Mapping[str, Model],
+    live: bool,
+    labels: Labels,
+    learners: Sequence["Learning"],
+) -> list[Plugin]:
     lend_to = args.lend_to if live else []
-    chooses = args.expert or args.borrow_from or args.hedge
-    if not (chooses or lend_to):
+    if not (chooses(args) or lend_to):
         for flag in ("context", "label_cost", "expert_window"):
             if getattr(args, flag):
                 raise LociqError(
@@ -76,17 +87,20 @@ def build(args: argparse.Namespace, model: Model, live: bool) -> list[Plugin]:
                 )
         return []
     from lociq.bandits.site import SiteSettings
-    from lociq.plugins.experts.choice import Experts
     from lociq.plugins.experts.contexts import ContextSources
+    from lociq.plugins.experts.plugin import Experts
     from lociq.plugins.experts.pool import ExpertPool
 
+    if len(models) != 1:
+        raise LociqError("experts serve one kind of device; give exactly one MODEL")
+    ((kind, model),) = models.items()
     second_opinions = args.policy == "push" and model.roles[0].part.second_opinion
     if not (args.policy == "raw" or second_opinions or (lend_to and not args.borrow_from)):
         raise LociqError(
             f"experts need whole readings, which --policy {args.policy} does not send; "
             "add --policy raw, or train the model with --onnx-at central"
         )
-    pool = ExpertPool(model, [_expert_file(text, model, args.hedge) for text in args.expert])
+    pool = ExpertPool(model, [_expert_file(text, model, args.hedge) for text in args.expert], kind)
     sources = ContextSources(args.context, model)
     for name in sources.outside if live else ():
         log.info("no reading has %r, so it is expected on %s/context/DEVICE", name, args.prefix)
@@ -98,25 +112,13 @@ def build(args: argparse.Namespace, model: Model, live: bool) -> list[Plugin]:
         args.expert_window or MAX_LABELS,
         args.label_cost or (None if given_labels else DEFAULT_LABEL_COST),
         max(ASK_LIFETIME_S, ASK_LIFETIME_READINGS * model.period_s),
-        _sites(args.borrow_from if live else list(_simulated_peers(args)), args.prefix),
+        _sites(args.borrow_from if live else list(simulated_peers(args)), args.prefix),
         _sites(lend_to, args.prefix),
     )
-    return [Experts(pool, sources, settings, args.hedge)]
-
-
-def columns(args: argparse.Namespace, model: Model) -> list[str]:
-    if not args.context:
-        return []
-    from lociq.plugins.experts.contexts import ContextSources
-
-    return ContextSources(args.context, model).outside
-
-
-def rehearse(args: argparse.Namespace, replay: "Replay") -> None:
-    if args.expert or args.borrow_from or args.hedge:
-        from lociq.sim.experts import ExpertReplay
-
-        ExpertReplay(replay, args.label_delay, _simulated_peers(args))
+    for learner in learners:
+        learner.is_expert = True
+    leader = learners[0].posteriors if learners else None
+    return [Experts(labels, pool, sources, settings, args.hedge, leader)]
 
 
 def _expert_file(text: str, model: Model, hedged: bool) -> "ExpertFile":
@@ -134,7 +136,7 @@ def _expert_file(text: str, model: Model, hedged: bool) -> "ExpertFile":
     return ExpertFile(Path(path), role)
 
 
-def _simulated_peers(args: argparse.Namespace) -> dict[str, list[Path]]:
+def simulated_peers(args: argparse.Namespace) -> dict[str, list[Path]]:
     peers: dict[str, list[Path]] = {}
     for text in args.borrow_from:
         site, _, path = text.partition("=")

@@ -1,20 +1,18 @@
 """The flag for learning from labels."""
 
 import argparse
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from lociq.cli.central_options import policies
+from lociq.cli.plugins import polling, pull
 from lociq.common.errors import LociqError
-from lociq.fleet.plugin import Plugin
 from lociq.model.model import Model
-from lociq.protocol.terms import Policy
+from lociq.plugins.labels.plugin import Labels
 
 if TYPE_CHECKING:
-    from lociq.sim.outcome import Outcome
-    from lociq.sim.replay import Replay
+    from lociq.plugins.learning.plugin import Learning
 
-# Spelt out, as importing the learners would slow every other command by a second.
+# Importing the learners takes two seconds, so only a command that learns does it.
 NAMES = (
     *("bayes", "hoeffding", "cvfdt", "weighted", "random", "regions", "repro", "clusters"),
     *("logistic", "steady", "additive"),
@@ -30,27 +28,20 @@ def add_arguments(parser: argparse.ArgumentParser, live: bool) -> None:
     )
 
 
-def build(args: argparse.Namespace, model: Model, live: bool) -> list[Plugin]:
+def build(
+    args: argparse.Namespace, models: Mapping[str, Model], labels: Labels
+) -> list["Learning"]:
+    """One for each kind. The first keeps the plain name, under which it was saved when alone."""
     if not args.learn:
         return []
-    if policies().get(args.policy) in (None, Policy.CASCADE):
+    if args.policy not in ("push", "raw", *polling.POLICIES, *pull.POLICIES):
         raise LociqError(f"--policy {args.policy} cannot learn; leave out --learn or --policy")
-    from lociq.plugins.learning.loop import Learning
+    if not models:
+        raise LociqError("--learn improves a MODEL; name one, or leave out --learn")
+    from lociq.plugins.learning.plugin import Learning
 
-    return [Learning(NAMES if args.learn == "auto" else [args.learn])]
-
-
-def rehearse(
-    args: argparse.Namespace, replay: "Replay"
-) -> Callable[["Outcome"], dict[str, Any]] | None:
-    if not (args.learn and args.label_every):
-        return None
-    from lociq.cli.replay import play
-    from lociq.sim.learning import compare
-
-    def finish(outcome: "Outcome") -> dict[str, Any]:
-        unlearning = argparse.Namespace(**vars(args) | {"learn": None, "broker": None})
-        frozen = play(unlearning, replay.playlist.model, replay.playlist.trace)
-        return {"learning": compare(outcome, frozen, args.label_every, args.label_delay)}
-
-    return finish
+    names = NAMES if args.learn == "auto" else [args.learn]
+    return [
+        Learning(labels, names, kind, f"learning {kind}" if index else "learning")
+        for index, kind in enumerate(models)
+    ]

@@ -5,7 +5,6 @@ import argparse
 from lociq.cli.values import fraction
 from lociq.common.errors import LociqError
 from lociq.fleet.plugin import Plugin
-from lociq.model.model import Model
 from lociq.plugins.loadstar.need import Measure
 from lociq.plugins.loadstar.polling import DEFAULT_SHARE, Polling
 from lociq.protocol.terms import Policy
@@ -23,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser, live: bool) -> None:
     )
 
 
-def build(args: argparse.Namespace, model: Model, live: bool) -> list[Plugin]:
+def build(args: argparse.Namespace) -> list[Plugin]:
     if args.policy in POLICIES:
         return [Polling(Measure(args.policy), args.poll or (1.0 if args.budget else DEFAULT_SHARE))]
     if args.poll:

@@ -1,6 +1,7 @@
 """The flags of `--policy pull`."""
 
 import argparse
+from collections.abc import Mapping
 
 from lociq.cli.values import whole_number
 from lociq.fleet.plugin import Plugin
@@ -36,8 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser, live: bool) -> None:
     )
 
 
-def build(args: argparse.Namespace, model: Model, live: bool) -> list[Plugin]:
+def build(args: argparse.Namespace, models: Mapping[str, Model], live: bool) -> list[Plugin]:
     if args.policy != "pull":
         return []
-    gather_s = min(max(model.period_s / 5, 0.05), LONGEST_GATHERING_S) if live else 0.0
+    period_s = min((model.period_s for model in models.values()), default=1.0)
+    gather_s = min(max(period_s / 5, 0.05), LONGEST_GATHERING_S) if live else 0.0
     return [Pull(args.units, args.rounds, Select(args.select), gather_s)]

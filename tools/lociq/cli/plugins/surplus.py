@@ -4,7 +4,6 @@ import argparse
 
 from lociq.common.errors import LociqError
 from lociq.fleet.plugin import Plugin
-from lociq.model.model import Model
 from lociq.plugins.surplus import Surplus
 
 
@@ -16,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser, live: bool) -> None:
     )
 
 
-def build(args: argparse.Namespace, model: Model, live: bool) -> list[Plugin]:
+def build(args: argparse.Namespace) -> list[Plugin]:
     if args.surplus and not (args.budget and args.policy == "push"):
         raise LociqError("--surplus spends what push leaves of a budget; add --budget, with push")
     return [Surplus()] if args.surplus else []

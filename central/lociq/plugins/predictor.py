@@ -3,19 +3,20 @@
 import numpy as np
 
 from lociq.common.arrays import Floats, Readings
-from lociq.fleet.catalog import LoadedModel
 from lociq.fleet.layout import Layout
+from lociq.fleet.loaded import LoadedModel
 from lociq.inference.onnx import OnnxClassifier
 from lociq.inference.softmax import softmax
 from lociq.model.fusion import fuse, group_prior
 from lociq.model.model import Model
 
 
-class Opinion:
+class Predictor:
     """As the devices would decide, or with `at_central`, as the central would from raw readings."""
 
     def __init__(self, model: Model, at_central: bool = False) -> None:
         self.model = model
+        self.class_weight = model.roles[0].part.codebook.class_weight.astype(np.float64)
         self._columns = Layout(model).columns
         self._loaded = [LoadedModel(model, role) for role in model.roles]
         part = model.roles[0].part

@@ -2,8 +2,9 @@
 
 import json
 import math
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import Any
 
 from lociq.bandits import saving
 from lociq.bandits.display import display
@@ -12,28 +13,21 @@ from lociq.bandits.overview import overview, requests
 from lociq.bandits.site import Site, SiteSettings
 from lociq.common.arrays import Floats, Readings
 from lociq.fleet.events import Label
-from lociq.fleet.layout import alike, subject_of
+from lociq.fleet.host import PluginHost
+from lociq.fleet.layout import alike
 from lociq.fleet.plugin import Plugin
 from lociq.fleet.shadow import DeviceShadow
 from lociq.inference.bayes import posterior_of
+from lociq.learn.labelled import LabelledBatch
 from lociq.model.model import Model
 from lociq.plugins.experts.cases import Cases
 from lociq.plugins.experts.contexts import ContextSources
 from lociq.plugins.experts.peers import PeerLink
 from lociq.plugins.experts.pool import ExpertPool
-
-if TYPE_CHECKING:
-    from lociq.fleet.central import Central
+from lociq.plugins.labels.plugin import Labels
 
 CONNECTING_S = 0.5
 """The first hello to a peer waits this long, for the link to the broker."""
-
-
-@runtime_checkable
-class Learns(Protocol):
-    """The plug-in of `--learn`. It trains at a tick, so a label tries it before it teaches it."""
-
-    def posteriors(self, rows: Readings) -> Floats: ...
 
 
 class Experts(Plugin):
@@ -41,8 +35,17 @@ class Experts(Plugin):
     topics = ("context/#", "peer/query/+", "peer/answer/+")
 
     def __init__(
-        self, pool: ExpertPool, sources: ContextSources, settings: SiteSettings, hedged: bool
+        self,
+        labels: Labels,
+        pool: ExpertPool,
+        sources: ContextSources,
+        settings: SiteSettings,
+        hedged: bool,
+        learner: Callable[[Readings], Floats] | None = None,
     ) -> None:
+        """`learner` is one more expert. It must be tried on a label before it learns that label."""
+        labels.listeners.insert(0, self._take_fetched)
+        self._learner = learner
         self.pool = pool
         self.sources = sources
         self._settings = settings
@@ -50,18 +53,17 @@ class Experts(Plugin):
         self._settled_at: dict[str, float] = {}
         """The time of the evidence on which each subject's state rests."""
         self._prompt: list[Prediction] | None = None
-        """While a reading is being judged, its verdict if no peer is needed."""
+        """While a reading is being judged, its prediction if no peer is needed."""
         self._was_raw = False
         self._published: dict[str, list[dict[str, Any]]] = {}
         self._fitting = pool.model
         self._changed = False
 
-    def start(self, central: "Central", now: float) -> None:
-        super().start(central, now)
+    def start(self, host: PluginHost, now: float) -> None:
+        super().start(host, now)
         self._awake_at = now + CONNECTING_S
-        self.peer_link = PeerLink(central, now)
-        learner = next((p.posteriors for p in central.plugins if isinstance(p, Learns)), None)
-        teams = self.pool.teams(central.catalog, learner, self._hedged)
+        self.peer_link = PeerLink(host, len(self._settings.classes), now)
+        teams = self.pool.teams(host, self._learner, self._hedged)
         self.site = Site(self._settings, teams, self.peer_link.query)
         self.site.contexts.text.update(self.sources.unordered)
         self._cases = Cases(self.site, self.pool.layout, self.sources, self.pool.model.period_s)
@@ -80,7 +82,7 @@ class Experts(Plugin):
         assert device.loaded_model
         self._note(now)
         self._was_raw = True
-        if not (self._fits(device.loaded_model.model) and self._fits(self.central.catalog.current)):
+        if not (self._fits(device.loaded_model.model) and self._in_use):
             return None
         if (case := self._cases.assemble(device, reading, now)) is None:
             return None
@@ -98,33 +100,28 @@ class Experts(Plugin):
     def on_evidence(self, device: DeviceShadow, readings: int, now: float) -> None:
         was_raw, self._was_raw = self._was_raw, False
         if not was_raw and device.reference:
-            self._settled_at[subject_of(device)] = now
-            if group := self.central.groups.get(device.group):
+            self._settled_at[device.subject] = now
+            if group := self.host.groups.get(device.group):
                 group.overruled = None
 
     def on_label(self, label: Label, now: float) -> None:
         self._note(now)
-        if self._fits(self.central.catalog.current):
+        if self._in_use:
             self._cases.label(label, now)
             self._publish_requests()
-
-    def on_labelled(self, label: Label, times: Floats, values: Readings, now: float) -> None:
-        self._note(now)
-        if self._fits(self.central.catalog.current):
-            self._cases.take_fetched(label, times, values, now)
 
     def on_message(self, path: str, payload: bytes, now: float) -> None:
         self._note(now)
         if not path.startswith("peer/"):
             self.sources.tell(path.partition("/")[2], payload)
-        elif self._fits(self.central.catalog.current):
+        elif self._in_use:
             self.peer_link.take(self.site, path, payload)
             self._publish_requests()
 
     def overview(self) -> dict[str, Any]:
         facts = overview(self.site) | {"peer_bytes": self.peer_link.wire_bytes}
         shown = display(facts)
-        if not self._fits(self.central.catalog.current):
+        if not self._in_use:
             shown["headline"] = "not in use, as the model now has other columns or classes"
         return shown | facts
 
@@ -135,6 +132,17 @@ class Experts(Plugin):
     def load(self, saved: bytes, now: float) -> None:
         saving.restore(self.site, saved)
         self._publish_requests()
+
+    @property
+    def _in_use(self) -> bool:
+        return self._fits(self.host.plans[self.pool.kind].current)
+
+    def _take_fetched(self, kind: str, batch: LabelledBatch, now: float) -> None:
+        self._note(now)
+        classes = self._settings.classes
+        if kind == self.pool.kind and self._in_use and batch.state < len(classes):
+            label = Label(*batch[:3], classes[batch.state])
+            self._cases.take_fetched(label, batch.times, batch.rows, now)
 
     def _note(self, now: float) -> None:
         self.peer_link.now, self._changed = now, True
@@ -151,7 +159,7 @@ class Experts(Plugin):
         if self._settled_at.get(case.subject, -math.inf) > case.time_s:
             return  # a peer's answer that later evidence has overtaken
         self._settled_at[case.subject] = case.time_s
-        if group := self.central.groups.get(device.group):
+        if group := self.host.groups.get(device.group):
             group.overruled = prediction.state, prediction.confidence
         if self._prompt is not None:
             self._prompt.append(prediction)
@@ -163,7 +171,7 @@ class Experts(Plugin):
             and self._fits(device.loaded_model.model)
         ):
             device.weigh(prediction.probabilities)
-        self.central.report(device, self.peer_link.now)
+        self.host.report(device, self.peer_link.now)
 
     def _publish_requests(self) -> None:
         if self.site.requests.open is self._published_requests:
@@ -175,5 +183,5 @@ class Experts(Plugin):
         for subject in sorted(wanted.keys() | self._published.keys()):
             if (queue := wanted.get(subject)) != self._published.get(subject):
                 payload = json.dumps({"requests": queue}).encode() if queue else b""
-                self.central.publish(f"ask/{subject}", payload, retain=True)
+                self.host.publish(f"ask/{subject}", payload, retain=True)
         self._published = wanted
