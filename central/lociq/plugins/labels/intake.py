@@ -1,4 +1,4 @@
-"""The checks on a label, whichever way it came."""
+"""The former way to give a label, until its callers have moved to `Labels.take`."""
 
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
@@ -6,6 +6,7 @@ from lociq.common.arrays import Floats, Readings
 from lociq.common.errors import LociqError
 from lociq.fleet.events import Label
 from lociq.fleet.shadow import DeviceShadow
+from lociq.plugins.labels.plugin import Labels
 
 if TYPE_CHECKING:
     from lociq.fleet.central import Central
@@ -35,6 +36,10 @@ def members(central: "Central", subject: str) -> dict[str, DeviceShadow]:
 
 def take_label(central: "Central", label: Label, now: float) -> None:
     """Hand the label to the central, or say why it would be of no use."""
+    for plugin in central.plugins:
+        if isinstance(plugin, Labels):
+            plugin.take(label, now)
+            return
     subject, classes = label.subject, central.catalog.current.classes
     if not pupils(central):
         raise LociqError("this central does not learn from labels; start it with --learn auto")
