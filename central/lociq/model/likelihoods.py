@@ -8,7 +8,7 @@ from lociq.common.arrays import Floats
 from lociq.model.axes import Projection
 from lociq.model.draft import Component, Draft
 from lociq.model.examples import Examples
-from lociq.model.scaling import STEPS_PER_SPREAD
+from lociq.protocol.codebook import STEPS_PER_SPREAD
 
 BINS = 32
 _DEGREES_OF_FREEDOM = 4

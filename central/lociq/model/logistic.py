@@ -8,7 +8,7 @@ from lociq.model.draft import Draft
 from lociq.model.examples import Examples
 from lociq.model.likelihoods import even_cuts, moments, on_axis
 from lociq.model.regression import fit_logistic
-from lociq.model.scaling import STEPS_PER_SPREAD
+from lociq.protocol.codebook import STEPS_PER_SPREAD
 
 _ITERATIONS = 40
 

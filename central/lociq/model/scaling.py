@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from lociq.common.arrays import Floats, Ints, Readings
 from lociq.model.hyperparameters import Scaling
-from lociq.protocol.codebook import INPUT_LIMIT
+from lociq.protocol.codebook import INPUT_LIMIT, STEPS_PER_SPREAD
 
-STEPS_PER_SPREAD = 4096
 _WILD_SPREADS = 12
 _SKEW_WORTH_A_ROOT = 0.3
 

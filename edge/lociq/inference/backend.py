@@ -3,12 +3,13 @@
 import logging
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cache
 from importlib import import_module
 
 from lociq.common.arrays import Bins, Floats, Readings
 from lociq.common.errors import LociqError
+from lociq.inference.check_tables import CheckState, NoveltyTables, SensorTables
 from lociq.inference.tables import Cuts, RegretTotals, Scores, Transform
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,7 @@ class Backend:
     scan: Callable[
         [Readings, Floats, Transform, Cuts, Scores, RegretTotals, int, Floats], tuple[int, int]
     ]
+    check: Callable[[Readings, SensorTables, NoveltyTables, Floats, CheckState], int]
 
 
 @cache
@@ -42,9 +44,7 @@ def load_backend(name: str = "auto") -> Backend:
             f"the {name} back end does not load ({error}); install {name} and set NUMBA_CACHE_DIR "
             "to a writable folder, or pass --backend numpy"
         ) from error
-    return Backend(
-        name, module.rotate, module.cut, module.posteriors, module.pack_changes, module.scan
-    )
+    return Backend(name, *(getattr(module, kernel.name) for kernel in fields(Backend)[1:]))
 
 
 def _best_backend() -> Backend:

@@ -1,4 +1,4 @@
-"""The kernels in Numba. `kernels_numpy` documents them, and gives the same bits.
+"""The kernels in Numba. `kernels_numpy` and `checks_numpy` document them, and give the same bits.
 
 They share one file because Numba's cache misses a change to a callee in another. None uses
 fastmath, which would let x86-64 and aarch64 differ.
@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from lociq.common.arrays import Bins, Floats, Ints, Readings
+from lociq.common.arrays import Bins, Floats, Ints, Mask, Readings
+from lociq.inference.check_tables import (
+    LARGEST_SHARE,
+    STRIKE,
+    CheckState,
+    NoveltyTables,
+    SensorTables,
+)
 from lociq.inference.jit import inline, kernel
 from lociq.inference.tables import ODDS, SURE_STEPS, Cuts, RegretTotals, Scores, Transform
 from lociq.protocol.codebook import INPUT_LIMIT
@@ -157,3 +164,112 @@ def _scan(
         if leader >= 0:
             return i + 1, leader
     return len(rows), -1
+
+
+@inline
+def _add(sums: Floats, thresholds: Floats, index: int, step: float) -> bool:
+    """Add to one check's sum, and return whether it alarms."""
+    total = min(max(sums[index] + step, 0.0), thresholds[index])
+    sums[index] = total
+    return bool((step > 0.0) & (total >= thresholds[index]))
+
+
+@inline
+def _check_sensors(
+    row: Readings, tables: tuple[Any, ...], state: tuple[Any, ...], values: Floats, alarms: Mask
+) -> None:
+    """Leaves in `values` the measurements of the features that have not failed, and else NaN."""
+    (low, high, rest_low, rest_high, still_step, rest_step, zeros_are_faulty), _, thresholds = (
+        tables
+    )
+    sums, last_value, _, countdown, _ = state
+    features, plausible = len(row), not zeros_are_faulty
+    for j in range(features):
+        plausible |= row[j] != 0.0
+    for j in range(features):
+        value = np.float64(row[j])
+        present, valid = math.isfinite(value), plausible & (value >= low[j]) & (value <= high[j])
+        resting = (value >= rest_low[j]) & (value <= rest_high[j])
+        repeat = rest_step[j] if resting else still_step[j]
+        stuck = repeat if value == last_value[j] else -np.inf
+        alarms[j] = (
+            _add(sums, thresholds, j, -np.inf if present else 1.0)
+            | _add(sums, thresholds, features + j, stuck if valid else 0.0)
+            | _add(sums, thresholds, 2 * features + j, -1.0 if valid else STRIKE * present)
+        )
+        last_value[j] = value if valid else last_value[j]
+        values[j] = value if valid & (countdown[j] == 0) else np.nan
+
+
+@inline
+def _signals(
+    values: Floats, novelty: tuple[Any, ...], previous: Floats, distances: Floats, out: Floats
+) -> None:
+    center, gain, related, coefficients, prototype_center, prototype_scale, longest, _ = novelty
+    features, width = len(values), len(previous)
+    for j in range(features):
+        level = min(max(np.rint((values[j] - center[j]) * gain[j]), -INPUT_LIMIT), INPUT_LIMIT)
+        out[j] = np.nan if math.isnan(values[j]) else level
+    residuals = out[features:width]
+    residuals[:] = 0.0
+    for i in range(len(related)):
+        level = out[related[i]]
+        for j in range(len(related)):
+            residuals[j] += level * coefficients[i, j]
+    distances[:] = 0.0
+    for j in range(features):
+        level, most = out[j], longest[j]
+        if not math.isnan(level):
+            for k in range(len(distances)):
+                distances[k] += min(
+                    abs(level - prototype_center[j, k]) * prototype_scale[j, k], most
+                )
+    negatives, steps = out[width:], out[2 * width :]
+    for j in range(width):
+        negatives[j], steps[j] = -out[j], abs(out[j] - previous[j])
+        previous[j] = out[j]
+    out[3 * width] = distances.min()
+
+
+@inline
+def _is_unfamiliar(signals: Floats, limit: Floats, sums: Floats, thresholds: Floats) -> bool:
+    alarms = 0
+    for j in range(len(limit)):
+        excess = signals[j] - limit[j]
+        step = 0.0 if math.isnan(excess) else min(excess, LARGEST_SHARE * thresholds[j])
+        alarms += _add(sums, thresholds, j, step)
+    return alarms > 0
+
+
+def check(
+    rows: Readings,
+    sensors: SensorTables,
+    novelty: NoveltyTables,
+    thresholds: Floats,
+    state: CheckState,
+) -> int:
+    return _check(rows, (sensors[:], novelty[:], thresholds), state[:])
+
+
+@kernel
+def _check(rows: Readings, tables: tuple[Any, ...], state: tuple[Any, ...]) -> int:
+    _, novelty, thresholds = tables
+    sums, _, previous, countdown, hold = state
+    _, _, _, _, prototype_center, _, _, limit = novelty
+    features = rows.shape[1]
+    values, alarms = np.empty(features), np.zeros(features + 1, np.bool_)
+    signals, distances = np.empty(len(limit)), np.empty(prototype_center.shape[1])
+    signal_sums, signal_thresholds = sums[3 * features :], thresholds[3 * features :]
+    for i in range(len(rows)):
+        _check_sensors(rows[i], tables, state, values, alarms)
+        if len(limit):
+            _signals(values, novelty, previous, distances, signals)
+            alarms[features] = _is_unfamiliar(signals, limit, signal_sums, signal_thresholds)
+        changes = 0
+        for j in range(len(alarms)):
+            left = hold[j] if alarms[j] else max(countdown[j] - 1, 0)
+            changes += (left > 0) != (countdown[j] > 0)
+            countdown[j] = left
+        if changes:
+            return i
+    return len(rows)

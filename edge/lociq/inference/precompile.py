@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from lociq.inference.backend import Backend, load_backend
+from lociq.inference.checks import InputMonitor
 from lociq.inference.child import run_python
 from lociq.inference.encoder import Encoder
 from lociq.inference.regret import Regret
 from lociq.protocol.codebook import Codebook
+from lociq.protocol.part import DevicePart
 
 
 def precompile(backend: Backend) -> None:
@@ -50,6 +52,7 @@ def _call_each_kernel(backend: Backend) -> None:
     regret.scan(row)  # the first reading takes another path than those after it
     regret.scan(row)
     backend.pack_changes(np.zeros(1, np.uint8), np.zeros(1, np.uint8))
+    InputMonitor(DevicePart(("x",), ("a", "b"), codebook, 1.0), backend).advance(row)
     _stamp(backend).touch()
 
 

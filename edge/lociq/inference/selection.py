@@ -10,12 +10,15 @@ from lociq.protocol.reference import Knowledge, Reference
 
 CONFIDENCE_TOLERANCE = 0.05
 """How far the central's posterior may be from the device's, in total variation."""
+CORRECTED_SHARE = 0.8
+"""A correction goes on until the central is this share as sure as the device. At 1 it would
+cost several times the values, and the same class would be shown."""
 
 
 def margin(scores: Ints) -> Floats:
     """α: the best posterior less the second best, along the last axis."""
     ordered = np.sort(posterior_of(scores), axis=-1)
-    lead: Floats = ordered[..., -1] - ordered[..., -2]
+    lead: Floats = ordered[..., -1] - ordered[..., -2:-1].sum(axis=-1)  # one class has no second
     return lead
 
 
@@ -77,3 +80,26 @@ def worth_sending(
     order = np.argsort(-(gains @ shortfall), kind="stable")
     count = first_good_enough(np.cumsum(np.vstack([start, gains[order]]), axis=0))
     return vectors, changed[order[:count]].tolist()
+
+
+def correction(classifier: Classifier, bins: Bins, reference: Reference) -> tuple[int, list[int]]:
+    """The boolean vectors and values that bring the reference's class to that of `bins`.
+
+    There are none if the two agree. Each value is the one that adds most to that class.
+    """
+    evidence, old = classifier.evidence, reference.bins
+    score, own_score = classifier.score(old), classifier.score(bins)
+    state, confidence = classifier.decide(own_score)
+    if classifier.decide(score)[0] == state:
+        return 0, []
+    unsent, chosen = np.flatnonzero(bins != old).tolist(), []
+    while unsent:
+        scores = score + evidence[unsent, bins[unsent]] - evidence[unsent, old[unsent]]
+        # In whole numbers, so that every platform chooses alike.
+        best = int((scores[:, state] - np.delete(scores, state, axis=1).max(axis=1)).argmax())
+        score = scores[best]
+        chosen.append(unsent.pop(best))
+        shown, shown_confidence = classifier.decide(score)
+        if shown == state and shown_confidence >= CORRECTED_SHARE * confidence:
+            break
+    return max(chosen) // classifier.codebook.value_bits + 1, chosen

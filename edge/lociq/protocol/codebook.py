@@ -17,6 +17,8 @@ STEPS_PER_NAT = 64
 IMPOSSIBLE = -32 * STEPS_PER_NAT
 """The log-likelihood of a bin that cannot occur."""
 INPUT_LIMIT = float(1 << 23)
+STEPS_PER_SPREAD = 4096
+"""The trainer sets each gain so that one standard deviation is this many steps."""
 
 MAX_FEATURES = 4096
 MAX_AXES = 512

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from lociq.common.bundle import Format
 from lociq.common.errors import MalformedError
 from lociq.protocol.codebook import Codebook
+from lociq.protocol.limits import NoveltyLimits, SensorLimits
 
 FORMAT = Format("device model", b"LQDP", version=1, max_bytes=64 << 20)
 WINDOW_STATISTICS = ("mean", "std", "min", "max", "jerk")
@@ -51,6 +52,8 @@ class DevicePart:
     """By held class and new class: how many times the price doubles for that change."""
     window_bands: int = 0
     """Spectral bands per column and window, which follow the column's statistics."""
+    sensor_limits: SensorLimits | None = None
+    novelty_limits: NoveltyLimits | None = None
 
     def __post_init__(self) -> None:
         onnx = self.onnx_codebook
@@ -64,6 +67,7 @@ class DevicePart:
             and (onnx is None or onnx.features == onnx.classes == len(self.classes))
             and (onnx is None or "onnx" in self.attachments)
             and (self.patience is None or _is_patience(self.patience, len(self.classes)))
+            and all(limits.features == self.codebook.features for limits in self._limits.values())
         )
         if not valid:
             raise MalformedError("a model whose names and arrays do not fit together")
@@ -79,6 +83,11 @@ class DevicePart:
             return self.columns
         return window_features(self.columns, self.window_bands)
 
+    @property
+    def _limits(self) -> dict[str, SensorLimits | NoveltyLimits]:
+        by_prefix = {"sensor.": self.sensor_limits, "novelty.": self.novelty_limits}
+        return {prefix: limits for prefix, limits in by_prefix.items() if limits}
+
     @cached_property
     def blob(self) -> bytes:
         arrays = self.codebook.to_arrays()
@@ -86,6 +95,8 @@ class DevicePart:
             arrays |= self.onnx_codebook.to_arrays("onnx.")
         if self.patience is not None:
             arrays["patience"] = self.patience
+        for prefix, limits in self._limits.items():
+            arrays |= limits.to_arrays(prefix)
         arrays |= {f"file.{k}": np.frombuffer(v, np.uint8) for k, v in self.attachments.items()}
         meta = {
             "columns": self.columns,
@@ -121,6 +132,8 @@ class DevicePart:
                 attachments=files,
                 patience=arrays.get("patience"),
                 window_bands=int(meta.get("window_bands", 0)),
+                sensor_limits=SensorLimits.from_arrays(arrays, "sensor."),
+                novelty_limits=NoveltyLimits.from_arrays(arrays, "novelty."),
             )
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             raise MalformedError(f"a damaged device model ({error!r})") from error

@@ -1,0 +1,92 @@
+"""The input checks laid out for the kernels, and the state that they carry between readings.
+
+Every check is a cumulative sum, held between 0 and a threshold. A reading adds to it or takes from
+it, and the check alarms when a reading adds to it and it stands at its threshold. The sums stand in
+one array: missing, stuck and out of range for each feature, and then the signals of
+`NoveltyLimits`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lociq.common.arrays import Floats, Ints
+from lociq.protocol.limits import NEVER, PROTOTYPE_UNIT, NoveltyLimits, SensorLimits
+
+STRIKE, STRIKES_TO_FAIL = 4.0, 3
+"""A value out of range adds `STRIKE` and one within takes 1, so one bad value in five adds up."""
+LARGEST_SHARE = 0.34
+"""Of its threshold, the most that one reading adds to a signal's sum: a lone glitch is no alarm."""
+MOST_SPREADS = 6.0
+"""A feature counts no more in the distance, so that one drifting sensor cannot dominate it."""
+_DISTANCE_STEPS = 1 << 20
+
+
+class SensorTables(NamedTuple):
+    low: Floats
+    high: Floats
+    rest_low: Floats
+    rest_high: Floats
+    still_step: Floats
+    rest_step: Floats
+    """What a repeated value adds, so that either limit brings the sum to the one threshold."""
+    zeros_are_faulty: bool
+
+
+class NoveltyTables(NamedTuple):
+    """All are empty for a model without this test."""
+
+    center: Floats
+    gain: Floats
+    related: NDArray[np.uint16]
+    coefficients: Floats
+    prototype_center: Floats
+    prototype_scale: Floats  # whole numbers, so that the distance is exact in any order
+    longest: Floats  # (d,): the most that a feature adds to the distance
+    limit: Floats
+
+
+class CheckState(NamedTuple):
+    sums: Floats
+    last_value: Floats  # (d,): the last one that was in range
+    previous: Floats  # (d + m,): the last reading's levels and residuals; NaN where it had none
+    countdown: Ints  # (d + 1,): readings until a feature recovers; the last is for unfamiliar ones
+    hold: Ints  # (d + 1,): what an alarm sets the countdown to
+
+
+def lay_out_sensors(limits: SensorLimits) -> tuple[SensorTables, Floats]:
+    """The tables, and the thresholds of their sums."""
+    largest = float(np.finfo(np.float32).max)  # finite bounds keep infinite values out of range
+    low, high = (_wide(bound).clip(-largest, largest) for bound in (limits.low, limits.high))
+    still, rest = _wide(limits.still_readings), _wide(limits.rest_readings)
+    rest_low, rest_high = _wide(limits.rest_low), _wide(limits.rest_high)
+    still_step, rest_step = rest * (still < NEVER), still * (rest < NEVER)
+    zeros_are_faulty = bool(limits.zeros_are_faulty)
+    tables = SensorTables(low, high, rest_low, rest_high, still_step, rest_step, zeros_are_faulty)
+    missing = np.where(limits.missing_readings < NEVER, limits.missing_readings, np.inf)
+    strikes = np.full(limits.features, STRIKE * STRIKES_TO_FAIL)
+    return tables, np.concatenate([missing, still * rest, strikes])
+
+
+def lay_out_novelty(limits: NoveltyLimits | None) -> tuple[NoveltyTables, Floats]:
+    if limits is None:
+        none, square = np.empty(0), np.empty((0, 0))
+        related = np.empty(0, np.uint16)
+        return NoveltyTables(none, none, related, square, square, square, none, none), none
+    steps = _wide(limits.weight) * _DISTANCE_STEPS
+    tables = NoveltyTables(
+        _wide(limits.center),
+        _wide(limits.gain),
+        limits.related,
+        _wide(limits.coefficients),
+        _wide(limits.prototype_center) * PROTOTYPE_UNIT,
+        np.rint(steps[:, None] / (_wide(limits.prototype_spread) * PROTOTYPE_UNIT)),
+        steps * MOST_SPREADS,
+        _wide(limits.limit),
+    )
+    return tables, _wide(limits.threshold)
+
+
+def _wide(array: NDArray[np.generic]) -> Floats:
+    return np.ascontiguousarray(array, np.float64)
