@@ -1,4 +1,4 @@
-"""Two private network namespaces, joined by a slow and lossy link."""
+"""Two private network namespaces, joined by a link that is metered, and can be made bad."""
 
 import ctypes
 import os
@@ -35,27 +35,65 @@ class Namespace:
     def dropped_packets(self):
         return int(self.run("nft list table netdev loss").split("counter packets")[1].split()[0])
 
+    def ip_bytes(self):
+        """Both ways over the radio, as the kernel counts them."""
+        return int(self.run("nft list counter ip bill radio").split("bytes")[1].split()[0])
+
+    def drop_idle_flows(self, limit_s):
+        """As a carrier's NAT does: a TCP flow that was silent for `limit_s` is dropped unsaid."""
+        self.run("nft add table ip nat")
+        kind = f"type inet_service ; flags dynamic,timeout ; timeout {round(1000 * limit_s)}ms ;"
+        self.run(f"nft add set ip nat flows {{ {kind} }}")
+        for hook, way, port in (("input", "iif", "sport"), ("output", "oif", "dport")):
+            self.run(f"nft add chain ip nat {hook} {{ type filter hook {hook} priority 0 ; }}")
+            rule, keep = f"nft add rule ip nat {hook} {way} radio", f"update @flows {{ tcp {port} }}"
+            self.run(f"{rule} tcp flags syn {keep} accept")
+            self.run(f"{rule} tcp {port} @flows {keep} accept")
+            self.run(f"{rule} ip protocol tcp drop")
+
+    @contextmanager
+    def deaf(self, verdict="drop"):
+        """Meanwhile all that comes over the radio meets `verdict`."""
+        self.run("nft add table ip outage")
+        self.run("nft add chain ip outage in { type filter hook input priority 0 ; }")
+        self.run(f"nft add rule ip outage in iif radio {verdict}")
+        yield
+        self.run("nft delete table ip outage")
+
 
 @contextmanager
-def bad_link(rate, loss_percent):
-    """Yield the two ends. Each limits what it sends, and loses some of what it receives."""
+def metered_link():
+    """Yield the server's end and the device's."""
     near, far = Namespace("192.0.2.1"), Namespace("192.0.2.2")
     try:
         peer = f"/proc/{os.getpid()}/fd/{far.descriptor}"
         near.run(f"ip link add radio type veth peer name radio netns {peer}")
         for end in (near, far):
             end.run(f"ip address add {end.address}/24 dev radio")
-            end.run("ip link set radio up")
+            end.run("ip link set radio gso_max_segs 1 up")  # each packet has its own headers
+        far.run("nft add table ip bill")
+        far.run("nft add counter ip bill radio")
+        for hook, way in (("prerouting", "iif"), ("postrouting", "oif")):
+            far.run(f"nft add chain ip bill {hook} {{ type filter hook {hook} priority 0 ; }}")
+            far.run(f"nft add rule ip bill {hook} {way} radio counter name radio")
+        yield near, far
+    finally:
+        os.close(near.descriptor)
+        os.close(far.descriptor)
+
+
+@contextmanager
+def bad_link(rate, loss_percent):
+    """Each end limits what it sends, and loses some of what it receives."""
+    with metered_link() as ends:
+        for end in ends:
             end.run(f"tc qdisc add dev radio root tbf rate {rate} burst 1600 latency 2s")
             end.run("nft add table netdev loss")
             hook = "{ type filter hook ingress device radio priority 0 ; }"
             end.run(f"nft add chain netdev loss in {hook}")
             rule = f"meta protocol ip numgen random mod 100 < {loss_percent} counter drop"
             end.run(f"nft add rule netdev loss in {rule}")
-        yield near, far
-    finally:
-        os.close(near.descriptor)
-        os.close(far.descriptor)
+        yield ends
 
 
 @contextmanager

@@ -25,25 +25,28 @@ def eventually(condition, timeout_s=60):
     return value
 
 
-def listening(port):
+def listening(port, host="127.0.0.1"):
     with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        return probe.connect_ex((host, port)) == 0
 
 
 class Mosquitto:
-    def __init__(self, folder):
-        self.port = free_port()
-        self.url = f"mqtt://127.0.0.1:{self.port}"
+    def __init__(self, folder, host="127.0.0.1", websockets=False):
+        self.host, self.port = host, free_port()
+        self.url = f"{'ws' if websockets else 'mqtt'}://{host}:{self.port}"
+        listener = f"listener {self.port} {host}\n"
+        if websockets:  # mosquitto 2.0 does not start with such a listener alone
+            listener += f"protocol websockets\nsocket_domain ipv4\nlistener {free_port()} 127.0.0.1\n"
         self._config = folder / "mosquitto.conf"
         self._config.write_text(
-            f"listener {self.port} 127.0.0.1\nallow_anonymous true\nset_tcp_nodelay true\n"
+            f"{listener}allow_anonymous true\nset_tcp_nodelay true\n"
         )
         self.start()
 
     def start(self):
         command = [program("mosquitto"), "-c", self._config]
         self._process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
-        eventually(lambda: listening(self.port))
+        eventually(lambda: listening(self.port, self.host))
 
     def kill(self):
         self._process.kill()

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from lociq.common.errors import LociqError
 from lociq.protocol.topics import Topics
 from lociq.transport.coap.address import GatewayAddress
 from lociq.transport.link import DeviceLink, LinkMemory
@@ -23,5 +24,12 @@ def open_link(
     clock: Callable[[], float] = time.monotonic,
 ) -> DeviceLink:
     """The link is not yet dialled. Its `dial_at` is by `clock`."""
-    assert isinstance(address, Broker)
-    return MqttDeviceLink(address, topics, device, group, keepalive_s, memory or {}, clock)
+    if isinstance(address, Broker):
+        return MqttDeviceLink(address, topics, device, group, keepalive_s, memory or {}, clock)
+    try:
+        from lociq.transport.coap.device import CoapDeviceLink
+    except ModuleNotFoundError as error:
+        raise LociqError(
+            f"coap:// needs {error.name}; install lociq with the extra [coap]"
+        ) from None
+    return CoapDeviceLink(address, device, group, clock)

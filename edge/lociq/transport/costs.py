@@ -89,14 +89,23 @@ class WireCosts:
 
 IDLE_MARGIN = 0.9
 """The share of a network's idle limit at which a link that has learned it sends keepalives."""
-MQTT_HANG_UP_BYTES = 230
-"""DISCONNECT, and TCP's closing."""
-_WEBSOCKET_UP_BYTES, _WEBSOCKET_DOWN_BYTES, _WEBSOCKET_CONNECTION_BYTES = 6, 2, 520
 _WILL_BYTES = 6
 _PASSWORD_BYTES = 32  # as `lociq secure` makes them
-_TLS_FULL_BYTES = 2300
-_TLS_CERTIFICATE_BYTES = 4350
-_TLS_RESUMED_BYTES = 1500
+# The rest were counted by the kernel, against mosquitto 2.0 and OpenSSL 3.0 with the certificates
+# of `lociq secure`. tests/transport/test_metering.py holds the model to such a count.
+_SYN_OPTIONS_AND_LONE_ACKS_BYTES = 120
+_TLS_BYTES = {  # by (a client certificate, resumed); a ticket holds the client's certificate
+    (False, False): 2400,
+    (False, True): 1580,
+    (True, False): 4480,
+    (True, True): 2310,
+}
+_WEBSOCKET_UP_BYTES, _WEBSOCKET_DOWN_BYTES, _WEBSOCKET_CONNECTION_BYTES = 6, 2, 555
+
+
+def mqtt_hang_up_bytes(tls: bool) -> int:
+    """The part of a connection's cost that is spent at its end."""
+    return 360 if tls else 220
 
 
 def mqtt_costs(
@@ -120,19 +129,21 @@ def mqtt_costs(
     packets = Costs(overhead_bytes, tls)
     logins = (len(device), _PASSWORD_BYTES) if tls and not certificate else ()
     connection = packets.connection(topics, device, group, _WILL_BYTES, logins).wire_bytes
+    connection += _SYN_OPTIONS_AND_LONE_ACKS_BYTES * overhead_bytes // DEFAULT_OVERHEAD_BYTES
     if tls:
-        full = _TLS_CERTIFICATE_BYTES if certificate else _TLS_FULL_BYTES
-        connection += (_TLS_RESUMED_BYTES if resumed else full) - TLS_HANDSHAKE_BYTES
+        connection += _TLS_BYTES[certificate, resumed] - TLS_HANDSHAKE_BYTES
     up, down = (_WEBSOCKET_UP_BYTES, _WEBSOCKET_DOWN_BYTES) if websocket else (0, 0)
+    # After a silence, TCP acknowledges a ping at once, and not with its answer.
+    keepalive = packets.keepalive().wire_bytes + overhead_bytes // 2 + up + down
     interval_s = min(keepalive_s, IDLE_MARGIN * idle_limit_s) if idle_limit_s else keepalive_s
     return WireCosts(
         uplink_bytes=packets.publish(topics.uplink(device, group), 0).wire_bytes + up,
         downlink_bytes=packets.publish(topics.downlink(device), 0).wire_bytes + down,
         connection_bytes=connection + websocket * _WEBSOCKET_CONNECTION_BYTES,
-        keepalive_bytes_per_s=(packets.keepalive().wire_bytes + up + down) / interval_s,
+        keepalive_bytes_per_s=keepalive / interval_s,
         max_packet_bytes=16_000,  # one TLS record
-        segment_bytes=1400,
-        segment_overhead_bytes=overhead_bytes * 3 // 4,  # TCP acknowledges every second segment
+        segment_bytes=1448,
+        segment_overhead_bytes=overhead_bytes,
         idle_limited=interval_s < keepalive_s,
     )
 
@@ -141,7 +152,7 @@ UDP_OVERHEAD_BYTES = 56
 """The IPv4 and UDP headers of a request, and of its answer."""
 COAP_BLOCK_BYTES = 1024
 _COAP_EXCHANGE_BYTES = 36
-_EDHOC_BYTES = 170
+_EDHOC_BYTES = 189
 
 
 def coap_costs(overhead_bytes: int = UDP_OVERHEAD_BYTES) -> WireCosts:

@@ -9,6 +9,9 @@ from typing import Protocol
 
 from lociq.transport.costs import WireCosts
 
+HANG_UP_S = 2.0
+"""The longest that `hang_up` blocks."""
+
 LinkMemory = dict[str, float]
 """What a link has learned of its network. It is JSON, and a link ignores keys it does not know."""
 
@@ -40,7 +43,7 @@ class DeviceLink(Protocol):
 
     @property
     def fault(self) -> str:
-        """Why the last attempt failed, in words. Empty once one has succeeded."""
+        """Why the last attempt failed, in words. Empty once the link has worked again."""
 
     @property
     def memory(self) -> LinkMemory:
@@ -56,7 +59,10 @@ class DeviceLink(Protocol):
         """Return False if the packet was dropped: the link is down, or too far behind."""
 
     def poll(self, timeout_s: float) -> list[bytes | Signal]:
-        """Block until something happens, `wake` is called or the time is up. May return early."""
+        """Block until something happens, `wake` is called or the time is up. May return early.
+
+        On a datagram link, an answer with nothing in it is an empty packet.
+        """
 
     def hang_up(self) -> None:
         """Deliver what was sent, briefly, and disconnect with no will and no signal."""

@@ -12,11 +12,14 @@ class Waiter:
     def __init__(self) -> None:
         self._reader, self._writer = socket.socketpair()
         self._writer.setblocking(False)
+        self.watched: list[int] = []
+        """Further descriptors that end a wait when they can be read."""
 
     def wait(self, timeout_s: float, descriptor: int | None = None, writing: bool = False) -> bool:
         """Return whether `descriptor` can be read, or has failed."""
         poller = select.poll()
-        poller.register(self._reader, select.POLLIN)
+        for other in (self._reader.fileno(), *self.watched):
+            poller.register(other, select.POLLIN)
         if descriptor is not None:
             poller.register(descriptor, select.POLLIN | select.POLLOUT * writing)
         ready = dict(poller.poll(math.ceil(1000 * min(max(timeout_s, 0), _LONGEST_WAIT_S))))

@@ -71,12 +71,12 @@ def load(path: Path, actions: Mapping[str, argparse.Action]) -> dict[str, Value]
 
 def path_in(action: argparse.Action, text: str) -> tuple[str, Path | None]:
     """The file that a flag's value names, if any, and what stands before it."""
-    if action.type is Path or (action.dest == "db" and "://" not in text):
-        return "", Path(text)
-    if action.dest == "expert":
+    if action.dest in ("expert", "model"):
         role = re.match(r"([\w.-]+=(?=.))?", text)
         assert role
         return role[0], Path(text[role.end() :])
+    if action.type is Path or (action.dest == "db" and "://" not in text):
+        return "", Path(text)
     return text, None
 
 

@@ -22,7 +22,7 @@ class GatewayAddress:
     def parse(cls, url: str, key_file: Path | None) -> Self:
         parts = parse_url(url, {"coap": DEFAULT_PORT})
         if key_file is None:
-            raise LociqError("coap:// needs --key-file; `lociq secure --coap-device ID` makes one")
+            raise LociqError("coap:// needs --key-file; `lociq secure --link coap` makes one")
         return cls(parts.host, parts.port, key_file)
 
     def __str__(self) -> str:

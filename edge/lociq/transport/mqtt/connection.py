@@ -17,14 +17,13 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from lociq.transport.endpoints import in_background
-from lociq.transport.link import Signal
+from lociq.transport.link import HANG_UP_S, Signal
 from lociq.transport.mqtt.dialler import Dialler
 from lociq.transport.waiter import Waiter
 
 HANDSHAKE_S = 60.0
 ANSWER_S = 120.0
 """The longest wait for TCP's acknowledgement, or for the answer to a keepalive."""
-HANG_UP_S = 2.0
 MESSAGES_PER_POLL = 256
 FILTERS_PER_SUBSCRIBE = 8
 """AWS IoT takes no more."""
@@ -87,6 +86,11 @@ class MqttConnection:
     def silence_s(self) -> float:
         """The longest silence of both ends since the broker was last heard."""
         return max(self._unanswered_silence_s, self._clock() - max(self._sent_at, self.heard_at))
+
+    @property
+    def fatal_silence_s(self) -> float:
+        """The silence that may explain a loss. Waiting in vain for an answer is no such silence."""
+        return self._unanswered_silence_s if self.awaits_answer else self.silence_s
 
     @property
     def awaits_answer(self) -> bool:

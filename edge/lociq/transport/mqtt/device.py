@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from lociq.protocol.topics import Topics
 from lociq.transport.backoff import Backoff
-from lociq.transport.costs import IDLE_MARGIN, MQTT_HANG_UP_BYTES, WireCosts, mqtt_costs
+from lociq.transport.costs import IDLE_MARGIN, WireCosts, mqtt_costs, mqtt_hang_up_bytes
 from lociq.transport.link import LinkMemory, Signal
 from lociq.transport.mqtt.broker import Broker
 from lociq.transport.mqtt.connection import Message, MqttConnection
@@ -149,7 +149,7 @@ class MqttDeviceLink:
         """A hosted broker's chain of certificates can double what the model says."""
         if opening_bytes := connection.wire_bytes:
             kind = _RESUMED if connection.resumed else _FULL
-            measured = opening_bytes + MQTT_HANG_UP_BYTES
+            measured = opening_bytes + mqtt_hang_up_bytes(self._dialler.broker.tls)
             # Each change of `memory` is a write to the device's card, so small ones are let go.
             if abs(measured - self._measured.get(kind, 0)) > measured / 10:
                 self._measured[kind] = measured
@@ -170,11 +170,11 @@ class MqttDeviceLink:
                 log.warning("cannot use the broker at %s (%s)", broker, connection.fault)
             self.fault = connection.fault
             self._forget_connection(self._backoff.after_failure())
-        elif self._idle.lost(connection.silence_s, connection.awaits_answer):
+        elif self._idle.lost(connection.fatal_silence_s, connection.awaits_answer):
             log.warning(
                 "lost the broker after %.0f s of silence: a NAT or a firewall on the way seems to"
                 " drop idle connections; keepalives now go every %.0f s",
-                connection.silence_s,
+                connection.fatal_silence_s,
                 self._idle.interval_s,
             )
             self._backoff.after_hanging_up()

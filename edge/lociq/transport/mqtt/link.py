@@ -117,6 +117,10 @@ class Link:
         """End a `poll` from another thread, or from a signal handler."""
         self._waiter.wake()
 
+    def wake_on(self, descriptor: int) -> None:
+        """End each `poll` while `descriptor` can be read."""
+        self._waiter.watched.append(descriptor)
+
     def hang_up(self) -> None:
         """Send what is queued and disconnect cleanly, so that the broker drops the will."""
         if self._connection:
