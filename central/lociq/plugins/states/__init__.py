@@ -1,0 +1,1 @@
+"""From devices with no model to named states, and from there to further ones."""
