@@ -1,17 +1,24 @@
 """Named tuples to bytes and back, by their type annotations.
 
-An integer, flag or enum is an unsigned LEB128 varint. Text is a varint length and UTF-8. A tuple
-of any length is a varint count and its items. A `bytes` field stands last, and takes the rest.
+An integer, flag or enum is an unsigned LEB128 varint, and a float is a little-endian float32. Text
+is a varint length and UTF-8. A tuple of any length is a varint count and its items. A `bytes` field
+stands last, and takes the rest.
+
+A *body* is a named tuple whose length is known from outside. Trailing fields that have their
+defaults are left out of it, and bytes after its last field are skipped. So a later release can add
+a field without a new version of the protocol.
 """
 
+import struct
 from collections.abc import Callable
 from functools import cache
 from typing import Any, get_args, get_origin, get_type_hints
 
 MAX_VARINT_BYTES = 7
-MAX_ITEMS = 1024
-MAX_TEXT_BYTES = 64
+MAX_ITEMS = 4096
+MAX_TEXT_BYTES = 1024
 _LARGEST = (1 << 7 * MAX_VARINT_BYTES) - 1
+_FLOAT = struct.Struct("<f")
 
 Reader = Callable[[bytes, int], tuple[Any, int]]
 """Takes a payload and an offset; returns a value and the next offset."""
@@ -19,13 +26,15 @@ Reader = Callable[[bytes, int], tuple[Any, int]]
 
 def write(value: object, out: bytearray) -> None:
     if isinstance(value, int):
-        value = min(int(value), _LARGEST)  # a vast budget's credit must not make a frame unreadable
+        value = min(int(value), _LARGEST)  # a vast budget must not make a frame unreadable
         while value > 0x7F:
             out.append(value & 0x7F | 0x80)
             value >>= 7
         out.append(value)
     elif isinstance(value, bytes):
         out += value
+    elif isinstance(value, float):
+        out += _FLOAT.pack(value)
     elif isinstance(value, str):
         text = value.encode()
         write(len(text), out)
@@ -39,11 +48,44 @@ def write(value: object, out: bytearray) -> None:
         raise TypeError(f"{type(value)} has no wire form")
 
 
+def write_body(record: Any, out: bytearray) -> None:
+    names, defaults, count = record._fields, record._field_defaults, len(record)
+    while (
+        count and names[count - 1] in defaults and record[count - 1] == defaults[names[count - 1]]
+    ):
+        count -= 1
+    for value in record[:count]:
+        write(value, out)
+
+
+def body_reader(kind: Any) -> Callable[[bytes], Any]:
+    """The reader raises ValueError or IndexError on bytes that do not fit `kind`."""
+    fields = list(get_type_hints(kind).values())
+    if fields == [bytes]:
+        return kind  # type: ignore[no-any-return]
+    readers = [reader(field) for field in fields]
+    required = len(readers) - len(kind._field_defaults)
+
+    def read(body: bytes) -> Any:
+        values: list[Any] = []
+        at = 0
+        for read_field in readers:
+            if at == len(body) and len(values) >= required:
+                break
+            value, at = read_field(body, at)
+            values.append(value)
+        return kind(*values)
+
+    return read
+
+
 @cache
 def reader(kind: Any) -> Reader:
     """The reader raises ValueError or IndexError on bytes that do not fit `kind`."""
     if kind is int:
-        return _read_varint
+        return read_varint
+    if kind is float:
+        return _read_float
     if kind is bytes:
         return lambda payload, at: (payload[at:], len(payload))
     if kind is str:
@@ -54,13 +96,13 @@ def reader(kind: Any) -> Reader:
         return _record_reader(kind)
 
     def read_enum(payload: bytes, at: int) -> tuple[Any, int]:
-        value, at = _read_varint(payload, at)
+        value, at = read_varint(payload, at)
         return kind(value), at
 
     return read_enum
 
 
-def _read_varint(payload: bytes, at: int) -> tuple[int, int]:
+def read_varint(payload: bytes, at: int) -> tuple[int, int]:
     if payload[at] < 0x80:
         return payload[at], at + 1
     value = 0
@@ -72,8 +114,14 @@ def _read_varint(payload: bytes, at: int) -> tuple[int, int]:
     raise ValueError("a number is too long")
 
 
+def _read_float(payload: bytes, at: int) -> tuple[float, int]:
+    if at + _FLOAT.size > len(payload):
+        raise ValueError("a number is cut short")
+    return _FLOAT.unpack_from(payload, at)[0], at + _FLOAT.size
+
+
 def _read_text(payload: bytes, at: int) -> tuple[str, int]:
-    length, at = _read_varint(payload, at)
+    length, at = read_varint(payload, at)
     if length > min(MAX_TEXT_BYTES, len(payload) - at):
         raise ValueError("a text is too long")
     return payload[at : at + length].decode(), at + length
@@ -81,7 +129,7 @@ def _read_text(payload: bytes, at: int) -> tuple[str, int]:
 
 def _sequence_reader(read_item: Reader) -> Reader:
     def read(payload: bytes, at: int) -> tuple[tuple[Any, ...], int]:
-        count, at = _read_varint(payload, at)
+        count, at = read_varint(payload, at)
         if count > MAX_ITEMS:
             raise ValueError("a list is too long")
         items = []

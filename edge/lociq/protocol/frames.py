@@ -1,156 +1,253 @@
-"""The wire protocol's frames. docs/protocol.md gives the rules that go with them.
+"""The frames of the wire protocol. `packets` puts them on the wire; docs/protocol.md has the rules.
 
-A frame is one byte, the version in its high half and the kind in its low half, and then its fields
-in the order in which they stand here (see `codec`).
+A frame's fields travel in the order in which they stand here (see `codec`). A later release may
+add a field with a default at a frame's end, and a frame at the end of `UPLINKS` or `DOWNLINKS`.
 """
 
 from enum import IntFlag
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
-from lociq.common.errors import MalformedError
-from lociq.protocol import codec
+from lociq.protocol.conditions import InputVerdict
 from lociq.protocol.terms import Terms
 
-VERSION = 1
-MAX_UPLINK_BYTES = 1 << 18
-MAX_DOWNLINK_BYTES = 1 << 25
 BOOT_IDS = 1 << 14
-
 DEFAULT_HEARTBEAT_S = 3600
 DEFAULT_KEEPALIVE_S = 1200
 
 
 class Stamp(NamedTuple):
-    """A frame's place in all that a device has ever said. Stamps compare as tuples."""
+    """A place among all of a device's packets, or among all its changes. It compares as a tuple."""
 
     epoch: int
     """Rises with every start of the agent."""
     seq: int
-    """Rises with every frame, and with every change of state that could not be sent."""
+    """Counts from 1 in each epoch."""
+
+    def advanced(self, steps: int = 1) -> "Stamp":
+        return Stamp(self.epoch, self.seq + steps)
 
 
 NEVER = Stamp(0, 0)
 
 
-class Past(NamedTuple):
-    """A change of state, told after the fact. An age needs no clock that both sides trust."""
-
-    stamp: Stamp
-    age_s: int
-    state: int
-    percent: int
+# From the device.
 
 
 class Flags(IntFlag):
-    HEARTBEAT = 1
-    STALE = 2
-    SLEEPS = 4
-    TLS = 8
-    ONNX = 16
+    UNANSWERED = 1
+    """The device holds back its news until it gets a `Welcome`."""
+    SLEEPS = 2
+    DATAGRAM = 4
+    """The device hears only answers, so each of its packets must get one."""
+    ONNX = 8
     """The vectors are in the model's ONNX codebook."""
-    ONNX_FAILED = 32
+    ONNX_FAILED = 16
 
 
 class Keyframe(NamedTuple):
-    """All that a central needs in order to follow a device from here on."""
+    """With the rest of its packet, all that a central needs to follow a device from here on.
+
+    It withdraws all earlier evidence, and sets the input's condition to sound.
+    """
 
     stamp: Stamp
+    """Of its packet."""
     boot: int
     """Drawn at random at each start, which tells apart two devices that share an id."""
     connection: int
     flags: int
     model: int
-    spare_model: int
-    terms: Terms
-    """After its readings are counted, and before it is paid for."""
-    readings: int
-    """Readings taken since the last frame that counted them."""
-    dropped: int
-    """Readings lost to a full queue since the start."""
+    terms_serial: int
+    last_change: Stamp
+    """The last change that has been sent, in this packet or before it."""
     heartbeat_s: int
-    keepalive_s: int
-    group: str
-    role: str
-    earlier: Stamp
-    """The last change before `latest`."""
-    latest: tuple[Past, ...]
-    """The last change, unless this very frame announces it."""
-    vector: bytes
-    """The new reference, or nothing."""
+    uplink_bytes: int
+    """This and the next three are what the link costs, as in `WireCosts`."""
+    downlink_bytes: int
+    connection_bytes: int
+    keepalive_bytes_per_day: int
+    dropped: int = 0
+    """Readings lost to a full queue since the start."""
+    calibration: int = 0
+    """The id of the calibration in use."""
+    group: str = ""
+    role: str = ""
+    kind: str = ""
+    refused_model: int = 0
+    """A model that arrived whole, and that this agent cannot run."""
+
+
+class Vector(NamedTuple):
+    """Evidence: every component's bin. It becomes the reference."""
+
+    bits: bytes
 
 
 class Delta(NamedTuple):
-    """Boolean vectors and some changed values (see `reference`)."""
+    """Evidence: boolean vectors and some changed values (see `reference`)."""
 
-    stamp: Stamp
-    readings: int
-    exhausted: bool
-    """The device has no credit left."""
-    check: int
     bits: bytes
 
 
 class Reading(NamedTuple):
-    """The current reading in full, for the central to classify."""
+    """Evidence: the latest reading in full, as little-endian float32."""
 
-    stamp: Stamp
-    readings: int
-    exhausted: bool
     values: bytes
-    """Little-endian float32."""
+
+
+NO_INPUT, UNFAMILIAR, FIRST_CLASS = range(3)
+"""The states of a `Past`. FIRST_CLASS + n is the model's class n."""
+TICKS_PER_S = 10
+
+
+class Past(NamedTuple):
+    """A change of the device's own decision."""
+
+    state: int
+    percent: int
+    ticks: int
+    """From this change to the next in its frame, or from the last one to the packet. The last is
+    0 only if the packet's evidence announces that change. So no clock has to be shared."""
+
+
+class Changes(NamedTuple):
+    """Consecutive changes, oldest first."""
+
+    after: Stamp
+    """The change before them. A central that lacks it has missed some."""
+    changes: tuple[Past, ...] = ()
+    first: Stamp = NEVER
+    """The first one's stamp, if it is not the next after `after`."""
+    other_classes: tuple[str, ...] = ()
+    """Classes of an earlier model. They are numbered on from the present model's."""
+
+    @property
+    def first_stamp(self) -> Stamp:
+        return self.after.advanced() if self.first == NEVER else self.first
+
+    @property
+    def through(self) -> Stamp:
+        """The last change that a central has once it has taken this frame."""
+        return self.first_stamp.advanced(len(self.changes) - 1)
+
+
+class ColumnValue(NamedTuple):
+    watched: int
+    """An index into `Terms.watched`."""
+    age_s: int
+    number: float
+
+
+class Values(NamedTuple):
+    values: tuple[ColumnValue, ...]
+
+
+class Usage(NamedTuple):
+    wire_bytes: int
+    """All that the link has cost before this packet, over all the device's starts."""
+
+
+class TermsTaken(NamedTuple):
+    serial: int
+
+
+class InputColumns(NamedTuple):
+    """The names in the device's input. Without a model, its readings are in this order."""
+
+    names: tuple[str, ...]
 
 
 class Fetched(NamedTuple):
-    stamp: Stamp
     request: int
     ages_ms: tuple[int, ...]
-    values: bytes
+    values: bytes = b""
+    """Little-endian float32, one reading after another."""
 
 
-class History(NamedTuple):
-    """The changes in (`after`, `through`] that the device still remembers."""
+class SampleRun(NamedTuple):
+    """Consecutive readings from the device's ring, packed by `runs`."""
 
-    stamp: Stamp
-    after: Stamp
-    through: Stamp
-    changes: tuple[Past, ...]
+    request: int
+    unusual: bool
+    """It was chosen for being unlike the others, and not for its time."""
+    age_ms: int
+    """Of its last reading."""
+    span_ms: int
+    """From its first reading to its last."""
+    packed: bytes
+
+
+class WantPiece(NamedTuple):
+    model: int
+    offset: int
+    length: int
 
 
 class Gone(NamedTuple):
-    """A connection has ended. The broker sends this as the device's will."""
+    """A connection has ended. The broker sends this, in a packet of its own, as the will."""
 
     boot: int
     connection: int
-    orderly: bool
+    orderly: bool = False
+    """The agent is stopping, and says so itself."""
 
 
-class NewTerms(NamedTuple):
-    seen: Stamp
-    """The last frame that the central had; later ones come out of the new credit."""
-    terms: Terms
-
-
-class NewModel(NamedTuple):
-    seen: Stamp
-    terms: Terms
-    model: int
-    blob: bytes
-    """Empty when the device holds this model as its spare."""
+# To the device.
 
 
 class Resync(NamedTuple):
     """Asks for a keyframe, and says which boot and epoch the central is following."""
 
+    boot: int = 0
+    epoch: int = 0
+
+
+class Welcome(NamedTuple):
+    """Answers a keyframe that is UNANSWERED. The terms that the device then holds are in force."""
+
     boot: int
-    epoch: int
+    clock_s: int
+    """The central's time, by which a device learns for how long it was off."""
+
+
+class Stored(NamedTuple):
+    """The central has stored the changes up to this one, so the device may forget them."""
+
+    through: Stamp
+
+
+class Recall(NamedTuple):
+    """Asks for all the changes after this one, again."""
+
+    after: Stamp
+
+
+class ModelOffer(NamedTuple):
+    """The model that the device should run. If it lacks it, it asks for the pieces."""
+
+    model: int
+    size: int
+
+
+class Piece(NamedTuple):
+    model: int
+    offset: int
+    content: bytes
+
+
+class Calibrate(NamedTuple):
+    """A correction of this device's readings, for one model. An empty one withdraws it."""
+
+    model: int
+    blob: bytes = b""
 
 
 class Ask(NamedTuple):
-    """Asks for more about the current reading, under `pull`."""
+    """Asks for more about the latest reading, under `pull`."""
 
-    seen: Stamp
     vectors: int
-    components: tuple[int, ...]
+    components: bytes = b""
+    """Those whose values are wanted, one byte each."""
 
 
 class Poll(NamedTuple):
@@ -164,69 +261,43 @@ class Fetch(NamedTuple):
     ages_ms: tuple[int, ...]
 
 
-class Recall(NamedTuple):
-    after: Stamp
-    through: Stamp
+class SampleRequest(NamedTuple):
+    """Asks for runs from the ring: some evenly spread in time, and some unlike those."""
+
+    request: int
+    run_readings: int
+    even_runs: int
+    unusual_runs: int = 0
+    oldest_s: int = 0
+    """Only readings that are at most so old; 0 takes the whole ring."""
+    newest_s: int = 0
+    """Only readings that are at least so old."""
 
 
-Stamped = Keyframe | Delta | Reading | Fetched | History
-Uplink = Stamped | Gone
-Downlink = NewTerms | NewModel | Resync | Ask | Poll | Fetch | Recall
+Evidence = Vector | Delta | Reading
+Uplink = (
+    Keyframe | InputVerdict | Evidence | Changes | Values | Usage | TermsTaken | InputColumns
+    | Fetched | SampleRun | WantPiece | Gone
+)  # fmt: skip
+Downlink = (
+    Resync | Welcome | Terms | Stored | Recall | ModelOffer | Piece | Calibrate | Ask | Poll
+    | Fetch | SampleRequest
+)  # fmt: skip
 
-# A frame's kind is its place here, so new kinds go at the end.
-_UPLINKS = (Keyframe, Delta, Reading, Fetched, History, Gone)
-_DOWNLINKS = (NewTerms, NewModel, Resync, Ask, Poll, Fetch, Recall)
-_FIRST_BYTES = {
-    kind: VERSION << 4 | index
-    for kinds in (_UPLINKS, _DOWNLINKS)
-    for index, kind in enumerate(kinds)
-}
-_UPLINK_READERS = {_FIRST_BYTES[kind]: codec.reader(kind) for kind in _UPLINKS}
-_DOWNLINK_READERS = {_FIRST_BYTES[kind]: codec.reader(kind) for kind in _DOWNLINKS}
-
-ROLL_CALL = Resync(0, 0)
-
-
-def encode(frame: Uplink | Downlink) -> bytes:
-    out = bytearray([_FIRST_BYTES[type(frame)]])
-    codec.write(frame, out)
-    return bytes(out)
+# A frame's kind is its place here.
+UPLINKS = (
+    Keyframe, InputVerdict, Vector, Delta, Reading, Changes, Values, Usage, TermsTaken,
+    InputColumns, Fetched, SampleRun, WantPiece, Gone,
+)  # fmt: skip
+DOWNLINKS = (
+    Resync, Welcome, Terms, Stored, Recall, ModelOffer, Piece, Calibrate, Ask, Poll, Fetch,
+    SampleRequest,
+)  # fmt: skip
 
 
-def decode_uplink(payload: bytes) -> Uplink:
-    return cast(Uplink, _decode(payload, _UPLINK_READERS, MAX_UPLINK_BYTES))
+def lease_s(heartbeat_s: float) -> float:
+    """After so long without a packet, a device's share of the budget may go to others.
 
-
-def decode_downlink(payload: bytes) -> Downlink:
-    return cast(Downlink, _decode(payload, _DOWNLINK_READERS, MAX_DOWNLINK_BYTES))
-
-
-def max_fetch(features: int) -> int:
-    """The most readings that one `Fetch` can bring."""
-    return min(256, (MAX_UPLINK_BYTES - 64) // (4 * features + codec.MAX_VARINT_BYTES))
-
-
-def is_upkeep(frame: Uplink | Downlink) -> bool:
-    """Whether a frame only keeps the link up. Even so, one that changes a state counts as data."""
-    if isinstance(frame, Keyframe):
-        return bool(frame.flags & (Flags.HEARTBEAT | Flags.STALE)) or not frame.vector
-    return isinstance(frame, (Gone, NewModel))
-
-
-def is_paid(frame: Uplink) -> bool:
-    """Whether a frame comes out of the device's credit. The central pays for what it fetches."""
-    return isinstance(frame, Delta | Reading | Keyframe) and not is_upkeep(frame)
-
-
-def _decode(payload: bytes, readers: dict[int, codec.Reader], max_bytes: int) -> object:
-    if len(payload) > max_bytes:
-        raise MalformedError(f"a frame of {len(payload)} bytes, over the limit of {max_bytes}")
-    if not payload or payload[0] not in readers:
-        raise MalformedError("a frame of an unknown version or kind")
-    try:
-        frame, end = readers[payload[0]](payload, 1)
-    except (IndexError, ValueError) as error:
-        raise MalformedError(f"a malformed frame ({error})") from error
-    if end != len(payload):
-        raise MalformedError("a frame with bytes after its end")
-    return frame
+    The device knows that too, and waits for a new `Welcome` before it spends on news.
+    """
+    return 3 * heartbeat_s + 60

@@ -1,7 +1,8 @@
 """The reference vector that a device and the central both hold, and its boolean encoding.
 
-A delta's `bits` are one byte, the number of boolean vectors less one, and then, highest bit first:
+A delta's `bits` are, highest bit first:
 
+    vectors   a 1 for each boolean vector after the first, and then a 0
     changed   a bit per component that those vectors cover: does it differ from the reference?
     sent      a bit per changed component: does its value follow?
     values    L bits for each of those
@@ -24,20 +25,19 @@ Knowledge = list[int]
 
 
 class Reference:
-    __slots__ = ("_boot", "_width", "values")
+    __slots__ = ("_width", "values")
 
-    def __init__(self, values: Iterable[int], value_bits: int, boot: int) -> None:
+    def __init__(self, values: Iterable[int], value_bits: int) -> None:
         self.values = bytearray(values)
         self._width = value_bits
-        self._boot = boot
 
     @classmethod
-    def unpack(cls, vector: bytes, codebook: Codebook, boot: int) -> Self:
-        """Read a keyframe's vector."""
+    def unpack(cls, vector: bytes, codebook: Codebook) -> Self:
+        """Read a whole vector."""
         bits = _BitReader(vector)
         values = [bits.take(codebook.value_bits) for _ in range(codebook.components)]
         bits.finish()
-        return cls(values, codebook.value_bits, boot)
+        return cls(values, codebook.value_bits)
 
     def pack(self) -> bytes:
         return _pack((value, self._width) for value in self.values)
@@ -54,9 +54,9 @@ class Reference:
     def covered(self, vectors: int) -> int:
         return min(vectors * self._width, len(self.values))
 
-    def check(self) -> int:
-        """14 bits, which fit a varint of two bytes."""
-        return crc_hqx(self.values, self._boot & 0xFFFF) & 0x3FFF
+    def v1_check(self, boot: int) -> int:
+        """What a delta of version 1 carries, to show that both sides hold the same vector."""
+        return crc_hqx(self.values, boot & 0xFFFF) & 0x3FFF
 
     def encode(self, bins: Bins, changes: Bins, vectors: int, components: Sequence[int]) -> bytes:
         """Tell of `bins`, with the values of those `components` that are covered and changed.
@@ -66,7 +66,8 @@ class Reference:
         covered = self.covered(vectors)
         mask = int.from_bytes(changes.tobytes()) >> (8 * len(changes) - covered)
         changed, wanted = _set_bits(mask, covered), set(components)
-        fields = [(vectors - 1, 8), (mask, covered), *((j in wanted, 1) for j in changed)]
+        fields = [((1 << vectors) - 2, vectors), (mask, covered)]
+        fields += [(j in wanted, 1) for j in changed]
         for j in changed:
             if j in wanted:
                 self.values[j] = bins[j]
@@ -75,8 +76,17 @@ class Reference:
 
     def decode(self, payload: bytes) -> Knowledge:
         """Apply a delta. A malformed one leaves the reference as it was."""
+        bits, vectors = _BitReader(payload), 1
+        while bits.take(1):
+            vectors += 1
+        return self._apply(bits, vectors)
+
+    def decode_v1(self, payload: bytes) -> Knowledge:
+        """There the first byte is the number of boolean vectors less one."""
         bits = _BitReader(payload)
-        vectors = bits.take(8) + 1
+        return self._apply(bits, bits.take(8) + 1)
+
+    def _apply(self, bits: "_BitReader", vectors: int) -> Knowledge:
         if vectors > self.vectors:
             raise MalformedError("a delta with too many boolean vectors")
         covered = self.covered(vectors)
@@ -109,7 +119,7 @@ class _BitReader:
     __slots__ = ("_left", "_number")
 
     def __init__(self, payload: bytes) -> None:
-        if len(payload) > 512:  # 256 components of 8 bits take 321
+        if len(payload) > 512:  # 256 components of 8 bits take 324
             raise MalformedError("a vector that is too long")
         self._number, self._left = int.from_bytes(payload), 8 * len(payload)
 

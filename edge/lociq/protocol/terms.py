@@ -1,20 +1,17 @@
-"""The terms on which a device may speak: a policy, a price, and a credit of bytes."""
+"""The terms on which a device speaks: a policy, a price, and limits on its bytes."""
 
 from bisect import bisect_right
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
 PRICES = tuple((8 + code % 8) * 2.0 ** (code // 8 - 11) for code in range(256))
 """Eight steps to a doubling, from 1/256 up. Each is exact in binary, so all platforms agree."""
 DOUBLING_STEPS = 8
 
-KEPT_CREDIT = 256
-"""What a device may keep of its credit when it says goodbye, or assume when it boots."""
-
 
 class Policy(IntEnum):
     PUSH = 0
-    """Speak when regret passes the price."""
+    """Speak when the decision changes."""
     PULL = 1
     """Send the first boolean vector of every reading, and more when asked."""
     RAW = 2
@@ -25,43 +22,58 @@ class Policy(IntEnum):
     """Run a chain's first stages, and forward the readings that pass."""
 
 
+class Unit(IntEnum):
+    """What a limit's period is counted in."""
+
+    SECONDS = 0
+    """The limit covers every byte on the link."""
+    READINGS = 1
+    """The limit covers data alone."""
+    TRACE_READINGS = 2
+    """As READINGS, but the period is a whole replay, so the bytes are never renewed."""
+
+
+class Limit(NamedTuple):
+    """At most so many bytes in any one period, wherever that period starts."""
+
+    bytes: int
+    period: int
+    unit: Unit = Unit.SECONDS
+
+
+class WatchedColumn(NamedTuple):
+    """A column whose value rides on packets, and earns one when it has moved by `step`."""
+
+    name: str
+    step: float = 0.0
+    """0 means that it never earns one."""
+
+
+class TermsFlags(IntFlag):
+    CONFIRM = 1
+    """The central is waiting to hear that these terms are in force."""
+    TELL_COLUMNS = 2
+    NO_MODEL = 4
+    """The central has no model for this device, which should keep its readings for sampling."""
+
+
 class Terms(NamedTuple):
-    policy: Policy
-    price_code: int
-    credit: int = 1
-    """In bytes. The device may send data unasked while this is above zero."""
-    toll: int = 0
-    """What a frame takes from the credit besides its own length. 0 means that there is no limit."""
-    span: int = 0
-    """The readings for which the credit has to last. 0 means that more can be had."""
-    thirst_code: int = 0
-    """The bytes per reading that the lowest price is expected to cost, coded like a price."""
+    serial: int = 0
+    """Rises with each new terms for a device, so that late or repeated ones are ignored."""
+    policy: Policy = Policy.PUSH
+    price_code: int = 0
+    """The price at which the device decides. No budget changes it."""
+    flags: int = 0
+    limits: tuple[Limit, ...] = ()
+    readings_per_change: int = 0
+    """What the model expects. A device paces itself by this until it has seen changes itself."""
+    watched: tuple[WatchedColumn, ...] = ()
+    least_wait_readings: int = 0
+    """An overloaded central has devices wait this long before they tell of a change."""
 
     @property
     def price(self) -> float:
-        """The coded price, times the square of the factor by which the credit falls short.
-
-        So a device makes a last credit last, and need not be told. The square was the best power
-        on splits of training traces: frames fall far more slowly than the price rises.
-        """
-        shortfall = _decoded(self.thirst_code) * self.span / max(self.credit + self.toll, 1)
-        return _decoded(self.price_code) * max(shortfall * shortfall, 1.0)
-
-    def after(self, readings: int) -> "Terms":
-        return self._replace(span=max(self.span - readings, 0)) if self.span else self
-
-    def less(self, spent_bytes: int) -> "Terms":
-        policy, code, credit, toll, span, thirst = self  # for every frame, and `_replace` is slow
-        return (
-            Terms(policy, code, max(credit - spent_bytes, 0), toll, span, thirst) if toll else self
-        )
-
-    def kept(self) -> "Terms":
-        return self._replace(credit=min(self.credit, KEPT_CREDIT), span=0)
-
-
-def _decoded(code: int) -> float:
-    return PRICES[min(code, len(PRICES) - 1)]
+        return PRICES[min(self.price_code, len(PRICES) - 1)]
 
 
 def price_code(price: float) -> int:

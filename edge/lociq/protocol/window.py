@@ -1,0 +1,82 @@
+"""A sliding window over a device's spending: the one mechanism that makes a limit hold.
+
+Bytes count against a limit for one period after they were spent. So no stretch of that length holds
+more than the limit, wherever the carrier's own period starts, and nobody needs to know the date.
+The device keeps one window for each of its limits, and the central a copy.
+
+A *position* is a time in seconds, or a count of readings, as the limit's unit says.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterable
+
+from lociq.protocol.terms import Limit, Unit
+
+SLOTS = 64
+"""Spending is gathered in so many slots to a period, and expires at the end of its slot."""
+RESERVED_SHARE = 0.5
+"""At least this share of a limit is released evenly, so a burst cannot silence a whole period."""
+SHORTEST_HORIZON = 0.25
+"""In periods. A pace is set for at least so long ahead, or it would follow single slots."""
+
+
+class SpendingWindow:
+    __slots__ = ("limit", "slots", "spent")
+
+    def __init__(self, limit: Limit, slots: Iterable[Iterable[float]] = ()) -> None:
+        self.limit = limit
+        self.slots: deque[list[float]] = deque(map(list, slots))
+        """Pairs of the position at which bytes expire and their number, the oldest first."""
+        self.spent: float = sum(count for _, count in self.slots)
+
+    def add(self, wire_bytes: float, position: float) -> None:
+        slots, period = self.slots, self.limit.period
+        if not slots or slots[-1][0] < position + period:
+            self._expire(position)
+            width = period / SLOTS
+            renews = self.limit.unit != Unit.TRACE_READINGS
+            slots.append([(position // width + 1) * width + period if renews else math.inf, 0.0])
+        slots[-1][1] += wire_bytes
+        self.spent += wire_bytes
+
+    def spare(self, position: float, reserved_rate: float = 0.0) -> float:
+        """What can be spent now, such that `reserved_rate` can be spent from now on as well.
+
+        It grows at `refill_rate` or faster, while nothing is spent.
+        """
+        self._expire(position)
+        rate, left = self.refill_rate(reserved_rate), self.limit.bytes - self.spent
+        if not rate:
+            return left
+        spare = self.limit.bytes - rate * self.limit.period * (1 + 1 / SLOTS)
+        for expiry, count in self.slots:
+            spare = min(spare, left - rate * (expiry - position))
+            left += count
+        return spare
+
+    def refill_rate(self, reserved_rate: float) -> float:
+        if self.limit.unit == Unit.TRACE_READINGS:
+            return 0.0
+        return max(reserved_rate, RESERVED_SHARE * self.limit.bytes / self.limit.period)
+
+    def pace(self, position: float) -> float:
+        """The bytes per second, or per reading, that would just use up the limit."""
+        self._expire(position)
+        period, left = self.limit.period, self.limit.bytes - self.spent
+        if self.limit.unit == Unit.TRACE_READINGS:
+            return left / max(period - position, 1)
+        horizon = max(
+            self.slots[0][0] - position if self.slots else period, SHORTEST_HORIZON * period
+        )
+        freed = sum(count for expiry, count in self.slots if expiry < position + horizon)
+        return (left + freed) / horizon
+
+    def age(self, span: float) -> None:
+        """So much more has passed since all this spending than the positions show."""
+        for slot in self.slots:
+            slot[0] -= span
+
+    def _expire(self, position: float) -> None:
+        while self.slots and self.slots[0][0] <= position:
+            self.spent -= self.slots.popleft()[1]
