@@ -3,16 +3,20 @@
 import math
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Self
 
+from lociq.agent.decider import Decision
 from lociq.agent.folder import StateFolder, default_state_folder
-from lociq.agent.live import LAST_CALL_S, LINGER_S, LiveAgent
-from lociq.agent.machine import Decision
+from lociq.agent.live import LAST_CALL_S, LiveAgent
+from lociq.agent.machine import LINGER_S
 from lociq.agent.settings import AgentSettings
 from lociq.inference.backend import load_backend
 from lociq.protocol.topics import DEFAULT_PREFIX, Topics
+from lociq.transport.coap.address import GatewayAddress
+from lociq.transport.connect import LinkAddress
 from lociq.transport.mqtt.broker import Broker
 
 _Path = str | PathLike[str]
@@ -41,15 +45,21 @@ class Device:
         key_file: _Path | None = None,
         group: str = "",
         role: str = "",
+        kind: str = "",
         sleep: bool = False,
         backend: str = "auto",
         state_dir: _Path | None = None,
         on_change: Callable[[str | None], None] = lambda _: None,
     ) -> None:
-        at = Broker.parse(broker)
-        files = (Path(file) if file else None for file in (ca_file, cert_file, key_file))
-        at = Broker(at.host, at.port, at.tls, username or at.username, password, *files)
-        settings = AgentSettings(id, group, role, sleeps=sleep, tls=at.tls)
+        ca, cert, key = (Path(file) if file else None for file in (ca_file, cert_file, key_file))
+        at: LinkAddress
+        if broker.startswith("coap"):
+            at = GatewayAddress.parse(broker, key)
+        else:
+            at = Broker.parse(broker)
+            at = replace(at, username=username or at.username, password=password)
+            at = replace(at, ca_file=ca, cert_file=cert, key_file=key)
+        settings = AgentSettings(id, group, role, sleeps=sleep, kind=kind)
         folder = StateFolder(Path(state_dir) if state_dir else default_state_folder() / id)
         self._on_change = on_change
         self._decision: Decision | None = None
@@ -87,7 +97,8 @@ class Device:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _decided(self, decision: Decision | None) -> None:
+    def _decided(self, decision: Decision | None, problem: str) -> bool:
         before, self._decision = self.state, decision
         if self.state != before:
             self._on_change(self.state)
+        return True

@@ -2,22 +2,34 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from typing import NamedTuple
 
-MAX_VALUES = 32_768
-MAX_READINGS = 4096
-PATIENCE_S = 20.0
-PATIENT_VALUES = 2048
+import numpy as np
+
+from lociq.common.arrays import Floats, Readings
+
+MAX_VALUES = 1 << 19
+MAX_ARRIVALS = 4096
+WAIT_FOR_ROOM_S = 20.0
+WAITING_VALUES, WAITING_ARRIVALS = 1 << 15, 256
 """A reader that can wait gains nothing from a long queue, which would cost megabytes."""
 
-Arrival = tuple[float, Mapping[str, float]]
+
+class Arrival(NamedTuple):
+    at: float
+    columns: tuple[str, ...]
+    rows: Readings
 
 
 class Inbox:
-    """When full it drops the oldest reading, since the newest is the one that holds the state."""
+    """When full it drops the oldest readings, since the newest is the one that holds the state."""
 
     def __init__(self, wake: Callable[[], None]) -> None:
         self.dropped = 0
+        self.columns: tuple[str, ...] = ()
+        """Those of the latest arrival."""
         self._wake = wake
         self._arrivals: deque[Arrival] = deque()
         self._values = 0
@@ -27,28 +39,30 @@ class Inbox:
     def __bool__(self) -> bool:
         return bool(self._arrivals)
 
-    def put(self, at: float, values: Mapping[str, float], patient: bool) -> None:
+    def put(self, arrival: Arrival, patient: bool) -> None:
         """A `patient` reader waits for room, unless the agent has stopped taking readings."""
         with self._room:
-            if patient and not self._stuck:
-                self._stuck = not self._room.wait_for(self._short, PATIENCE_S)
-            while self._full():
-                self._values -= len(self._arrivals.popleft()[1])
-                self.dropped += 1
-            self._arrivals.append((at, values))
-            self._values += len(values)
-            if len(self._arrivals) == 1:
+            if patient and not self._stuck and not self._is_short():
+                self._stuck = not self._room.wait_for(self._is_short, WAIT_FOR_ROOM_S)
+            while self._values >= MAX_VALUES or len(self._arrivals) >= MAX_ARRIVALS:
+                oldest = self._arrivals.popleft().rows
+                self._values -= oldest.size
+                self.dropped += len(oldest)
+            self._arrivals.append(arrival)
+            self._values += arrival.rows.size
+            is_new, self.columns = arrival.columns != self.columns, arrival.columns
+            if len(self._arrivals) == 1 or is_new:
                 self._wake()
 
-    def take(self) -> deque[Arrival]:
+    def take(self) -> Iterator[tuple[Floats, Readings, tuple[str, ...]]]:
+        """All that waits, as the times, rows and columns of as few blocks as it makes."""
         with self._room:
             arrivals, self._arrivals = self._arrivals, deque()
             self._values, self._stuck = 0, False
             self._room.notify_all()
-        return arrivals
+        for columns, alike in groupby(arrivals, key=lambda arrival: arrival.columns):
+            times, _, blocks = zip(*alike, strict=True)
+            yield np.repeat(times, list(map(len, blocks))), np.concatenate(blocks), columns
 
-    def _short(self) -> bool:
-        return self._values < PATIENT_VALUES and not self._full()
-
-    def _full(self) -> bool:
-        return self._values >= MAX_VALUES or len(self._arrivals) >= MAX_READINGS
+    def _is_short(self) -> bool:
+        return self._values < WAITING_VALUES and len(self._arrivals) < WAITING_ARRIVALS

@@ -1,52 +1,107 @@
-"""A device's recent changes of state, kept so that the central can recall those that it missed.
+"""A device's changes of state, kept until the central says that it has stored them.
 
-Changes that were sent are kept too: a frame that went into a dead link, or to a central that was
+A change that was sent is kept too: a packet that went into a dead link, or to a central that was
 down, looks no different from one that arrived.
 """
 
 from collections import deque
 from collections.abc import Iterable
+from itertools import islice, pairwise
 from typing import NamedTuple
 
-from lociq.protocol.frames import NEVER, History, Past, Recall, Stamp
+from lociq.protocol.frames import FIRST_CLASS, NEVER, TICKS_PER_S, Changes, Past, Stamp
 
 MAX_CHANGES = 4096
-CHANGES_PER_FRAME = 256
+CHANGE_BYTES = 6
+"""A change takes three bytes or more, and this many if it lasted for days."""
 
 
-class Entry(NamedTuple):
+class JournalEntry(NamedTuple):
     stamp: Stamp
-    """That of the frame which announced the change, or would have."""
     at: float
-    state: str
-    confidence: float
-
-    def told(self, classes: tuple[str, ...], now: float) -> tuple[Past, ...]:
-        """The wire form; none if the present model has no such class."""
-        if self.state not in classes:
-            return ()
-        age_s = max(round(now - self.at), 0)
-        return (Past(self.stamp, age_s, classes.index(self.state), round(100 * self.confidence)),)
+    state: str | int
+    """A class, or else NO_INPUT or UNFAMILIAR."""
+    percent: int
 
 
 class Journal:
-    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+    def __init__(
+        self, entries: Iterable[JournalEntry] = (), last: Stamp = NEVER, sent: Stamp = NEVER
+    ) -> None:
         self.entries = deque(entries, MAX_CHANGES)
+        self.last = last
+        """The newest change ever made, even if it has been forgotten."""
+        self.rewind(sent)
 
-    def last_two_before(self, stamp: Stamp) -> tuple[Stamp, Entry | None]:
-        """The stamp of the last change but one, and the last change."""
-        newest_first = (entry for entry in reversed(self.entries) if entry.stamp < stamp)
-        latest, earlier = next(newest_first, None), next(newest_first, None)
-        return earlier.stamp if earlier else NEVER, latest
+    @property
+    def behind(self) -> bool:
+        return self.sent < self.last
 
-    def recall(self, asked: Recall, stamp: Stamp, classes: tuple[str, ...], now: float) -> History:
-        found = [entry for entry in self.entries if asked.after < entry.stamp <= asked.through]
-        page = found[:CHANGES_PER_FRAME]
-        through = asked.through if page == found else page[-1].stamp
-        changes = tuple(past for entry in page for past in entry.told(classes, now))
-        return History(stamp, asked.after, through, changes)
+    def add(self, epoch: int, at: float, state: str | int, percent: int = 0) -> None:
+        self.last = self.last.advanced() if self.last.epoch == epoch else Stamp(epoch, 1)
+        self.entries.append(JournalEntry(self.last, at, state, percent))
+        self.unsent = min(self.unsent + 1, len(self.entries))
+
+    def rewind(self, after: Stamp) -> None:
+        self.sent = min(after, self.last)
+        self.unsent = sum(entry.stamp > after for entry in self.entries)
+
+    def forget(self, through: Stamp) -> None:
+        while len(self.entries) > self.unsent and self.entries[0].stamp <= through:
+            self.entries.popleft()
+
+    def frames(
+        self, most: int, classes: tuple[str, ...], now: float, announced: bool
+    ) -> list[Changes]:
+        """The oldest unsent changes. `announced` says that the packet tells the present state."""
+        if not self.unsent:  # the central may be waiting for changes that are long forgotten
+            return [Changes(self.sent, (), self.last.advanced())] if self.behind else []
+        newest_first = list(islice(reversed(self.entries), self.unsent))
+        runs: list[list[JournalEntry]] = []
+        for entry in newest_first[: -most - 1 : -1] if most > 0 else ():
+            if not runs or entry.stamp != runs[-1][-1].stamp.advanced():
+                runs.append([])
+            runs[-1].append(entry)
+        afters = [self.sent, *(run[-1].stamp for run in runs)]
+        return [
+            _frame(after, run, classes, now, announced and run[-1].stamp == self.last)
+            for after, run in zip(afters, runs, strict=False)
+        ]
+
+    def mark_sent(self, frame: Changes) -> None:
+        self.sent = frame.through
+        self.unsent -= len(frame.changes)
 
     def move(self, old_epoch: int, new_epoch: int) -> None:
-        for index, entry in enumerate(list(self.entries)):
-            if entry.stamp.epoch == old_epoch:
-                self.entries[index] = entry._replace(stamp=Stamp(new_epoch, entry.stamp.seq))
+        """Renumber this start's changes, which the central has not taken under their old epoch."""
+
+        def moved(stamp: Stamp) -> Stamp:
+            return Stamp(new_epoch, stamp.seq) if stamp.epoch == old_epoch else stamp
+
+        earlier = [entry.stamp for entry in self.entries if entry.stamp.epoch < old_epoch]
+        self.entries = deque((e._replace(stamp=moved(e.stamp)) for e in self.entries), MAX_CHANGES)
+        self.last = moved(self.last)
+        self.rewind(min(self.sent, earlier[-1] if earlier else NEVER))
+
+    def backdate(self, epoch: int, seconds: float) -> None:
+        """The changes of the starts before `epoch` are so much older than they were taken to be."""
+        entries = (e._replace(at=e.at - seconds * (e.stamp.epoch < epoch)) for e in self.entries)
+        self.entries = deque(entries, MAX_CHANGES)
+
+
+def _frame(
+    after: Stamp, run: list[JournalEntry], classes: tuple[str, ...], now: float, announced: bool
+) -> Changes:
+    names = list(classes)
+    ages = [max(round(TICKS_PER_S * (now - entry.at)), 0) for entry in run]
+    ages[-1] = max(ages[-1], int(not announced))
+    changes = []
+    for entry, (age, next_age) in zip(run, pairwise([*ages, 0]), strict=True):
+        state = entry.state
+        if isinstance(state, str):
+            if state not in names:
+                names.append(state)
+            state = FIRST_CLASS + names.index(state)
+        changes.append(Past(state, entry.percent, max(age - next_age, 0)))
+    first = NEVER if run[0].stamp == after.advanced() else run[0].stamp
+    return Changes(after, tuple(changes), first, tuple(names[len(classes) :]))

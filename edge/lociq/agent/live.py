@@ -1,4 +1,4 @@
-"""The agent on a real device: its state machine, driven by a sensor, a broker and a clock."""
+"""The agent on a real device: its driver, run by a sensor, a link and a clock."""
 
 import logging
 import math
@@ -8,26 +8,31 @@ from collections.abc import Callable, Mapping
 from functools import cache
 
 import numpy as np
+from lociq.parsing.selection import absent
 
-from lociq.agent.flusher import SpoolFlusher
-from lociq.agent.folder import StateFolder
-from lociq.agent.inbox import Inbox
-from lociq.agent.machine import Agent, Decision
+from lociq.agent.decider import Columns, Decision
+from lociq.agent.driver import AgentDriver
+from lociq.agent.folder import StateFolder, clock_id
+from lociq.agent.inbox import Arrival, Inbox
+from lociq.agent.machine import Agent
 from lociq.agent.settings import AgentSettings
+from lociq.agent.storage import AgentStorage
+from lociq.common.arrays import Readings
 from lociq.common.systemd import Watchdog
 from lociq.inference.backend import Backend
 from lociq.inference.onnx import onnxruntime_fault
-from lociq.protocol import frames
+from lociq.protocol.frames import BOOT_IDS
 from lociq.protocol.topics import Topics
-from lociq.transport.mqtt.broker import Broker
-from lociq.transport.mqtt.link import Link, Message, Signal
+from lociq.transport.connect import LinkAddress, open_link
 
 log = logging.getLogger(__name__)
 
-LINGER_S = 2.0
-"""How long a link must have been quiet before a hang-up: the central may still have an answer."""
 LAST_CALL_S = 10.0
-"""How long an agent whose input has ended waits for a broker. The spool keeps the rest."""
+"""How long an agent whose input has ended waits for the central. The spool keeps the rest."""
+SHOW_RETRY_S = 1.0
+
+Show = Callable[[Decision | None, str], bool]
+"""Takes the device's decision and its input's problem. Returns False to be called again soon."""
 
 
 def clock() -> float:
@@ -36,44 +41,49 @@ def clock() -> float:
 
 
 class LiveAgent:
-    """`run` blocks. `offer`, `finish` and `stop` are for other threads."""
+    """`run` blocks. The offers, `finish` and `stop` are for other threads."""
 
     def __init__(
         self,
         settings: AgentSettings,
-        broker: Broker,
+        address: LinkAddress,
         topics: Topics,
         folder: StateFolder,
         backend: Backend,
-        on_decision: Callable[[Decision | None], None] = lambda _: None,
+        show: Show = lambda *_: True,
     ) -> None:
-        last_epoch, journal = folder.load_spool(clock())
-        boot = random.SystemRandom().randrange(1, frames.BOOT_IDS)
-        shelf, onnx_fault = folder.load_shelf(), cache(onnxruntime_fault)
-        self.agent = Agent(settings, backend, boot, last_epoch + 1, shelf, journal, onnx_fault)
-        self._keeper = SpoolFlusher(folder, self.agent, clock())
-        self._uplink = topics.uplink(settings.id, settings.group)
-        self._link = Link(
-            broker,
-            topics.client_id(settings.id),
-            topics.heard_by(settings.id, settings.group),
+        storage = AgentStorage(folder, clock_id(), clock())
+        self._link = open_link(
+            address,
+            topics,
+            settings.id,
+            settings.group,
             keepalive_s=settings.keepalive_s,
-            will=lambda: Message(self._uplink, frames.encode(self.agent.will()), retained=False),
-            metered=True,
-            max_backlog_bytes=1 << 20,
+            memory=storage.state.link_memory,
+            clock=clock,
         )
+        boot, onnx_fault = random.SystemRandom().randrange(1, BOOT_IDS), cache(onnxruntime_fault)
+        costs = self._link.costs
+        self.agent = Agent(settings, costs, backend, boot, clock(), storage.state, onnx_fault)
+        self._driver = AgentDriver(self.agent, self._link, storage)
         self._inbox = Inbox(self._link.wake)
-        self._on_decision, self._shown = on_decision, self.agent.decision
-        self._sent_at = self._finished_at = -math.inf
-        self._finishing = self._stopping = False
+        self._show = show
+        self._shown: tuple[Decision | None, str] | None = None
+        self._now = clock()
+        self._finished_at = math.inf
+        self._stopping = self._was_short = False
         self._checked_model = 0
 
     def offer(self, values: Mapping[str, float], patient: bool = False) -> None:
-        self._inbox.put(clock(), values, patient)
+        with np.errstate(over="ignore"):
+            self.offer_block(tuple(values), np.array([list(values.values())], np.float32), patient)
+
+    def offer_block(self, columns: Columns, rows: Readings, patient: bool = False) -> None:
+        self._inbox.put(Arrival(clock(), columns, rows), patient)
 
     def finish(self) -> None:
         """Stop once every reading so far has been dealt with."""
-        self._finishing, self._finished_at = True, clock()
+        self._finished_at = clock()
         self._link.wake()
 
     def stop(self) -> None:
@@ -84,88 +94,78 @@ class LiveAgent:
         watchdog = Watchdog()
         watchdog.ready()
         try:
-            while not self._stopping and not self._done():
+            while not self._stopping and clock() < self._done_at():
                 self._turn(watchdog.interval_s)
                 watchdog.feed()
         finally:
-            self.agent.say_goodbye()
-            self._flush()
+            self._driver.stop(clock())
             self._link.close()
-            self._keeper.close(clock())
-            self._on_decision(None)
+            self._show(None, "")
 
     def _turn(self, longest_s: float) -> None:
-        agent, link, now = self.agent, self._link, clock()
-        link.wanted = agent.wants_link(now)
-        wakes = (agent.next_wake(), self._keeper.next_wake())
-        # A sleeper's heartbeat stays due while the link is dialling.
-        wait_s = min((at - now for at in wakes if at > now or link.connected), default=math.inf)
-        if self._finishing or (agent.settings.sleeps and link.connected):
-            wait_s = min(wait_s, LINGER_S / 4)
-        for event in link.poll(min(wait_s, longest_s)):
-            self._handle(event)
-        self._keeper.keep_models()
-        if agent.part and self._inbox:
+        agent, driver = self.agent, self._driver
+        wait_s = min(driver.next_wake(), self._done_at()) - clock()
+        if not self._show_decision():
+            wait_s = min(wait_s, SHOW_RETRY_S)
+        if self._inbox and agent.takes_readings:
+            wait_s = 0
+        events = self._link.poll(min(max(wait_s, 0), longest_s))
+        # Readings go first, as they have waited, and a timer must not overtake them.
+        if self._inbox and agent.takes_readings:
             self._feed()
-        agent.tick(clock())
-        self._flush()
-        self._keeper.tick(clock())
-        if agent.settings.sleeps and link.connected and self._quiet():
-            link.hang_up()
-            agent.disconnected(on_purpose=True)
-
-    def _handle(self, event: Message | Signal) -> None:
-        if isinstance(event, Message):
-            if not event.retained:
-                self.agent.receive(event.payload, clock())
-        elif event is Signal.CONNECTED:
-            self.agent.connected(clock())
-        else:
-            self.agent.disconnected()
+        self._now = clock()
+        if self._inbox and not agent.takes_readings:
+            agent.see_columns(self._inbox.columns, self._now)
+        for event in events:
+            driver.handle(event, self._now)
+        driver.tick(self._now)
+        self._warn_if_short()
 
     def _feed(self) -> None:
-        agent, arrivals = self.agent, self._inbox.take()
-        assert agent.part
-        columns = agent.part.columns
-        times = np.array([at for at, _ in arrivals])
-        table = [[values.get(name, math.nan) for name in columns] for _, values in arrivals]
-        with np.errstate(over="ignore"):
-            rows = np.array(table, np.float32)
-        if self._checked_model != agent.part.id:
-            self._checked_model = agent.part.id
-            _warn_of_missing(columns, arrivals[-1][1])
-        if self._inbox.dropped.bit_length() > agent.dropped.bit_length():
-            log.warning("the input is too fast: %d readings dropped so far", self._inbox.dropped)
-        agent.dropped = self._inbox.dropped
-        start = 0
-        while start < len(rows):
-            start += agent.feed(times[start:], rows[start:])
-            self._flush()
+        agent, inbox = self.agent, self._inbox
+        if inbox.dropped.bit_length() > agent.dropped.bit_length():
+            log.warning("the input is too fast: %d readings dropped so far", inbox.dropped)
+        agent.dropped = inbox.dropped
+        for times, rows, columns in inbox.take():
+            if agent.part and self._checked_model != agent.part.id:
+                self._checked_model = agent.part.id
+                _warn_of_missing(agent.part.columns, columns)
+            times, start = np.maximum(times, self._now), 0
+            while start < len(rows):
+                start += agent.feed(times[start:], rows[start:], columns)
+                if agent.sender.outbox:
+                    self._driver.flush(times.item(start - 1))
+                self._show_decision()
 
-    def _flush(self) -> None:
-        for frame in self.agent.drain():
-            self._sent_at = time.monotonic()
-            if not self._link.publish(self._uplink, frames.encode(frame)):
-                self.agent.lost_frame()
-        if self.agent.decision != self._shown:
-            self._shown = self.agent.decision
-            self._on_decision(self._shown)
+    def _show_decision(self) -> bool:
+        if (view := (self.agent.decision, self.agent.problem)) == self._shown:
+            return True
+        if view[1] and (not self._shown or not self._shown[1]):
+            log.info("%s", view[1])
+        self._shown = view if self._show(*view) else None
+        return self._shown is not None
 
-    def _quiet(self) -> bool:
-        return time.monotonic() > max(self._sent_at, self._link.active_at) + LINGER_S
+    def _warn_if_short(self) -> None:
+        sender = self.agent.sender
+        is_short = sender.throttled or (sender.owes_keyframe and not sender.wants_link)
+        if is_short and not self._was_short:
+            log.warning("this device is short of bytes, so its news will be late")
+        self._was_short = is_short
 
-    def _done(self) -> bool:
-        if not self._finishing or self._inbox:
-            return False
-        if self._link.connected:
-            return self._quiet()
-        return not self._link.wanted or clock() > self._finished_at + LAST_CALL_S
+    def _done_at(self) -> float:
+        agent = self.agent
+        if self._finished_at == math.inf or self._inbox:
+            return math.inf
+        if agent.online:
+            unanswered = not agent.sender.answered
+            return self._finished_at + LAST_CALL_S if unanswered else agent.quiet_at()
+        return self._finished_at + LAST_CALL_S * agent.sender.wants_link
 
 
-def _warn_of_missing(columns: tuple[str, ...], values: Mapping[str, float]) -> None:
-    if missing := [name for name in columns if name not in values]:
+def _warn_of_missing(wanted: Columns, columns: Columns) -> None:
+    if missing := absent(wanted, columns):
         log.warning(
             "the model needs %s, which this reading lacks; it has %s",
             ", ".join(missing[:8]),
-            ", ".join(list(values)[:8]) or "no values",
+            ", ".join(columns[:8]) or "no values",
         )

@@ -1,328 +1,440 @@
-"""The device's state machine. It does no I/O: it takes readings, bytes and the time.
+"""The device's state machine. It does no I/O: it takes readings, packets and the time.
 
-Silence means "unchanged", so every rule here serves to keep the central's copy right:
-
-- Every frame, and every change that could not be sent, takes the next stamp. A loss leaves a gap.
-- A keyframe depends on nothing before it. One follows each connection, each change of model and
-  each request for one, and one is sent as a heartbeat, so that even a lost last frame is mended.
-- Data frames that nobody asked for use up credit. Without credit the device goes on deciding,
-  and owes the central a keyframe. So a budget holds even while the central is down.
+Deciding and telling are two things. `Decider` always decides at the model's price, and every change
+goes into the journal. `Sender` tells the central as soon as the device's limits allow. This file
+joins the two, and obeys what the central says.
 
 Times are seconds on any clock that never steps.
 """
 
 import logging
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import zlib
+from collections.abc import Callable
 
-import numpy as np
+from lociq.inference.calibration import Calibration
+from lociq.parsing.selection import select
 
-from lociq.agent.credit import CreditAccount
-from lociq.agent.journal import Entry, Journal
-from lociq.agent.models import ModelCache
-from lociq.agent.pipeline import Pipeline
+from lociq.agent.decider import Columns, Decider, Decision
+from lociq.agent.sampling import sample_runs
+from lociq.agent.sender import FIRST_RETRY_S, Sender
 from lociq.agent.settings import AgentSettings
+from lociq.agent.state import AgentState
+from lociq.agent.values import ValueTracker
 from lociq.common.arrays import Floats, Readings
 from lociq.common.errors import MalformedError
 from lociq.inference.backend import Backend
-from lociq.inference.gaps import gap_s
 from lociq.inference.onnx import onnxruntime_fault
-from lociq.protocol import frames
+from lociq.protocol import frames, packets, v1
+from lociq.protocol.conditions import SILENT, Condition
 from lociq.protocol.frames import Flags, Stamp
 from lociq.protocol.part import DevicePart
-from lociq.protocol.reference import Reference
-from lociq.protocol.terms import Terms
+from lociq.protocol.terms import Terms, TermsFlags
+from lociq.transport.costs import WireCosts
 
 log = logging.getLogger(__name__)
 
-FIRST_MODEL_RETRY_S = 10.0
-
-
-class Decision(NamedTuple):
-    state: str
-    confidence: float
+LINGER_S = 2.0
+"""How long a link must have been quiet before a hang-up: the central may still have an answer."""
+FREE_CONNECTIONS = 3
+FIRST_PAUSE_S = 60.0
+"""After so many connections that no central answered, a device pauses so long before the next, and
+then twice as long each time. It may have a cap by now that it has not heard of."""
+SLEEP_HYSTERESIS = 1.25
+MOST_ROWS = 8192
+OLD_CENTRAL = (
+    "the central speaks only version 1 of the protocol, and this agent version 2; "
+    "upgrade the central first"
+)
 
 
 class Agent:
     def __init__(
         self,
         settings: AgentSettings,
+        costs: WireCosts,
         backend: Backend,
         boot: int,
-        epoch: int = 1,
-        shelf: ModelCache | None = None,
-        journal: Journal | None = None,
+        now: float = 0.0,
+        state: AgentState | None = None,
         onnx_fault: Callable[[], str | None] = onnxruntime_fault,
     ) -> None:
         self.settings = settings
-        self.shelf = shelf or ModelCache()
-        self.journal = journal or Journal()
-        self.stamp = Stamp(epoch, 0)
-        self.decision: Decision | None = None
-        """The device's own view. None while its sensor is silent."""
-        self.online = False
+        self.state = state = state or AgentState()
+        self.decider = Decider(backend, onnx_fault, settings.stale_after_s)
+        self.sender = Sender(state, self.decider, costs, boot, self._keyframe)
+        self.sleeps = settings.sleeps
         self.dropped = 0
         """Readings that never reached `feed`, as counted by the driver."""
         self.malformed = 0
-        self._backend, self._onnx_fault = backend, onnx_fault
-        self._boot, self._connection = boot, 0
-        self._pipeline: Pipeline | None = None
-        self._reference: Reference | None = None
-        self._outbox: list[frames.Uplink] = []
-        self._owes_keyframe = True
-        self._purse = CreditAccount()
-        self._heartbeat_at = self._stale_at = math.inf
-        self._model_retry_s = FIRST_MODEL_RETRY_S
-        if self.shelf.frames:
-            cached = self.shelf.frames[0]
-            self._purse.terms = cached.terms.kept()
-            self._start(self.shelf.take(cached))
+        self.met_old_central = False
+        self._boot, self._connection, self._first_epoch = boot, 0, state.epoch
+        self._journalled: str | int = frames.NO_INPUT
+        self._changes = 0
+        self._started_at = self._connected_at = self._heard_at = self._reached_at = now
+        self._has_been_welcomed = False
+        self._plan(now)
+        if state.models.current:
+            self._start(now)
+        self.sender.act(now)
 
-    @property
-    def terms(self) -> Terms:
-        return self._purse.terms
+    # What it knows.
 
     @property
     def part(self) -> DevicePart | None:
-        return self._pipeline.part if self._pipeline else None
+        return self.state.models.current
 
     @property
-    def behind(self) -> bool:
-        """Whether the central may lack something that the device could not send."""
-        return self._owes_keyframe
-
-    def wants_link(self, now: float) -> bool:
-        """A sleeping device connects only when it has something to say."""
-        has_news = self._owes_keyframe and (self.terms.credit > 0 or not self._connection)
-        return not self.settings.sleeps or has_news or now >= self._heartbeat_at
-
-    def will(self) -> frames.Gone:
-        """What the broker should say if the next connection breaks."""
-        return frames.Gone(self._boot, self._connection + 1, orderly=False)
+    def decision(self) -> Decision | None:
+        """The device's own view. None without a model, or without sound and familiar input."""
+        return self.decider.decision
 
     @property
-    def has_frames(self) -> bool:
-        return bool(self._outbox)
+    def problem(self) -> str:
+        return self.decider.verdict.describe(self.part.columns if self.part else ())
 
-    def drain(self) -> list[frames.Uplink]:
-        """The frames to send, in order."""
-        outbox, self._outbox = self._outbox, []
-        return outbox
+    @property
+    def takes_readings(self) -> bool:
+        """False while it waits for its first model. Readings are better kept until then."""
+        return self.part is not None or bool(self.state.terms.flags & TermsFlags.NO_MODEL)
+
+    @property
+    def online(self) -> bool:
+        return self.sender.online
+
+    # The link.
+
+    def dial_at(self) -> float:
+        """From when the device wants a connection, and can pay for it."""
+        if self.online or not self.sender.wants_link:
+            return math.inf
+        unanswered = self.state.unanswered_connections - FREE_CONNECTIONS
+        if unanswered < 0 or not self.state.terms.serial:
+            return -math.inf
+        pause_s = FIRST_PAUSE_S * 2.0 ** min(unanswered, 20)
+        return self._connected_at + min(pause_s, self.sender.heartbeat_s)
+
+    def dial(self, now: float) -> bytes:
+        """Pay for an attempt to connect. Return the will for that connection."""
+        account = self.state.account
+        account.prepay(max(self.sender.costs.connection_bytes - account.prepaid_bytes, 0), now)
+        gone = frames.Gone(self._boot, self._connection + 1)
+        return packets.encode_uplink(packets.UplinkPacket(0, [gone], upkeep=True))
 
     def connected(self, now: float) -> None:
-        self.online = True
+        sender = self.sender
         self._connection += 1
-        self._send_keyframe(now, heartbeat=self.settings.sleeps and not self._owes_keyframe)
+        sender.online, self._connected_at = True, now
+        sender.answered &= now < self._reached_at + frames.lease_s(sender.heartbeat_s)
+        if not sender.answered:
+            self.state.unanswered_connections += 1
+            sender.demand_keyframe()
+        self._act(now)
 
-    def disconnected(self, *, on_purpose: bool = False) -> None:
-        self.online = False
-        self._owes_keyframe |= not on_purpose
+    def disconnected(self, now: float, *, on_purpose: bool = False) -> None:
+        self.sender.online = False
+        if not (on_purpose and self.sleeps):
+            self.sender.demand_keyframe()
+        self._act(now)
 
-    def lost_frame(self) -> None:
-        """The driver could not even queue a frame, so the next one has to stand alone."""
-        self._owes_keyframe = True
+    def hang_up_at(self) -> float:
+        """When a sleeper's link will have been quiet for long enough."""
+        return self.quiet_at() if self.sleeps and self.online else math.inf
 
-    def say_goodbye(self) -> None:
-        """The device is about to stop, and hands back its credit."""
-        self._purse.terms = self.terms.kept()
-        self._outbox.append(frames.Gone(self._boot, self._connection, orderly=True))
+    def quiet_at(self) -> float:
+        """From when no answer of the central's is to be expected."""
+        sender = self.sender
+        linger_until = max(sender.sent_at, self._heard_at, self._connected_at) + LINGER_S
+        return max(linger_until, min(sender.answer_due_at, sender.sent_at + 2 * FIRST_RETRY_S))
+
+    def metered(self, wire_bytes: int, costs: WireCosts, now: float) -> bool:
+        """Settle with the link. Return False if the device can no longer afford to stay on it."""
+        account = self.state.account
+        account.settle(wire_bytes, now)
+        if costs != self.sender.costs:
+            self.sender.costs = costs
+            self._plan(now)
+            self._act(now)
+        if not (account.windows and self.online and account.is_overdrawn(now)):
+            return True
+        if not self.sender.throttled:
+            self.sender.send_last(now, [])
+        return False
+
+    def lost_packet(self) -> None:
+        """The link could not even queue a packet, so the next one has to stand alone."""
+        self.sender.demand_keyframe()
+
+    def say_goodbye(self, now: float) -> None:
+        """The agent is about to stop, and hands back its share of the budget."""
+        if self.online:
+            self.sender.send_last(now, [frames.Gone(self._boot, self._connection, orderly=True)])
+        self.sender.answered = False
+
+    def drain(self) -> list[bytes]:
+        """The packets to send, in order."""
+        outbox, self.sender.outbox = self.sender.outbox, []
+        return outbox
+
+    # Time and readings.
 
     def next_wake(self) -> float:
-        return min(self._stale_at, self.next_heartbeat())
-
-    def next_heartbeat(self) -> float:
-        return self._heartbeat_at if self.online or self.settings.sleeps else math.inf
+        return min(self.decider.silent_at, self.sender.wake_at)
 
     def tick(self, now: float) -> None:
-        if self._pipeline and now >= self._stale_at:
-            self._pipeline.break_off()
-            self.decision, self._stale_at, self._owes_keyframe = None, math.inf, True
-            if self.online and self.terms.credit:
-                self._send_keyframe(now)
-        if self.online and now >= self._heartbeat_at:
-            self._send_keyframe(now, heartbeat=True)
+        if now >= self.next_wake():
+            if now >= (silent_at := self.decider.silent_at):
+                self.decider.go_silent()
+                self._note_decision(silent_at)
+            if self.sender.costs.idle_limited:
+                self._plan(now)
+            self._act(now)
 
-    def feed(self, times: Floats, rows: Readings) -> int:
-        """Take rows in the order of `part.columns`, up to the first that calls for a frame.
+    def see_columns(self, columns: Columns, now: float) -> None:
+        """Readings with these columns are waiting. The central may need them to choose a model."""
+        self.decider.note_columns(columns)
+        self._act(now)
 
-        Return how many were taken. A row without a single value is no reading.
+    def feed(self, times: Floats, rows: Readings, columns: Columns | None = None) -> int:
+        """Take rows up to the first at which something happens. Return how many were taken.
+
+        Without `columns` they are in the order of the model's.
         """
-        pipeline = self._pipeline
-        if pipeline is None:
-            return len(rows)
-        self.tick(float(times[0]))
-        if not np.isfinite(rows[:, 0]).all():
-            valid = np.asarray(np.isfinite(rows).any(axis=1))
-            if not valid[0]:
-                return 1
-            rows = rows[: len(rows) if valid.all() else int(valid.argmin())]
-        had_onnx = pipeline.uses_onnx
-        used, due = pipeline.scan(times, rows)
-        now = float(times[used - 1])
-        self._stale_at = now + (self.settings.stale_after_s or gap_s(pipeline.part.period_s))
-        self._owes_keyframe |= had_onnx != pipeline.uses_onnx
-        if due:
-            self._speak(pipeline, now, may_send=self.online and self.terms.credit > 0)
-        return used
+        decider, sender, values = self.decider, self.sender, self.sender.composer.values
+        if columns is None:
+            if not self.part:
+                return len(rows)
+            columns = self.part.columns
+        self.tick(times.item(0))
+        count = min(len(rows), MOST_ROWS)
+        if times.item(count - 1) >= sender.wake_at:
+            count = max(int(times[:count].searchsorted(sender.wake_at)), 1)
+        if values.names:
+            watched = select(values.names, columns, rows[:count])
+            count = values.rows_until_move(watched)
+        held, had_moved = decider.decision, values.has_moved
+        used_onnx = decider.pipeline and decider.pipeline.uses_onnx
+        most_readings = math.ceil(min(sender.wake_in_readings, MOST_ROWS))
+        scanned = decider.scan(times[:count], rows[:count], columns, most_readings)
+        now = times.item(scanned.rows - 1)
+        if values.names:
+            values.observe(times[: scanned.rows], watched[: scanned.rows])
+        self._count(scanned.readings, held, now)
+        if used_onnx and decider.pipeline and not decider.pipeline.uses_onnx:
+            sender.demand_keyframe()
+        if scanned.eventful or sender.wake_in_readings <= 0 or values.has_moved > had_moved:
+            self._note_decision(now)
+            self._act(now)
+        return scanned.rows
+
+    def _count(self, readings: int, held: Decision | None, now: float) -> None:
+        """All but the last of the readings were taken under the decision `held`."""
+        sender, decision = self.sender, self.decision
+        sender.uncounted_readings += readings
+        sender.wake_in_readings -= readings
+        self.state.account.readings += readings
+        if held and readings > 1:
+            sender.pacer.observe(held.state, readings - 1, now)
+        if decision and readings:
+            sender.pacer.observe(decision.state, 1, now)
+
+    def _note_decision(self, now: float) -> None:
+        decision, condition = self.decision, self.decider.verdict.condition
+        no_state = frames.UNFAMILIAR if condition == Condition.UNFAMILIAR else frames.NO_INPUT
+        if (state := decision.state if decision else no_state) != self._journalled:
+            percent = round(100 * decision.confidence) if decision else 0
+            self.state.journal.add(self.state.epoch, now, state, percent)
+            self._journalled, self._changes = state, self._changes + 1
+            self.sender.replan(now)
+
+    def _act(self, now: float) -> None:
+        sender, retries = self.sender, self.sender.retries
+        sender.act(now)
+        if not sender.costs.datagram:
+            self._reached_at = max(self._reached_at, sender.sent_at)
+            if not sender.answered and retries < sender.retries == 2:
+                sender.outbox.append(v1.PROBE)
+                self.state.account.pay(sender.costs.up(len(v1.PROBE)), False, now)
+
+    # What the central says.
 
     def receive(self, payload: bytes, now: float) -> None:
+        """An empty payload is a datagram link's answer that the central has nothing to say."""
+        self._heard_at = self._reached_at = now
+        account, cost = self.state.account, self.sender.costs.down(len(payload))
         try:
-            self._obey(frames.decode_downlink(payload), now)
+            packet = _decode(payload)
+            account.pay(cost, not packet.upkeep, now)
+            for frame in packet.frames:
+                self._obey(frame, packet.seen, now)
         except MalformedError as error:
             self.malformed += 1
+            self.met_old_central |= v1.is_v1(payload)
             if self.malformed.bit_count() == 1:
-                log.warning("dropped %s (%d so far)", error, self.malformed)
+                log.warning("%s", OLD_CENTRAL if v1.is_v1(payload) else f"dropped {error}")
+        self._act(now)
 
-    def _obey(self, frame: frames.Downlink, now: float) -> None:
-        if isinstance(frame, frames.Resync):
-            if frame.boot != self._boot and frame.epoch >= self.stamp.epoch:
-                # The central follows an earlier start, whose count of epochs this one has lost.
-                self.journal.move(self.stamp.epoch, frame.epoch + 1)
-                self.stamp = Stamp(frame.epoch + 1, self.stamp.seq)
-            self._send_keyframe(now)
-        elif isinstance(frame, frames.NewModel):
-            part = self.shelf.take(frame)
-            self._purse.accept(frame, self.stamp.epoch)
-            self._start(part)
-            self._announce(now)
-        elif self._pipeline:
-            self._answer(self._pipeline, frame, now)
-
-    def _answer(self, pipeline: Pipeline, frame: frames.Downlink, now: float) -> None:
+    def _obey(self, frame: frames.Downlink, seen: int, now: float) -> None:
+        state, sender = self.state, self.sender
         match frame:
-            case frames.NewTerms():
-                self._agree(pipeline, frame, now)
-            case frames.Ask() if frame.seen == self.stamp and self._reference:
-                vectors = min(max(frame.vectors, 1), self._reference.vectors)
-                self._send_delta(pipeline, now, (vectors, frame.components))
-            case frames.Poll() if self.decision:
-                pipeline.speaker.reconsider()
-                self._speak(pipeline, now, may_send=True, in_full=True)
-            case frames.Fetch():
-                self._send(pipeline.fetch(frame, self._next_stamp(), now))
+            case frames.Resync():
+                self._resync(frame)
+            case frames.Welcome() if frame.boot == self._boot and not sender.answered:
+                self._welcome(frame, now)
+            case Terms() if frame.serial > state.terms.serial:
+                self._agree(frame, now)
+            case frames.Stored():
+                state.journal.forget(frame.through)
             case frames.Recall():
-                classes = pipeline.part.classes
-                self._send(self.journal.recall(frame, self._next_stamp(), classes, now))
+                state.journal.rewind(frame.after)
+            case frames.ModelOffer() | frames.Piece():
+                self._download(frame, now)
+            case frames.Calibrate() if frame != state.calibration:
+                state.calibration = frame
+                self._start(now)
+            case _ if sender.answered:
+                self._answer(frame, seen, now)
 
-    def _agree(self, pipeline: Pipeline, offer: frames.NewTerms, now: float) -> None:
-        policy = self.terms.policy
-        self._purse.accept(offer, self.stamp.epoch)
-        pipeline.set_terms(self.terms)
-        if self.terms.policy != policy:
-            self._start(pipeline.part)
-            self._announce(now)
-        elif self._owes_keyframe and self.terms.credit and self.decision:
-            self._send_keyframe(now)
+    def _answer(self, frame: frames.Downlink, seen: int, now: float) -> None:
+        decider, sender = self.decider, self.sender
+        is_latest = seen == packets.short_seq(sender.stamp, self._boot) % packets.SEEN_MODULUS
+        match frame:
+            case frames.Ask() if is_latest and sender.composer.reference:
+                sender.answer(now, request=frame)
+            case frames.Poll() if decider.decision and decider.pipeline:
+                decider.pipeline.policy.reconsider()
+                decider.conclude()
+                self._note_decision(now)
+                sender.answer(now, request=frame)
+            case frames.Fetch():
+                sender.answer(now, [decider.fetch(frame, now)])
+            case frames.SampleRequest():
+                sender.answer(now, sample_runs(decider.ring, frame, now))
 
-    def _start(self, part: DevicePart) -> None:
-        self._owes_keyframe = True
-        self._pipeline = Pipeline(part, self.terms, self._backend, self._onnx_fault, self._pipeline)
-        if self.decision:
-            self._pipeline.resume()
+    def _resync(self, frame: frames.Resync) -> None:
+        state, sender = self.state, self.sender
+        if frame.boot != self._boot and frame.epoch >= state.epoch:
+            # The central follows an earlier start, whose count of epochs this one has lost.
+            state.journal.move(state.epoch, frame.epoch + 1)
+            state.epoch = frame.epoch + 1
+            sender.stamp = Stamp(state.epoch, sender.stamp.seq)
+        sender.composer.told_columns = ()
+        sender.demand_keyframe()
 
-    def _announce(self, now: float) -> None:
-        """Tell the central what a new model or policy makes of the present."""
-        if self._pipeline:
-            self._note_decision(self._pipeline, now)
-        self._send_keyframe(now)
+    def _welcome(self, frame: frames.Welcome, now: float) -> None:
+        state, sender = self.state, self.sender
+        offset_s = frame.clock_s - now
+        if state.central_offset_s is not None and not self._has_been_welcomed:
+            # The device's own wall clock cannot be trusted to say for how long it was off.
+            if (off_s := offset_s - state.central_offset_s) > LINGER_S:
+                state.journal.backdate(self._first_epoch, off_s)
+                state.account.was_off(off_s, now)
+        state.central_offset_s, state.unanswered_connections = offset_s, 0
+        self._has_been_welcomed = sender.answered = True
+        sender.answer_due_at, sender.retries = -math.inf, 0
 
-    def _speak(self, pipeline: Pipeline, now: float, may_send: bool, in_full: bool = False) -> None:
-        changed = self._note_decision(pipeline, now)
-        if not may_send:
-            self._owes_keyframe = True
-            if changed:
-                self.stamp = self._next_stamp()
-        elif self._owes_keyframe:
-            self._send_keyframe(now)
-        elif pipeline.speaker.reading is not None:
-            self._send_reading(pipeline.speaker.reading)
-        else:
-            self._send_delta(pipeline, now, pipeline.everything() if in_full else None)
+    def _agree(self, terms: Terms, now: float) -> None:
+        before, self.state.terms = self.state.terms, terms
+        if terms.watched != before.watched:
+            self.sender.composer.values = ValueTracker(terms.watched)
+        self._plan(now)
+        self.state.account.recall(terms.spent, now)
+        self.sender.replan(now)
+        self.sender.review_at = -math.inf
+        if terms.policy != before.policy:
+            self._start(now)
+        elif self.decider.pipeline:
+            self.decider.pipeline.set_terms(terms)
 
-    def _note_decision(self, pipeline: Pipeline, now: float) -> bool:
-        """Return whether the state has changed."""
-        before, decided = self.decision, pipeline.speaker.decide()
-        self.decision = decided and Decision(pipeline.part.classes[decided[0]], decided[1])
-        self._owes_keyframe |= before is None  # the central takes the device for stale
-        if not self.decision or (before and before.state == self.decision.state):
-            return False
-        self.journal.entries.append(Entry(self._next_stamp(), now, *self.decision))
-        return True
+    def _download(self, frame: frames.ModelOffer | frames.Piece, now: float) -> None:
+        models, sender = self.state.models, self.sender
+        part, refused = models.current, models.refused
+        try:
+            if isinstance(frame, frames.ModelOffer):
+                partial = models.downloading and models.partial
+                models.consider(frame)
+                progressed = partial is not (models.downloading and models.partial)
+            else:
+                progressed = models.add(frame)
+            if progressed and sender.answered:
+                sender.answer_due_at, sender.retries = -math.inf, 0
+        finally:
+            if models.refused != refused:
+                sender.demand_keyframe()
+        if models.current is not part:
+            self._start(now)
 
-    def _send_delta(
-        self, pipeline: Pipeline, now: float, asked: tuple[int, Sequence[int]] | None
-    ) -> None:
-        reference, bins = self._reference, pipeline.speaker.bins
-        if reference is None or bins is None:
-            self._send_keyframe(now)
+    # Its own set-up.
+
+    def _start(self, now: float) -> None:
+        """Begin on the present model, policy and calibration."""
+        if not (part := self.part):
             return
-        vectors, components = asked or pipeline.speaker.choose(bins, reference)
-        changes = self._backend.pack_changes(bins, reference.bins)
-        bits = reference.encode(bins, changes, vectors, components)
-        self._send(frames.Delta(self._next_stamp(), self._count(), False, reference.check(), bits))
+        self.decider.start(part, self.state.terms, self._calibration(part))
+        weights = dict(zip(part.classes, part.codebook.class_weight.tolist(), strict=True))
+        alarms = {name for name, weight in weights.items() if weight > min(weights.values())}
+        self.sender.pacer.alarms, self.state.account.has_alarms = alarms, bool(alarms)
+        self.sender.demand_keyframe()
+        if self.decider.verdict != SILENT or self._journalled != frames.NO_INPUT:
+            self._note_decision(now)
 
-    def _send_reading(self, reading: Readings) -> None:
-        values = reading.astype("<f4").tobytes()
-        self._send(frames.Reading(self._next_stamp(), self._count(), False, values))
+    def _calibration(self, part: DevicePart) -> Calibration | None:
+        model, blob = self.state.calibration
+        if model != part.id or not blob:
+            return None
+        try:
+            return Calibration.unpack(blob, part.codebook.features)
+        except MalformedError as error:
+            log.warning("going on without %s", error)
+            return None
 
-    def _send_keyframe(self, now: float, heartbeat: bool = False) -> None:
-        pipeline = self._pipeline
-        speaker = pipeline.speaker if pipeline and self.decision else None
-        heartbeat &= not (self._owes_keyframe and speaker and self.terms.credit)
-        may_tell = self.terms.credit > 0 or (heartbeat and not self._owes_keyframe)
-        self._reference = None
-        if speaker and may_tell and speaker.bins is not None and speaker.reading is None:
-            value_bits = speaker.encoder.codebook.value_bits
-            self._reference = Reference(speaker.bins.tolist(), value_bits, self._boot)
-        self._send(self._keyframe(now, heartbeat))
-        if speaker and speaker.reading is not None and may_tell and not heartbeat:
-            self._send_reading(speaker.reading)
-        self._owes_keyframe = bool(speaker) and not may_tell
-        self._heartbeat_at = now + self.settings.heartbeat_s
-        if pipeline is None:
-            self._heartbeat_at = min(self._heartbeat_at, now + self._model_retry_s)
-            self._model_retry_s = min(2 * self._model_retry_s, self.settings.heartbeat_s)
+    def _plan(self, now: float) -> None:
+        """Fit the heartbeat, and whether to sleep, to the link and the limits."""
+        sender, costs, account = self.sender, self.sender.costs, self.state.account
+        sleeps, heartbeat_s = self.settings.sleeps, self.settings.heartbeat_s
+        if costs.idle_limited and not sleeps:
+            packets_per_s = 1 / heartbeat_s + self._changes / (now - self._started_at + heartbeat_s)
+            bias = 1 / SLEEP_HYSTERESIS if self.sleeps else SLEEP_HYSTERESIS
+            sleeps = bias * packets_per_s * costs.connection_bytes < costs.keepalive_bytes_per_s
+        account.adopt(self.state.terms.limits, costs, now)
+        if (planned := account.plan(heartbeat_s, sleeps)) != (sender.heartbeat_s, self.sleeps):
+            sender.heartbeat_s, self.sleeps = planned
+            sender.demand_keyframe()
 
-    def _keyframe(self, now: float, heartbeat: bool) -> frames.Keyframe:
-        settings, pipeline, stamp = self.settings, self._pipeline, self._next_stamp()
+    def _keyframe(self, stamp: Stamp) -> frames.Keyframe:
+        settings, state, sender = self.settings, self.state, self.sender
+        pipeline, costs, calibration = self.decider.pipeline, sender.costs, state.calibration
         flags = {
-            Flags.HEARTBEAT: heartbeat,
-            Flags.STALE: not self.decision,
-            Flags.SLEEPS: settings.sleeps,
-            Flags.TLS: settings.tls,
+            Flags.UNANSWERED: not sender.answered,
+            Flags.SLEEPS: self.sleeps,
+            Flags.DATAGRAM: costs.datagram,
             Flags.ONNX: pipeline and pipeline.uses_onnx,
             Flags.ONNX_FAILED: pipeline and pipeline.onnx_failed,
         }
-        earlier, latest = self.journal.last_two_before(stamp)
-        readings = self._count()
+        model = self.part.id if self.part else 0
         return frames.Keyframe(
             stamp=stamp,
             boot=self._boot,
             connection=self._connection,
             flags=sum(flag for flag, is_set in flags.items() if is_set),
-            model=pipeline.part.id if pipeline else 0,
-            spare_model=self.shelf.spare_id,
-            terms=self.terms,
-            readings=readings,
+            model=model,
+            terms_serial=state.terms.serial,
+            last_change=state.journal.sent,
+            heartbeat_s=sender.heartbeat_s,
+            uplink_bytes=costs.uplink_bytes,
+            downlink_bytes=costs.downlink_bytes,
+            connection_bytes=costs.connection_bytes,
+            keepalive_bytes_per_day=round(86400 * costs.keepalive_bytes_per_s),
             dropped=self.dropped,
-            heartbeat_s=settings.heartbeat_s,
-            keepalive_s=settings.keepalive_s,
+            calibration=zlib.crc32(calibration.blob) * (calibration.model == model),
             group=settings.group,
             role=settings.role,
-            earlier=earlier,
-            latest=latest.told(pipeline.part.classes, now) if latest and pipeline else (),
-            vector=self._reference.pack() if self._reference else b"",
+            kind=settings.kind,
+            refused_model=state.models.refused,
         )
 
-    def _count(self) -> int:
-        return self._purse.count(self._pipeline.count()) if self._pipeline else 0
 
-    def _next_stamp(self) -> Stamp:
-        return Stamp(self.stamp.epoch, self.stamp.seq + 1)
-
-    def _send(self, frame: frames.Stamped) -> None:
-        self.stamp = frame.stamp
-        self._outbox.append(self._purse.pay(frame))
-        if self._pipeline and self.terms.toll:
-            self._pipeline.set_terms(self.terms)
+def _decode(payload: bytes) -> packets.DownlinkPacket:
+    if payload == v1.ROLL_CALL:
+        return packets.DownlinkPacket(0, [frames.Resync()])
+    return packets.decode_downlink(payload) if payload else packets.DownlinkPacket(0)

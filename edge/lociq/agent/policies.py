@@ -1,4 +1,4 @@
-"""The device's side of each policy: when to speak, and what to say."""
+"""The device's side of each policy: what it decides, and what evidence the central gets."""
 
 from collections.abc import Sequence
 
@@ -14,89 +14,98 @@ from lociq.protocol.terms import Policy
 
 
 class SendPolicy:
-    """Speaks of its first reading, and then only when polled. The other policies build on this."""
+    """`push`, on which the others build: the device decides anew when its regret passes the price."""
 
-    memory_readings = 1
-    """How many readings a new speaker needs, to know the state as well as the old one did."""
+    block_readings = 512
+    """The most that one `scan` is given."""
+    tells_changes = True
+    """Whether a change of the device's decision is news for the central."""
 
     def __init__(self, part: DevicePart, encoder: Encoder, price: float) -> None:
-        self.part = part
-        self.encoder = encoder
+        self.part, self.encoder, self.price = part, encoder, price
         self.classifier = Classifier(encoder.codebook)
-        self.price = price
+        self.decided: Bins | None = None
+        """The vector that the device's own decision rests on."""
         self.bins: Bins | None = None
-        """The vector that stands for the device's state."""
+        """The vector for the central."""
         self.reading: Readings | None = None
         """When set, this goes to the central in place of `bins`."""
-
-    def scan(self, rows: Readings) -> tuple[int, bool]:
-        """Read up to the first row that calls for a frame. Return the rows read, and if one did."""
-        first = self.bins is None
-        rows = rows[:1] if first else rows
-        self.bins = self.encoder.encode(rows)[-1]
-        return len(rows), first
-
-    def choose(self, bins: Bins, reference: Reference) -> tuple[int, Sequence[int]]:
-        """The number of boolean vectors to send unasked, and the components whose values go too."""
-        return reference.vectors, range(len(bins))
-
-    def reconsider(self) -> None:
-        """Bring `bins` up to date, since the central has polled."""
-
-    def decide(self) -> tuple[int, float] | None:
-        """The device's own state, and its confidence."""
-        if self.bins is None:
-            return None
-        return self.classifier.decide(self.classifier.score(self.bins))
-
-    def set_price(self, price: float) -> None:
-        self.price = price
-
-
-class Push(SendPolicy):
-    memory_readings = 256
-
-    def __init__(self, part: DevicePart, encoder: Encoder, price: float) -> None:
-        super().__init__(part, encoder, price)
+        self.has_news = False
+        """There is evidence for the central, even if the device's decision is the same."""
         self._regret = Regret(encoder, price, part.patience)
 
     def scan(self, rows: Readings) -> tuple[int, bool]:
+        """Read up to the first row that gives a new vector. Return the rows read, and if one did."""
         used, bins = self._regret.scan(rows)
         if bins is not None:
-            self.bins = bins
+            self.decided = self.bins = bins
         return used, bins is not None
 
     def choose(self, bins: Bins, reference: Reference) -> tuple[int, Sequence[int]]:
+        """The number of boolean vectors to send unasked, and the components whose values go too."""
         if self.part.member:
-            return super().choose(bins, reference)
+            return reference.vectors, range(len(bins))
         return worth_sending(self.classifier, bins, reference)
 
     def reconsider(self) -> None:
+        """Bring `bins` up to date, since the central has polled."""
         if (bins := self._regret.summarise()) is not None:
-            self.bins = bins
+            self.decided = self.bins = bins
+
+    def decide(self) -> tuple[int, float] | None:
+        """The device's own state, and its confidence."""
+        if self.decided is None:
+            return None
+        return self.classifier.decide(self.classifier.score(self.decided))
 
     def set_price(self, price: float) -> None:
+        self.price = price
         self._regret.set_price(price)
 
 
-class Pull(SendPolicy):
+class PolledPolicy(SendPolicy):
+    """The central gets the latest reading's vector, when it polls."""
+
+    tells_changes = False
+
+    def scan(self, rows: Readings) -> tuple[int, bool]:
+        used, is_new = super().scan(rows)
+        self.bins = self.encoder.encode(rows[used - 1 : used])[0]
+        return used, is_new
+
+    def choose(self, bins: Bins, reference: Reference) -> tuple[int, Sequence[int]]:
+        return reference.vectors, range(len(bins))
+
+    def reconsider(self) -> None:
+        pass
+
+
+class PullPolicy(PolledPolicy):
+    block_readings = 1
+    tells_changes = True
+
     def scan(self, rows: Readings) -> tuple[int, bool]:
         super().scan(rows[:1])
+        self.has_news = True
         return 1, True
 
     def choose(self, bins: Bins, reference: Reference) -> tuple[int, Sequence[int]]:
         return 1, ()
 
 
-class Raw(SendPolicy):
+class RawPolicy(SendPolicy):
+    block_readings = 1
+
     def scan(self, rows: Readings) -> tuple[int, bool]:
         super().scan(rows[:1])
-        self.reading = rows[0].copy()
+        self.reading, self.has_news = rows[0].copy(), True
         return 1, True
 
 
-class SecondOpinion(SendPolicy):
-    """`push` to a central with a better model: a frame carries the reading if that is in doubt."""
+class SecondOpinionPolicy(SendPolicy):
+    """`push` to a central with a better model, which gets the reading itself if that is in doubt."""
+
+    block_readings = 1
 
     def __init__(self, part: DevicePart, encoder: Encoder, price: float) -> None:
         super().__init__(part, encoder, price)
@@ -107,18 +116,21 @@ class SecondOpinion(SendPolicy):
         posterior = self.encoder.posteriors(bins)[0]
         if not self._doubt.is_due(posterior, self.price):
             return 1, False
-        self.bins = bins[0]
-        self.reading = rows[0].copy() if needs_opinion(posterior) else None
+        self.decided = self.bins = bins[0]
+        self.reading, self.has_news = rows[0].copy() if needs_opinion(posterior) else None, True
         return 1, True
 
+    def choose(self, bins: Bins, reference: Reference) -> tuple[int, Sequence[int]]:
+        return reference.vectors, range(len(bins))
 
-def speaker_kind(policy: Policy, part: DevicePart) -> type[SendPolicy]:
+
+def policy_class(policy: Policy, part: DevicePart) -> type[SendPolicy]:
     match policy:
         case Policy.PUSH:
-            return SecondOpinion if part.second_opinion else Push
+            return SecondOpinionPolicy if part.second_opinion else SendPolicy
         case Policy.PULL:
-            return Pull
+            return PullPolicy
         case Policy.POLLED:
-            return SendPolicy
+            return PolledPolicy
         case _:
-            return Raw
+            return RawPolicy

@@ -1,4 +1,4 @@
-"""The most recent raw readings, kept so that the central can fetch those that a label covers."""
+"""The most recent raw readings, kept so that the central can fetch them later."""
 
 import numpy as np
 
@@ -9,6 +9,7 @@ RING_BYTES = 2 << 20
 
 class Ring:
     def __init__(self, features: int) -> None:
+        self.features = features
         size = RING_BYTES // (4 * features + 8)
         self._times = np.empty(size)
         self._rows = np.empty((size, features), np.float32)
@@ -23,9 +24,15 @@ class Ring:
             self._written += count
             times, rows = times[count:], rows[count:]
 
-    def latest(self, count: int) -> Readings:
-        """Up to that many readings, oldest first."""
-        return self._rows[self._slots(count)]
+    def latest(self, count: int) -> tuple[Floats, Readings]:
+        """Up to that many readings with their times, oldest first."""
+        slots = self._slots(count)
+        return self._times[slots], self._rows[slots]
+
+    def between(self, start: float, end: float) -> tuple[Floats, Readings]:
+        slots = self._slots(len(self._times))
+        slots = slots[(self._times[slots] >= start) & (self._times[slots] <= end)]
+        return self._times[slots], self._rows[slots]
 
     def nearest(self, wanted: Floats, tolerance_s: float) -> tuple[Floats, Readings]:
         """The reading nearest to each wanted time, if near enough; each once, oldest first."""

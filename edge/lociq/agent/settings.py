@@ -17,7 +17,8 @@ class AgentSettings:
     stale_after_s: float | None = None
     """None follows the model's pace of readings."""
     sleeps: bool = False
-    tls: bool = False
+    kind: str = ""
+    """Names the device's model where the central has several. Empty leaves that to its columns."""
 
     def __post_init__(self) -> None:
         checked_name(self.id, "a device's id")
@@ -26,6 +27,8 @@ class AgentSettings:
                 raise LociqError("a member of a group needs both --group and --role")
             checked_name(self.group, "a group's name")
             checked_name(self.role, "a role")
+        if self.kind:
+            checked_name(self.kind, "a kind")
         if not 1 <= self.keepalive_s <= 65535:
             raise LociqError("MQTT's keepalive goes from 1s to 18h; choose one in that range")
         if not 1 <= self.heartbeat_s <= 30 * 86400:

@@ -95,6 +95,13 @@ class Reading(NamedTuple):
     values: bytes
 
 
+class Dispute(NamedTuple):
+    """Under `pull`: the reference does not give the latest reading's class."""
+
+    units: int
+    """The boolean vectors and values that the correction takes."""
+
+
 NO_INPUT, UNFAMILIAR, FIRST_CLASS = range(3)
 """The states of a `Past`. FIRST_CLASS + n is the model's class n."""
 TICKS_PER_S = 10
@@ -245,7 +252,8 @@ class Calibrate(NamedTuple):
 class Ask(NamedTuple):
     """Asks for more about the latest reading, under `pull`."""
 
-    vectors: int
+    vectors: int = 0
+    """0 asks for the correction that a `Dispute` has offered."""
     components: bytes = b""
     """Those whose values are wanted, one byte each."""
 
@@ -277,7 +285,7 @@ class SampleRequest(NamedTuple):
 Evidence = Vector | Delta | Reading
 Uplink = (
     Keyframe | InputVerdict | Evidence | Changes | Values | Usage | TermsTaken | InputColumns
-    | Fetched | SampleRun | WantPiece | Gone
+    | Fetched | SampleRun | WantPiece | Gone | Dispute
 )  # fmt: skip
 Downlink = (
     Resync | Welcome | Terms | Stored | Recall | ModelOffer | Piece | Calibrate | Ask | Poll
@@ -287,7 +295,7 @@ Downlink = (
 # A frame's kind is its place here.
 UPLINKS = (
     Keyframe, InputVerdict, Vector, Delta, Reading, Changes, Values, Usage, TermsTaken,
-    InputColumns, Fetched, SampleRun, WantPiece, Gone,
+    InputColumns, Fetched, SampleRun, WantPiece, Gone, Dispute,
 )  # fmt: skip
 DOWNLINKS = (
     Resync, Welcome, Terms, Stored, Recall, ModelOffer, Piece, Calibrate, Ask, Poll, Fetch,

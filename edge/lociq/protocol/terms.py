@@ -65,11 +65,13 @@ class Terms(NamedTuple):
     """The price at which the device decides. No budget changes it."""
     flags: int = 0
     limits: tuple[Limit, ...] = ()
-    readings_per_change: int = 0
-    """What the model expects. A device paces itself by this until it has seen changes itself."""
     watched: tuple[WatchedColumn, ...] = ()
     least_wait_readings: int = 0
     """An overloaded central has devices wait this long before they tell of a change."""
+    overhead_bytes: tuple[int, ...] = ()
+    """What the carrier bills for the headers of a packet and its ACK, if the operator has said."""
+    spent: tuple[tuple[int, ...], ...] = ()
+    """For a device that has lost its count: each limit's `SpendingWindow.parts`, at the central."""
 
     @property
     def price(self) -> float:

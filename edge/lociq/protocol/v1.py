@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 
 from lociq.common.errors import MalformedError
 from lociq.protocol import codec
-from lociq.protocol.frames import Stamp
+from lociq.protocol.frames import BOOT_IDS, Stamp
 from lociq.protocol.terms import Policy
 
 VERSION = 1
@@ -195,8 +195,9 @@ def encode(frame: V1Uplink | V1Downlink) -> bytes:
     return bytes(out)
 
 
-ROLL_CALL = encode(V1Resync(0, 0))
-"""Agents of both versions answer this with a keyframe, so one message calls a whole share."""
+ROLL_CALL = encode(V1Resync(BOOT_IDS, 0))
+"""Agents of both versions answer this with a keyframe, so one message calls a whole share. No
+start has this boot id, so an agent can tell it from all that a central of version 1 says."""
 PROBE = encode(V1Delta(Stamp((1 << 49) - 1, 1), 0, False, 0, b""))
 """An agent that gets no answer sends this. Only a central of version 1 replies to it."""
 

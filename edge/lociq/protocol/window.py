@@ -9,12 +9,14 @@ A *position* is a time in seconds, or a count of readings, as the limit's unit s
 
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Self
 
 from lociq.protocol.terms import Limit, Unit
 
 SLOTS = 64
 """Spending is gathered in so many slots to a period, and expires at the end of its slot."""
+PARTS = 32
 RESERVED_SHARE = 0.5
 """At least this share of a limit is released evenly, so a burst cannot silence a whole period."""
 SHORTEST_HORIZON = 0.25
@@ -29,6 +31,24 @@ class SpendingWindow:
         self.slots: deque[list[float]] = deque(map(list, slots))
         """Pairs of the position at which bytes expire and their number, the oldest first."""
         self.spent: float = sum(count for _, count in self.slots)
+
+    @classmethod
+    def from_parts(cls, limit: Limit, parts: Sequence[int], position: float) -> Self:
+        renews, width = limit.unit != Unit.TRACE_READINGS, limit.period / PARTS
+        expiries = (position + (n + 1) * width if renews else math.inf for n in range(len(parts)))
+        return cls(limit, (slot for slot in zip(expiries, parts, strict=True) if slot[1]))
+
+    def parts(self, position: float) -> tuple[int, ...]:
+        """A short form: the bytes that expire in each coming 32nd of the period."""
+        self._expire(position)
+        if self.limit.unit == Unit.TRACE_READINGS:
+            return (math.ceil(self.spent),)
+        parts = [0] * (PARTS + 1)
+        for expiry, count in self.slots:
+            parts[min(int((expiry - position) * PARTS / self.limit.period), PARTS)] += math.ceil(
+                count
+            )
+        return tuple(parts)
 
     def add(self, wire_bytes: float, position: float) -> None:
         slots, period = self.slots, self.limit.period
@@ -54,6 +74,17 @@ class SpendingWindow:
             spare = min(spare, left - rate * (expiry - position))
             left += count
         return spare
+
+    def least_limit(self, position: float, reserved_rate: float, spare: float) -> float:
+        """The lowest limit under which `spare` would still be to spare."""
+        self._expire(position)
+        least = counted = self.spent + spare
+        for expiry, count in self.slots if self.limit.unit != Unit.TRACE_READINGS else ():
+            ahead = expiry - position
+            evenly = counted / (1 - RESERVED_SHARE * ahead / self.limit.period)
+            least = max(least, counted + reserved_rate * ahead, evenly)
+            counted -= count
+        return least
 
     def refill_rate(self, reserved_rate: float) -> float:
         if self.limit.unit == Unit.TRACE_READINGS:

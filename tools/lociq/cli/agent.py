@@ -1,26 +1,22 @@
 """`lociq agent`"""
 
 import argparse
-import json
 import logging
 import signal
 import sys
 import threading
 from concurrent.futures import Future
-from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 
+from lociq.agent.decision_file import DecisionFile
 from lociq.agent.folder import StateFolder, default_state_folder
 from lociq.agent.inputs.sample import Input
 from lociq.agent.inputs.spec import INPUT_HELP, open_input
 from lociq.agent.live import LiveAgent
-from lociq.agent.machine import Decision
 from lociq.agent.settings import AgentSettings
-from lociq.cli.broker_options import add_broker_arguments, broker_from
+from lociq.cli.broker_options import add_broker_arguments, link_address_from
 from lociq.cli.device_options import add_device_arguments
 from lociq.cli.values import duration
-from lociq.common.files import write_atomically
 from lociq.inference.backend import load_backend
 from lociq.inference.precompile import precompile
 from lociq.protocol.topics import Topics
@@ -33,6 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--input", required=True, metavar="SPEC", help=INPUT_HELP)
     parser.add_argument("--group", default="", help="the group that this device helps to classify")
     parser.add_argument("--role", default="", help="its role there, as named in `train --device`")
+    parser.add_argument(
+        "--kind",
+        default="",
+        help="which of the central's models is this device's (default: by its columns)",
+    )
     parser.add_argument(
         "--stale-after",
         type=duration,
@@ -56,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    broker = broker_from(args)
+    broker = link_address_from(args)
     settings = AgentSettings(
         id=args.id,
         group=args.group,
@@ -65,7 +66,7 @@ def run(args: argparse.Namespace) -> None:
         keepalive_s=args.keepalive,
         stale_after_s=args.stale_after,
         sleeps=args.sleep,
-        tls=broker.tls,
+        kind=args.kind,
     )
     source = open_input(args.input)
     folder = StateFolder(args.state_dir or default_state_folder() / args.id)
@@ -73,7 +74,7 @@ def run(args: argparse.Namespace) -> None:
         sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
     backend = load_backend(args.backend)
     precompile(backend)
-    show = partial(_show, args.decision_file)
+    show = DecisionFile(args.decision_file).show
     live = LiveAgent(settings, broker, Topics(args.prefix), folder, backend, show)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: live.stop())
@@ -97,22 +98,3 @@ def _read(source: Input, live: LiveAgent, outcome: "Future[None]") -> None:
         live.stop()
     else:
         live.finish()
-
-
-def _show(path: Path | None, decision: Decision | None) -> None:
-    if path is None:
-        return
-    line = json.dumps(
-        {
-            "time": datetime.now(UTC).isoformat(timespec="seconds"),
-            "state": decision and decision.state,
-            "confidence": decision and round(decision.confidence, 3),
-        }
-    )
-    if path == Path("-"):
-        print(line, flush=True)
-        return
-    try:
-        write_atomically(path, f"{line}\n".encode())
-    except OSError as error:
-        log.warning("cannot write %s: %s", path, error.strerror)

@@ -1,0 +1,292 @@
+"""When a device sends a packet: once something is worth one, and its limits can pay.
+
+Silence means "unchanged" only as long as the device can tell of any change at once. So a packet
+after which that may not hold is marked as throttled, while there are still bytes to say so.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from lociq.agent.account import Priority
+from lociq.agent.composer import (
+    HEADER_BYTES,
+    LEAST_PIECE_BYTES,
+    MOST_CHANGES,
+    Composer,
+    Draft,
+    Request,
+)
+from lociq.agent.decider import Decider
+from lociq.agent.pacing import Pacer
+from lociq.agent.state import AgentState
+from lociq.protocol import frames
+from lociq.protocol.packets import UplinkPacket, encode_uplink, frame_bytes, short_seq
+from lociq.protocol.terms import TermsFlags
+from lociq.transport.costs import WireCosts
+
+FIRST_RETRY_S = 10.0
+"""A request that gets no answer is repeated after this, then twice this, and so on."""
+SLOWEST_LINK_BYTES_PER_S = 2000
+BURST_SHARE = 0.125
+"""A device may run ahead of its pace by this share of its spare bytes before it holds news back."""
+REVIEWS_PER_HEARTBEAT = 8
+"""A throttled device looks this often whether it still is."""
+RECOVERY_PACKETS = 8
+"""It spends a packet on saying that it is not, once it could afford so many."""
+_KEYFRAME_BYTES = 48
+_CHANGE_ROOM_BYTES = 24
+
+
+class Occasion(NamedTuple):
+    """Why a packet is due. One that is not for data may still carry evidence, and then is."""
+
+    priority: Priority
+    for_data: bool = False
+    answer_bytes: int = 0
+    """What the central's answer must be able to cost, for the packet to be of use."""
+
+
+_UPKEEP = Occasion(Priority.UPKEEP)
+
+
+class Sender:
+    def __init__(
+        self,
+        state: AgentState,
+        decider: Decider,
+        costs: WireCosts,
+        boot: int,
+        keyframe: Callable[[frames.Stamp], frames.Keyframe],
+    ) -> None:
+        self.composer, self.pacer = Composer(state, decider), Pacer()
+        self.costs = costs
+        self.stamp = frames.Stamp(state.epoch, 0)
+        self.outbox: list[bytes] = []
+        self.online = self.answered = False
+        self.owes_keyframe = True
+        self.wants_link = False
+        self.throttled = False
+        """As the last packet said."""
+        self.heartbeat_s = frames.DEFAULT_HEARTBEAT_S
+        self.uncounted_readings = 0
+        self.sent_at = -math.inf
+        self.answer_due_at = -math.inf
+        """Until then a request of the device's may still be answered."""
+        self.retries = 0
+        """Requests since the last that was answered."""
+        self.review_at = -math.inf
+        self.wake_at = -math.inf
+        self.wake_in_readings = math.inf
+        """`act` has nothing new to do before either of these two."""
+        self._state, self._decider, self._boot, self._keyframe = state, decider, boot, keyframe
+        self._calm_at, self._calm_s = -math.inf, 0.0
+        self._recovered = False
+
+    def demand_keyframe(self) -> None:
+        self.owes_keyframe = True
+        self.composer.start_over()
+
+    def replan(self, now: float) -> None:
+        account = self._state.account
+        if account.windows or self.pacer.wait_readings:
+            self.pacer.plan(partial(account.packets_paid_for, slack=BURST_SHARE, now=now), now)
+
+    def act(self, now: float) -> None:
+        """Send what is due. If the link is down, note whether it is worth bringing up."""
+        if self.throttled and now >= self.review_at:
+            self.review_at = now + self.heartbeat_s / REVIEWS_PER_HEARTBEAT
+            self.replan(now)
+            self._recovered = not self._would_throttle(0, RECOVERY_PACKETS, now)
+        self.wants_link, self.wake_at, self.wake_in_readings = False, math.inf, math.inf
+        while (occasion := self._occasion(now)) and self._try(occasion, now):
+            pass
+        timers = (self._heartbeat_at, self.answer_due_at, self._calm_at, self.review_at)
+        self.wake_at = min([self.wake_at, *(at for at in timers if at > now)])
+
+    def answer(
+        self, now: float, replies: Sequence[frames.Uplink] = (), request: Request | None = None
+    ) -> None:
+        """The central asks only for what it takes to be affordable. If it is not, no answer goes."""
+        self._try(Occasion(Priority.ALARM, for_data=True), now, replies, request)
+
+    def send_last(self, now: float, last: Sequence[frames.Uplink]) -> None:
+        """Before hanging up for long. This comes out of the headroom, if need be."""
+        draft = self.composer.draft(now, evidence=False, is_heartbeat=False)
+        self._fill(draft, self._length(draft), False, now)
+        draft.frames.extend(last)
+        self._send(draft, False, self.throttled or not last, now)
+
+    @property
+    def _heartbeat_at(self) -> float:
+        return self.sent_at + self.heartbeat_s
+
+    def _occasion(self, now: float) -> Occasion | None:
+        """The most urgent reason for a packet."""
+        state, composer = self._state, self.composer
+        if self.owes_keyframe or now >= self._heartbeat_at:
+            return _UPKEEP
+        if not self.answered:
+            return _UPKEEP if now >= self.answer_due_at else None
+        told, condition = composer.told_verdict.condition, self._decider.verdict.condition
+        if told.has_state and not condition.has_state:
+            return Occasion(Priority.ALARM) if self.throttled else _UPKEEP
+        if (told.has_state or now >= self._calm_at) and (news := self._news()) is not None:
+            return Occasion(news, for_data=True) if self.throttled else _UPKEEP
+        if composer.owes_columns or (
+            composer.told_serial != state.terms.serial and state.terms.flags & TermsFlags.CONFIRM
+        ):
+            return _UPKEEP
+        if (told != condition and now >= self._calm_at) or self._recovered:
+            return Occasion(Priority.NEWS)
+        journal = state.journal
+        untold = journal.behind and self._tells_changes and now >= self._calm_at
+        if (untold and not self.throttled) or journal.unsent >= MOST_CHANGES:
+            return Occasion(Priority.NEWS, for_data=True, answer_bytes=_CHANGE_ROOM_BYTES)
+        if composer.values.has_moved:
+            return Occasion(Priority.BULK, for_data=True)
+        if state.models.downloading and now >= self.answer_due_at:
+            worthwhile = self.costs.down(2 * LEAST_PIECE_BYTES)
+            return Occasion(composer.piece_priority, answer_bytes=worthwhile)
+        return None
+
+    @property
+    def _tells_changes(self) -> bool:
+        return self._decider.pipeline is not None and self._decider.pipeline.policy.tells_changes
+
+    def _news(self) -> Priority | None:
+        """The priority of the evidence that the central lacks, if it is worth a packet by now."""
+        decision, pipeline, told = (
+            self._decider.decision,
+            self._decider.pipeline,
+            self.composer.told_state,
+        )
+        if not (decision and pipeline):
+            return None
+        if told is None or (decision.state != told and pipeline.policy.tells_changes):
+            least_wait = self._state.terms.least_wait_readings
+            wait = self.throttled and self.pacer.readings_to_wait(decision.state, least_wait)
+            if not wait:
+                return self._evidence_priority()
+            self.wake_in_readings = min(self.wake_in_readings, wait)
+        return Priority.BULK if pipeline.policy.has_news else None
+
+    def _evidence_priority(self) -> Priority:
+        decision = self._decider.decision
+        if not decision or decision.state == self.composer.told_state:
+            return Priority.BULK
+        return Priority.ALARM if decision.state in self.pacer.alarms else Priority.NEWS
+
+    def _try(
+        self,
+        occasion: Occasion,
+        now: float,
+        replies: Sequence[frames.Uplink] = (),
+        request: Request | None = None,
+    ) -> bool:
+        """Return whether a packet went."""
+        account, costs = self._state.account, self.costs
+        if not (self.online or account.windows):
+            self.wants_link = True
+            return False
+        if not self.answered:
+            self.demand_keyframe()
+        is_heartbeat = now >= self._heartbeat_at
+        draft = self.composer.draft(now, evidence=True, is_heartbeat=is_heartbeat, request=request)
+        draft.frames.extend(replies)
+        is_data, length = occasion.for_data or draft.has_evidence, 0
+        if account.windows:
+            length = self._length(draft)
+            if not occasion.for_data and account.shortfall(
+                -math.inf, costs.up(length), self._evidence_priority(), now
+            ):
+                draft = self.composer.draft(now, evidence=False, is_heartbeat=is_heartbeat)
+                is_data = False
+            cost = costs.up(length) + occasion.answer_bytes
+            connection = (
+                0 if self.online else max(costs.connection_bytes - account.prepaid_bytes, 0)
+            )
+            if lack := account.shortfall(cost + connection, cost * is_data, occasion.priority, now):
+                self.wake_at = min(
+                    self.wake_at, now + (lack.seconds + 1e-3 if lack.seconds else math.inf)
+                )
+                self.wake_in_readings = min(self.wake_in_readings, lack.readings or math.inf)
+                return False
+        if not self.online:
+            self.wants_link = True
+            return False
+        self._fill(draft, length, is_data, now)
+        piece = self._add_piece(draft, now)
+        cost = costs.up(self._length(draft)) if account.windows else 0
+        self._send(draft, is_data, self._would_throttle(cost, 1, now, is_data), now)
+        if piece:
+            account.prepay(costs.down(piece.length), now)
+        if piece or not self.answered:
+            patience_s = FIRST_RETRY_S + (piece.length if piece else 0) / SLOWEST_LINK_BYTES_PER_S
+            waits_s = min(
+                patience_s * 2.0 ** min(self.retries, 20), max(self.heartbeat_s, patience_s)
+            )
+            self.answer_due_at, self.retries = now + waits_s, self.retries + 1
+        return True
+
+    def _length(self, draft: Draft) -> int:
+        keyframe_bytes = _KEYFRAME_BYTES * self.owes_keyframe
+        return HEADER_BYTES + keyframe_bytes + sum(map(frame_bytes, draft.frames))
+
+    def _fill(self, draft: Draft, length: int, is_data: bool, now: float) -> None:
+        """History takes the bytes that are left, before any later news can."""
+        if self._state.journal.behind:
+            spare = self._state.account.spare(Priority.ALARM, is_data, now) - self.costs.up(length)
+            most_bytes = self.costs.max_packet_bytes if self.answered else 2 * _CHANGE_ROOM_BYTES
+            self.composer.add_changes(draft, min(spare, most_bytes), now)
+
+    def _add_piece(self, draft: Draft, now: float) -> frames.WantPiece | None:
+        if not (self._state.models.downloading and self.answered and now >= self.answer_due_at):
+            return None
+        spare = self._state.account.spare(self.composer.piece_priority, False, now)
+        piece = self.composer.want_piece(spare - self.costs.up(self._length(draft)), self.costs)
+        draft.frames.extend(filter(None, [piece]))
+        return piece
+
+    def _would_throttle(self, cost: int, packets: int, now: float, is_data: bool = False) -> bool:
+        """Whether news may have to wait, after `cost` and before so many more packets."""
+        state, pipeline = self._state, self._decider.pipeline
+        if not (pipeline and pipeline.policy.tells_changes):
+            return False
+        if self.pacer.wait_readings or state.terms.least_wait_readings:
+            return True
+        if not state.account.windows:
+            return False
+        policy = pipeline.policy
+        evidence_bytes = 0 if policy.reading is None else policy.reading.nbytes
+        more = packets * (state.account.wake_bytes + evidence_bytes)
+        priority = Priority.BULK if policy.block_readings == 1 else Priority.NEWS
+        data_bytes = cost * is_data + packets * self.costs.up(_CHANGE_ROOM_BYTES + evidence_bytes)
+        return bool(state.account.shortfall(cost + more, data_bytes, priority, now))
+
+    def _send(self, draft: Draft, is_data: bool, throttled: bool, now: float) -> None:
+        composer, told = self.composer, self.composer.told_verdict.condition
+        composer.commit(draft)
+        self.stamp = self.stamp.advanced()
+        if self.owes_keyframe:
+            draft.frames.insert(0, self._keyframe(self.stamp))
+        elif composer.told_verdict.condition > told:
+            self._note_fault(now)
+        if draft.has_evidence or composer.told_state is None:
+            self.pacer.told(composer.told_state)
+        seq = short_seq(self.stamp, self._boot)
+        packet = UplinkPacket(seq, draft.frames, self.uncounted_readings, throttled, not is_data)
+        self.outbox.append(encode_uplink(packet))
+        self._state.account.pay(self.costs.up(len(self.outbox[-1])), is_data, now)
+        self.owes_keyframe = self._recovered = False
+        self.throttled, self.sent_at, self.uncounted_readings = throttled, now, 0
+        self.review_at = now + self.heartbeat_s / REVIEWS_PER_HEARTBEAT if throttled else -math.inf
+
+    def _note_fault(self, now: float) -> None:
+        """A fault is told at once. The end of one that keeps returning is told ever later, so a
+        flapping sensor shows no state, and costs no storm of packets."""
+        period_s = self._decider.gap_s / 16
+        is_back = now < self._calm_at + 8 * max(self._calm_s, 4 * period_s)
+        self._calm_s = min(max(2 * self._calm_s, period_s), self.heartbeat_s) if is_back else 0.0
+        self._calm_at = now + self._calm_s

@@ -1,0 +1,83 @@
+"""Fitting the cost of being there, which is heartbeats, keepalives and connections, to a limit."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from lociq.protocol.terms import Limit, Unit
+from lociq.transport.costs import WireCosts
+
+USUAL_PACKET_BYTES = 16
+RETRANSMISSION_BYTES = 1500
+"""What TCP sends into a dead link before it gives up."""
+MOST_UPKEEP_SHARE = 0.8
+"""Upkeep above this share of a limit is cut to half of it, by sleeping and by rarer heartbeats."""
+
+
+class UpkeepPlan(NamedTuple):
+    heartbeat_s: int
+    sleeps: bool
+    bytes_per_s: float
+    wake_bytes: int
+    """A usual packet, with its connection if the device sleeps."""
+
+
+def headroom_bytes(limit: Limit, costs: WireCosts) -> float:
+    """Kept free for what comes unasked: the central's answer, and retransmissions."""
+    return 2 * costs.up(USUAL_PACKET_BYTES) + min(RETRANSMISSION_BYTES, limit.bytes / 16)
+
+
+def workable(limit: Limit, costs: WireCosts) -> Limit:
+    """A limit too small to connect under would lock the device out for good, so it is stretched
+    over as many periods as that takes. The central refuses such a cap where it can foresee it."""
+    if limit.unit != Unit.SECONDS:
+        return limit._replace(period=max(limit.period, 1))
+    periods = 1
+    while (stretched := _over(limit, periods)).bytes < 2.1 * joining_bytes(stretched, costs):
+        periods *= 2
+    return stretched
+
+
+def plan_upkeep(
+    limits: Iterable[Limit], costs: WireCosts, heartbeat_s: int, sleeps: bool
+) -> UpkeepPlan:
+    plan = _plan(costs, heartbeat_s, sleeps)
+    for limit in limits:
+        if limit.unit != Unit.SECONDS:
+            continue
+        half = limit.bytes / limit.period / 2
+        most_bytes = min(
+            MOST_UPKEEP_SHARE * limit.bytes, limit.bytes - 2 * joining_bytes(limit, costs)
+        )
+        if plan.bytes_per_s > max(most_bytes / limit.period, half):
+            asleep = _stretched(costs, plan.heartbeat_s, True, half)
+            awake = _stretched(costs, plan.heartbeat_s, False, half)
+            stays = awake and not plan.sleeps and asleep and awake.heartbeat_s <= asleep.heartbeat_s
+            plan = (awake if stays else asleep) or plan
+    return plan
+
+
+def _stretched(
+    costs: WireCosts, heartbeat_s: int, sleeps: bool, bytes_per_s: float
+) -> UpkeepPlan | None:
+    left = bytes_per_s - costs.keepalive_bytes_per_s * (not sleeps)
+    if left <= 0:
+        return None
+    needed_s = math.ceil(_plan(costs, heartbeat_s, sleeps).wake_bytes / left)
+    return _plan(costs, max(heartbeat_s, needed_s), sleeps)
+
+
+def _plan(costs: WireCosts, heartbeat_s: int, sleeps: bool) -> UpkeepPlan:
+    sleeps &= not costs.datagram
+    wake_bytes = costs.up(USUAL_PACKET_BYTES) + sleeps * costs.connection_bytes
+    bytes_per_s = wake_bytes / heartbeat_s + (not sleeps) * costs.keepalive_bytes_per_s
+    return UpkeepPlan(heartbeat_s, sleeps, bytes_per_s, wake_bytes)
+
+
+def _over(limit: Limit, periods: int) -> Limit:
+    return Limit(max(limit.bytes, 1) * periods, max(limit.period, 1) * periods, limit.unit)
+
+
+def joining_bytes(limit: Limit, costs: WireCosts) -> float:
+    """What a device must be able to spend at once, or it could never connect."""
+    return costs.connection_bytes + 3 * costs.up(USUAL_PACKET_BYTES) + headroom_bytes(limit, costs)
