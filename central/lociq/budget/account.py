@@ -1,130 +1,116 @@
-"""One device's spending, and what the central has learned of its appetite."""
+"""The central's record of one device's bytes: what it has spent, and what it may spend."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
-from lociq.budget.allowance import Allowance, Outlook
-from lociq.budget.costs import LinkCosts
-from lociq.protocol.terms import Policy, Terms, price_code
+from lociq.protocol.frames import DEFAULT_HEARTBEAT_S
+from lociq.protocol.terms import Terms, Unit
+from lociq.protocol.v1 import V1Terms
+from lociq.protocol.window import SpendingWindow
+from lociq.transport.costs import WireCosts
+from lociq.transport.upkeep import USUAL_PACKET_BYTES, headroom_bytes, upkeep_at
 
-PRIOR_FRAMES = 12.0
-"""Frames come in bursts, so a few say little of a device's appetite."""
 PRIOR_READINGS = 10.0
-LEAST_MEMORY_FRAMES = 32
 
 
 @dataclass(slots=True, eq=False)
 class Account:
-    tariff: LinkCosts
-    terms: Terms
-    """As far as the central knows. The credit errs on the high side."""
-    period_s: float
-    counted_at: float
-    booked_at: float
-    cap: Allowance | None = None
+    id: str
+    costs: WireCosts
+    heard_at: float
+    opened_at: float
+    heartbeat_s: int = DEFAULT_HEARTBEAT_S
+    sleeps: bool = False
+    upkeep_bytes_per_s: float = 0.0
+    period_s: float = 1.0
+    """The model's usual time between readings."""
+    model_bytes: int = 0
+
     data_bytes: float = 0.0
     upkeep_bytes: float = 0.0
     readings: int = 0
-    present: bool = False
-    """Connected or asleep, and taking readings."""
-    connected: bool = True
-    exhausted: bool = False
-    paid_bytes: int = 0
-    paid_frames: int = 0
-    frames: float = 0.0
-    expected_frames: float = 0.0
-    """What the model's curve predicts for the same readings and prices. Both fade together."""
-    frames_since_told: int = 0
-    readings_since_told: int = 0
-    last_grant: int = 0
+    data_packets: int = 0
+    period_bytes: float = 0.0
+    """What counts against the fleet's budget in its present period."""
+    usage_bytes: float | None = None
+    """What the device's own meter should show by now. None until it has said."""
+
+    share: SpendingWindow | None = None
+    """The device's part of the fleet's budget, and its spending under it."""
+    cap: SpendingWindow | None = None
+    held_bytes: float = 0.0
+    """The largest share that the device may be holding. 0 while it is gone."""
+    approved_bytes: float = 0.0
+    """For requests whose answers have yet to come."""
+    wants_more: bool = False
+    throttled: bool = False
+
+    terms: Terms = field(default_factory=Terms)
+    """As last sent."""
+    terms_outdated: bool = True
+    unconfirmed_packets: int | None = None
+    """The packets heard since terms were sent that the device has not confirmed."""
+    lost_count: bool = False
+    """The device does not know all that it has spent."""
+    v1_terms: V1Terms | None = None
+    """Of a device of protocol version 1, as far as the central knows. The credit errs high."""
+    v1_largest_frame_bytes: int = 0
+
     _timed_readings: float = 0.0
     _timed_s: float = 0.0
 
-    @property
-    def promised_bytes(self) -> int:
-        """The last frame may be sent on a single byte of credit."""
-        terms = self.terms
-        return terms.credit + self.tariff.largest_frame - 1 if terms.toll and terms.credit else 0
+    def set_link(self, costs: WireCosts, heartbeat_s: int, sleeps: bool) -> None:
+        self.costs, self.heartbeat_s, self.sleeps = costs, heartbeat_s, sleeps
+        self.upkeep_bytes_per_s = upkeep_at(costs, heartbeat_s, sleeps).bytes_per_s
 
     @property
-    def price_code(self) -> int:
-        """Of the price that the device asks of itself at present."""
-        return price_code(self.terms.price) if self.terms.span else self.terms.price_code
-
-    @property
-    def frame_bytes(self) -> float:
-        """The cost of this device's usual frame."""
-        return (self.paid_bytes + self.tariff.usual_frame) / (self.paid_frames + 1)
+    def packet_bytes(self) -> float:
+        """The cost of this device's usual packet of data."""
+        return (self.data_bytes + self.costs.up(USUAL_PACKET_BYTES)) / (self.data_packets + 1)
 
     @property
     def readings_per_s(self) -> float:
         prior_s = PRIOR_READINGS * self.period_s
         return (self._timed_readings + PRIOR_READINGS) / (self._timed_s + prior_s)
 
+    @property
+    def promised_bytes(self) -> float:
+        """What may yet be spent unasked. Version 1 may send a frame on one byte of credit."""
+        terms = self.v1_terms
+        if terms and terms.credit and terms.frame_overhead_bytes:
+            return self.approved_bytes + terms.credit + self.v1_largest_frame_bytes - 1
+        return self.approved_bytes
+
     def count(self, readings: int, now: float) -> None:
-        self.terms = self.terms.after(readings)
         self.readings += readings
-        self.readings_since_told += readings
-        if self.present:
+        if self.held_bytes or not self.share:
             self._timed_readings += readings
-            self._timed_s += max(now - self.counted_at, 0.0)
-        self.counted_at = now
+            self._timed_s += min(max(now - self.heard_at, 0.0), self.heartbeat_s)
+        self.heard_at = now
 
-    def note_frame(self, size: int) -> None:
-        self.frames += 1
-        self.frames_since_told += 1
-        self.paid_frames += 1
-        self.paid_bytes += self.tariff.toll + size
+    def windows(self) -> Iterator[SpendingWindow]:
+        return filter(None, (self.share, self.cap))
 
-    def activity(self, usual: float) -> float:
-        """How many times the expected frames it sends; `usual` is the guess without evidence."""
-        return (self.frames + PRIOR_FRAMES) / (self.expected_frames + PRIOR_FRAMES / usual)
+    def position(self, window: SpendingWindow, now: float) -> float:
+        return now if window.limit.unit == Unit.SECONDS else self.readings
 
-    def fade(self, bytes_left: float) -> None:
-        """Remember an eighth as many frames as are still to come."""
-        memory_frames = max(bytes_left / self.frame_bytes / 8, LEAST_MEMORY_FRAMES)
-        evidence = max(self.frames, self.expected_frames)
-        if evidence > memory_frames:
-            self.frames *= memory_frames / evidence
-            self.expected_frames *= memory_frames / evidence
+    def spare(self, window: SpendingWindow, now: float) -> float:
+        """Beyond the device's upkeep, its headroom and what is promised."""
+        if window.limit.unit != Unit.SECONDS:
+            return window.spare(self.readings) - self.promised_bytes
+        kept = headroom_bytes(window.limit, self.costs) + self.promised_bytes
+        return window.spare(now, self.upkeep_bytes_per_s) - kept
 
-    def save(self) -> dict[str, Any]:
-        terms, cap = self.terms, self.cap
-        return {
-            "policy": int(terms.policy),
-            "price_code": terms.price_code,
-            "credit": terms.credit,
-            "toll": terms.toll,
-            "last_grant": self.last_grant,
-            "readings": self.readings,
-            "booked_at": self.booked_at,
-            "cap_start": cap.period_start if cap else -1.0,
-            "cap_used_bytes": cap.used_bytes if cap else 0.0,
-        }
+    def pace(self, window: SpendingWindow | None, now: float) -> float:
+        """The bytes of data per second that would just use up the window's limit."""
+        if not window:
+            return math.inf
+        if window.limit.unit == Unit.SECONDS:
+            return max(window.pace(now) - self.upkeep_bytes_per_s, 0.0)
+        return max(window.pace(self.readings_by(now)), 0.0) * self.readings_per_s
 
-    def restore(self, saved: Mapping[str, Any]) -> Terms:
-        """Return the terms, which the controller has to record."""
-        self.readings, self.last_grant = int(saved["readings"]), saved["last_grant"]
-        self.booked_at = saved["booked_at"]
-        if self.cap and self.cap.period_start == saved["cap_start"]:
-            self.cap.spent = saved["cap_used_bytes"]
-        return Terms(Policy(saved["policy"]), saved["price_code"], saved["credit"], saved["toll"])
-
-    def outlook(self, now: float) -> Outlook:
-        """For its own cap."""
-        return replace(self.add_to(Outlook(), now), readings_per_s=self.readings_per_s)
-
-    def add_to(self, outlook: Outlook, now: float, most_upkeep_per_s: float = math.inf) -> Outlook:
-        outlook.devices += 1
-        outlook.upkeep_bytes_per_s += min(self.tariff.upkeep_per_s, most_upkeep_per_s)
-        outlook.upkeep_lump_bytes += self.tariff.upkeep_lump
-        if self.present:
-            rate = self.readings_per_s
-            outlook.readings_per_s += rate
-            # A burst, such as a file piped in, must not be taken for a lasting rate.
-            unreported = min(rate, 1 / self.period_s) * (now - self.counted_at)
-            outlook.unreported_readings += unreported
-            outlook.throttled_readings += unreported * self.exhausted
-        return outlook
+    def readings_by(self, now: float) -> float:
+        """With those that no packet has counted yet. A burst is not taken for a lasting rate."""
+        silent_s = min(max(now - self.heard_at, 0.0), self.heartbeat_s)
+        return self.readings + silent_s * min(self.readings_per_s, 1 / self.period_s)

@@ -7,7 +7,7 @@ class Purpose(Enum):
     ASK = auto()
     """A request for more of the present reading, and its answer."""
     POLL = auto()
-    """A request for a device's state. The device pays for its answer if it can."""
+    """A request for a device's state, and its answer."""
     SURPLUS = auto()
     """A poll that is only worth bytes which would otherwise go unused."""
     FETCH = auto()
@@ -15,9 +15,9 @@ class Purpose(Enum):
     SAMPLE = auto()
     """Raw readings that can wait. They get only what the states can spare."""
     HISTORY = auto()
-    """Changes that the central missed."""
+    """Changes that the central missed, from a device of protocol version 1."""
     DOWNLOAD = auto()
-    """A model for one device."""
+    """A whole model, for a device of protocol version 1. Later ones pay for their own."""
     ROLLOUT = auto()
     """All the downloads of a model that no operator has asked for."""
     PEER = auto()

@@ -6,8 +6,7 @@ committed. So the cap holds while any of them is dead or cut off.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lociq.budget.controller import BudgetController
 from lociq.protocol.topics import SHARES
@@ -18,7 +17,7 @@ class QuotaRequest(NamedTuple):
 
     portion: float
     need: float
-    """Spent, promised to devices, or set aside for their upkeep."""
+    """Spent, held by devices, or waited for by new ones."""
     weight: float
     """What nobody needs yet is divided in proportion to this."""
 
@@ -38,37 +37,42 @@ def settle(claim: QuotaRequest, others: Sequence[QuotaRequest]) -> QuotaGrant:
 class ShardQuota:
     """A budget per reading needs no dividing, as each central's own devices earn it."""
 
-    def __init__(self, controller: Any, granted: float) -> None:
-        self._controller: BudgetController = getattr(controller, "controller", controller)
-        budget = self._controller.settings.budget
-        self._budget = budget if budget and budget.by_time else None
-        self._even = len(self._controller.settings.shares) / SHARES
+    def __init__(self, controller: BudgetController, granted: float) -> None:
+        self._controller = controller
+        self._even = len(controller.settings.shares) / SHARES
         self._grant: QuotaGrant | None = None
-        self._use(granted if self._even < 1 else 1.0)
+        self._wanted = granted
+        self._allocator = controller.allocator if self._even < 1 else None
+        if self._allocator:
+            self._allocator.held_portion = self._allocator.wanted_portion = granted
 
     @property
     def is_shared(self) -> bool:
-        return self._budget is not None and self._even < 1
+        return self._allocator is not None
 
     def claim(self, now: float) -> QuotaRequest:
         """One at a time: `take` its answer before making another."""
-        controller = self._controller
-        weight = len(controller.accounts) + self._even
-        if not (self.is_shared and self._budget and controller.allowance):
+        weight, allocator = len(self._controller.accounts) + self._even, self._allocator
+        if not allocator:
             return QuotaRequest(self._even, self._even, weight)
-        unneeded = controller.allowance.left(controller.outlook, now) - controller.promised_bytes
-        need, wanted = self._held - unneeded / self._budget.bytes, self._held
+        self._controller.turn_period(now)
+        committed = allocator.committed_bytes / allocator.total_bytes
+        need = committed + allocator.waiting_bytes / allocator.total_bytes
+        wanted = allocator.held_portion
         if grant := self._grant:
-            spare = max(1 - need - grant.others_need, 0.0)
-            wanted = need + spare * weight / (weight + grant.others_weight)
-        self._use(min(self._held, wanted))
-        return QuotaRequest(wanted, need, weight)
+            fair, spare = weight / (weight + grant.others_weight), 1 - need - grant.others_need
+            wanted = need + spare * fair if spare >= 0 else min(need, max(fair, need + spare))
+        # What devices hold can be given up only once they have confirmed their cuts.
+        portion = max(wanted, min(committed, allocator.held_portion))
+        allocator.held_portion = min(allocator.held_portion, portion)
+        allocator.wanted_portion = min(allocator.held_portion, wanted)
+        self._wanted = wanted
+        if allocator.is_short:
+            self._controller.review_soon(now)
+        return QuotaRequest(portion, need, weight)
 
     def take(self, grant: QuotaGrant) -> None:
         self._grant = grant
-        self._use(grant.granted)
-
-    def _use(self, portion: float) -> None:
-        self._held = portion
-        if self.is_shared and self._budget and (allowance := self._controller.allowance):
-            allowance.budget = replace(self._budget, bytes=portion * self._budget.bytes)
+        if allocator := self._allocator:
+            allocator.held_portion = grant.granted
+            allocator.wanted_portion = min(grant.granted, self._wanted)

@@ -1,5 +1,6 @@
 """What an operator decides about spending."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from lociq.budget.limit import Budget
@@ -14,11 +15,11 @@ class BudgetSettings:
     budget: Budget | None = None
     device_cap: Budget | None = None
     price: float | None = None
-    """The lowest price. None takes the model's: the one below which more bytes buy nothing."""
+    """At which devices decide. None takes the model's, below which more bytes buy nothing."""
     devices: int | None = None
     """The size of the fleet, where it is known before the devices join."""
-    total_readings: int | None = None
-    """All the readings that there will ever be, which only a replay knows."""
+    trace_readings: Mapping[str, int] | None = None
+    """All the readings that each device will ever take, which only a replay knows."""
     overhead_bytes: int = DEFAULT_OVERHEAD_BYTES
     topics: Topics = field(default_factory=Topics)
     shares: tuple[int, ...] = tuple(range(SHARES))

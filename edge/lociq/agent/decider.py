@@ -8,13 +8,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from lociq.inference.calibration import Calibration
 from lociq.parsing.selection import absent, measurements, select
 
 from lociq.agent.pipeline import CATCH_UP_READINGS, Pipeline, Scanned
 from lociq.agent.ring import Ring
 from lociq.common.arrays import Floats, Readings
 from lociq.inference.backend import Backend
+from lociq.inference.calibration import Calibration
 from lociq.inference.gaps import MIN_GAP_S, gap_s
 from lociq.protocol import frames
 from lociq.protocol.codebook import MAX_FEATURES

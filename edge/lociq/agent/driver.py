@@ -11,7 +11,7 @@ from lociq.transport.link import DeviceLink, Signal
 
 
 class AgentDriver:
-    """After any of `handle` and `feed`, and at `next_wake`, call `tick`. It does all the sending."""
+    """Call `tick` after `handle` and `feed`, and at `next_wake`. It does all the sending."""
 
     def __init__(self, agent: Agent, link: DeviceLink, storage: AgentStorage | None = None) -> None:
         self.agent, self.link, self._storage = agent, link, storage

@@ -31,6 +31,8 @@ class Journal:
         self.entries = deque(entries, MAX_CHANGES)
         self.last = last
         """The newest change ever made, even if it has been forgotten."""
+        self.sent, self.unsent = NEVER, 0
+        """The last change that was sent, and the number of entries after it."""
         self.rewind(sent)
 
     @property

@@ -12,7 +12,6 @@ import math
 import zlib
 from collections.abc import Callable
 
-from lociq.inference.calibration import Calibration
 from lociq.parsing.selection import select
 
 from lociq.agent.decider import Columns, Decider, Decision
@@ -24,6 +23,7 @@ from lociq.agent.values import ValueTracker
 from lociq.common.arrays import Floats, Readings
 from lociq.common.errors import MalformedError
 from lociq.inference.backend import Backend
+from lociq.inference.calibration import Calibration
 from lociq.inference.onnx import onnxruntime_fault
 from lociq.protocol import frames, packets, v1
 from lociq.protocol.conditions import SILENT, Condition
@@ -324,11 +324,11 @@ class Agent:
     def _welcome(self, frame: frames.Welcome, now: float) -> None:
         state, sender = self.state, self.sender
         offset_s = frame.clock_s - now
-        if state.central_offset_s is not None and not self._has_been_welcomed:
-            # The device's own wall clock cannot be trusted to say for how long it was off.
-            if (off_s := offset_s - state.central_offset_s) > LINGER_S:
-                state.journal.backdate(self._first_epoch, off_s)
-                state.account.was_off(off_s, now)
+        # The device's own wall clock cannot be trusted to say for how long it was off.
+        off_s = 0 if state.central_offset_s is None else offset_s - state.central_offset_s
+        if off_s > LINGER_S and not self._has_been_welcomed:
+            state.journal.backdate(self._first_epoch, off_s)
+            state.account.was_off(off_s, now)
         state.central_offset_s, state.unanswered_connections = offset_s, 0
         self._has_been_welcomed = sender.answered = True
         sender.answer_due_at, sender.retries = -math.inf, 0

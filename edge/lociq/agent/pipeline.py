@@ -6,8 +6,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from lociq.inference.calibration import Calibration
-from lociq.inference.checks import InputMonitor
 
 from lociq.agent.cascade import CascadePolicy
 from lociq.agent.policies import SendPolicy, policy_class
@@ -15,6 +13,8 @@ from lociq.agent.ring import Ring
 from lociq.common.arrays import Floats, Readings
 from lociq.common.errors import LociqError
 from lociq.inference.backend import Backend
+from lociq.inference.calibration import Calibration
+from lociq.inference.checks import InputMonitor
 from lociq.inference.encoder import Encoder
 from lociq.inference.gate import ATTACHMENT, Gate
 from lociq.inference.onnx import OnnxClassifier
@@ -72,7 +72,7 @@ class Pipeline:
         return Scanned(used, *self._scan_readings(times[used - 1 :], features))
 
     def take_over(self, previous: "Pipeline") -> None:
-        """Catch up on the previous model's latest readings, so that no single one sets the state."""
+        """Catch up on the previous model's latest readings, or a noisy one would set the state."""
         if _inputs(previous.part) != _inputs(self.part):
             return
         self.ring, self._windower = previous.ring, previous._windower

@@ -14,7 +14,7 @@ from lociq.protocol.terms import Policy
 
 
 class SendPolicy:
-    """`push`, on which the others build: the device decides anew when its regret passes the price."""
+    """`push`, on which the others build. The device decides anew when regret passes the price."""
 
     block_readings = 512
     """The most that one `scan` is given."""
@@ -35,7 +35,7 @@ class SendPolicy:
         self._regret = Regret(encoder, price, part.patience)
 
     def scan(self, rows: Readings) -> tuple[int, bool]:
-        """Read up to the first row that gives a new vector. Return the rows read, and if one did."""
+        """Read up to the first row with a new vector. Return the rows read, and if one had it."""
         used, bins = self._regret.scan(rows)
         if bins is not None:
             self.decided = self.bins = bins
@@ -103,7 +103,7 @@ class RawPolicy(SendPolicy):
 
 
 class SecondOpinionPolicy(SendPolicy):
-    """`push` to a central with a better model, which gets the reading itself if that is in doubt."""
+    """`push` to a central with a better model, which gets the reading if that is in doubt."""
 
     block_readings = 1
 

@@ -108,7 +108,7 @@ class Sender:
     def answer(
         self, now: float, replies: Sequence[frames.Uplink] = (), request: Request | None = None
     ) -> None:
-        """The central asks only for what it takes to be affordable. If it is not, no answer goes."""
+        """The central asks only for what it takes to be affordable. If it is not, none goes."""
         self._try(Occasion(Priority.ALARM, for_data=True), now, replies, request)
 
     def send_last(self, now: float, last: Sequence[frames.Uplink]) -> None:

@@ -65,9 +65,8 @@ class AgentStorage:
         state = self.state
         unsaved_bytes = state.account.charged_bytes - self._saved_charged_bytes
         self._is_waiting = is_waiting
-        if self._essentials() != self._saved_essentials or unsaved_bytes > self._unsaved_limit:
-            self._save_spool(now)
-        elif now >= self.next_wake():
+        is_urgent = self._essentials() != self._saved_essentials
+        if is_urgent or unsaved_bytes > self._unsaved_limit or now >= self.next_wake():
             self._save_spool(now)
 
     def next_wake(self) -> float:

@@ -123,7 +123,7 @@ def _with_frames(out: bytearray, contents: Iterable[frames.Uplink | frames.Downl
 
 
 def _read_frames(payload: bytes, at: int, readers: list[Callable[[bytes], Any]]) -> list[Any]:
-    contents = []
+    contents: list[Any] = []
     for _ in range(MAX_FRAMES):
         if at == len(payload):
             return contents

@@ -41,7 +41,7 @@ def workable(limit: Limit, costs: WireCosts) -> Limit:
 def plan_upkeep(
     limits: Iterable[Limit], costs: WireCosts, heartbeat_s: int, sleeps: bool
 ) -> UpkeepPlan:
-    plan = _plan(costs, heartbeat_s, sleeps)
+    plan = upkeep_at(costs, heartbeat_s, sleeps)
     for limit in limits:
         if limit.unit != Unit.SECONDS:
             continue
@@ -63,11 +63,11 @@ def _stretched(
     left = bytes_per_s - costs.keepalive_bytes_per_s * (not sleeps)
     if left <= 0:
         return None
-    needed_s = math.ceil(_plan(costs, heartbeat_s, sleeps).wake_bytes / left)
-    return _plan(costs, max(heartbeat_s, needed_s), sleeps)
+    needed_s = math.ceil(upkeep_at(costs, heartbeat_s, sleeps).wake_bytes / left)
+    return upkeep_at(costs, max(heartbeat_s, needed_s), sleeps)
 
 
-def _plan(costs: WireCosts, heartbeat_s: int, sleeps: bool) -> UpkeepPlan:
+def upkeep_at(costs: WireCosts, heartbeat_s: int, sleeps: bool) -> UpkeepPlan:
     sleeps &= not costs.datagram
     wake_bytes = costs.up(USUAL_PACKET_BYTES) + sleeps * costs.connection_bytes
     bytes_per_s = wake_bytes / heartbeat_s + (not sleeps) * costs.keepalive_bytes_per_s
