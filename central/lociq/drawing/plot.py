@@ -23,7 +23,7 @@ class Axis(NamedTuple):
     def ticks(self) -> list[float]:
         if self.logarithmic:
             powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
-            factors = (1,) if self.high > 5000 * self.low else (1, 2, 5)
+            factors = (1,) if self.high > 50 * self.low else (1, 2, 5)
             ticks = [factor * 10.0**power for power in powers for factor in factors]
         else:
             least = (self.high - self.low) / 6

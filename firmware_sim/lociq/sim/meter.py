@@ -1,8 +1,9 @@
 """Counting what crosses the devices' links, from the packets that were really encoded."""
 
+import math
 from dataclasses import dataclass
 
-from lociq.transport.costs import Cost, Costs
+from lociq.agent.machine import LINGER_S
 
 RADIO_TAIL_S = 0.01
 """Packets closer together than this share one wake-up of the radio."""
@@ -20,8 +21,17 @@ class Bill:
     connections: int = 0
     download_bytes: int = 0
     """The part of the upkeep that went on models."""
+    recurring_bytes: float = 0.0
+    """The upkeep that goes on for ever, without joining and downloads. Keepalives are in it by
+    the second, so that a trace which is too short to hold one is still charged for them."""
+    exchanges: int = 0
+    """Runs of packets, for each of which a sleeping device would connect."""
     wakeups: int = 0
     powered_s: float = 0.0
+
+    @property
+    def wire_bytes(self) -> int:
+        return self.data_bytes + self.upkeep_bytes
 
     def __add__(self, other: "Bill") -> "Bill":
         return Bill(
@@ -30,39 +40,47 @@ class Bill:
 
 
 class Meter:
-    """One device's link."""
+    """One device's bill, over all its starts."""
 
-    def __init__(self, costs: Costs) -> None:
-        self.costs = costs
+    def __init__(self) -> None:
         self.bill = Bill()
-        self._active_at = -RADIO_TAIL_S
+        self.joining_at = math.nan
+        """The moment of switching on or off. Upkeep that is spent then does not recur."""
+        self.connected_at = -math.inf
+        self.log: list[tuple[float, int]] | None = None
+        """Give it a list to have the time and the bytes of everything that is billed."""
+        self._active_at = -math.inf
 
-    def message(self, topic: str, payload: bytes, is_data: bool, now: float) -> Cost:
-        cost = self.costs.publish(topic, len(payload))
-        self._upkeep(cost, now)
-        if is_data:
-            self.reclassify_as_data(topic, payload)
-        return cost
+    def data(self, wire_bytes: int, payload_bytes: int, now: float) -> None:
+        self.bill.data_bytes += wire_bytes
+        self.bill.payload_bits += 8 * payload_bytes
+        self.bill.messages += 1
+        self._note(wire_bytes, now)
 
-    def reclassify_as_data(self, topic: str, payload: bytes) -> None:
-        bill, wire_bytes = self.bill, self.costs.publish(topic, len(payload)).wire_bytes
-        bill.upkeep_bytes -= wire_bytes
-        bill.data_bytes += wire_bytes
-        bill.payload_bits += 8 * len(payload)
-        bill.messages += 1
+    def upkeep(self, wire_bytes: int, now: float) -> None:
+        self.bill.upkeep_bytes += wire_bytes
+        self.bill.recurring_bytes += 0 if now == self.joining_at else wire_bytes
+        self._note(wire_bytes, now)
 
-    def connection(self, cost: Cost, now: float) -> None:
+    def connection(self, wire_bytes: int, now: float) -> None:
         self.bill.connections += 1
-        self._upkeep(cost, now)
+        self.connected_at = now
+        self.upkeep(wire_bytes, now)
 
-    def keepalives(self, count: int, in_mqtt_bytes: bool) -> None:
-        cost = self.costs.keepalive()
-        self.bill.upkeep_bytes += count * cost.wire_bytes
-        self.bill.mqtt_bytes += count * cost.mqtt_bytes * in_mqtt_bytes
-        self.bill.wakeups += count
+    def download(self, wire_bytes: int, now: float) -> None:
+        self.bill.upkeep_bytes += wire_bytes
+        self.bill.download_bytes += wire_bytes
+        self._note(wire_bytes, now)
 
-    def _upkeep(self, cost: Cost, now: float) -> None:
-        self.bill.upkeep_bytes += cost.wire_bytes
-        self.bill.mqtt_bytes += cost.mqtt_bytes
+    def keepalive(self, wire_bytes: int, at: float) -> None:
+        self.bill.upkeep_bytes += wire_bytes
+        self.bill.wakeups += 1
+        if self.log is not None:
+            self.log.append((at, wire_bytes))
+
+    def _note(self, wire_bytes: int, now: float) -> None:
         self.bill.wakeups += now >= self._active_at + RADIO_TAIL_S
+        self.bill.exchanges += now > self._active_at + LINGER_S
         self._active_at = now
+        if self.log is not None:
+            self.log.append((now, wire_bytes))

@@ -12,10 +12,11 @@ from lociq.sim.meter import Bill
 from lociq.traces.trace import UNLABELLED, Trace
 
 NO_STATE = -1
+MONTH_S = 31 * 86400
 
 
 class Month(NamedTuple):
-    """What one device would spend in 31 days at the replay's pace, without downloads of models."""
+    """What one device would spend in 31 days at the replay's pace, once it has joined."""
 
     data_bytes: float
     upkeep_bytes: float
@@ -34,7 +35,15 @@ class Outcome:
     bill: Bill
     extras: dict[str, Any] = field(default_factory=dict)
     """The plug-ins' overviews, and whatever else belongs in the summary."""
-    month: Month | None = None
+
+    @property
+    def month(self) -> Month | None:
+        """None if nothing was played over a link."""
+        bill = self.bill
+        if not bill.powered_s:
+            return None
+        months = bill.powered_s / MONTH_S
+        return Month(bill.data_bytes / months, bill.recurring_bytes / months)
 
     @property
     def truth(self) -> Ints:
@@ -46,6 +55,21 @@ class Outcome:
         truth = self.truth
         labelled = truth != UNLABELLED
         return float((self.states == truth)[labelled].mean()) if labelled.any() else None
+
+    @property
+    def balanced_accuracy(self) -> float | None:
+        recalls = self.recalls()
+        return sum(recalls.values()) / len(recalls) if recalls else None
+
+    @property
+    def labelled_rows(self) -> int:
+        return int(np.count_nonzero(self.trace.label != UNLABELLED))
+
+    @property
+    def guessing_accuracy(self) -> float:
+        """Of always naming the commonest label."""
+        labels = self.trace.label
+        return float(np.bincount(labels[labels != UNLABELLED]).max() / self.labelled_rows)
 
     def recalls(self) -> dict[str, float]:
         """For each class that the trace has, whether or not the model knows it."""
@@ -59,13 +83,14 @@ class Outcome:
         return detect(self.trace, self.states, self.states == self.truth)
 
     def summary(self) -> dict[str, Any]:
-        bill, recalls = self.bill, self.recalls()
+        bill = self.bill
         return {
             "readings": self.readings,
             "devices": self.devices,
             "accuracy": self.accuracy,
-            "balanced_accuracy": sum(recalls.values()) / len(recalls) if recalls else None,
-            "recall": recalls,
+            "balanced_accuracy": self.balanced_accuracy,
+            "labelled_rows": self.labelled_rows,
+            "recall": self.recalls(),
             "detection": self.detection()._asdict(),
             **vars(bill),
             "data_bytes_per_reading": bill.data_bytes / self.readings,

@@ -1,21 +1,18 @@
 """A trace laid out for playing: every source from time 0, as one device or as one group."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lociq.common.arrays import Floats, Ints, Readings
 from lociq.common.errors import LociqError
-from lociq.model.features import usual_period_s, windowed
+from lociq.model.features import windowed
 from lociq.model.model import Model
-from lociq.traces.names import listed
 from lociq.traces.trace import UNLABELLED, Trace
 
 NUDGE_S = 1e-4
 """Rows with one time are played this far apart, so that no decision sees a later row."""
 MAX_FLEET_VALUES = 1 << 29
-_SAME_PACE = 1.5
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,8 @@ class Playlist:
     def __init__(self, model: Model, trace: Trace, on_ticks: bool = False) -> None:
         """`on_ticks` moves each row to the nearest tick, so that the sources can be pooled."""
         self.model, self.trace = model, trace
-        window_rows = model.roles[0].part.window_rows
+        part = model.roles[0].part
+        window_rows = part.window_rows
         step_s = model.period_s / (window_rows or 1)
         by_source = trace.rows_by_source()
         clock = np.empty(len(trace))
@@ -47,7 +45,7 @@ class Playlist:
                 clock[rows] = _rising(np.rint(elapsed / step_s), 1.0) * step_s
             else:
                 clock[rows] = _rising(elapsed, NUDGE_S)
-        self.scored = windowed(replace(trace, times_s=clock), window_rows)
+        self.scored = windowed(replace(trace, times_s=clock), window_rows, part.window_bands)
         """One row for each decision, on the playing clock."""
         if not len(self.scored):
             raise LociqError("the trace is shorter than one of the model's windows; record more")
@@ -56,7 +54,7 @@ class Playlist:
         self.subjects = [f"{kind}{source}" for source in range(len(by_source))]
         """The name under which the central reports each source."""
         self.tracks: list[Track] = []
-        self.casts: dict[int, dict[str, Track]] = {}
+        self.tracks_by_source: dict[int, dict[str, Track]] = {}
         """Each source's tracks, by role."""
         for source, rows in enumerate(by_source):
             for role in model.roles if len(rows) else ():
@@ -64,7 +62,7 @@ class Playlist:
                 group = f"g{source}" if model.fused else ""
                 name = f"d{len(self.tracks) if model.fused else source}"
                 self.tracks.append(Track(name, group, role.name, clock[rows], values))
-                self.casts.setdefault(source, {})[role.name] = self.tracks[-1]
+                self.tracks_by_source.setdefault(source, {})[role.name] = self.tracks[-1]
 
     @property
     def readings(self) -> int:
@@ -99,20 +97,6 @@ def as_fleet(trace: Trace, devices: int) -> Trace:
         sources=tuple(f"{name}#{n // len(by_source) + 1}" for n, name in enumerate(names)),
         source=np.repeat(np.arange(devices), [len(rows) for rows in originals]),
     )
-
-
-def surprises(model: Model, trace: Trace) -> Iterator[str]:
-    """How the trace differs from the model's, where that would skew a replay unnoticed."""
-    step_s, usual_s = model.period_s / (model.roles[0].part.window_rows or 1), usual_period_s(trace)
-    if len(trace) > len(trace.sources) and not 1 / _SAME_PACE < usual_s / step_s < _SAME_PACE:
-        yield (
-            f"these rows are {usual_s:g} s apart, and the model's were {step_s:g} s; "
-            "check the times, or give --time-unit"
-        )
-    unknown = np.unique(trace.label[trace.labels_among(model.classes) == len(model.classes)])
-    if len(unknown):
-        names = listed([trace.classes[label] for label in unknown])
-        yield f"the model has no class {names}, so those rows count as wrong"
 
 
 def _rising(times: Floats, least_step: float) -> Floats:

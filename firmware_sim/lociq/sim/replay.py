@@ -20,6 +20,9 @@ from lociq.inference.onnx import onnxruntime_fault
 from lociq.model.model import Model
 from lociq.protocol.frames import BOOT_IDS
 from lociq.protocol.terms import Policy
+from lociq.agent.driver import AgentDriver
+from lociq.sim.device import SimDevice
+from lociq.sim.options import ReplayOptions
 from lociq.sim.network import Network
 from lociq.sim.outcome import NO_STATE, Outcome
 from lociq.sim.playlist import NUDGE_S, Playlist
@@ -27,15 +30,6 @@ from lociq.sim.world import World
 from lociq.traces.trace import UNLABELLED, Trace
 
 _onnx_fault = cache(onnxruntime_fault)
-
-
-@dataclass(frozen=True)
-class ReplayOptions:
-    central: CentralSettings = field(default_factory=CentralSettings)
-    device: AgentSettings = field(default_factory=lambda: AgentSettings("d0"))
-    """Every device's settings, but for its id, group and role."""
-    backend: str = "auto"
-    dead_roles: tuple[str, ...] = ()
 
 
 class Replay:
@@ -54,19 +48,20 @@ class Replay:
         tracks = [track for track in self.playlist.tracks if track.role not in options.dead_roles]
         self._readings = self.playlist.readings * len(tracks) // len(self.playlist.tracks)
         settings = replace(options.central, devices=len(tracks), total_readings=self._readings)
-        device = options.device
-        pace = device.heartbeat_s, device.keepalive_s, device.sleeps, device.tls
-        habits = LinkProfile(tracks[-1].id, tracks[-1].group, tracks[-1].role, *pace)
-        refuse_hopeless_budgets(habits, model, settings)
-        self.world = World(Central(model, settings, 0.0, plugins), network or Network(), device.tls)
+        self.options = options = replace(options, central=settings)
+        last = tracks[-1]
+        refuse_hopeless_budgets(options.costs(last.id, last.group), options.device.heartbeat_s, model, settings)
+        self.world = World(Central(model, settings, 0.0, plugins), network or Network())
         self.notices: list[Notice] = []
         self._reports: defaultdict[str, list[Report]] = defaultdict(list)
         self.world.listeners.append(self._listen)
         backend = load_backend(options.backend)
         for number, track in enumerate(tracks):
-            named = replace(device, id=track.id, group=track.group, role=track.role)
+            named = replace(options.device, id=track.id, group=track.group, role=track.role)
             boot = BOOT_IDS - 1 - number % (BOOT_IDS // 2)
-            self.world.add(track, Agent(named, backend, boot, onnx_fault=_onnx_fault))
+            link = self.world.link_for(track, options)
+            agent = Agent(named, link.costs, backend, boot, onnx_fault=_onnx_fault)
+            self.world.add(SimDevice(track, link, AgentDriver(agent, link), model.period_s))
 
     @property
     def rows_to_play(self) -> int:
@@ -91,7 +86,7 @@ class Replay:
         states, confidences = np.empty(len(scored), np.int64), np.empty(len(scored))
         for subject, rows in zip(self.playlist.subjects, self.playlist.scored_rows, strict=True):
             states[rows], confidences[rows] = self.beliefs(subject, scored.times_s[rows])
-        extras = {plugin.name: plugin.overview() for plugin in world.central.plugins if plugin.name}
+        extras = world.central.overviews(world.now)
         classes, devices = self.playlist.model.classes, len(world.devices)
         return Outcome(
             scored, classes, states, confidences, self._readings, devices, world.bill, extras

@@ -27,7 +27,7 @@ def describe(outcome: Outcome) -> str:
     if month := outcome.month:
         lines["a month"] = (
             f"{format_bytes(sum(month))} per device at this pace "
-            f"(of which upkeep {format_bytes(month.upkeep_bytes)}), without models"
+            f"(of which upkeep {format_bytes(month.upkeep_bytes)}), once it has joined"
         )
     for name, extra in outcome.extras.items():
         if isinstance(extra, dict) and "headline" in extra:

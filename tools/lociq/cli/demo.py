@@ -23,7 +23,8 @@ from lociq.sim.brokered import BrokerNetwork
 from lociq.sim.embedded import embedded_broker
 from lociq.sim.outcome import Outcome
 from lociq.sim.pumps import FEATURES, TYPICAL, simulate_pumps
-from lociq.sim.replay import Replay, ReplayOptions
+from lociq.sim.replay import Replay
+from lociq.sim.options import ReplayOptions
 from lociq.store.history import Store
 from lociq.transport.mqtt.broker import Broker
 

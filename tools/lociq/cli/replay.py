@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import sys
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -10,30 +11,33 @@ from pathlib import Path
 from tqdm import tqdm
 
 from lociq.agent.settings import AgentSettings
-from lociq.cli import plugins
+from lociq.cli.plugins.replays import further_columns, prepare
 from lociq.cli.broker_options import add_broker_arguments, broker_from
 from lociq.cli.central_options import add_central_arguments, plugins_from, settings_from
 from lociq.cli.device_options import add_device_arguments
 from lociq.cli.outputs import check_output
 from lociq.cli.trace_options import add_trace_arguments, read_trace_arguments
-from lociq.cli.values import fraction, positive_number, whole_number
+from lociq.cli.values import duration, fraction, positive_number, whole_number
 from lociq.common.errors import LociqError
 from lociq.model.model import Model
 from lociq.sim.brokered import BrokerNetwork
-from lociq.sim.month import with_month
+from lociq.sim import cautions
+from lociq.sim.options import LINK_KINDS, ReplayOptions
+from lociq.sim.sleeping import with_sleep_advice
 from lociq.sim.network import Faults, FaultyNetwork, Network
 from lociq.sim.outcome import Outcome
-from lociq.sim.playlist import Playlist, as_fleet, surprises
-from lociq.sim.replay import Replay, ReplayOptions
-from lociq.sim.rivals.arena import Arena
-from lociq.sim.rivals.choice import fits, merit_within
-from lociq.sim.rivals.roster import RIVALS
+from lociq.sim.playlist import Playlist, as_fleet
+from lociq.sim.replay import Replay
+from lociq.sim.rivals.inputs import RivalInputs
+from lociq.sim.rivals.choice import broken_cap, merit_within
+from lociq.sim.rivals.catalogue import RIVALS
 from lociq.sim.summary import describe, write_decisions
 from lociq.traces.trace import Trace
 
 log = logging.getLogger(__name__)
 
 MAX_NOTICES = 10
+LEAST_IDLE_LIMIT_S = 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +57,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--fleet", type=whole_number(1, 100_000), metavar="N", help="make N sources of the trace")
     add("--dead", action="append", default=[], metavar="ROLE", help="leave a group's member out")
     add("--loss", type=fraction, metavar="SHARE", help="lose this share of the messages")
-    add("--tls", action="store_true", help="count the cost of TLS")
+    add("--link", choices=LINK_KINDS, default="mqtt", help="the devices' link (default: mqtt)")
+    add("--tls", action="store_true", help="count the cost of TLS on MQTT")
+    add(
+        "--idle-limit",
+        type=duration,
+        metavar="TIME",
+        help="the network drops a connection after so long a silence, as a carrier's NAT does",
+    )
     add("--label-every", type=whole_number(1, 10**9), metavar="N", help="label every Nth row")
     add(
         "--label-delay",
@@ -73,12 +84,19 @@ def run(args: argparse.Namespace) -> None:
     options = options_from(args, model)
     _check_policy(args, model)
     trace = _read(args, model)
+    print(*trace.describe(), sep="\n", file=sys.stderr if args.json else sys.stdout)
+    warned = list(cautions.about_trace(model, trace))
+    for caution in warned:
+        log.warning("%s", caution)
+    trace = as_fleet(trace, args.fleet) if args.fleet else trace
     outcome = (_play_rival if args.policy in RIVALS else play)(args, model, trace)
+    doubts = list(cautions.about_outcome(outcome, args.loss or 0))
+    outcome = _with_extras(outcome, link=args.link, cautions=[*warned, *doubts])
     if args.decisions:
         write_decisions(outcome, args.decisions)
     if args.report:
         outcome = _report(args, Playlist(model, trace), options, outcome)
-    print(json.dumps(outcome.summary()) if args.json else describe(outcome))
+    print(json.dumps(outcome.summary()) if args.json else "\n".join([describe(outcome), *doubts]))
 
 
 def options_from(args: argparse.Namespace, model: Model) -> ReplayOptions:
@@ -88,11 +106,17 @@ def options_from(args: argparse.Namespace, model: Model) -> ReplayOptions:
             f"some of {', '.join(roles)}" if roles else "a role of a model trained with --device"
         )
         raise LociqError(f"--dead {' '.join(args.dead)} cannot be played; name {known}")
-    tls = args.tls or (args.broker is not None and broker_from(args).tls)
-    device = AgentSettings(
-        "d0", heartbeat_s=args.heartbeat, keepalive_s=args.keepalive, sleeps=args.sleep, tls=tls
+    if args.idle_limit is not None and args.idle_limit < LEAST_IDLE_LIMIT_S:
+        raise LociqError(f"no agent keeps up with that --idle-limit; give {LEAST_IDLE_LIMIT_S}s or more")
+    return ReplayOptions(
+        central=settings_from(args),
+        device=AgentSettings("d0", heartbeat_s=args.heartbeat, keepalive_s=args.keepalive, sleeps=args.sleep),
+        backend=args.backend,
+        dead_roles=tuple(args.dead),
+        link=args.link,
+        tls=args.tls or (args.broker is not None and broker_from(args).tls),
+        idle_limit_s=args.idle_limit,
     )
-    return ReplayOptions(settings_from(args), device, args.backend, tuple(args.dead))
 
 
 def play(args: argparse.Namespace, model: Model, trace: Trace) -> Outcome:
@@ -102,42 +126,46 @@ def play(args: argparse.Namespace, model: Model, trace: Trace) -> Outcome:
         replay = Replay(model, trace, options, plugins_from(args, model, live=False), network)
         if args.label_every:
             replay.feed_labels(args.label_every, args.label_delay)
-        finishers = [m.rehearse(args, replay) for m in plugins.modules() if hasattr(m, "rehearse")]
+        finish = prepare(args, replay)
         bar = tqdm(total=replay.rows_to_play, unit=" rows", leave=False, disable=None)
         outcome = replay.run(stack.enter_context(bar).update)
     for notice in replay.notices[:MAX_NOTICES]:
         log.warning("%s", notice.text)
-    for finish in filter(None, finishers):
-        outcome = replace(outcome, extras=outcome.extras | finish(outcome))
-    return with_month(outcome, replay.playlist, options)
+    return with_sleep_advice(_with_extras(outcome, **finish(outcome)), options)
 
 
 def _play_rival(args: argparse.Namespace, model: Model, trace: Trace) -> Outcome:
-    rival, arena = RIVALS[args.policy], Arena(Playlist(model, trace), options_from(args, model))
+    rival, options = RIVALS[args.policy], options_from(args, model)
+    inputs = RivalInputs(Playlist(model, trace), options.dead_roles)
     settings = [args.setting] if args.setting else rival.settings
     steps = tqdm(settings, "trying settings", leave=False, disable=None)
-    outcome = max((rival.play(arena, step) for step in steps), key=merit_within(args.budget))
-    if not fits(outcome, args.budget):
-        log.warning("--policy %s cannot keep within %s", args.policy, args.budget)
+    outcomes = (rival.play(inputs, step, options)[0] for step in steps)
+    outcome = max(outcomes, key=merit_within(options.central))
+    if cap := broken_cap(outcome, options.central):
+        log.warning("--policy %s cannot keep within %s", args.policy, cap)
     return outcome
 
 
 def _report(
-    args: argparse.Namespace, playlist: Playlist, options: ReplayOptions, outcome: Outcome
+    args: argparse.Namespace, playlist: Playlist, options: ReplayOptions, played: Outcome
 ) -> Outcome:
     """The page judges lociq, so a rival's replay is set beside one of `push`."""
-    from lociq.sim.report import page, survey, verdict  # Jinja is slow to import
+    from lociq.sim.report import page, verdict  # Jinja is slow to import
+    from lociq.sim.report.comparison import PUSH, Comparison
 
-    ours, rival, policy = outcome, None, args.policy
-    if policy in RIVALS:
-        rival, policy = outcome, "push"
-        ours = with_month(Replay(playlist.model, playlist.trace, options).run(), playlist, options)
-    surveyed = survey.Survey(playlist, options, ours, f"lociq {policy}")
-    judged = verdict.judge(surveyed)
+    ours, title = played, f"lociq {args.policy}"
+    if args.policy in RIVALS:
+        ours, title = Replay(playlist.model, playlist.trace, options).run(), PUSH
+    comparison = Comparison(playlist, options, ours, title)
+    judged = verdict.judge(comparison, played.extras["cautions"])
     files = [path.name for path in (args.model, *args.traces)]
-    html = page.render(surveyed, judged, files, rival)
+    html = page.render(comparison, judged, played, playlist, files)
     args.report.write_text(html, encoding="utf-8", errors="replace")
-    return replace(outcome, extras=outcome.extras | {"verdict": judged._asdict()})
+    return _with_extras(played, verdict=judged._asdict())
+
+
+def _with_extras(outcome: Outcome, **extras: object) -> Outcome:
+    return replace(outcome, extras=outcome.extras | extras)
 
 
 def _check_outputs(args: argparse.Namespace) -> None:
@@ -159,7 +187,7 @@ def _check_policy(args: argparse.Namespace, model: Model) -> None:
         return
     RIVALS[args.policy].check(model, args.setting)
     plugins_from(args, model, live=False)  # each refuses the flags that this policy cannot serve
-    for flag in ("broker", "loss", "price", "device_cap", "label_every"):
+    for flag in ("broker", "loss", "price", "label_every"):
         if getattr(args, flag):
             raise LociqError(
                 f"--policy {args.policy} is a rival, and plays without --{flag.replace('_', '-')}; "
@@ -168,20 +196,18 @@ def _check_policy(args: argparse.Namespace, model: Model) -> None:
 
 
 def _read(args: argparse.Namespace, model: Model) -> Trace:
-    modules = [module for module in plugins.modules() if hasattr(module, "columns")]
-    trace = read_trace_arguments(
+    return read_trace_arguments(
         args,
         model.columns,
         features=model.inputs,
-        keep=[name for module in modules for name in module.columns(args, model)],
+        keep=further_columns(args, model),
         keep_time_texts=bool(args.decisions),
     )
-    for surprise in surprises(model, trace):
-        log.warning("%s", surprise)
-    return as_fleet(trace, args.fleet) if args.fleet else trace
 
 
 def _network(args: argparse.Namespace, options: ReplayOptions, stack: ExitStack) -> Network:
+    if args.broker and args.link == "coap":
+        raise LociqError("--link coap works on the simulated network only; leave out --broker")
     if args.broker and args.loss:
         raise LociqError("--loss works on the simulated network only; leave out --broker")
     if args.broker:

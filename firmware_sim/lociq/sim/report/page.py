@@ -8,20 +8,29 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from lociq.budget.limit import format_bytes
 from lociq.sim.outcome import Outcome
 from lociq.sim.report import charts, timeline
-from lociq.sim.report.survey import Survey
-from lociq.sim.report.verdict import Verdict, cheapest_match, format_cost
-from lociq.sim.rivals.choice import merit_within
+from lociq.sim.playlist import Playlist
+from lociq.sim.report.comparison import Comparison
+from lociq.sim.report.verdict import ReportVerdict, cheapest_match
 from lociq.sim.summary import format_duration
 
 
 def render(
-    survey: Survey, verdict: Verdict, files: Sequence[str], rival: Outcome | None = None
+    comparison: Comparison,
+    verdict: ReportVerdict,
+    played: Outcome,
+    playlist: Playlist,
+    files: Sequence[str],
 ) -> str:
-    """`rival` is drawn beside this replay. Without one, the best within the allowance is."""
-    outcome, shown = survey.outcome, {"lociq": survey.outcome}
-    rivals = [series.outcome for series in survey.series if series.is_rival]
-    if rival := rival or max(rivals, key=merit_within(survey.allowance), default=None):
-        shown["rival"] = rival
+    """`played` is the replay that was asked for. Beside it stands the best rival, or lociq."""
+    link, shown = comparison.own, {"this": played}
+    if rival := played.extras.get("rival"):
+        point, beside = link.point(rival["headline"], "", played), link.ours.title
+        shown["lociq"] = link.outcome
+    else:
+        point, beside = link.ours, ""
+        if rivals := [series for series in link.series.values() if series.is_rival]:
+            best = max(rivals, key=lambda series: series.best.merit)
+            beside, shown["rival"] = best.best.title, best.outcome
     pages = Environment(
         loader=PackageLoader("lociq.sim.report", "."),
         autoescape=True,
@@ -32,25 +41,26 @@ def render(
     pages.filters |= {
         "bytes": format_bytes,
         "cell": _cell,
-        "cost": lambda cost: format_cost(cost, survey.per),
         "duration": lambda seconds: "–" if seconds is None else format_duration(seconds),
-        "match": lambda points: cheapest_match(points, survey.ours.accuracy),
+        "match": cheapest_match,
         "overview_chart": charts.overview_chart,
         "share": lambda share: "–" if share is None else f"{share:.1%}",
     }
     return pages.get_template("page.html").render(
-        survey=survey,
+        comparison=comparison,
         verdict=verdict,
         files=files,
-        facts=outcome.summary(),
-        chart=survey.series and charts.accuracy_against_bytes(survey),
-        rival=rival,
-        timelines=timeline.timelines(shown),
-        state_colours=timeline.state_colours(outcome),
+        played=played,
+        played_point=point,
+        beside=beside and [*shown.values()][-1],
+        beside_title=beside,
+        charts=link.series and charts.accuracy_against_month(comparison.links),
+        timelines=timeline.timelines(shown, playlist.origins_s),
+        state_colours=timeline.state_colours(played),
         overviews={
             name: extra
-            for name, extra in outcome.extras.items()
-            if isinstance(extra, dict) and "headline" in extra and name != "sleeping"
+            for name, extra in played.extras.items()
+            if isinstance(extra, dict) and "headline" in extra and name not in ("sleeping", "rival")
         },
     )
 

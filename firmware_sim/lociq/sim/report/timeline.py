@@ -1,5 +1,6 @@
 """Each source's states from its first reading to its last: the truth, and what was believed."""
 
+from datetime import UTC, datetime
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
@@ -10,10 +11,12 @@ from lociq.common.arrays import Ints
 from lociq.drawing.svg import add
 from lociq.sim.outcome import Outcome
 from lociq.sim.report.charts import colour, inline
-from lociq.traces.trace import UNLABELLED
+from lociq.sim.summary import format_duration
+from lociq.traces.trace import UNLABELLED, is_date
 
 MOST_SOURCES = 30
 _CELLS = 800
+_TICKS = 5
 _STATE_HEIGHT, _HEIGHT = 4, 6
 
 
@@ -23,11 +26,13 @@ class Ribbon(NamedTuple):
     accuracy: float | None
 
 
-class Timeline(NamedTuple):
+class SourceTimeline(NamedTuple):
     source: str
     readings: int
     span_s: float
     ribbons: list[Ribbon]
+    ticks: list[str]
+    """The times of the first reading, of the last, and of others evenly between."""
 
 
 def state_colours(outcome: Outcome) -> dict[str, str]:
@@ -37,7 +42,7 @@ def state_colours(outcome: Outcome) -> dict[str, str]:
     return colours | ({"a state that the model lacks": "#8888"} if unknown else {})
 
 
-def timelines(outcomes: dict[str, Outcome]) -> list[Timeline]:
+def timelines(outcomes: dict[str, Outcome], origins_s: list[float]) -> list[SourceTimeline]:
     """Of a large fleet, the sources on which the first outcome is most often wrong."""
     first = next(iter(outcomes.values()))
     trace, truth, colours = first.trace, first.truth, [*state_colours(first).items()]
@@ -61,8 +66,18 @@ def timelines(outcomes: dict[str, Outcome]) -> list[Timeline]:
             accuracy = 1 - float(missed[known].mean()) if known.any() else None
             ribbons.append(Ribbon(title, inline(svg), accuracy))
         span_s = float(np.ptp(trace.times_s[rows]))
-        found.append(Timeline(trace.sources[trace.source[rows[0]]], len(rows), span_s, ribbons))
+        source = trace.source[rows[0]]
+        marked = rows[np.linspace(0, len(rows) - 1, _TICKS).round().astype(int)]
+        ticks = [_time_label(origins_s[source], at, span_s) for at in trace.times_s[marked].tolist()]
+        found.append(SourceTimeline(trace.sources[source], len(rows), span_s, ribbons, ticks))
     return found
+
+
+def _time_label(origin_s: float, elapsed_s: float, span_s: float) -> str:
+    if not is_date(origin_s):
+        return format_duration(elapsed_s)
+    moment = datetime.fromtimestamp(origin_s + elapsed_s, UTC)
+    return f"{moment:%d %b %H:%M}" if span_s > 3600 else f"{moment:%H:%M:%S}"
 
 
 def _cells(rows: int) -> Ints:

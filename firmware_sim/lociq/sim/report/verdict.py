@@ -1,139 +1,194 @@
-"""Should one use lociq at all? The answer, in plain sentences."""
+"""Should one use lociq at all, and on which SIM plan? The answer, in plain sentences.
 
-from collections.abc import Iterable, Iterator
+Every cost here is a whole month of one source, data and upkeep together.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from lociq.budget.limit import format_bytes
-from lociq.sim.outcome import NO_STATE
-from lociq.sim.report.survey import Point, Survey
+from lociq.sim.cautions import FEW_LABELS
+from lociq.sim.outcome import Outcome
+from lociq.sim.report.comparison import PUSH, Comparison, LinkComparison, Point
+from lociq.sim.rivals.choice import broken_cap
 
 SAME_ACCURACY = 0.005
 SAME_COST = 1.25
 """Accuracies within the first of each other, and costs within the second factor, are level."""
-FEW_CHANGES = 20
+LEAST_SKILL = 0.2
+"""The share of guessing's mistakes that must be avoided. Below it, Cohen's κ is called slight."""
+PLAN_MARGIN = 1.2
+"""A plan leaves this much room for restarts, rollouts and busier months."""
 
 Winner = Literal["lociq", "rival", "tie", "unknown"]
 
 
-class Verdict(NamedTuple):
+class ReportVerdict(NamedTuple):
     winner: Winner
     headline: str
     reasons: list[str]
+    plans: dict[str, dict[str, float]]
+    """By link: a device's `month_bytes`, and the `plan_bytes` a month that would hold them."""
 
 
-def judge(survey: Survey) -> Verdict:
-    ours = survey.ours
-    if survey.outcome.accuracy is None:
-        return Verdict("unknown", "The trace has no labels, so only its bytes are known.", [])
-    if not survey.outcome.bill.messages:
-        return Verdict("unknown", "No device ever sent a state; check the trace's values.", [])
-    rivals = [point for series in survey.series if series.is_rival for point in series.points]
-    if not rivals:
-        return Verdict("unknown", "This model holds no rival to compare it with.", [])
-    limit = "within the budget" if survey.options.central.budget else "for no more bytes"
-    winner, headline, rival = contest(ours, rivals, survey.allowance.bytes, limit)
-    within = _most_accurate(rivals, survey.allowance.bytes)
-    reasons = [f"{ours.title} gets {_score(ours, survey)}."]
-    if winner != "lociq":
-        reasons.append(f"That rival gets {_score(rival, survey)}.")
-    elif rival != within:
-        matches = rival.accuracy >= ours.accuracy - SAME_ACCURACY
-        lead = "The cheapest to match it" if matches else "The most accurate rival"
-        reasons.append(f"{lead} is {_named(rival, survey)}.")
-    if winner == "lociq" and within:
-        rival = within
-        reasons.append(f"The best rival {limit} is {_named(within, survey)}.")
-    reasons.append(
-        f"With upkeep, a device spends {format_bytes(ours.month_bytes)} a month, against "
-        f"{format_bytes(rival.month_bytes)} under that rival, which sends no heartbeat."
-    )
-    return Verdict(winner, headline, [*reasons, *_advice(survey, rivals), *_cautions(survey)])
+def judge(comparison: Comparison, cautions: Sequence[str]) -> ReportVerdict:
+    link, reasons = comparison.own, []
+    if link.outcome.accuracy is None:
+        winner, headline = _unknown("The trace has no labels, so only its bytes are known.")
+    elif not link.outcome.bill.messages:
+        winner, headline = _unknown("No device ever sent a state; check the trace's values.")
+    elif not link.rivals:
+        winner, headline = _unknown("This model holds no rival to compare it with.")
+    else:
+        limit = "within the budget" if link.capped else "for no more bytes"
+        winner, headline, rival = contest(link.ours, link.rivals, limit)
+        if doubt := _doubt(link, winner):
+            winner, headline = _unknown(doubt)
+        reasons = [*_standings(link, rival, limit), *_advice(link, comparison.model.fused)]
+    if np.ptp(comparison.model.roles[0].part.codebook.class_weight):
+        reasons.append(
+            "This model weights its classes, and so gives up plain accuracy on purpose: "
+            "go by the recall per class."
+        )
+    plans: dict[str, dict[str, float]] = {each.options.link: _plan(each.ours) for each in comparison.links}
+    return ReportVerdict(winner, headline, [_which_plan(comparison), *reasons, *cautions], plans)
 
 
-def contest(
-    ours: Point, rivals: list[Point], allowance: float, limit: str
-) -> tuple[Winner, str, Point]:
-    """The winner, a headline, and the rival that settles it. `limit` names the allowance."""
-    within, match = _most_accurate(rivals, allowance), cheapest_match(rivals, ours.accuracy)
+def contest(ours: Point, rivals: list[Point], limit: str) -> tuple[Winner, str, Point]:
+    """The winner, a headline, and the rival that settles it. `limit` says what fitting means."""
+    within, match = _best_fitting(rivals), cheapest_match(rivals, ours.accuracy)
     if within and within.accuracy > ours.accuracy + SAME_ACCURACY:
         return "rival", f"A rival wins: {within.title} is more accurate {limit}.", within
     if not match:
-        top = max(rivals, key=_merit)
+        top = max(rivals, key=lambda point: (point.accuracy, -point.month_bytes))
         return "lociq", "lociq wins: no rival is as accurate at any cost.", top
-    factor = match.cost / ours.cost
+    factor = match.month_bytes / ours.month_bytes
     if factor < 1 / SAME_COST:
         return "rival", f"A rival wins: {match.title} is as accurate for fewer bytes.", match
     if factor <= SAME_COST:
-        return "tie", f"It is a tie: {match.title} does as well.", match
-    if match.month_bytes <= ours.month_bytes:
-        return "tie", f"It is a tie: once upkeep is counted, {match.title} does as well.", match
+        return "tie", f"It is a tie: {match.title} does as well for about the same bill.", match
     return "lociq", f"lociq wins: a rival needs {factor:,.1f} times the bytes to match it.", match
 
 
 def cheapest_match(points: Iterable[Point], accuracy: float) -> Point | None:
     level = (point for point in points if point.accuracy >= accuracy - SAME_ACCURACY)
-    return min(level, key=lambda point: (point.cost, -point.accuracy), default=None)
+    return min(level, key=lambda point: (point.month_bytes, -point.accuracy), default=None)
 
 
-def format_cost(cost: float, per: str) -> str:
-    if per == "reading":
-        return f"{cost:,.{0 if cost >= 100 else 2 if cost >= 0.1 else 3}f} B/reading"
-    return f"{format_bytes(cost)}/{per}"
+def plan_bytes(month_bytes: float) -> float:
+    """The smallest round size, of 1, 2 or 5 times a power of ten, that leaves the margin."""
+    needed = max(PLAN_MARGIN * month_bytes, 1)
+    power = 10.0 ** math.floor(math.log10(needed))
+    return next(size for size in (power, 2 * power, 5 * power, 10 * power) if size >= needed)
 
 
-def _most_accurate(points: Iterable[Point], allowance: float) -> Point | None:
-    return max((point for point in points if point.cost <= allowance), key=_merit, default=None)
+def cheaper_setting(ours: Point, pushes: list[Point]) -> Point | None:
+    """A setting that is as accurate for clearly less. One alone may be luck, so every dearer
+    setting up to ours must be as accurate too, and so must the next cheaper one."""
+    level = []
+    for point in sorted(pushes, key=lambda point: -point.month_bytes):
+        if point.month_bytes < ours.month_bytes:
+            if point.accuracy < ours.accuracy - SAME_ACCURACY:
+                break
+            level.append(point)
+    found = level[-2] if len(level) > 1 else None
+    return found if found and found.month_bytes * SAME_COST < ours.month_bytes else None
 
 
-def _merit(point: Point) -> tuple[float, float]:
-    return point.accuracy, -point.cost
+def dearer_setting(ours: Point, pushes: list[Point]) -> Point | None:
+    """A setting that is more accurate, as far as its neighbour in cost bears that out."""
+    dearer = [point for point in pushes if point.month_bytes > ours.month_bytes]
+    dearer.sort(key=lambda point: point.month_bytes)
+    borne_out = [min(pair, key=lambda p: p.accuracy) for pair in zip(dearer, dearer[1:], strict=False)]
+    found = cheapest_match(borne_out, max((point.accuracy for point in borne_out), default=1))
+    return found if found and found.accuracy > ours.accuracy + SAME_ACCURACY else None
 
 
-def _advice(survey: Survey, rivals: list[Point]) -> Iterator[str]:
-    ours, pushes = survey.ours, survey.series[0].points
-    thrifty = cheapest_match(pushes, ours.accuracy)
-    if thrifty and thrifty.cost * SAME_COST < ours.cost:
-        yield f"Fewer bytes would do: {_bought(thrifty, survey)}."
-    richer = cheapest_match(pushes, max(point.accuracy for point in pushes))
-    if richer and richer.accuracy > ours.accuracy + SAME_ACCURACY and richer.cost > ours.cost:
-        yield f"More bytes buy more: {_bought(richer, survey)}."
+def _unknown(headline: str) -> tuple[Winner, str]:
+    return "unknown", headline
+
+
+def _doubt(link: LinkComparison, winner: Winner) -> str:
+    """Why the contest cannot be taken at its word, if it cannot."""
+    outcome = link.outcome
+    if outcome.labelled_rows < FEW_LABELS:
+        return f"Only {outcome.labelled_rows} rows have labels: too few to name a winner."
+    if cap := broken_cap(outcome, link.options.central):
+        return (
+            f"This pace would overspend {cap}. The trace is too short for that cap to hold "
+            "devices back, so a whole period would be less accurate."
+        )
+    if winner != "rival" and _hardly_beats_guessing(outcome):
+        return (
+            f"Nothing here is of use: lociq gets {link.ours.accuracy:.0%} right, and guessing "
+            f"the commonest state {outcome.guessing_accuracy:.0%}."
+        )
+    return ""
+
+
+def _hardly_beats_guessing(outcome: Outcome) -> bool:
+    """By balanced accuracy too, so that a model which finds a rare alarm is not dismissed."""
+    pairs = [
+        (outcome.accuracy or 0, outcome.guessing_accuracy),
+        (outcome.balanced_accuracy or 0, 1 / len(outcome.recalls())),
+    ]
+    return all(score - guess < LEAST_SKILL * (1 - guess) for score, guess in pairs)
+
+
+def _plan(point: Point) -> dict[str, float]:
+    month_bytes = point.month_bytes / point.devices
+    return {"month_bytes": month_bytes, "plan_bytes": plan_bytes(month_bytes)}
+
+
+def _which_plan(comparison: Comparison) -> str:
+    parts = [
+        "{month_bytes} a month over {0}, which a plan of {plan_bytes} holds".format(
+            link.options.link_title, **{k: format_bytes(v) for k, v in _plan(link.ours).items()}
+        )
+        for link in comparison.links
+    ]
+    return f"A device needs {'; or '.join(parts)}."
+
+
+def _standings(link: LinkComparison, rival: Point, limit: str) -> Iterator[str]:
+    ours, within = link.ours, _best_fitting(link.rivals)
+    yield f"Over {link.options.link_title}, {ours.title} gets {_score(ours)}."
+    if not ours.fits and (held := _best_fitting(link.series[PUSH].points)):
+        yield f"Within the budget, {_bought(held)}."
+    if rival != within:
+        matches = rival.accuracy >= ours.accuracy - SAME_ACCURACY
+        lead = "The cheapest rival to match it" if matches else "The most accurate rival"
+        yield f"{lead} is {_named(rival)}."
+    yield f"The best rival {limit} is {_named(within)}." if within else f"No rival runs {limit}."
+
+
+def _advice(link: LinkComparison, is_group: bool) -> Iterator[str]:
+    ours, rivals, pushes = link.ours, link.rivals, link.series[PUSH].points
+    if cheaper := cheaper_setting(ours, pushes):
+        yield f"Fewer bytes would do: {_bought(cheaper)}."
+    if dearer := dearer_setting(ours, pushes):
+        yield f"More bytes buy more: {_bought(dearer)}."
     top = cheapest_match(rivals, max(point.accuracy for point in rivals))
     if top and top.accuracy > SAME_ACCURACY + max(point.accuracy for point in (ours, *pushes)):
-        remedy = "" if survey.model.fused else " `lociq train --onnx` lets lociq run such a forest."
-        yield f"No budget here buys the accuracy of {_named(top, survey)}.{remedy}"
+        remedy = "" if is_group else " `lociq train --onnx` lets lociq run such a forest."
+        yield f"No budget here buys the accuracy of {_named(top)}.{remedy}"
 
 
-def _cautions(survey: Survey) -> Iterator[str]:
-    outcome = survey.outcome
-    labels = outcome.trace.label[outcome.trace.label >= 0]
-    if (guessing := np.bincount(labels).max() / len(labels)) >= survey.ours.accuracy:
-        yield f"Always naming this trace's commonest state gets {guessing:.1%}, for no bytes."
-    if (changes := outcome.detection().changes) < FEW_CHANGES:
-        yield (
-            f"The true state changes only {changes} time{'s' * (changes != 1)} within a source, "
-            "so these figures rest on few events."
-        )
-    if (blank := np.mean(outcome.states == NO_STATE)) > SAME_ACCURACY:
-        yield (
-            f"lociq shows no state at {blank:.1%} of the readings, which count as wrong. It does "
-            "so when a sensor is silent or a frame is lost, where the rivals show an old state."
-        )
-    if np.ptp(survey.model.roles[0].part.codebook.class_weight):
-        yield (
-            "This model weights its classes, and so gives up plain accuracy on purpose: "
-            "go by the recall per class."
-        )
+def _best_fitting(points: Iterable[Point]) -> Point | None:
+    return max((point for point in points if point.fits), key=lambda p: p.merit, default=None)
 
 
-def _score(point: Point, survey: Survey) -> str:
-    return f"{point.accuracy:.1%} right for {format_cost(point.cost, survey.per)}"
+def _score(point: Point) -> str:
+    among = f", among {point.devices} devices" if point.devices > 1 else ""
+    return f"{point.accuracy:.1%} right for {format_bytes(point.month_bytes)} a month{among}"
 
 
-def _bought(push: Point, survey: Survey) -> str:
-    return f"push with {push.flags or 'no budget'} gets {_score(push, survey)}"
+def _bought(push: Point) -> str:
+    return f"push with {push.flags or 'no budget'} gets {_score(push)}"
 
 
-def _named(point: Point, survey: Survey) -> str:
-    return f"{point.title}: {_score(point, survey)}"
+def _named(point: Point) -> str:
+    return f"{point.title}: {_score(point)}"

@@ -2,29 +2,33 @@
 
 from collections.abc import Callable
 
-from lociq.budget.limit import LONGEST_PERIOD_S, Budget
-from lociq.sim.month import MONTH_S
-from lociq.sim.outcome import Outcome
+from lociq.budget.limit import Budget
+from lociq.budget.settings import BudgetSettings
+from lociq.sim.outcome import MONTH_S, Outcome
 
 
-def spending(outcome: Outcome, per: str) -> float:
-    """The fleet's bytes, as a budget per reading or per length of time counts them."""
-    if per == "reading":
+def spending(outcome: Outcome, cap: Budget, devices: int) -> float:
+    """The bytes of so many average devices, as that cap counts them."""
+    if not cap.by_time:
         return outcome.bill.data_bytes / outcome.readings
     assert outcome.month
-    return sum(outcome.month) * outcome.devices * LONGEST_PERIOD_S[per] / MONTH_S
+    return sum(outcome.month) * devices * cap.period_s / MONTH_S
 
 
-def fits(outcome: Outcome, budget: Budget | None) -> bool:
-    return budget is None or spending(outcome, budget.per) <= budget.bytes
+def broken_cap(outcome: Outcome, caps: BudgetSettings) -> Budget | None:
+    """The budget or device cap that this pace would overspend, if any."""
+    for cap, devices in ((caps.budget, outcome.devices), (caps.device_cap, 1)):
+        if cap and spending(outcome, cap, devices) > cap.bytes:
+            return cap
+    return None
 
 
-def merit_within(budget: Budget | None) -> Callable[[Outcome], tuple[float, ...]]:
-    """Ranks first the most accurate within the budget, or else the cheapest."""
+def merit_within(caps: BudgetSettings) -> Callable[[Outcome], tuple[float, ...]]:
+    """Ranks first the most accurate within the caps, or else the cheapest."""
 
     def merit(outcome: Outcome) -> tuple[float, ...]:
         data_bytes, accuracy = outcome.bill.data_bytes, outcome.accuracy
-        if not fits(outcome, budget):
+        if broken_cap(outcome, caps):
             return 0, -data_bytes, accuracy or 0
         # Without labels, the most that can be afforded is the best guess.
         return (1, data_bytes) if accuracy is None else (1, accuracy, -data_bytes)

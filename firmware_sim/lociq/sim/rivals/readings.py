@@ -8,56 +8,56 @@ import numpy as np
 from lociq.common.arrays import Floats, Mask, Readings
 from lociq.inference.jit import kernel
 from lociq.model.forest import rival_forest
-from lociq.sim.outcome import Outcome
-from lociq.sim.rivals.arena import Arena, Speech, age, latest
+
+from lociq.sim.rivals.inputs import Messages, RivalInputs, RivalRun, age, latest
 
 
-def periodic(arena: Arena, every: float) -> Outcome:
-    sent = age(arena.first) % int(every) == 0
-    speeches = {role: _readings(arena, role, sent) for role in arena.columns}
-    return _believing(arena, arena.posteriors[latest(sent)], speeches)
+def periodic(inputs: RivalInputs, every: float) -> RivalRun:
+    sent = age(inputs.first) % int(every) == 0
+    messages = {role: _readings(inputs, role, sent) for role in inputs.columns}
+    return _believing(inputs.posteriors[latest(sent)], messages)
 
 
-def batches(arena: Arena, size: float) -> Outcome:
+def batches(inputs: RivalInputs, size: float) -> RivalRun:
     """The centre goes by a batch's last reading or by its mean, whichever is more often right."""
-    sent = (age(arena.first) % int(size) == 0) | np.roll(arena.first, -1)
+    sent = (age(inputs.first) % int(size) == 0) | np.roll(inputs.first, -1)
     starts = latest(np.roll(sent, 1))
-    sums = np.add.reduceat(arena.posteriors, np.unique(starts))
+    sums = np.add.reduceat(inputs.posteriors, np.unique(starts))
     means = (sums / sums.sum(axis=1, keepdims=True))[np.cumsum(sent) - 1]
     held = max(
-        (arena.posteriors[latest(sent)], means),
-        key=lambda posteriors: np.count_nonzero(posteriors.argmax(axis=1) == arena.truth),
+        (inputs.posteriors[latest(sent)], means),
+        key=lambda posteriors: np.count_nonzero(posteriors.argmax(axis=1) == inputs.truth),
     )
 
-    def speech(values: Readings) -> Speech:
+    def batched(values: Readings) -> Messages:
         # Column by column, since a sensor resembles itself more than it does its neighbour.
-        return Speech(sent, lambda row: _deflated(values[starts[row] : row + 1].T))
+        return Messages.of(sent, lambda row: _deflated(values[starts[row] : row + 1].T))
 
-    speeches = {role: speech(arena.values[:, columns]) for role, columns in arena.columns.items()}
-    return _believing(arena, held, speeches)
+    messages = {role: batched(inputs.values[:, columns]) for role, columns in inputs.columns.items()}
+    return _believing(held, messages)
 
 
-def deadband(arena: Arena, deviations: float) -> Outcome:
+def deadband(inputs: RivalInputs, deviations: float) -> RivalRun:
     """A device sends its reading when any value has left the band around the last one sent."""
-    held, speeches = arena.values.copy(), {}
-    for role, columns in arena.columns.items():
-        values = np.ma.masked_invalid(arena.values[:, columns])
+    held, messages = inputs.values.copy(), {}
+    for role, columns in inputs.columns.items():
+        values = np.ma.masked_invalid(inputs.values[:, columns])
         spread = values.std(axis=0, dtype=np.float64).filled(0)
-        sent = _leaves_band(values.filled(0), deviations * spread, arena.first)
-        held[:, columns] = arena.values[np.ix_(latest(sent), columns)]
-        speeches[role] = _readings(arena, role, sent)
-    news = np.any([speech.sent for speech in speeches.values()], axis=0)
-    posteriors = rival_forest(arena.model).posteriors(held[news])
-    return _believing(arena, posteriors[np.cumsum(news) - 1], speeches)
+        sent = _leaves_band(values.filled(0), deviations * spread, inputs.first)
+        held[:, columns] = inputs.values[np.ix_(latest(sent), columns)]
+        messages[role] = _readings(inputs, role, sent)
+    news = np.isin(np.arange(len(held)), np.concatenate([sent.rows for sent in messages.values()]))
+    posteriors = rival_forest(inputs.model).posteriors(held[news])
+    return _believing(posteriors[np.cumsum(news) - 1], messages)
 
 
-def _believing(arena: Arena, posteriors: Floats, speeches: Mapping[str, Speech]) -> Outcome:
-    return arena.outcome(posteriors.argmax(axis=1), posteriors.max(axis=1), speeches)
+def _believing(posteriors: Floats, messages: Mapping[str, Messages]) -> RivalRun:
+    return RivalRun(posteriors.argmax(axis=1), posteriors.max(axis=1), messages)
 
 
-def _readings(arena: Arena, role: str, sent: Mask) -> Speech:
-    values = arena.values[:, arena.columns[role]].astype("<f4", order="C")
-    return Speech(sent, lambda row: values[row].tobytes())
+def _readings(inputs: RivalInputs, role: str, sent: Mask) -> Messages:
+    values = inputs.values[:, inputs.columns[role]].astype("<f4", order="C")
+    return Messages.of(sent, lambda row: values[row].tobytes())
 
 
 def _deflated(values: Readings) -> bytes:

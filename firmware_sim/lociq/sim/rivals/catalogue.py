@@ -8,17 +8,18 @@ import numpy as np
 
 from lociq.common.errors import LociqError
 from lociq.model.model import Model
-from lociq.sim.month import with_month
+from lociq.sim.options import ReplayOptions
 from lociq.sim.outcome import Outcome
 from lociq.sim.rivals import labels, readings
-from lociq.sim.rivals.arena import Arena
+from lociq.sim.rivals.billing import billed
+from lociq.sim.rivals.inputs import RivalInputs, RivalRun
 
 
 @dataclass(frozen=True)
 class Rival:
     policy: str
     title: str
-    method: Callable[[Arena, float], Outcome]
+    method: Callable[[RivalInputs, float], RivalRun]
     settings: tuple[float, ...] = (1,)
     meaning: str = ""
     """Of a setting, which stands for the braces. Empty if there is nothing to set."""
@@ -27,12 +28,12 @@ class Rival:
     def suits(self, model: Model) -> bool:
         return self.needs in (None, "groups" if model.fused else "lone devices")
 
-    def play(self, arena: Arena, setting: float) -> Outcome:
-        outcome = self.method(arena, setting)
+    def play(self, inputs: RivalInputs, setting: float, *links: ReplayOptions) -> list[Outcome]:
+        """One run, as it would be billed under each of those options."""
+        run = self.method(inputs, setting)
         headline = self.title + (f" ({self.meaning.format(f'{setting:g}')})" * bool(self.meaning))
         about = {"headline": headline, "setting": setting if self.meaning else None}
-        outcome = replace(outcome, extras={"rival": about})
-        return with_month(outcome, arena.playlist, arena.options, heartbeats=False)
+        return [replace(billed(inputs, run, link), extras={"rival": about}) for link in links]
 
     def check(self, model: Model, setting: float | None) -> None:
         if not self.suits(model):

@@ -1,0 +1,61 @@
+"""What a reader must know before trusting a replay's figures."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lociq.model.features import usual_period_s
+from lociq.model.model import Model
+from lociq.sim.outcome import NO_STATE, Outcome
+from lociq.traces.names import listed
+from lociq.traces.trace import UNLABELLED, Trace
+
+FEW_LABELS = 100
+"""Below this, an accuracy near 90% is uncertain by more than 6 points either way."""
+FEW_CHANGES = 20
+NOTABLE_SHARE = 0.005
+_SAME_PACE = 1.5
+
+
+def about_trace(model: Model, trace: Trace) -> Iterator[str]:
+    """How the trace differs from the model's, where that would skew a replay unnoticed."""
+    step_s, usual_s = model.period_s / (model.roles[0].part.window_rows or 1), usual_period_s(trace)
+    if trace.pace_is_guessed:
+        yield (
+            f"The trace has no times, so its rows are taken to be {usual_s:g} s apart, and the "
+            "month is a guess; give --time-unit."
+        )
+    elif len(trace) > len(trace.sources) and not 1 / _SAME_PACE < usual_s / step_s < _SAME_PACE:
+        yield (
+            f"These rows are {usual_s:g} s apart, and the model's were {step_s:g} s; "
+            "check the times, or give --time-unit."
+        )
+    unknown = trace.label[trace.labels_among(model.classes) == len(model.classes)]
+    if len(unknown):
+        names = listed([trace.classes[label] for label in np.unique(unknown)])
+        share = len(unknown) / np.count_nonzero(trace.label != UNLABELLED)
+        yield f"The model has no class {names}, so {share:.1%} of the labelled rows count as wrong."
+
+
+def about_outcome(outcome: Outcome, loss: float) -> Iterator[str]:
+    if loss:
+        yield f"{loss:.1%} of this replay's messages were lost, and none of a rival's are."
+    if (blank := np.mean(outcome.states == NO_STATE)) > NOTABLE_SHARE:
+        yield (
+            f"No state is shown at {blank:.1%} of the readings, which count as wrong. lociq shows "
+            "none when the input is unsound or unfamiliar, or when its news is lost or held back."
+        )
+    if outcome.accuracy is None:
+        return
+    if outcome.labelled_rows < FEW_LABELS:
+        yield f"Only {outcome.labelled_rows} rows have labels, so every accuracy is rough."
+    if outcome.guessing_accuracy >= outcome.accuracy:
+        yield (
+            f"Always naming this trace's commonest state gets {outcome.guessing_accuracy:.1%}, "
+            "for no bytes."
+        )
+    if (changes := outcome.detection().changes) < FEW_CHANGES:
+        yield (
+            f"The true state changes only {changes} time{'s' * (changes != 1)} within a source, "
+            "so these figures rest on few events."
+        )

@@ -1,0 +1,133 @@
+"""What the simulated links share. Each is a `DeviceLink` to the agent, with the real one's timers."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from lociq.protocol import frames, packets, v1
+from lociq.sim.meter import Meter
+from lociq.sim.network import Network
+from lociq.sim.options import ReplayOptions
+from lociq.sim.scheduler import Scheduler
+from lociq.transport.backoff import Backoff
+from lociq.transport.link import LinkMemory, Signal
+
+
+class LinkEnds(NamedTuple):
+    """What lies around the links of all devices."""
+
+    clock: Scheduler
+    network: Network
+    to_central: Callable[[str, bytes], None]
+    wake_device: Callable[[str], None]
+
+
+class SimLink(ABC):
+    fault = ""
+
+    def __init__(self, device: str, group: str, options: ReplayOptions, ends: LinkEnds) -> None:
+        self.device, self.group = device, group
+        self.meter = Meter()
+        self.reachable = True
+        """False while nothing gets through either way, and neither end is told."""
+        self.events: deque[bytes | Signal] = deque()
+        self._options, self._ends, self._clock = options, ends, ends.clock
+        self._topic = options.central.topics.uplink(device, group)
+        self._first_costs = options.costs(device, group)
+        self._later_costs = options.costs(device, group, again=True)
+        self._begin_process()
+
+    @property
+    def memory(self) -> LinkMemory:
+        return {}
+
+    @property
+    def wire_bytes(self) -> int:
+        return self.meter.bill.wire_bytes - self._earlier_bytes
+
+    def poll(self, timeout_s: float) -> list[bytes | Signal]:
+        events = list(self.events)
+        self.events.clear()
+        return events
+
+    def wake(self) -> None:
+        self._ends.wake_device(self.device)
+
+    def close(self) -> None:
+        self.hang_up()
+
+    def forget_session(self) -> None:
+        """The next connection pays for a whole handshake."""
+        self.costs = self._first_costs
+
+    def end_process(self, closes_sockets: bool) -> None:
+        """The agent is killed or, if nothing closes its sockets, the device loses power."""
+        self._abandon(closes_sockets)
+        self._begin_process()
+
+    def set_reachable(self, reachable: bool) -> None:
+        self.reachable = reachable
+
+    @abstractmethod
+    def dial(self, will: bytes) -> None: ...
+
+    @abstractmethod
+    def send(self, packet: bytes) -> bool: ...
+
+    @abstractmethod
+    def hang_up(self) -> None: ...
+
+    @abstractmethod
+    def on_timer(self) -> None:
+        """Call at `timer_at`."""
+
+    @abstractmethod
+    def from_central(self, packet: bytes, topic: str) -> None: ...
+
+    @abstractmethod
+    def cut(self, silently: bool) -> None:
+        """The far end, or a NAT on the way, forgets this device."""
+
+    @abstractmethod
+    def _abandon(self, closes_sockets: bool) -> None: ...
+
+    @abstractmethod
+    def _new_backoff(self) -> Backoff: ...
+
+    def _begin_process(self) -> None:
+        self.connected, self.dial_at, self.timer_at = False, -math.inf, math.inf
+        self.costs = self._first_costs
+        self.events.clear()
+        self._backoff, self._earlier_bytes = self._new_backoff(), self.meter.bill.wire_bytes
+
+    def _tell(self, event: bytes | Signal) -> None:
+        self.events.append(event)
+        self.wake()
+
+    def _open(self) -> None:
+        self.connected, self.timer_at = True, math.inf
+        self.costs = self._later_costs
+        self._tell(Signal.CONNECTED)
+
+    def _stop(self, wait_s: float) -> None:
+        self.connected, self.dial_at, self.timer_at = False, self._clock.now + wait_s, math.inf
+
+    def _bill_uplink(self, payload: bytes) -> None:
+        packet = None if v1.is_v1(payload) else packets.decode_uplink(payload)
+        self._bill(packet, len(payload), self.costs.up(len(payload)))
+
+    def _bill_downlink(self, payload: bytes) -> None:
+        packet = None if v1.is_v1(payload) else packets.decode_downlink(payload)
+        self._bill(packet, len(payload), self.costs.down(len(payload)))
+
+    def _bill(
+        self, packet: packets.UplinkPacket | packets.DownlinkPacket | None, length: int, cost: int
+    ) -> None:
+        if packet and not packet.upkeep:
+            self.meter.data(cost, length, self._clock.now)
+        elif packet and any(isinstance(f, frames.Piece | frames.WantPiece) for f in packet.frames):
+            self.meter.download(cost, self._clock.now)
+        else:
+            self.meter.upkeep(cost, self._clock.now)
