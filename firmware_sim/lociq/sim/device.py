@@ -82,7 +82,9 @@ class SimDevice:
             stop = start + max(int(times[start:stop].searchsorted(horizon)), 1)
         if self.agent.part is None:
             stop = start + 1  # its model is still on the way, and the reading is lost
-        self.played += self.driver.feed(times[start:stop], self.track.rows[start:stop])
+        self.played += self.driver.feed(
+            times[start:stop], self.track.rows[start:stop], self.track.columns
+        )
         self._read_until = max(times.item(self.played - 1), self._read_until)
         if self.played == self._stops[-1]:
             self._off_at = self._read_until + self._period_s

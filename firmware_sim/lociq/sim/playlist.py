@@ -1,5 +1,6 @@
 """A trace laid out for playing: every source from time 0, as one device or as one group."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,13 +25,20 @@ class Track:
     role: str
     times: Floats
     rows: Readings
+    columns: tuple[str, ...] | None = None
+    """Of `rows`, where they hold more than the model's."""
 
 
 class Playlist:
     """Ids are short, such as `d0`: each further character of a real id costs a byte a message."""
 
-    def __init__(self, model: Model, trace: Trace, on_ticks: bool = False) -> None:
-        """`on_ticks` moves each row to the nearest tick, so that the sources can be pooled."""
+    def __init__(
+        self, model: Model, trace: Trace, on_ticks: bool = False, watched: Sequence[str] = ()
+    ) -> None:
+        """`on_ticks` moves each row to the nearest tick, so that the sources can be pooled.
+
+        Those `watched` columns that the model lacks are read by each source's first device.
+        """
         self.model, self.trace = model, trace
         part = model.roles[0].part
         window_rows = part.window_rows
@@ -56,12 +64,17 @@ class Playlist:
         self.tracks: list[Track] = []
         self.tracks_by_source: dict[int, dict[str, Track]] = {}
         """Each source's tracks, by role."""
+        further = {name: _numbers(trace, name) for name in watched if name not in model.inputs}
         for source, rows in enumerate(by_source):
             for role in model.roles if len(rows) else ():
                 values = _select(trace, rows, role.part.columns)
                 group = f"g{source}" if model.fused else ""
                 name = f"d{len(self.tracks) if model.fused else source}"
-                self.tracks.append(Track(name, group, role.name, clock[rows], values))
+                track = Track(name, group, role.name, clock[rows], values)
+                if further and role is model.roles[0]:
+                    values = np.column_stack([values, *(each[rows] for each in further.values())])
+                    track = replace(track, rows=values, columns=(*role.part.columns, *further))
+                self.tracks.append(track)
                 self.tracks_by_source.setdefault(source, {})[role.name] = self.tracks[-1]
 
     @property
@@ -97,6 +110,13 @@ def as_fleet(trace: Trace, devices: int) -> Trace:
         sources=tuple(f"{name}#{n // len(by_source) + 1}" for n, name in enumerate(names)),
         source=np.repeat(np.arange(devices), [len(rows) for rows in originals]),
     )
+
+
+def _numbers(trace: Trace, column: str) -> Readings:
+    try:
+        return np.asarray(trace.extras[column], np.float32)
+    except (KeyError, ValueError):
+        raise LociqError(f"the trace has no numbers in {column!r}; change --value") from None
 
 
 def _rising(times: Floats, least_step: float) -> Floats:

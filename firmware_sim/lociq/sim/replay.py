@@ -2,28 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
+from lociq.agent.driver import AgentDriver
 from lociq.agent.machine import Agent
-from lociq.agent.settings import AgentSettings
-from lociq.budget.costs import LinkProfile, refuse_hopeless_budgets
+from lociq.budget.feasibility import refuse_hopeless_budgets
 from lociq.common.arrays import Floats, Ints
 from lociq.fleet.central import Central
 from lociq.fleet.events import Event, Label, Notice, Report
 from lociq.fleet.plugin import Plugin
-from lociq.fleet.settings import CentralSettings
 from lociq.inference.backend import load_backend
 from lociq.inference.onnx import onnxruntime_fault
 from lociq.model.model import Model
 from lociq.protocol.frames import BOOT_IDS
 from lociq.protocol.terms import Policy
-from lociq.agent.driver import AgentDriver
 from lociq.sim.device import SimDevice
-from lociq.sim.options import ReplayOptions
 from lociq.sim.network import Network
+from lociq.sim.options import ReplayOptions
 from lociq.sim.outcome import NO_STATE, Outcome
 from lociq.sim.playlist import NUDGE_S, Playlist
 from lociq.sim.world import World
@@ -44,13 +42,18 @@ class Replay:
         network: Network | None = None,
     ) -> None:
         on_ticks = options.central.policy in (Policy.PULL, Policy.POLLED)
-        self.playlist = Playlist(model, trace, on_ticks)
+        self.playlist = Playlist(
+            model, trace, on_ticks, [name for name, _ in options.central.values]
+        )
         tracks = [track for track in self.playlist.tracks if track.role not in options.dead_roles]
         self._readings = self.playlist.readings * len(tracks) // len(self.playlist.tracks)
-        settings = replace(options.central, devices=len(tracks), total_readings=self._readings)
-        self.options = options = replace(options, central=settings)
-        last = tracks[-1]
-        refuse_hopeless_budgets(options.costs(last.id, last.group), options.device.heartbeat_s, model, settings)
+        window_rows = model.roles[0].part.window_rows or 1
+        readings = {track.id: len(track.times) // window_rows for track in tracks}
+        settings = replace(options.central, devices=len(tracks), trace_readings=readings)
+        model_bytes = max(len(role.part.blob) for role in model.roles)
+        refuse_hopeless_budgets(
+            settings, model_bytes, options.costs(tracks[-1].id, tracks[-1].group)
+        )
         self.world = World(Central(model, settings, 0.0, plugins), network or Network())
         self.notices: list[Notice] = []
         self._reports: defaultdict[str, list[Report]] = defaultdict(list)

@@ -21,10 +21,10 @@ from lociq.protocol.terms import Policy
 from lociq.service.live import LiveCentral
 from lociq.sim.brokered import BrokerNetwork
 from lociq.sim.embedded import embedded_broker
+from lociq.sim.options import ReplayOptions
 from lociq.sim.outcome import Outcome
 from lociq.sim.pumps import FEATURES, TYPICAL, simulate_pumps
 from lociq.sim.replay import Replay
-from lociq.sim.options import ReplayOptions
 from lociq.store.history import Store
 from lociq.transport.mqtt.broker import Broker
 

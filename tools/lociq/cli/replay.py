@@ -11,26 +11,26 @@ from pathlib import Path
 from tqdm import tqdm
 
 from lociq.agent.settings import AgentSettings
-from lociq.cli.plugins.replays import further_columns, prepare
 from lociq.cli.broker_options import add_broker_arguments, broker_from
 from lociq.cli.central_options import add_central_arguments, plugins_from, settings_from
 from lociq.cli.device_options import add_device_arguments
 from lociq.cli.outputs import check_output
+from lociq.cli.plugins.replays import further_columns, prepare
 from lociq.cli.trace_options import add_trace_arguments, read_trace_arguments
 from lociq.cli.values import duration, fraction, positive_number, whole_number
 from lociq.common.errors import LociqError
 from lociq.model.model import Model
-from lociq.sim.brokered import BrokerNetwork
 from lociq.sim import cautions
-from lociq.sim.options import LINK_KINDS, ReplayOptions
-from lociq.sim.sleeping import with_sleep_advice
+from lociq.sim.brokered import BrokerNetwork
 from lociq.sim.network import Faults, FaultyNetwork, Network
+from lociq.sim.options import LINK_KINDS, ReplayOptions
 from lociq.sim.outcome import Outcome
 from lociq.sim.playlist import Playlist, as_fleet
 from lociq.sim.replay import Replay
-from lociq.sim.rivals.inputs import RivalInputs
-from lociq.sim.rivals.choice import broken_cap, merit_within
 from lociq.sim.rivals.catalogue import RIVALS
+from lociq.sim.rivals.choice import broken_cap, merit_within
+from lociq.sim.rivals.inputs import RivalInputs
+from lociq.sim.sleeping import with_sleep_advice
 from lociq.sim.summary import describe, write_decisions
 from lociq.traces.trace import Trace
 
@@ -107,10 +107,14 @@ def options_from(args: argparse.Namespace, model: Model) -> ReplayOptions:
         )
         raise LociqError(f"--dead {' '.join(args.dead)} cannot be played; name {known}")
     if args.idle_limit is not None and args.idle_limit < LEAST_IDLE_LIMIT_S:
-        raise LociqError(f"no agent keeps up with that --idle-limit; give {LEAST_IDLE_LIMIT_S}s or more")
+        raise LociqError(
+            f"no agent keeps up with that --idle-limit; give {LEAST_IDLE_LIMIT_S}s or more"
+        )
     return ReplayOptions(
         central=settings_from(args),
-        device=AgentSettings("d0", heartbeat_s=args.heartbeat, keepalive_s=args.keepalive, sleeps=args.sleep),
+        device=AgentSettings(
+            "d0", heartbeat_s=args.heartbeat, keepalive_s=args.keepalive, sleeps=args.sleep
+        ),
         backend=args.backend,
         dead_roles=tuple(args.dead),
         link=args.link,
@@ -196,11 +200,12 @@ def _check_policy(args: argparse.Namespace, model: Model) -> None:
 
 
 def _read(args: argparse.Namespace, model: Model) -> Trace:
+    watched = [name for name, _ in settings_from(args).values if name not in model.inputs]
     return read_trace_arguments(
         args,
         model.columns,
         features=model.inputs,
-        keep=further_columns(args, model),
+        keep=[*further_columns(args, model), *watched],
         keep_time_texts=bool(args.decisions),
     )
 

@@ -1,4 +1,4 @@
-"""What the simulated links share. Each is a `DeviceLink` to the agent, with the real one's timers."""
+"""What the simulated links share. Each is a `DeviceLink`, with the real one's timers."""
 
 import math
 from abc import ABC, abstractmethod
@@ -51,6 +51,9 @@ class SimLink(ABC):
         events = list(self.events)
         self.events.clear()
         return events
+
+    def set_overhead(self, overhead_bytes: int | None) -> None:  # noqa: B027
+        """The replay's options have already put it into the costs."""
 
     def wake(self) -> None:
         self._ends.wake_device(self.device)

@@ -57,7 +57,9 @@ class SimMqttLink(SimLink):
         self._end_session(sends_will=True)
         network.join(self.device, self.group, will)
         topics = self._options.central.topics
-        packets = self._packets.connection(topics, self.device, self.group, len(will), network.logins)
+        packets = self._packets.connection(
+            topics, self.device, self.group, len(will), network.logins
+        )
         self.meter.connection(self.costs.connection_bytes, now)
         self.meter.bill.mqtt_bytes += packets.mqtt_bytes
         self._session, self._pinged_at, self._billed_until = _BrokerSession(will), now, now

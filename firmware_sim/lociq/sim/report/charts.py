@@ -79,7 +79,11 @@ def _link_chart(link: LinkComparison, across: Axis, up: Axis) -> Chart:
 def _marks(link: LinkComparison) -> dict[str, float]:
     """The floor, and each cap per time as one source's share of a month."""
     assert link.floor
-    marks, central, devices = {"floor": link.floor.month_bytes}, link.options.central, link.ours.devices
+    marks, central, devices = (
+        {"floor": link.floor.month_bytes},
+        link.options.central,
+        link.ours.devices,
+    )
     for name, cap, share in (
         ("budget", central.budget, devices / link.outcome.devices),
         ("device cap", central.device_cap, devices),

@@ -98,7 +98,9 @@ class LinkComparison:
             fits = month_bytes <= self._month_bytes(self.outcome)
         devices, data_bytes = outcome.devices // self._sources, outcome.bill.data_bytes
         accuracy = outcome.accuracy or 0.0
-        return Point(title, flags, accuracy, month_bytes, fits, devices, data_bytes / outcome.readings)
+        return Point(
+            title, flags, accuracy, month_bytes, fits, devices, data_bytes / outcome.readings
+        )
 
     def _month_bytes(self, outcome: Outcome) -> float:
         return sum(outcome.month or ()) * outcome.devices / self._sources
@@ -160,7 +162,8 @@ class Comparison:
 
     def _play(self, options: ReplayOptions, *plugins: Plugin, **changes: Any) -> Outcome:
         plain: dict[str, Any] = dict.fromkeys(("budget", "device_cap", "price"))
-        central = replace(options.central, **plain | {"policy": Policy.PUSH} | changes)
+        plain["policy"] = Policy.PUSH
+        central = replace(options.central, **plain | changes)
         return Replay(self.model, self._trace, replace(options, central=central), plugins).run()
 
 

@@ -7,8 +7,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lociq.budget.limit import format_bytes
 from lociq.sim.outcome import Outcome
-from lociq.sim.report import charts, timeline
 from lociq.sim.playlist import Playlist
+from lociq.sim.report import charts, timeline
 from lociq.sim.report.comparison import Comparison
 from lociq.sim.report.verdict import ReportVerdict, cheapest_match
 from lociq.sim.summary import format_duration

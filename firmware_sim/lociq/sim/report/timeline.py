@@ -12,7 +12,7 @@ from lociq.drawing.svg import add
 from lociq.sim.outcome import Outcome
 from lociq.sim.report.charts import colour, inline
 from lociq.sim.summary import format_duration
-from lociq.traces.trace import UNLABELLED, is_date
+from lociq.traces.trace import UNLABELLED
 
 MOST_SOURCES = 30
 _CELLS = 800
@@ -68,13 +68,15 @@ def timelines(outcomes: dict[str, Outcome], origins_s: list[float]) -> list[Sour
         span_s = float(np.ptp(trace.times_s[rows]))
         source = trace.source[rows[0]]
         marked = rows[np.linspace(0, len(rows) - 1, _TICKS).round().astype(int)]
-        ticks = [_time_label(origins_s[source], at, span_s) for at in trace.times_s[marked].tolist()]
+        ticks = [
+            _time_label(origins_s[source], at, span_s) for at in trace.times_s[marked].tolist()
+        ]
         found.append(SourceTimeline(trace.sources[source], len(rows), span_s, ribbons, ticks))
     return found
 
 
 def _time_label(origin_s: float, elapsed_s: float, span_s: float) -> str:
-    if not is_date(origin_s):
+    if not 6e8 < origin_s < 1e11:
         return format_duration(elapsed_s)
     moment = datetime.fromtimestamp(origin_s + elapsed_s, UTC)
     return f"{moment:%d %b %H:%M}" if span_s > 3600 else f"{moment:%H:%M:%S}"

@@ -5,6 +5,7 @@ Every cost here is a whole month of one source, data and upkeep together.
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -53,7 +54,9 @@ def judge(comparison: Comparison, cautions: Sequence[str]) -> ReportVerdict:
             "This model weights its classes, and so gives up plain accuracy on purpose: "
             "go by the recall per class."
         )
-    plans: dict[str, dict[str, float]] = {each.options.link: _plan(each.ours) for each in comparison.links}
+    plans: dict[str, dict[str, float]] = {
+        each.options.link: _plan(each.ours) for each in comparison.links
+    }
     return ReportVerdict(winner, headline, [_which_plan(comparison), *reasons, *cautions], plans)
 
 
@@ -102,7 +105,7 @@ def dearer_setting(ours: Point, pushes: list[Point]) -> Point | None:
     """A setting that is more accurate, as far as its neighbour in cost bears that out."""
     dearer = [point for point in pushes if point.month_bytes > ours.month_bytes]
     dearer.sort(key=lambda point: point.month_bytes)
-    borne_out = [min(pair, key=lambda p: p.accuracy) for pair in zip(dearer, dearer[1:], strict=False)]
+    borne_out = [min(pair, key=lambda p: p.accuracy) for pair in pairwise(dearer)]
     found = cheapest_match(borne_out, max((point.accuracy for point in borne_out), default=1))
     return found if found and found.accuracy > ours.accuracy + SAME_ACCURACY else None
 

@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 
 from lociq.agent.machine import LINGER_S
-from lociq.agent.upkeep import plan_upkeep
 from lociq.common.arrays import Floats, Ints
 from lociq.protocol.terms import Limit
 from lociq.sim.meter import Bill
@@ -19,6 +18,7 @@ from lociq.sim.outcome import Outcome
 from lociq.sim.playlist import Track
 from lociq.sim.rivals.inputs import RivalInputs, RivalRun
 from lociq.transport.costs import Costs, WireCosts
+from lociq.transport.upkeep import plan_upkeep
 
 
 def billed(inputs: RivalInputs, run: RivalRun, options: ReplayOptions) -> Outcome:
@@ -46,7 +46,9 @@ def _stream_bill(
     heartbeats = int((np.ceil(silences_s / plan.heartbeat_s) - 1).sum())
     powered_s = float(silences_s.sum())
     exchanges = heartbeats + 1 + int(np.count_nonzero(silences_s[:-1] > LINGER_S))
-    counts = list(zip(*(side.tolist() for side in np.unique(lengths, return_counts=True)), strict=True))
+    counts = list(
+        zip(*(side.tolist() for side in np.unique(lengths, return_counts=True)), strict=True)
+    )
     bill = Bill(
         data_bytes=sum(count * costs.up(length) for length, count in counts),
         upkeep_bytes=first.connection_bytes + heartbeats * costs.up(0),
@@ -91,5 +93,7 @@ def _limits(options: ReplayOptions, devices: int) -> list[Limit]:
     """A device's even share of each budget per time."""
     caps = (options.central.budget, devices), (options.central.device_cap, 1)
     return [
-        Limit(int(cap.bytes / among), int(cap.period_s)) for cap, among in caps if cap and cap.by_time
+        Limit(int(cap.bytes / among), int(cap.period_s))
+        for cap, among in caps
+        if cap and cap.by_time
     ]

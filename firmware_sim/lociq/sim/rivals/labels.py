@@ -3,7 +3,6 @@
 import numpy as np
 
 from lociq.common.arrays import Ints, Mask
-
 from lociq.sim.rivals.inputs import Messages, RivalInputs, RivalRun, age, latest
 from lociq.traces.trace import UNLABELLED
 

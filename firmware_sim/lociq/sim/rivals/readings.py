@@ -8,7 +8,6 @@ import numpy as np
 from lociq.common.arrays import Floats, Mask, Readings
 from lociq.inference.jit import kernel
 from lociq.model.forest import rival_forest
-
 from lociq.sim.rivals.inputs import Messages, RivalInputs, RivalRun, age, latest
 
 
@@ -33,7 +32,9 @@ def batches(inputs: RivalInputs, size: float) -> RivalRun:
         # Column by column, since a sensor resembles itself more than it does its neighbour.
         return Messages.of(sent, lambda row: _deflated(values[starts[row] : row + 1].T))
 
-    messages = {role: batched(inputs.values[:, columns]) for role, columns in inputs.columns.items()}
+    messages = {
+        role: batched(inputs.values[:, columns]) for role, columns in inputs.columns.items()
+    }
     return _believing(held, messages)
 
 
