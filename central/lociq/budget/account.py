@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from lociq.protocol.frames import DEFAULT_HEARTBEAT_S
+from lociq.protocol.frames import DEFAULT_HEARTBEAT_S, Flags, Keyframe
 from lociq.protocol.terms import Terms, Unit
 from lociq.protocol.v1 import V1Terms
 from lociq.protocol.window import SpendingWindow
-from lociq.transport.costs import WireCosts
+from lociq.transport.costs import WireCosts, coap_costs
 from lociq.transport.upkeep import USUAL_PACKET_BYTES, headroom_bytes, upkeep_at
 
 PRIOR_READINGS = 10.0
+MOST_UNSEEN_BYTES = 1 << 30
+V1_FIELD_BYTES = 60
+"""The most that a frame of version 1 takes besides its evidence."""
 
 
 @dataclass(slots=True, eq=False)
@@ -26,6 +29,7 @@ class Account:
     period_s: float = 1.0
     """The model's usual time between readings."""
     model_bytes: int = 0
+    largest_evidence_bytes: int = 0
 
     data_bytes: float = 0.0
     upkeep_bytes: float = 0.0
@@ -44,7 +48,6 @@ class Account:
     approved_bytes: float = 0.0
     """For requests whose answers have yet to come."""
     wants_more: bool = False
-    throttled: bool = False
 
     terms: Terms = field(default_factory=Terms)
     """As last sent."""
@@ -55,14 +58,68 @@ class Account:
     """The device does not know all that it has spent."""
     v1_terms: V1Terms | None = None
     """Of a device of protocol version 1, as far as the central knows. The credit errs high."""
-    v1_largest_frame_bytes: int = 0
+    connection: tuple[int, int] = (0, 0)
+    """The boot and the connection of the last keyframe."""
+    connected_since: float = math.inf
+    """From when the keepalives of a device of version 1 have yet to be booked."""
 
     _timed_readings: float = 0.0
     _timed_s: float = 0.0
 
-    def set_link(self, costs: WireCosts, heartbeat_s: int, sleeps: bool) -> None:
-        self.costs, self.heartbeat_s, self.sleeps = costs, heartbeat_s, sleeps
-        self.upkeep_bytes_per_s = upkeep_at(costs, heartbeat_s, sleeps).bytes_per_s
+    def set_link(self, keyframe: Keyframe) -> None:
+        self.costs = replace(
+            coap_costs() if keyframe.flags & Flags.DATAGRAM else self.costs,
+            uplink_bytes=keyframe.uplink_bytes,
+            downlink_bytes=keyframe.downlink_bytes,
+            connection_bytes=keyframe.connection_bytes,
+            keepalive_bytes_per_s=keyframe.keepalive_bytes_per_day / 86400,
+            datagram=bool(keyframe.flags & Flags.DATAGRAM),
+        )
+        self.heartbeat_s, self.sleeps = keyframe.heartbeat_s, bool(keyframe.flags & Flags.SLEEPS)
+        self.upkeep_bytes_per_s = upkeep_at(self.costs, self.heartbeat_s, self.sleeps).bytes_per_s
+
+    def charge(self, wire_bytes: float, is_data: bool, now: float) -> None:
+        if is_data:
+            self.data_bytes += wire_bytes
+            self.data_packets += 1
+        else:
+            self.upkeep_bytes += wire_bytes
+        if self.usage_bytes is not None:
+            self.usage_bytes += wire_bytes
+        for window in (self.share, self.cap):
+            if window and (is_data or window.limit.unit == Unit.SECONDS):
+                window.add(wire_bytes, self.position(window, now))
+
+    def unseen_bytes(self, metered_bytes: int) -> float:
+        """What the device's meter shows beyond the books: connections, keepalives, lost packets."""
+        if self.usage_bytes is None:  # what it spent before it was known may be of any period
+            self.lost_count |= bool(self.data_bytes)
+            return min(metered_bytes, 2 * self.costs.connection_bytes)
+        if metered_bytes < self.usage_bytes / 2:  # it has lost its spool, and counts anew
+            self.lost_count = True
+            return min(metered_bytes, MOST_UNSEEN_BYTES)
+        return min(max(metered_bytes - self.usage_bytes, -self.upkeep_bytes), MOST_UNSEEN_BYTES)
+
+    def shift_clock(self, step_s: float) -> None:
+        self.heard_at += step_s
+        self.opened_at += step_s
+        self.connected_since += step_s
+        for window in self.windows():
+            window.age(-step_s * (window.limit.unit == Unit.SECONDS))
+
+    def is_running_low(self, now: float) -> bool:
+        """On its share of a budget per time. One that has had to space its heartbeats is, too."""
+        share = self.share
+        if not share or (limit := share.limit).unit != Unit.SECONDS:
+            return False
+        if self.upkeep_bytes_per_s * limit.period > 0.45 * limit.bytes:
+            return True
+        return share.spent > limit.bytes / 8 and self.spare(share, now) < limit.bytes / 8
+
+    @property
+    def v1_largest_frame_bytes(self) -> int:
+        waking = self.costs.connection_bytes * self.sleeps
+        return self.costs.up(V1_FIELD_BYTES + self.largest_evidence_bytes) + waking
 
     @property
     def packet_bytes(self) -> float:
@@ -87,7 +144,9 @@ class Account:
         if self.held_bytes or not self.share:
             self._timed_readings += readings
             self._timed_s += min(max(now - self.heard_at, 0.0), self.heartbeat_s)
-        self.heard_at = now
+        self.heard_at, self.approved_bytes = now, 0.0
+        if self.unconfirmed_packets is not None:
+            self.unconfirmed_packets += 1
 
     def windows(self) -> Iterator[SpendingWindow]:
         return filter(None, (self.share, self.cap))

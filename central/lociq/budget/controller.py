@@ -8,14 +8,18 @@ bytes from quiet devices to busy ones.
 import math
 
 from lociq.budget.account import Account
+from lociq.budget.credit import largest_evidence_bytes, needs_correction, with_credit
 from lociq.budget.limit import Budget
 from lociq.budget.purpose import Purpose
 from lociq.budget.settings import BudgetSettings
 from lociq.budget.shares import ShareAllocator, has_finished
 from lociq.budget.summary import BudgetSummary
-from lociq.protocol.frames import DEFAULT_KEEPALIVE_S
-from lociq.protocol.terms import DOUBLING_STEPS, Limit, Terms, TermsFlags, Unit
+from lociq.protocol.frames import DEFAULT_KEEPALIVE_S, Gone, Keyframe, TermsTaken, Usage
+from lociq.protocol.packets import UplinkPacket
+from lociq.protocol.part import DevicePart
+from lociq.protocol.terms import DOUBLING_STEPS, PRICES, Limit, Terms, TermsFlags, Unit
 from lociq.protocol.topics import SHARES
+from lociq.protocol.v1 import V1Terms
 from lociq.protocol.window import SpendingWindow
 from lociq.transport.costs import DEFAULT_OVERHEAD_BYTES, mqtt_costs
 
@@ -28,7 +32,6 @@ SAMPLING_RESERVE = 1 / 4
 """What can wait leaves this share of a limit to the states."""
 ROLLOUT_SHARE = 1 / 8
 """A model that no operator has asked for may cost this share of what is left."""
-MOST_UNSEEN_BYTES = 1 << 30
 _MOST_LIMIT = 1 << 48
 
 
@@ -42,7 +45,7 @@ class BudgetController:
         """Spent on no device since this central started."""
         self.period_bytes = 0.0
         """All that counts against the budget in its present period."""
-        self.review_at = math.inf
+        self._review_at = math.inf
         budget, trace = settings.budget, settings.trace_readings
         self.allocator: ShareAllocator | None = None
         if budget and (budget.by_time or trace):
@@ -56,6 +59,11 @@ class BudgetController:
     def capped(self) -> bool:
         return bool(self.settings.budget or self.settings.device_cap)
 
+    @property
+    def slack(self) -> bool:
+        """Whether every device has the bytes that it wants."""
+        return not (self.allocator and self.allocator.is_short)
+
     # Devices.
 
     def open(self, device: str, now: float) -> Account:
@@ -68,30 +76,79 @@ class BudgetController:
         self.accounts[account] = None
         return account
 
-    def close(self, account: Account) -> None:
+    def close(self, account: Account, now: float) -> None:
         """The device has left for good. What it has spent stays spent."""
         del self.accounts[account]
         if self.allocator:
             self.allocator.close(account)
-
-    def release(self, account: Account, now: float) -> None:
-        """The device has stopped, and will wait for new terms before it spends on news."""
-        if self.allocator and (self._counts_upkeep or has_finished(account)):
-            self.allocator.hold(account, 0)
             self.review_soon(now)
+
+    def expect(self, account: Account, part: DevicePart) -> None:
+        """The device is to run this model."""
+        account.period_s, account.model_bytes = part.period_s, len(part.blob)
+        account.largest_evidence_bytes = largest_evidence_bytes(part, self.settings.policy)
+
+    def link(self, account: Account, keyframe: Keyframe, now: float, version: int = 2) -> None:
+        """A keyframe has been accepted. Call it before its packet is charged."""
+        self.disconnected(account, now)
+        account.set_link(keyframe)
+        if version == 1:  # it has no meter, so the central counts its connections and keepalives
+            boot, connection = account.connection
+            count = keyframe.connection - connection if boot == keyframe.boot else 1
+            self._charge(account, min(count, 100) * keyframe.connection_bytes, False, now)
+            account.v1_terms = account.v1_terms or V1Terms(self.settings.policy, 0, 0)
+            account.connected_since, account.usage_bytes = now, None
+        else:
+            account.lost_count |= account.v1_terms is not None
+            account.v1_terms = None
+            self._confirm(account, keyframe.terms_serial, now)
+        account.connection = keyframe.boot, keyframe.connection
+
+    def disconnected(self, account: Account, now: float) -> None:
+        connected_s, account.connected_since = now - account.connected_since, math.inf
+        if connected_s > 0 and not account.sleeps:
+            self._charge(account, connected_s * account.costs.keepalive_bytes_per_s, False, now)
+
+    def clock_stepped(self, step_s: float) -> None:
+        """The central's clock has moved by so much, and no time has passed."""
+        self._review_at += step_s
+        self._reviewed_at += step_s
+        for account in self.accounts:
+            account.shift_clock(step_s)
 
     # Booking.
 
-    def charge(self, account: Account, wire_bytes: float, is_data: bool, now: float) -> None:
-        if is_data:
-            account.data_bytes += wire_bytes
-            account.data_packets += 1
+    def charge_up(
+        self, account: Account, packet: UplinkPacket, length: int, is_data: bool, now: float
+    ) -> None:
+        has_stopped = False
+        for frame in packet.frames:
+            if type(frame) is Usage:
+                self._charge(account, account.unseen_bytes(frame.wire_bytes), False, now)
+                account.usage_bytes = frame.wire_bytes
+            elif type(frame) is TermsTaken:
+                self._confirm(account, frame.serial, now)
+            elif type(frame) is Gone:
+                has_stopped = frame.orderly
+        account.count(packet.readings, now)
+        self._readings += packet.readings
+        self._charge(account, account.costs.up(length), is_data, now)
+        if not (self.allocator and account.share):
+            return
+        if has_stopped and (self._counts_upkeep or has_finished(account)):
+            self.allocator.hold(account, 0)
+            self.review_soon(now)
+        elif (packet.throttled and not self.surcharge_steps) or account.is_running_low(now):
+            self._ask_for_more(account, now)
         else:
-            account.upkeep_bytes += wire_bytes
-        if account.usage_bytes is not None:
-            account.usage_bytes += wire_bytes
-        if account.share or account.cap:
-            self._charge_limits(account, wire_bytes, is_data, now)
+            account.wants_more = False
+
+    def charge_down(self, account: Account, length: int, is_data: bool, now: float) -> None:
+        self._charge(account, account.costs.down(length), is_data, now)
+
+    def charge_unseen(self, account: Account, wire_bytes: float, now: float) -> None:
+        """Book frames of protocol version 1 that used up credit, and never arrived."""
+        self._charge(account, wire_bytes, True, now)
 
     def charge_other(self, wire_bytes: float, now: float) -> None:
         """Book bytes that belong to no device."""
@@ -100,33 +157,6 @@ class BudgetController:
         self.period_bytes += wire_bytes
         if self.allocator:
             self.allocator.other_bytes += wire_bytes
-
-    def heard(self, account: Account, readings: int, throttled: bool, now: float) -> None:
-        """A packet has come from the device, and has been charged."""
-        account.count(readings, now)
-        account.throttled, account.approved_bytes = throttled, 0.0
-        self._readings += readings
-        if account.unconfirmed_packets is not None:
-            account.unconfirmed_packets += 1
-        if (share := account.share) and self.allocator:
-            is_short = throttled and not self.surcharge_steps
-            if not (is_short or self._is_running_low(account, share, now)):
-                account.wants_more = False
-            else:
-                self.ask_for_more(account, now)
-
-    def reconcile(self, account: Account, usage_bytes: int, now: float) -> None:
-        """Take the device's own meter, before its packet is charged. Only that sees connections,
-        keepalives and lost packets. A meter that has gone back belongs to a lost spool."""
-        expected, account.usage_bytes = account.usage_bytes, None
-        unseen = usage_bytes - (expected or 0)
-        if expected is None:  # what it spent before this central knew it may be of any period
-            unseen = min(unseen, 2 * account.costs.connection_bytes)
-            account.lost_count |= bool(account.data_bytes)
-        elif usage_bytes < expected / 2:
-            unseen, account.lost_count = usage_bytes, True
-        self.charge(account, min(max(unseen, -account.upkeep_bytes), MOST_UNSEEN_BYTES), False, now)
-        account.usage_bytes = usage_bytes
 
     def turn_period(self, now: float) -> None:
         if now >= self.period[1] and self.allocator:
@@ -138,8 +168,8 @@ class BudgetController:
 
     # Terms.
 
-    def admit(self, account: Account, now: float) -> bool:
-        """Whether the device has a share of the budget. If not, `review` says when it has."""
+    def _admit(self, account: Account, now: float) -> bool:
+        """Whether the device has a share of the budget. If not, `tick` says when it has."""
         self.turn_period(now)
         if not self.allocator or account.held_bytes or has_finished(account):
             return True
@@ -148,13 +178,13 @@ class BudgetController:
         return admitted
 
     def terms_for(
-        self, account: Account, wishes: Terms, now: float, welcome: bool = False
+        self, account: Account, wishes: Terms, now: float, always: bool = False
     ) -> Terms | None:
         """New terms, if any are due. `wishes` holds the policy, price, flags and watched columns.
 
-        A device that has not been admitted gets none, and must not be welcomed.
+        A device that has no share of the budget yet gets none, and must not be welcomed.
         """
-        if not self.admit(account, now):
+        if not self._admit(account, now):
             return None
         held, wait = account.terms, self._least_wait(wishes)
         is_same = (
@@ -165,7 +195,7 @@ class BudgetController:
             and (held.least_wait_readings == wait or wait / 2 < held.least_wait_readings < 2 * wait)
         )
         # The packet after the terms may have crossed them, but not the one after that.
-        if is_same and not welcome and (account.unconfirmed_packets or 0) < 2 + account.sleeps:
+        if is_same and not always and (account.unconfirmed_packets or 0) < 2 + account.sleeps:
             return None
         windows = list(account.windows())
         is_cut = account.share is not None and account.share.limit.bytes < account.held_bytes
@@ -182,7 +212,7 @@ class BudgetController:
         account.unconfirmed_packets = 0
         return account.terms
 
-    def confirm(self, account: Account, serial: int, now: float) -> None:
+    def _confirm(self, account: Account, serial: int, now: float) -> None:
         """The device holds the terms of that serial."""
         if serial > account.terms.serial:  # from a central that saved less than it had said
             account.terms, account.terms_outdated = account.terms._replace(serial=serial), True
@@ -196,23 +226,47 @@ class BudgetController:
                 self.allocator.hold(account, share.limit.bytes)
                 self.review_soon(now)
 
-    def ask_for_more(self, account: Account, now: float) -> None:
+    def _ask_for_more(self, account: Account, now: float) -> None:
         if self.allocator and not account.wants_more:
             account.wants_more = True
             self.review_soon(now)
 
-    def review(self, now: float) -> list[Account]:
-        """Due at `review_at`. Return the accounts that have new terms to be told."""
+    def v1_terms(
+        self, account: Account, wishes: Terms, held: V1Terms, now: float, always: bool = False
+    ) -> V1Terms | None:
+        """As `terms_for`, for a device of protocol version 1 that holds those terms."""
+        account.v1_terms = held
+        price = min(wishes.price_code + self.surcharge_steps, len(PRICES) - 1)
+        wanted, is_admitted = V1Terms(wishes.policy, price), self._admit(account, now)
+        always |= needs_correction(held, wanted, self.capped, self.surcharge_steps > 0)
+        if held.credit and not always:
+            return None
+        if self.capped:
+            wanted = with_credit(wanted, account, is_admitted, now)
+        if not wanted.credit:
+            self._ask_for_more(account, now)
+            self._review_at = min(self._review_at, now + self._review_interval_s())
+        if not (wanted.credit or always):
+            return None
+        account.v1_terms = wanted
+        return wanted
+
+    def next_wake(self) -> float:
+        return self._review_at
+
+    def tick(self, now: float) -> list[Account]:
+        """Return the accounts that may have new terms to be told."""
         self.turn_period(now)
-        self.review_at, self._reviewed_at = math.inf, now
-        if not self.allocator:
-            return []
-        changed = self.allocator.review(now)
-        if self.allocator.is_short:  # a lease may run out, or a device turn out to be quiet
-            period_s = min((account.period_s for account in self.accounts), default=1.0)
-            rest_s = 10 * REVIEW_S_PER_DEVICE * len(self.accounts)
-            self.review_at = now + max(REVIEW_AGAIN_READINGS * period_s, rest_s, 1.0)
-        return changed
+        self._review_at, self._reviewed_at = math.inf, now
+        changed = self.allocator.review(now) if self.allocator else []
+        if self.allocator and self.allocator.is_short:  # a lease may end, or a device fall quiet
+            self._review_at = now + self._review_interval_s()
+        without_credit = (a for a in self.accounts if a.v1_terms and not a.v1_terms.credit)
+        return list(dict.fromkeys([*changed, *without_credit]))
+
+    def review_soon(self, now: float) -> None:
+        rested_at = self._reviewed_at + REVIEW_S_PER_DEVICE * len(self.accounts)
+        self._review_at = min(self._review_at, max(now, rested_at))
 
     # Spending.
 
@@ -226,7 +280,7 @@ class BudgetController:
         for window in account.windows():
             if wire_bytes > self._room(purpose, account, window, now):
                 if window is account.share and purpose is not Purpose.SURPLUS:
-                    self.ask_for_more(account, now)
+                    self._ask_for_more(account, now)
                 return False
         account.approved_bytes += wire_bytes * (purpose is not Purpose.DOWNLOAD)
         return not self.allocator or account.held_bytes > 0
@@ -274,32 +328,18 @@ class BudgetController:
             readings, unit = max(trace[device], 1), Unit.TRACE_READINGS
         return SpendingWindow(Limit(int(min(budget.bytes * readings, _MOST_LIMIT)), readings, unit))
 
-    def _charge_limits(
-        self, account: Account, wire_bytes: float, is_data: bool, now: float
-    ) -> None:
-        self.turn_period(now)
-        for window in account.windows():
-            if window.limit.unit == Unit.SECONDS:
-                window.add(wire_bytes, now)
-            elif is_data:
-                window.add(wire_bytes, account.readings)
+    def _charge(self, account: Account, wire_bytes: float, is_data: bool, now: float) -> None:
+        account.charge(wire_bytes, is_data, now)
         if account.share and (is_data or self._counts_upkeep):
+            self.turn_period(now)
             self.period_bytes += wire_bytes
             if self.allocator:
                 self.allocator.spend(account, wire_bytes)
 
-    def _is_running_low(self, account: Account, share: SpendingWindow, now: float) -> bool:
-        """A device that has had to space its heartbeats is short too."""
-        limit = share.limit
-        if limit.unit != Unit.SECONDS:
-            return False
-        if account.upkeep_bytes_per_s * limit.period > 0.45 * limit.bytes:
-            return True
-        return share.spent > limit.bytes / 8 and account.spare(share, now) < limit.bytes / 8
-
-    def review_soon(self, now: float) -> None:
-        rested_at = self._reviewed_at + REVIEW_S_PER_DEVICE * len(self.accounts)
-        self.review_at = min(self.review_at, max(now, rested_at))
+    def _review_interval_s(self) -> float:
+        period_s = next(iter(self.accounts)).period_s if self.accounts else 1.0
+        rest_s = 10 * REVIEW_S_PER_DEVICE * len(self.accounts)
+        return max(REVIEW_AGAIN_READINGS * period_s, rest_s, 1.0)
 
     def _least_wait(self, wishes: Terms) -> int:
         """In readings. A wait adds to the price, so this is as if that were raised by the steps."""

@@ -1,6 +1,7 @@
 """What the budget saves, which is all that it needs to go on after a restart."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -45,6 +46,8 @@ def save_account(controller: BudgetController, account: Account) -> dict[str, An
     if terms := account.v1_terms:
         saved |= {"policy": terms.policy, "price_code": terms.price_code, "credit": terms.credit}
         saved["toll"] = terms.frame_overhead_bytes
+        if account.connected_since < math.inf:
+            saved["booked_at"] = account.connected_since
     else:
         saved |= {"usage_bytes": account.usage_bytes, "terms": _pack_terms(account.terms)}
         saved["settled"] = account.unconfirmed_packets is None and not account.terms_outdated
@@ -82,7 +85,8 @@ def restore_account(
         controller.allocator.spend(account, period_bytes * (period_start == controller.period[0]))
     limits = tuple(window.limit for window in account.windows())
     account.terms_outdated = not saved.get("settled") or account.terms.limits != limits
-    controller.review_at = now if controller.allocator else controller.review_at
+    account.connected_since = saved.get("booked_at", math.inf) if account.v1_terms else math.inf
+    controller.review_soon(now)
 
 
 def _restore_window(fresh: SpendingWindow | None, saved: Any) -> SpendingWindow | None:
