@@ -1,13 +1,12 @@
 """The models that the central knows, each device's kind, and the model that it should run."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+
+from lociq.parsing.selection import absent
 
 from lociq.common.errors import LociqError
-from lociq.fleet.loaded import LoadedModel as LoadedModel
-from lociq.fleet.plans import Registration, Stage
-from lociq.fleet.plans import RolloutPlan as RolloutPlan
-from lociq.fleet.plans import same_roles as same_roles
+from lociq.fleet.loaded import LoadedModel
+from lociq.fleet.plans import Registration, RolloutPlan, Stage
 from lociq.fleet.shadow import DeviceShadow
 from lociq.model.model import Model
 
@@ -25,6 +24,12 @@ class Catalog:
         self._loaded: dict[int, LoadedModel] = {}
         for kind, model in ({"": models} if isinstance(models, Model) else models).items():
             self.follow(RolloutPlan(model), kind)
+        self._started_empty = not self.plans
+
+    @property
+    def needs_columns(self) -> bool:
+        """Whether devices may be of several kinds. If not, they need not tell their columns."""
+        return self._started_empty or len(self.plans) > 1
 
     @property
     def period_s(self) -> float:
@@ -32,8 +37,6 @@ class Catalog:
         return min((plan.current.period_s for plan in self.plans.values()), default=1.0)
 
     def follow(self, plan: RolloutPlan, kind: str = "") -> None:
-        if isinstance(plan.stage, int):
-            plan = RolloutPlan.load(*plan[:3], plan.stage)
         for model in plan.models:
             self.learn(model)
         self.plans[kind] = plan
@@ -93,9 +96,12 @@ class Catalog:
         if device.kind is not None or not self.plans:
             return f"there is no model of its kind, {device.kind}" if self.plans else ""
         if len(kinds := self._fitting_kinds(device)) > 1:
-            return f"it could be of the kinds {', '.join(map(repr, kinds))}; name one with --kind"
+            remedy = "give it one in the registry" if device.v1 else "name one with --kind"
+            return f"it could be of the kinds {', '.join(map(repr, kinds))}; {remedy}"
+        if not device.columns:
+            return ""  # it will tell them once it has a reading
         nearest = max(self.plans, key=lambda kind: self._fit(device, kind))
-        lacking = [c for c in self._columns(nearest, device.role) if c not in device.columns]
+        lacking = absent(self._columns(nearest, device.role), device.columns)
         return f"no model reads its columns; the nearest needs {', '.join(lacking[:8])}"
 
     def kind_of(self, device: DeviceShadow) -> str | None:
@@ -116,8 +122,10 @@ class Catalog:
         return None
 
     def _fitting_kinds(self, device: DeviceShadow) -> list[str]:
-        """Those that fit best. If the device has told no columns, its role alone counts."""
+        """Those that fit best. If the device is not going to tell its columns, its role counts."""
         if not device.columns:
+            if self.needs_columns and not device.v1:
+                return []
             return [k for k in self.plans if self._columns(k, device.role)] or list(self.plans)
         fits = {kind: self._fit(device, kind) for kind in self.plans}
         best = max(fits.values(), default=(0.0, 0))
@@ -126,7 +134,7 @@ class Catalog:
     def _fit(self, device: DeviceShadow, kind: str) -> tuple[float, int]:
         """The share of the model's columns that the device has, and their number."""
         columns = self._columns(kind, device.role) or self.plans[kind].current.inputs
-        count = len(set(columns).intersection(device.columns))
+        count = len(columns) - len(absent(columns, device.columns))
         return count / len(columns), count
 
     def _columns(self, kind: str, role: str) -> tuple[str, ...]:
@@ -134,27 +142,3 @@ class Catalog:
 
     def _registration(self, subject: str) -> Registration:
         return self.registry.get(subject, _UNREGISTERED)
-
-    # The former interface, until its callers have moved.
-
-    @property
-    def plan(self) -> RolloutPlan:
-        return next(iter(self.plans.values()))
-
-    @property
-    def current(self) -> Model:
-        return self.plan.current
-
-    @property
-    def candidate(self) -> Any:
-        return self.plan.candidate
-
-    @property
-    def percent(self) -> int:
-        return self.plan.percent
-
-    def deploy(self, model: Model, percent: int = 100) -> None:
-        self.follow(self.deployed("", model, {}, percent))
-
-    def roll_back(self) -> None:
-        self.follow(self.plan.rolled_back())

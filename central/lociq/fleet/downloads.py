@@ -1,119 +1,100 @@
-"""Getting the right model to each device, at a pace that the links and the budget can bear."""
+"""Getting the right model to each device. The central offers it, and the device asks for pieces."""
 
 import math
 from typing import NamedTuple
 
-from lociq.budget.controller import BudgetController
-from lociq.budget.costs import LinkProfile, link_costs
-from lociq.budget.purpose import Purpose
-from lociq.fleet.catalog import Catalog
-from lociq.fleet.events import Send
-from lociq.fleet.outbox import Outbox
-from lociq.fleet.reporter import Reporter
 from lociq.fleet.shadow import DeviceShadow
 from lociq.model.model import Model
 from lociq.protocol import frames
-from lociq.protocol.part import DevicePart
+from lociq.protocol.packets import MAX_PIECE_BYTES
 
 BYTES_PER_SECOND = 8 << 20
-"""The most that is handed to the broker at once, so that a fleet's downloads fit in memory."""
+"""The most that is offered unasked, so that a fleet's downloads fit in the broker's memory."""
 FIRST_RETRY_S = 15.0
 SLOWEST_LINK_BYTES_PER_S = 2000
 LONGEST_RETRY_S = 86400.0
 QUICK_TRIES = 12
-BUDGET_PROBLEM = "its model's download does not fit the budget yet"
+_DATAGRAM_PIECE_BYTES, _STREAM_PIECE_BYTES, _PIECE_FIELD_BYTES = 1000, 16_000, 32
 
 
-class _Attempt(NamedTuple):
+class _Offer(NamedTuple):
     part_id: int
     tries: int
     again_at: float
 
 
 class Downloads:
-    def __init__(
-        self, catalog: Catalog, controller: BudgetController, outbox: Outbox, reporter: Reporter
-    ) -> None:
-        self._catalog, self._controller = catalog, controller
-        self._outbox, self._reporter = outbox, reporter
-        self._attempts: dict[str, _Attempt] = {}
+    def __init__(self) -> None:
+        self._offers: dict[str, _Offer] = {}
         self._waiting: dict[str, DeviceShadow] = {}
-        self._second, self._sent_bytes = -math.inf, 0
+        self._second, self._offered_bytes = -math.inf, 0
 
     def next_wake(self) -> float:
         return self._second + 1 if self._waiting else math.inf
 
-    def tick(self, now: float) -> None:
+    def take_waiting(self) -> list[DeviceShadow]:
+        """Those whose offer had to wait for the next second."""
         waiting, self._waiting = self._waiting, {}
-        for device in waiting.values():
-            if device.connected:
-                self.serve(device, now)
+        return list(waiting.values())
 
     def forget(self, device: DeviceShadow) -> None:
-        self._attempts.pop(device.id, None)
+        self._offers.pop(device.id, None)
         self._waiting.pop(device.id, None)
 
-    def serve(self, device: DeviceShadow, now: float) -> bool:
-        """Send the device its model if it lacks it. Return whether new terms went with one."""
-        last_keyframe = device.last_keyframe
-        assert last_keyframe
-        wanted = self._catalog.wanted(device)
-        device.problems.pop("model", None)
-        if wanted is None:
-            self._reporter.set_problem(device, "model", self._catalog.obstacle(device), now)
-            return False
-        part = wanted.part
-        attempt = self._attempts.get(device.id)
-        if last_keyframe.model == part.id:
-            self._attempts.pop(device.id, None)
-            return False
-        if not attempt or attempt.part_id != part.id:
-            attempt = _Attempt(part.id, 0, now)
-        blob = b"" if last_keyframe.spare_model == part.id else part.blob
-        if now < attempt.again_at or not self._may_send(device, len(blob), now):
-            return False
-        again_at = now + _wait_s(attempt.tries, len(blob), last_keyframe.heartbeat_s)
-        self._attempts[device.id] = _Attempt(part.id, attempt.tries + 1, again_at)
-        self._send(device, part, blob, now)
-        return True
+    def offer(self, device: DeviceShadow, now: float, afresh: bool) -> frames.ModelOffer | None:
+        """Of the wanted model, if the device lacks it and it is time to say so again."""
+        if not (device.wanted and (keyframe := device.keyframe)):
+            return None
+        part = device.wanted.part
+        if part.id in (keyframe.model, keyframe.refused_model):
+            return None
+        last = self._offers.get(device.id)
+        if afresh or not last or last.part_id != part.id:
+            last = _Offer(part.id, 0, now)
+        size = 0 if device.spare_model == part.id else len(part.blob)
+        if now < last.again_at or not (afresh or self._has_room(device, size, now)):
+            return None
+        again_at = now + _wait_s(last.tries, size, keyframe.heartbeat_s)
+        self._offers[device.id] = _Offer(part.id, last.tries + 1, again_at)
+        return frames.ModelOffer(part.id, len(part.blob))
 
-    def _send(self, device: DeviceShadow, part: DevicePart, blob: bytes, now: float) -> None:
-        account, controller = device.account, self._controller
-        assert device.last_keyframe
-        self._outbox.touched[device.id] = device
-        controller.charge(account, account.tariff.downlink + len(blob) + 20, False, now)
-        profile = LinkProfile.of(device.id, device.last_keyframe)
-        controller.record(account, account.terms, link_costs(profile, part, controller.settings))
-        terms = controller.opening_terms(account, now)
-        frame = frames.NewModel(device.position, terms, part.id, blob)
-        self._outbox.events.append(Send(device.id, frame, frames.encode(frame)))
+    def piece(
+        self, device: DeviceShadow, asked: frames.WantPiece, now: float
+    ) -> frames.Piece | frames.ModelOffer | None:
+        """The device has paid for it. If it is after the wrong model, it is told the right one."""
+        if not (model := device.wanted or device.loaded_model):
+            return None
+        part = model.part
+        self._offers[device.id] = _Offer(part.id, 0, now + device.heartbeat_s)
+        if asked.model != part.id:
+            return frames.ModelOffer(part.id, len(part.blob))
+        end = asked.offset + min(asked.length, MAX_PIECE_BYTES)
+        return frames.Piece(part.id, asked.offset, part.blob[asked.offset : end])
 
-    def _may_send(self, device: DeviceShadow, size: int, now: float) -> bool:
-        tariff = device.account.tariff
-        wire_bytes = tariff.downlink + size + 2 * tariff.largest_frame
-        if not self._controller.approve(Purpose.DOWNLOAD, wire_bytes, now, device.account):
-            self._reporter.set_problem(device, "model", BUDGET_PROBLEM, now)
-            return False
+    def _has_room(self, device: DeviceShadow, size: int, now: float) -> bool:
         if now >= self._second + 1:
-            self._second, self._sent_bytes = now, 0
-        if self._sent_bytes > BYTES_PER_SECOND:
+            self._second, self._offered_bytes = now, 0
+        if self._offered_bytes > BYTES_PER_SECOND and device.listening:
             self._waiting[device.id] = device
             return False
-        self._sent_bytes += size
+        self._offered_bytes += size
         return True
 
 
 def download_bytes(device: DeviceShadow, model: Model, spare: bool = True) -> int:
-    """With the device's answer. With `spare`, a model that it still holds is not counted."""
-    last_keyframe, tariff = device.last_keyframe, device.account.tariff
-    assert last_keyframe
+    """With the offer and the device's answer. With `spare`, a model that it holds is not sent."""
+    account, running = device.account, device.keyframe.model if device.keyframe else 0
     part = next((role.part for role in model.roles if role.name == device.role), None)
-    held = part is None or (spare and part.id in (last_keyframe.model, last_keyframe.spare_model))
-    return tariff.downlink + tariff.largest_frame + (len(part.blob) if part and not held else 0)
+    size = (
+        len(part.blob) if part and not (spare and part.id in (running, device.spare_model)) else 0
+    )
+    pieces = -(-size // (_DATAGRAM_PIECE_BYTES if device.datagram else _STREAM_PIECE_BYTES))
+    exchange_bytes = account.costs.uplink_bytes + account.costs.downlink_bytes + _PIECE_FIELD_BYTES
+    return size + (pieces + 1) * exchange_bytes
 
 
 def _wait_s(tries: int, size: int, heartbeat_s: float) -> float:
-    """Waits double, since a device that cannot use a model asks for ever.
+    """Waits double, since a device that cannot use a model would be offered it for ever.
 
     At first a loss is likelier, so the next heartbeat is always answered.
     """

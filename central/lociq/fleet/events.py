@@ -7,7 +7,8 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from lociq.common.arrays import Floats, Readings
-from lociq.protocol.frames import Downlink
+from lociq.protocol import v1
+from lociq.protocol.packets import DownlinkPacket
 from lociq.protocol.reference import Knowledge
 
 
@@ -18,7 +19,7 @@ class Status(StrEnum):
     THROTTLED = "throttled"
     """Short of bytes, so its silence no longer means "unchanged"."""
     STALE = "stale"
-    """Connected, but its sensor is silent, or the central has lost track and asked again."""
+    """Connected, but its input is silent or faulty, or the central has lost track of it."""
     OFFLINE = "offline"
     UNKNOWN = "unknown"
     """Its readings look sound, and are unlike every state of its model."""
@@ -30,8 +31,15 @@ class Status(StrEnum):
 
 class Send(NamedTuple):
     device: str
-    frame: Downlink
+    message: DownlinkPacket | v1.V1Downlink
     payload: bytes
+
+    @property
+    def is_data(self) -> bool:
+        message = self.message
+        return not (
+            message.upkeep if isinstance(message, DownlinkPacket) else v1.is_upkeep(message)
+        )
 
 
 class Publish(NamedTuple):
@@ -57,7 +65,7 @@ class Report(NamedTuple):
     problem: str
     kind: str = ""
     since: float | None = None
-    """The time of the last entry in its history."""
+    """When its state began, or its lack of one."""
     values: Mapping[str, Measurement] = MappingProxyType({})
     """The latest of each column that is watched."""
 

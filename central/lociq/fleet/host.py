@@ -1,6 +1,6 @@
 """All that a plug-in may see of the fleet, and ask of it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from lociq.budget.controller import BudgetController
@@ -12,11 +12,12 @@ from lociq.fleet.fetcher import Fetcher
 from lociq.fleet.groups import Group
 from lociq.fleet.outbox import Outbox
 from lociq.fleet.plans import Registration, RolloutPlan
+from lociq.fleet.provisioning import Provisioner
 from lociq.fleet.reporter import Reporter
 from lociq.fleet.settings import CentralSettings
 from lociq.fleet.shadow import DeviceShadow
 from lociq.model.model import Model
-from lociq.protocol.frames import max_fetch
+from lociq.protocol.packets import max_fetch
 from lociq.protocol.topics import Topics
 
 
@@ -31,6 +32,7 @@ class PluginHost:
         catalog: Catalog,
         controller: BudgetController,
         fetcher: Fetcher,
+        provisioner: Provisioner,
         reporter: Reporter,
         outbox: Outbox,
         follow: Callable[[RolloutPlan, float, str], None],
@@ -45,7 +47,8 @@ class PluginHost:
         self.plan_of, self.loaded_model = catalog.plan_of, catalog.loaded_model
         self.ask, self.poll, self.fetch = fetcher.ask, fetcher.poll, fetcher.fetch
         self.is_deferred, self.fetch_bytes = fetcher.is_deferred, fetcher.fetch_bytes
-        self.download_bytes = download_bytes
+        self.poll_bytes, self.download_bytes = fetcher.poll_bytes, download_bytes
+        self.sample, self.calibrate = fetcher.sample, provisioner.calibrate
         self.charge = controller.charge_other
         self.report, self.set_problem = reporter.report, reporter.set_problem
         self.notify = outbox.notify
@@ -76,18 +79,15 @@ class PluginHost:
         """Whether the budget outlasts all that the devices would say unasked."""
         return self._controller.slack
 
-    def poll_bytes(self, device: DeviceShadow) -> float:
-        """What a poll and its answer usually cost."""
-        return device.account.tariff.downlink + 1 + device.account.frame_bytes
-
     def raw_bytes(self, device: DeviceShadow) -> int:
         """What it would cost to send one reading in full."""
-        features = device.loaded_model.part.codebook.features if device.loaded_model else 0
-        return device.account.tariff.uplink + 4 * features
+        return device.account.costs.uplink_bytes + 4 * device.features
 
-    def deploy(self, kind: str, model: Model, now: float, percent: int = 100) -> None:
+    def deploy(
+        self, kind: str, model: Model, now: float, percent: int = 100, first: Iterable[str] = ()
+    ) -> None:
         """Roll `model` out to the devices of that kind, which may be a new one."""
-        self._follow(self._catalog.deployed(kind, model, self.devices, percent), now, kind)
+        self._follow(self._catalog.deployed(kind, model, self.devices, percent, first), now, kind)
 
     def rename_states(self, kind: str, names: Mapping[str, str], now: float) -> None:
         self._follow(self._catalog.plan_for(kind).renamed(names), now, kind)

@@ -25,7 +25,7 @@ class LoadedModel:
             self.opinion = OnnxClassifier(onnx.tobytes(), features, model.classes)
 
     def classifier_for(self, keyframe_flags: int) -> Classifier:
-        if not keyframe_flags & Flags.ONNX:
+        if not keyframe_flags & Flags.ONNX.value:
             return self._classifier
         if self._onnx_classifier is None:
             raise MalformedError("a keyframe from an ONNX model that there is not")

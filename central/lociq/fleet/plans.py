@@ -8,7 +8,7 @@ import math
 import zlib
 from collections.abc import Collection, Iterable, Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from lociq.common.errors import LociqError
 from lociq.model.model import Model
@@ -67,7 +67,7 @@ class RolloutPlan(NamedTuple):
     current: Model
     previous: Model | None = None
     candidate: Model | None = None
-    stage: Any = Stage()
+    stage: Stage = Stage()
     names: Mapping[str, str] = MappingProxyType({})
     """What is shown for a class, where that is not its own name. No device needs to know."""
 
@@ -88,12 +88,11 @@ class RolloutPlan(NamedTuple):
     def __str__(self) -> str:
         if not self.candidate:
             return f"model {self.current.id} on the whole fleet"
-        stage = Stage(self.stage) if isinstance(self.stage, int) else self.stage
-        return f"model {self.candidate.id} on {stage}, and {self.current.id} on the rest"
+        return f"model {self.candidate.id} on {self.stage}, and {self.current.id} on the rest"
 
     @property
     def percent(self) -> int:
-        return int(getattr(self.stage, "percent", self.stage))
+        return self.stage.percent
 
     @property
     def details(self) -> str:

@@ -1,15 +1,12 @@
 """How polling, learning and cascades take part in the central without it knowing of them."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lociq.common.arrays import Floats, Readings
 from lociq.fleet.events import Label, Report, Samples
 from lociq.fleet.host import PluginHost
 from lociq.fleet.shadow import DeviceShadow
-
-if TYPE_CHECKING:
-    from lociq.fleet.central import Central
 
 
 class Plugin:
@@ -23,13 +20,10 @@ class Plugin:
     """Names the saved state and the overview; empty if there is neither."""
     topics: tuple[str, ...] = ()
     """Filters to subscribe to, without the prefix."""
-    needs_pool = False
-    """Whether it asks devices for things, so that the budget must hold some bytes back."""
     host: PluginHost
-    central: "Central"
 
-    def start(self, host: Any, now: float) -> None:
-        self.host = self.central = host
+    def start(self, host: PluginHost, now: float) -> None:
+        self.host = host
 
     def next_wake(self) -> float:
         return math.inf
@@ -45,6 +39,14 @@ class Plugin:
         return None
 
     def on_samples(self, samples: Samples, now: float) -> None: ...
+
+    def on_run(
+        self, device: DeviceShadow, times: Floats, rows: Readings, unusual: bool, now: float
+    ) -> None:
+        """A run that `host.sample` asked for, in the model's features or else `device.columns`."""
+
+    def on_columns(self, device: DeviceShadow, now: float) -> None:
+        """The device has told the columns of its input."""
 
     def on_label(self, label: Label, now: float) -> None: ...
 

@@ -1,22 +1,35 @@
 """What a central must save in order to go on after a restart.
 
-References and scores are not among it. Devices have moved on meanwhile, so each is `stale` until
-it answers the roll call. Its position is saved together with its history, so whatever came after
-the last save is recalled from its spool, and nothing twice.
+A device that listens is asked for its state again, by the roll call. One that hears only answers
+cannot be, so its evidence is saved too.
 """
 
 import json
-from typing import NamedTuple
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from lociq.budget.controller import BudgetController
-from lociq.budget.costs import LinkProfile, link_costs
+from lociq.budget.saving import restore_account, save_account
+from lociq.common.errors import LociqError
 from lociq.fleet.catalog import Catalog
-from lociq.fleet.events import Status
+from lociq.fleet.events import Measurement, Status
 from lociq.fleet.plans import RolloutPlan
-from lociq.fleet.shadow import DeviceShadow
+from lociq.fleet.settings import CentralSettings
+from lociq.fleet.shadow import DeviceShadow, HistoryPosition
+from lociq.fleet.v1_adapter import keyframe_of
+from lociq.fleet.v1_session import V1Session
 from lociq.model.model import Model
-from lociq.protocol import frames
-from lociq.protocol.frames import Recall, Stamp
+from lociq.protocol import frames, v1
+from lociq.protocol.conditions import Condition
+from lociq.protocol.frames import Stamp
+from lociq.protocol.reference import Reference
+
+VERSION = 2
+_LASTING_PROBLEMS = ("input", "onnx", "revoked")
+"""The causes that the central cannot work out again by itself."""
 
 
 class SavedDevice(NamedTuple):
@@ -52,15 +65,32 @@ class SavedFleet(NamedTuple):
     plugins: dict[str, bytes]
 
 
-def save_device(device: DeviceShadow) -> SavedDevice:
-    saved = {
-        "version": 1,
-        "last_keyframe": device.last_keyframe_payload.hex(),
+def save_device(device: DeviceShadow, controller: BudgetController) -> SavedDevice:
+    saved: dict[str, Any] = {
+        "version": VERSION,
+        "keyframe": device.keyframe,
+        "position": device.position,
+        "taken": device.history.taken,
+        "changed_at": device.history.changed_at,
         "since": device.since,
-        "epoch": device.position.epoch,
-        "seq": device.position.seq,
-        "missing": json.dumps(device.missing) if device.missing else "",
+        "account": save_account(controller, device.account),
     }
+    if device.columns:
+        saved["columns"] = device.columns
+    if device.wishes.watched and device.values_serial < math.inf:
+        saved["watched"] = [[column.name for column in device.wishes.watched], device.values_serial]
+        saved["values"] = device.values
+    if device.calibration_wanted.blob:
+        saved["calibration"] = [
+            device.calibration_wanted.model,
+            device.calibration_wanted.blob.hex(),
+        ]
+    if device.problems:
+        saved["problems"] = {c: t for c, t in device.problems.items() if c in _LASTING_PROBLEMS}
+    if device.v1:
+        saved["v1"] = device.v1.save()
+    if device.connected and device.in_step and not device.listening:
+        saved["evidence"] = _save_evidence(device)
     return SavedDevice(
         device.id,
         device.share,
@@ -71,33 +101,98 @@ def save_device(device: DeviceShadow) -> SavedDevice:
         device.heard_at,
         device.data_bytes,
         device.upkeep_bytes,
-        json.dumps(saved | device.account.save()),
+        json.dumps(saved, separators=(",", ":")),
     )
+
+
+def stored_through(record: SavedDevice) -> Stamp:
+    """The last of the device's changes that is safe once this record is."""
+    return Stamp(*json.loads(record.saved)["taken"])
 
 
 def restore_device(
-    device: DeviceShadow, record: SavedDevice, catalog: Catalog, controller: BudgetController
+    device: DeviceShadow,
+    record: SavedDevice,
+    settings: CentralSettings,
+    catalog: Catalog,
+    controller: BudgetController,
+    now: float,
 ) -> None:
-    saved, account = json.loads(record.saved), device.account
-    device.position, device.heard_at = Stamp(saved["epoch"], saved["seq"]), record.heard_at
-    device.missing = [Recall(Stamp(*a), Stamp(*b)) for a, b in json.loads(saved["missing"] or "[]")]
-    device.kind, device.recorded, device.since = (
-        record.kind,
-        record.state or None,
-        saved.get("since"),
-    )
+    saved = json.loads(record.saved)
+    if saved["version"] == 1:
+        saved = _upgraded(device.id, saved, settings)
+    elif saved["version"] != VERSION:
+        raise LociqError("a later lociq has saved these devices; upgrade lociq")
+    device.kind, device.recorded, device.since = record.kind, record.state or None, saved["since"]
     plan = catalog.plan_of(device)
     device.state = (plan and plan.class_of(record.state)) or device.recorded
-    account.data_bytes, account.upkeep_bytes = record.data_bytes, record.upkeep_bytes
-    terms = account.restore(saved)
-    if not (payload := bytes.fromhex(saved["last_keyframe"])):
-        return
-    keyframe = frames.decode_uplink(payload)
-    assert isinstance(keyframe, frames.Keyframe)
-    device.greet(keyframe, payload)
-    device.connected = record.status != Status.OFFLINE
-    device.loaded_model = loaded_model = catalog.loaded_model(keyframe.model)
-    device.classifier = loaded_model.classifier_for(keyframe.flags) if loaded_model else None
-    part = loaded_model.part if loaded_model else None
-    profile = LinkProfile.of(device.id, keyframe)
-    controller.record(account, terms, link_costs(profile, part, controller.settings))
+    device.position, device.heard_at = Stamp(*saved["position"]), record.heard_at
+    taken = Stamp(*saved["taken"])
+    device.history = HistoryPosition(taken, taken, taken, changed_at=saved["changed_at"])
+    device.columns, device.problems = tuple(saved.get("columns", ())), saved.get("problems", {})
+    device.v1 = V1Session.load(saved["v1"]) if "v1" in saved else None
+    model, blob = saved.get("calibration", (0, ""))
+    device.calibration_wanted = frames.Calibrate(model, bytes.fromhex(blob))
+    watched = [name for name, _ in settings.values]
+    if watched and saved.get("watched", [None])[0] == watched:
+        device.values_serial = saved["watched"][1]
+    values = saved.get("values", {})
+    device.values = {name: Measurement(*values[name]) for name in watched if name in values}
+    if saved["keyframe"]:
+        keyframe = frames.Keyframe(*saved["keyframe"])
+        keyframe = keyframe._replace(
+            stamp=Stamp(*keyframe.stamp), last_change=Stamp(*keyframe.last_change)
+        )
+        device.describe(keyframe, catalog.loaded_model(keyframe.model))
+        device.connected = record.status != Status.OFFLINE
+    if "evidence" in saved:
+        _restore_evidence(device, saved["evidence"])
+    if device.keyframe:
+        device.account.set_link(device.keyframe)
+        device.account.connection = device.keyframe.boot, device.keyframe.connection
+    restore_account(controller, device.account, saved["account"], now)
+    device.account.data_bytes, device.account.upkeep_bytes = record.data_bytes, record.upkeep_bytes
+    if not device.connected:
+        device.account.connected_since = math.inf
+
+
+def _save_evidence(device: DeviceShadow) -> dict[str, Any]:
+    return {
+        "terms_serial": device.terms_serial,
+        "announced": device.history.announced,
+        "throttled": device.throttled,
+        "condition": device.condition,
+        "reference": device.reference and device.reference.values.hex(),
+        "score": None if device.score is None else device.score.tolist(),
+        "decision": [device.state, device.confidence, device.current, device.evidence_at],
+    }
+
+
+def _restore_evidence(device: DeviceShadow, saved: Mapping[str, Any]) -> None:
+    device.in_step, device.throttled = True, saved["throttled"]
+    device.terms_serial, device.condition = saved["terms_serial"], Condition(saved["condition"])
+    device.history.announced = Stamp(*saved["announced"])
+    if device.classifier and saved["reference"]:
+        value_bits = device.classifier.codebook.value_bits
+        device.reference = Reference(bytes.fromhex(saved["reference"]), value_bits)
+    if device.classifier and saved["score"]:
+        device.score = np.array(saved["score"], np.int64)
+        device.state, device.confidence, device.current, device.evidence_at = saved["decision"]
+
+
+def _upgraded(device_id: str, saved: dict[str, Any], settings: CentralSettings) -> dict[str, Any]:
+    """From the columns of the first release, whose devices all spoke version 1."""
+    keyframe = None
+    if saved["last_keyframe"]:
+        frame = v1.decode_uplink(bytes.fromhex(saved["last_keyframe"]))
+        assert isinstance(frame, v1.V1Keyframe)
+        keyframe = keyframe_of(device_id, frame, settings)
+    return {
+        "keyframe": keyframe,
+        "position": (saved["epoch"], saved["seq"]),
+        "taken": frames.NEVER,
+        "changed_at": 0.0,
+        "since": saved.get("since"),
+        "account": saved,
+        "v1": saved,
+    }

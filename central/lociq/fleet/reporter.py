@@ -34,7 +34,11 @@ class Reporter:
 
     def record(self, device: DeviceShadow, change: Change, latest: bool = True) -> None:
         """Add a device's own change to its history. One that is not its `latest` fills a hole."""
-        change = change._replace(state=self._name_of(device.kind, change.state))
+        name = self._name_of(device.kind, change.state)
+        if name != change.state:
+            if latest and name == device.recorded:
+                return  # from one class to another of the same name
+            change = change._replace(state=name)
         if latest:
             self._record(device, change)
         else:
@@ -45,8 +49,12 @@ class Reporter:
         self._outbox.touched[device.id] = device
         state = device.state and self._name_of(device.kind, device.state)
         confidence = round(device.confidence, 3)
-        if state and state != device.recorded:
-            self._record(device, Change(device.id, now, state, confidence, False))
+        since, shown = device.since, device.shown
+        if state and state != device.recorded and device.current:
+            if not device.journals:
+                self._record(device, Change(device.id, now, state, confidence, False))
+            # If the change itself is still to come, the state began when it was first seen.
+            since = shown.since if shown and shown.state == state and device.journals else now
         report = Report(
             device.id,
             now,
@@ -56,7 +64,7 @@ class Reporter:
             device.loaded_model.model.id if device.loaded_model else "",
             "; ".join(device.problems.values()),
             device.kind or "",
-            device.since,
+            since,
             device.values,
         )
         self._announce(device, report)

@@ -68,6 +68,16 @@ class PluginRunner:
         for plugin in self._plugins:
             self._call(plugin.on_samples, now, samples, now, device=device)
 
+    def on_run(
+        self, device: DeviceShadow, times: Floats, rows: Readings, unusual: bool, now: float
+    ) -> None:
+        for plugin in self._plugins:
+            self._call(plugin.on_run, now, device, times, rows, unusual, now, device=device)
+
+    def on_columns(self, device: DeviceShadow, now: float) -> None:
+        for plugin in self._plugins:
+            self._call(plugin.on_columns, now, device, now, device=device)
+
     def on_label(self, label: Label, now: float) -> None:
         for plugin in self._plugins:
             self._call(plugin.on_label, now, label, now)

@@ -1,6 +1,7 @@
-"""The central's copy of one device: its place in the stream, its reference vector, its evidence."""
+"""The central's copy of one device: its place in the stream, its evidence and its history."""
 
 import math
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -10,64 +11,112 @@ from lociq.budget.account import Account
 from lociq.common.arrays import Floats, Ints
 from lociq.fleet.events import Measurement, Report, Status
 from lociq.fleet.loaded import LoadedModel
+from lociq.fleet.v1_session import V1Session
 from lociq.inference.bayes import Classifier
 from lociq.inference.encoder import Encoder
-from lociq.protocol import frames
+from lociq.protocol import frames, packets
 from lociq.protocol.codebook import IMPOSSIBLE, STEPS_PER_NAT
-from lociq.protocol.frames import Flags, Stamp
+from lociq.protocol.conditions import Condition
+from lociq.protocol.frames import NEVER, Calibrate, Flags, Stamp
 from lociq.protocol.reference import Knowledge, Reference
+from lociq.protocol.terms import Terms
 from lociq.protocol.topics import share_of
 
-MAX_MISSING_SPANS = 256
 OVERDUE_HEARTBEATS = 1.5
 OVERDUE_SLACK_S = 10.0
+
+
+@dataclass(slots=True)
+class HistoryPosition:
+    """How far the device's own changes have got. Each stamp is at or behind the one before it."""
+
+    announced: Stamp = NEVER
+    """The last that the device says it has sent."""
+    taken: Stamp = NEVER
+    stored: Stamp = NEVER
+    acknowledged: Stamp = NEVER
+    unacknowledged: int = 0
+    changed_at: float = 0.0
+    """The time of the last one that was taken."""
+    recall_at: float = -math.inf
+    """The earliest time to ask for missed ones again."""
 
 
 @dataclass(slots=True, eq=False)
 class DeviceShadow:
     id: str
     account: Account
-    last_keyframe: frames.Keyframe | None = None
-    last_keyframe_payload: bytes = b""
+
+    # What it is.
+    keyframe: frames.Keyframe | None = None
+    """The last one that was accepted."""
+    v1: V1Session | None = None
+    """Set while it speaks version 1 of the protocol."""
     kind: str | None = None
     """None until it is settled."""
-    named_kind: str = ""
-    """The kind that the device says it is."""
     columns: tuple[str, ...] = ()
     """Those of its input, if it has told them."""
     group: str = ""
     role: str = ""
     share: int = 0
-    position: Stamp = frames.NEVER
-    """The last frame that was taken in."""
-    missing: list[frames.Recall] = field(default_factory=list)
-    """Spans of the stream that held changes which never arrived."""
-    loaded_model: LoadedModel | None = None
-    classifier: Classifier | None = None
-    encoder: Encoder | None = None
-    reference: Reference | None = None
-    knowledge: Knowledge = field(default_factory=list)
-    score: Ints | None = None
-    state: str | None = None
-    """The last state believed, even if it is no longer `current`."""
-    confidence: float = 0.0
-    recorded: str | None = None
-    """The last state that went into the history."""
-    since: float | None = None
-    values: Mapping[str, Measurement] = field(default_factory=dict)
-    """Replaced and never changed, as reports share it."""
-    current: bool = False
+    sleeps: bool = False
+    datagram: bool = False
+
+    # Its link.
     connected: bool = False
-    dispute: int | None = None
-    """Under `pull`, the units that would correct the reference's class. None if it cannot say."""
-    ended_connection: tuple[int, int] = (0, 0)
+    position: Stamp = NEVER
+    """The last packet that was applied."""
+    in_step: bool = False
+    """No packet has been missed since its last keyframe."""
+    throttled: bool = False
     heard_at: float = -math.inf
     answer_by: float = math.inf
     """A roll call is waiting for this device, which may have left while nobody heard its will."""
     resync_at: float = -math.inf
     """The earliest time for another request for a keyframe."""
+    ended_connection: tuple[int, int] = (0, 0)
     former_boots: dict[int, int] = field(default_factory=dict)
     """The last connection seen of each of a few earlier starts."""
+    clone_seen_at: float = -math.inf
+
+    # What it runs, and what it should.
+    loaded_model: LoadedModel | None = None
+    spare_model: int = 0
+    """The id of a part that it still holds for a rollback."""
+    wanted: LoadedModel | None = None
+    wishes: Terms = field(default_factory=Terms)
+    """Its terms, before the budget has added its limits."""
+    awaits_welcome: bool = False
+    terms_serial: int = 0
+    values_serial: float = math.inf
+    """That of the first terms that watched the columns which are watched now."""
+    calibration_wanted: Calibrate = field(default_factory=lambda: Calibrate(0))
+    calibrate_at: float = -math.inf
+    journals: bool = False
+    """Its history is its own changes, and not what the central concludes from its evidence."""
+
+    # Its evidence.
+    condition: Condition = Condition.SOUND
+    classifier: Classifier | None = None
+    encoder: Encoder | None = None
+    reference: Reference | None = None
+    knowledge: Knowledge = field(default_factory=list)
+    score: Ints | None = None
+    evidence_at: float = -math.inf
+    dispute: int | None = None
+    """Under `pull`, the units that would correct the reference's class. None if it cannot say."""
+    state: str | None = None
+    """The last class believed, even if it is no longer `current`."""
+    confidence: float = 0.0
+    current: bool = False
+    values: Mapping[str, Measurement] = field(default_factory=dict)
+    """Replaced and never changed, as reports share it."""
+
+    # What has been said of it.
+    history: HistoryPosition = field(default_factory=HistoryPosition)
+    recorded: str | None = None
+    """The last state that went into the history."""
+    since: float | None = None
     problems: dict[str, str] = field(default_factory=dict)
     """By cause."""
     shown: Report | None = None
@@ -81,13 +130,40 @@ class DeviceShadow:
         return f"group/{self.group}" if self.group else self.id
 
     @property
+    def named_kind(self) -> str:
+        return self.keyframe.kind if self.keyframe else ""
+
+    @property
+    def features(self) -> int:
+        """The length of the readings that it sends, or 0 if that is not known."""
+        if self.loaded_model:
+            return self.loaded_model.part.codebook.features
+        return 0 if self.keyframe and self.keyframe.model else len(self.columns)
+
+    @property
+    def listening(self) -> bool:
+        """Whether it hears what is sent unasked. Others hear only answers."""
+        return self.connected and not (self.sleeps or self.datagram)
+
+    @property
+    def takes_readings(self) -> bool:
+        return self.keyframe is not None and self.condition != Condition.SILENT
+
+    @property
     def active(self) -> bool:
-        """Connected or asleep, and taking readings."""
-        return self.account.present
+        return self.connected and self.takes_readings
 
     @property
     def onnx_failed(self) -> bool:
-        return bool(self.last_keyframe and self.last_keyframe.flags & Flags.ONNX_FAILED)
+        return bool(self.keyframe and self.keyframe.flags & Flags.ONNX_FAILED)
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether it runs the calibration that is wanted, or none if none fits its model."""
+        if not (keyframe := self.keyframe):
+            return False
+        model, blob = self.calibration_wanted
+        return keyframe.calibration == (zlib.crc32(blob) if model == keyframe.model else 0)
 
     @property
     def readings(self) -> int:
@@ -102,72 +178,43 @@ class DeviceShadow:
         return self.account.upkeep_bytes
 
     @property
+    def seq(self) -> int:
+        """`position`, as a packet's header has it."""
+        return packets.short_seq(self.position, self.keyframe.boot if self.keyframe else 0)
+
+    @property
+    def heartbeat_s(self) -> float:
+        return self.keyframe.heartbeat_s if self.keyframe else frames.DEFAULT_HEARTBEAT_S
+
+    @property
     def overdue_at(self) -> float:
-        heartbeat_s = (
-            self.last_keyframe.heartbeat_s if self.last_keyframe else frames.DEFAULT_HEARTBEAT_S
-        )
-        heartbeat_due_at = self.heard_at + OVERDUE_HEARTBEATS * heartbeat_s + OVERDUE_SLACK_S
-        return min(heartbeat_due_at, self.answer_by)
-
-    @property
-    def listening(self) -> bool:
-        """Whether a message would reach the device now."""
-        return self.connected and not (self.last_keyframe and self.last_keyframe.flags & _SLEEPS)
-
-    @property
-    def takes_readings(self) -> bool:
-        return self.last_keyframe is not None and not self.last_keyframe.flags & _STALE
+        due_at = self.heard_at + OVERDUE_HEARTBEATS * self.heartbeat_s + OVERDUE_SLACK_S
+        return min(due_at, self.answer_by)
 
     @property
     def status(self) -> Status:
-        last_keyframe = self.last_keyframe
         if not self.connected:
             return Status.OFFLINE
-        if not last_keyframe or last_keyframe.flags & _STALE:
-            return Status.STALE
-        if self.account.exhausted:
+        if self.condition > _LAST_WITH_STATE:
+            unfamiliar = self.condition == Condition.UNFAMILIAR and self.in_step
+            return Status.UNKNOWN if unfamiliar else Status.STALE
+        if self.throttled and self.score is not None:
             return Status.THROTTLED
         if not self.current:
             return Status.STALE
-        return Status.ASLEEP if last_keyframe.flags & _SLEEPS else Status.LIVE
+        return Status.ASLEEP if self.sleeps else Status.LIVE
 
-    def greet(self, last_keyframe: frames.Keyframe, payload: bytes) -> None:
-        self.last_keyframe, self.last_keyframe_payload = last_keyframe, payload
-        self.group, self.share = last_keyframe.group, share_of(self.id, last_keyframe.group)
-        self.role = last_keyframe.role
-
-    def is_next(self, stamp: Stamp) -> bool:
-        return stamp.seq == self.position.seq + 1 and stamp.epoch == self.position.epoch
-
-    def is_behind(self, frame: frames.Keyframe) -> bool:
-        """Whether the frame is a duplicate, is late, or comes from a start that is over."""
-        if self.last_keyframe and frame.boot != self.last_keyframe.boot:
-            return frame.stamp.epoch <= self.position.epoch
-        return frame.stamp <= self.position
-
-    def betrays_clone(self, frame: frames.Keyframe) -> bool:
-        """A start that is over cannot connect again, so one that does is a second device."""
-        if not self.last_keyframe or frame.boot == self.last_keyframe.boot:
-            return False
-        self.former_boots[self.last_keyframe.boot] = self.last_keyframe.connection
-        if len(self.former_boots) > 4:
-            del self.former_boots[next(iter(self.former_boots))]
-        return frame.connection > self.former_boots.get(frame.boot, frame.connection)
-
-    def note_missing(self, through: Stamp) -> None:
-        if through > self.position:
-            self.missing.append(frames.Recall(self.position, through))
-            del self.missing[:-MAX_MISSING_SPANS]
-
-    def settle(self, history: frames.History) -> bool:
-        """Strike off what `history` covers. False if it was not what is missing."""
-        if not self.missing or history.after != self.missing[0].after:
-            return False
-        if history.through >= self.missing[0].through:
-            del self.missing[0]
-        else:
-            self.missing[0] = self.missing[0]._replace(after=history.through)
-        return history.through > history.after
+    def describe(self, keyframe: frames.Keyframe, loaded_model: LoadedModel | None) -> None:
+        """Take what a keyframe says of the device itself. If that cannot be, nothing changes."""
+        self.classifier = loaded_model.classifier_for(keyframe.flags) if loaded_model else None
+        if self.keyframe and self.keyframe.model != keyframe.model:
+            self.spare_model = self.keyframe.model
+            self.encoder = self.score = None
+        self.keyframe, self.loaded_model = keyframe, loaded_model
+        self.group, self.role = keyframe.group, keyframe.role
+        self.share, self.terms_serial = share_of(self.id, keyframe.group), keyframe.terms_serial
+        self.sleeps = keyframe.flags & Flags.SLEEPS.value > 0
+        self.datagram = keyframe.flags & Flags.DATAGRAM.value > 0
 
     def believe(self, knowledge: Knowledge) -> None:
         assert self.classifier
@@ -186,5 +233,4 @@ class DeviceShadow:
         self.score, self.state, self.current = score, self.loaded_model.part.classes[state], True
 
 
-# Plain integers, as an operation on an IntFlag takes a microsecond.
-_STALE, _SLEEPS = int(Flags.STALE), int(Flags.SLEEPS)
+_LAST_WITH_STATE = max(condition for condition in Condition if condition.has_state)

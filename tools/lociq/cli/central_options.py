@@ -2,18 +2,21 @@
 
 import argparse
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from lociq.budget.limit import Budget
+from lociq.budget.limit import Budget, parse_cycle_start
 from lociq.cli import plugins
 from lociq.cli.values import parsed_by, positive_number, whole_number
 from lociq.common.errors import LociqError
 from lociq.fleet.plugin import Plugin
 from lociq.fleet.settings import CentralSettings
 from lociq.model.model import Model
+from lociq.protocol.packets import MAX_PACKET_BYTES
 from lociq.protocol.terms import Policy
 from lociq.protocol.topics import Topics, is_name
+from lociq.protocol.v1 import MAX_DOWNLINK_BYTES
 from lociq.transport.costs import DEFAULT_OVERHEAD_BYTES
 
 MAX_VALUES = 32
@@ -21,10 +24,7 @@ MAX_COLUMN_NAME = 200
 
 
 def policies() -> dict[str, Policy]:
-    found = {"push": Policy.PUSH, "raw": Policy.RAW}
-    for module in plugins.modules():
-        found |= getattr(module, "POLICIES", {})
-    return found
+    return {"push": Policy.PUSH, "raw": Policy.RAW} | plugins.POLICIES
 
 
 def add_central_arguments(
@@ -45,9 +45,15 @@ def add_central_arguments(
     )
     group.add_argument("--device-cap", type=budget, metavar="B", help="the same, for each device")
     group.add_argument(
+        "--cycle-start",
+        type=parsed_by(parse_cycle_start),
+        metavar="DAY",
+        help="when the SIM's billing period starts: a day of the month, or a date like 2026-03-14",
+    )
+    group.add_argument(
         "--price",
         type=positive_number,
-        help="the lowest price: wrong readings that a message is worth (default: the model's)",
+        help="the wrong readings that a change of state is worth (default: the model's)",
     )
     group.add_argument(
         "--overhead",
@@ -63,19 +69,32 @@ def add_central_arguments(
         metavar="COL[:STEP]",
         help="have this column's value ride on messages, and send one when it has moved by STEP",
     )
-    for module in plugins.modules():
-        module.add_arguments(parser, live)
+    if live:
+        group.add_argument(
+            "--max-packet",
+            type=whole_number(1000, MAX_DOWNLINK_BYTES),
+            default=MAX_PACKET_BYTES,
+            metavar="BYTES",
+            help="the largest packet that the broker takes, which limits the models for agents of "
+            "the first release (default: %(default)s)",
+        )
+    plugins.add_arguments(parser, live)
 
 
 def settings_from(args: argparse.Namespace) -> CentralSettings:
+    budget, device_cap = (
+        limit and replace(limit, cycle_start=args.cycle_start)
+        for limit in (args.budget, args.device_cap)
+    )
     return CentralSettings(
         policy=policies().get(args.policy, Policy.PUSH),
-        budget=args.budget,
-        device_cap=args.device_cap,
+        budget=budget,
+        device_cap=device_cap,
         price=args.price,
         overhead_bytes=args.overhead,
         topics=Topics(args.prefix),
         values=_watched_columns(args.value or []),
+        max_packet_bytes=getattr(args, "max_packet", MAX_PACKET_BYTES),
     )
 
 
@@ -114,5 +133,7 @@ def _watched_columns(given: list[tuple[str, float]]) -> tuple[tuple[str, float],
     return tuple(steps.items())
 
 
-def plugins_from(args: argparse.Namespace, model: Model, live: bool) -> list[Plugin]:
-    return [plugin for module in plugins.modules() for plugin in module.build(args, model, live)]
+def plugins_from(
+    args: argparse.Namespace, models: Model | Mapping[str, Model], live: bool
+) -> list[Plugin]:
+    return plugins.build(args, {"": models} if isinstance(models, Model) else dict(models), live)

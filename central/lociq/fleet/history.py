@@ -1,0 +1,88 @@
+"""A device's own changes of state: each is taken once, in order, and asked for again if missed.
+
+The device keeps a change until the central has acknowledged it, and the central acknowledges only
+what its store has committed. `taken` is saved in the same batch as the changes, so a central that
+restarts recalls exactly those that it lost.
+"""
+
+import math
+from itertools import accumulate
+
+from lociq.common.errors import MalformedError
+from lociq.fleet.downlink import Downlinks
+from lociq.fleet.events import Change
+from lociq.fleet.reporter import Reporter
+from lociq.fleet.shadow import DeviceShadow
+from lociq.protocol import frames
+from lociq.protocol.frames import FIRST_CLASS, TICKS_PER_S, Stamp
+
+LATE_S = 2.0
+RECALL_PAUSE_S = 5.0
+"""Packets that were on their way when a recall left must not cause another."""
+
+
+class ChangeIntake:
+    def __init__(self, reporter: Reporter, downlinks: Downlinks, has_store: bool) -> None:
+        self._reporter, self._downlinks, self._has_store = reporter, downlinks, has_store
+
+    def take(self, device: DeviceShadow, frame: frames.Changes, now: float) -> None:
+        history = device.history
+        if frame.after > history.taken or not device.loaded_model:
+            history.announced = max(history.announced, frame.through)
+            return
+        states = ("",) * FIRST_CLASS + device.loaded_model.part.classes + frame.other_classes
+        if any(past.state >= len(states) for past in frame.changes):
+            raise MalformedError("a change to an unknown class")
+        ages = list(accumulate(past.ticks for past in reversed(frame.changes)))[::-1]
+        first = frame.first_stamp
+        for index, (past, ticks) in enumerate(zip(frame.changes, ages, strict=True)):
+            if first.advanced(index) > history.taken:
+                history.unacknowledged += 1
+                self._take_one(device, states[past.state], past.percent, ticks / TICKS_PER_S, now)
+        # The device is sending from here on, so whatever else it has will follow.
+        history.announced = history.taken = max(history.taken, frame.through)
+        if not self._has_store:
+            history.stored = history.taken
+
+    def recall(self, device: DeviceShadow, now: float) -> None:
+        """Ask for missed changes, if there are any. Their classes need a model that is known."""
+        history = device.history
+        if history.announced > history.taken and device.loaded_model and now >= history.recall_at:
+            history.recall_at = now + RECALL_PAUSE_S
+            self._downlinks.send(device, frames.Recall(history.taken), now=now)
+
+    def stored(self, device: DeviceShadow, through: Stamp, now: float) -> None:
+        history = device.history
+        history.stored = max(history.stored, min(through, history.taken))
+        if device.listening:
+            self._downlinks.send(device, now=now)
+
+    def lost(self, device: DeviceShadow, now: float) -> None:
+        """Changes that were taken will never be stored, so the device has to send them again."""
+        history = device.history
+        history.announced, history.taken = max(history.announced, history.taken), history.stored
+        history.changed_at = 0.0
+        if device.listening:
+            self.recall(device, now)
+
+    def _take_one(
+        self, device: DeviceShadow, state: str, percent: int, age_s: float, now: float
+    ) -> None:
+        history = device.history
+        # Delays on the way differ, and must not put a change before the one that it followed.
+        at = history.changed_at = max(now - age_s, history.changed_at)
+        change = Change(device.id, at, state, min(percent, 100) / 100, age_s > LATE_S)
+        if device.journals:
+            self._reporter.record(device, change)
+            if at > device.evidence_at and state:
+                _outdate_evidence(device, change)
+        elif age_s or not state:  # the central has its own verdict on any other
+            self._reporter.record(device, change, latest=at >= (device.since or 0.0))
+
+
+def _outdate_evidence(device: DeviceShadow, change: Change) -> None:
+    """A device that is short of bytes may tell of a change without the evidence for it."""
+    if device.score is not None and device.classifier and device.loaded_model:
+        decided = device.loaded_model.part.classes[device.classifier.decide(device.score)[0]]
+        device.state, device.confidence = change.state, change.confidence
+        device.current = device.evidence_at > -math.inf and change.state == decided
