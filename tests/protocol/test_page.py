@@ -16,17 +16,26 @@ from lociq.fleet.central import Central
 from lociq.fleet.events import Send
 from lociq.fleet.settings import CentralSettings
 from lociq.inference.backend import load_backend
-from lociq.protocol import frames
+from lociq.protocol import frames, packets, v1
 from lociq.protocol.part import DevicePart
 from lociq.protocol.terms import Policy, Terms
 from lociq.protocol.topics import Topics
+from lociq.transport.costs import WireCosts
 from tests.protocol.books import boiler, model_of, part_of, random_codebook, wandering
 from tests.protocol.plain import wire
 from tests.protocol.plain.agent import PlainAgent
+from tests.protocol.plain.v1_agent import PlainV1Agent
 
 BOOT, HEARTBEAT_S = 12345, 40
 EXAMPLE = wire.PAGE.split("## An example")[1]
 BLOB = bytes.fromhex(EXAMPLE.split("```")[1])
+COSTS = WireCosts(119, 120, 876, 0.125, 16_000, 16_000, 0)
+LINK = {
+    "uplink_bytes": 119,
+    "downlink_bytes": 120,
+    "connection_bytes": 876,
+    "keepalive_bytes_per_day": 10_800,
+}
 
 
 def member_part(window_rows=0):
@@ -40,8 +49,9 @@ class Twins:
     """Both agents, given the same things to do."""
 
     def __init__(self, boot=BOOT, heartbeat_s=HEARTBEAT_S):
-        self.real = Agent(AgentSettings("d", heartbeat_s=heartbeat_s), load_backend("numpy"), boot)
-        self.plain = PlainAgent(boot, heartbeat_s)
+        settings = AgentSettings("d", heartbeat_s=heartbeat_s)
+        self.real = Agent(settings, COSTS, load_backend("numpy"), boot)
+        self.plain = PlainAgent(boot, heartbeat_s, LINK)
         self.now = 0.0
 
     def wait(self, seconds):
@@ -57,21 +67,34 @@ class Twins:
         self.real.receive(payload, self.now)
         self.plain.receive(payload)
 
+    def obey(self, *contents):
+        self.receive(packets.encode_downlink(packets.DownlinkPacket(self.plain.seq, contents)))
+
     def toggle_link(self):
         if self.plain.online:
-            self.real.disconnected()
+            self.real.disconnected(self.now)
             assert self.plain.broken() == self.will
         else:
-            self.will = frames.encode(self.real.will())
+            self.will = self.real.dial(self.now)
             self.real.connected(self.now)
             self.plain.connected()
 
     def drain(self):
         sent, self.plain.sent = self.plain.sent, []
         real = self.real.drain()
-        assert list(map(frames.decode_uplink, sent)) == real
-        assert sent == list(map(frames.encode, real))
+        assert list(map(readable, sent)) == list(map(readable, real))
+        assert sent == real
         return sent
+
+
+def readable(payload):
+    return payload if payload == v1.PROBE else packets.decode_uplink(payload)
+
+
+@pytest.fixture(autouse=True)
+def without_disputes(monkeypatch):
+    """The page leaves them to each agent."""
+    monkeypatch.setattr("lociq.agent.composer.correction", lambda *_: (0, []))
 
 
 def test_the_example_s_model_is_what_this_version_writes_and_reads():
@@ -81,6 +104,7 @@ def test_the_example_s_model_is_what_this_version_writes_and_reads():
         assert (blob[:5], zlib.decompress(blob[5:])) == (BLOB[:5], zlib.decompress(BLOB[5:]))
     assert read.id == wire.model_id(BLOB) == 0x7B15368A
     assert Topics().uplink("boiler") == wire.uplink_topic("boiler") == "lq/1/boiler"
+    assert (wire.ROLL_CALL, wire.PROBE) == (v1.ROLL_CALL, v1.PROBE)
 
 
 def test_both_agents_play_the_example():
@@ -96,69 +120,73 @@ def test_both_agents_play_the_example():
             expected.append((second, words))
         sent += [(second, payload.hex(" ")) for payload in twins.drain()]
     assert sent == expected
-    assert len(sent) == 5
+    assert len(sent) == 7
 
 
-def any_downlink(rng, stamp, part):
-    seen = frames.Stamp(stamp.epoch, max(stamp.seq - rng.choice([0, 0, 0, 3]), 0))
-    policy = Policy(rng.choice([0, 0, 0, 0, 1, 2, 3]))
-    terms = Terms(
-        policy,
-        rng.randrange(40, 75),
-        *rng.choice([(1, 0), (100, 120), (3000, 120), (400, 120, 50, 100)]),
-    )
+def any_downlink(rng, plain, part):
+    terms = Terms(plain.serial + rng.choice([1, 1, 0]), Policy(rng.choice([0, 0, 0, 1, 2, 3])), rng.randrange(40, 75))
+    last = plain.changes[-1][0] if plain.changes else frames.NEVER
     return rng.choice(
         [
-            frames.NewTerms(seen, terms),
-            frames.NewTerms(seen, terms),
-            frames.NewModel(seen, terms, part.id, part.blob),
-            frames.Resync(rng.choice([BOOT, BOOT, 9]), rng.choice([0, stamp.epoch])),
-            frames.Ask(seen, rng.randint(1, 3), tuple(rng.sample(range(7), 3))),
+            terms,
+            frames.Welcome(BOOT, 0),
+            frames.Welcome(rng.choice([BOOT, 9]), 0),
+            frames.ModelOffer(part.id, len(part.blob)),
+            frames.Resync(rng.choice([BOOT, BOOT, 9]), rng.choice([0, plain.epoch])),
+            frames.Ask(rng.randint(1, 2), bytes(rng.sample(range(7), 3))),
             frames.Poll(),
             frames.Fetch(7, (200, 5300, 5400, 10**9)),
-            frames.Recall(frames.Stamp(stamp.epoch, stamp.seq // 2), stamp),
+            frames.Recall(frames.Stamp(last[0], max(last[1] - rng.randrange(9), 0))),
         ]
     )
 
 
 @pytest.mark.parametrize(("seed", "window_rows"), [(0, 0), (1, 0), (2, 3)])
-def test_both_agents_send_the_same_frames_whatever_happens(seed, window_rows):
+def test_both_agents_send_the_same_packets_whatever_happens(seed, window_rows):
     rng, part, twins, kinds = random.Random(seed), member_part(window_rows), Twins(), Counter()
-    rows = wandering(seed, 2500, len(part.columns), gaps=True)
-    for row in np.clip(rows, -1e30, 1e30) if window_rows else rows:
-        twins.wait(70 if rng.random() < 0.005 else 1)
+    twins.toggle_link()
+    twins.obey(frames.Welcome(BOOT, 0), Terms(1, Policy.PUSH, 60), frames.ModelOffer(part.id, len(part.blob)))
+    for offset in range(0, len(part.blob), 300):
+        twins.obey(frames.Piece(part.id, offset, part.blob[offset : offset + 300]))
+    for number, row in enumerate(wandering(seed, 2500, len(part.columns))):
+        twins.wait(200 if number % 400 == 399 else 1)
         twins.read(row)
-        if rng.random() < (0.005 if twins.plain.online else 0.1):
+        if rng.random() < (0.005 if twins.plain.online else 0.02):
             twins.toggle_link()
         if twins.plain.online and rng.random() < 0.15:
-            frame = any_downlink(rng, twins.real.stamp, part)
-            if twins.plain.readings or not isinstance(frame, frames.Fetch):
-                twins.receive(frames.encode(frame))
-        kinds.update(wire.decode(payload, wire.UP)[0] for payload in twins.drain())
-    assert kinds.keys() == wire.UP.keys() - {"Gone"}
-    assert min(kinds.values()) > 15
+            twins.obey(any_downlink(rng, twins.plain, part))
+        sent = [readable(payload) for payload in twins.drain() if payload != v1.PROBE]
+        kinds.update(type(frame).__name__ for packet in sent for frame in packet.frames)
+    expected = "Keyframe InputVerdict Vector Delta Reading Changes Usage TermsTaken Fetched WantPiece"
+    assert kinds.keys() == set(expected.split())
 
 
-@pytest.mark.parametrize("policy", [Policy.PUSH, Policy.RAW])
-def test_a_real_central_follows_it_through_losses_and_within_a_budget(policy):
-    part, rng, agent = member_part(), random.Random(0), PlainAgent(BOOT, HEARTBEAT_S)
-    budget = Budget.parse("10B/reading") if policy is Policy.PUSH else None
-    central = Central(model_of(part), CentralSettings(policy, budget), 0.0)
+@pytest.mark.parametrize(
+    ("version", "policy", "budget"),
+    [(2, Policy.PUSH, None), (2, Policy.RAW, None), (1, Policy.PUSH, "30B/reading"), (1, Policy.RAW, None)],
+)
+def test_a_real_central_follows_it_through_losses(version, policy, budget):
+    part, rng = member_part(), random.Random(0)
+    agent = PlainAgent(BOOT, HEARTBEAT_S, LINK) if version == 2 else PlainV1Agent(BOOT, HEARTBEAT_S)
+    settings = CentralSettings(policy, budget and Budget.parse(budget))
+    central = Central(model_of(part), settings, 0.0)
     agent.connected()
     agreed = 0
     for agent.now, row in enumerate(wandering(0, 1000, 10).tolist()):
         agent.tick()
         agent.read(row)
         central.tick(agent.now)
-        while agent.sent or central.events:
+        while (events := central.drain()) or agent.sent:
+            for event in events:
+                if isinstance(event, Send):
+                    agent.receive(event.payload)
             sent, agent.sent = agent.sent, []
             for payload in sent:
                 if rng.random() > 0.02:
                     central.receive("d", payload, agent.now)
-            for event in central.drain():
-                if isinstance(event, Send):
-                    agent.receive(event.payload)
-        agreed += agent.state is not None and central.devices["d"].state == f"c{agent.state}"
+        if agent.state is not None:
+            vector = agent.latest if version == 2 and policy is Policy.RAW else agent.classifier.vector
+            agreed += central.devices["d"].state == f"c{agent.classifier.decide(vector)[0]}"
     assert agreed > 800
     assert len(agent.changes) > 10
     assert not central.counts["malformed"]

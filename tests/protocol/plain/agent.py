@@ -1,49 +1,52 @@
-"""The device's rules, from docs/protocol.md alone, for a device that neither sleeps nor stores."""
+"""The device's rules, from docs/protocol.md alone.
+
+This device neither sleeps nor stores, has no limits, and leaves out all that an agent may.
+"""
 
 import math
-import struct
 
 from tests.protocol.plain import wire
-from tests.protocol.plain.thinking import PULL, PUSH, RAW, Thinker, price_of, window_features
+from tests.protocol.plain.inference import POLLED, PULL, PUSH, RAW, PlainClassifier, value, window_features
 
-TERMS = wire.RECORDS["terms"][1]
+SOUND, SILENT = 0, 4
+REQUESTS = "Ask", "Poll", "Fetch"
 
 
 class PlainAgent:
-    """Set `now` before each call. Frames gather in `sent`."""
+    """Set `now` before each call. Packets gather in `sent`. `link` has a keyframe's four costs."""
 
-    def __init__(self, boot, heartbeat_s):
-        self.boot, self.heartbeat_s, self.retry_s = boot, heartbeat_s, 10
-        self.now, self.heartbeat_at, self.stale_at = 0, math.inf, math.inf
-        self.epoch, self.seq, self.connection, self.uncounted = 1, 0, 0, 0
-        self.policy, self.price_code, self.credit, self.toll, self.span = 0, 0, 1, 0, 0
-        self.thirst_code, self.price, self.seen = 0, 0, (0, 0)
-        self.online, self.owes, self.state = False, True, None
-        self.model = self.reference = None
-        self.model_id, self.window, self.unbroken = 0, [], []
-        self.sent, self.payments, self.changes, self.readings = [], [], [], []
+    def __init__(self, boot, heartbeat_s, link):
+        self.boot, self.heartbeat_s, self.link = boot, heartbeat_s, link
+        self.now, self.sent_at, self.silent_at, self.retry_at = 0, -math.inf, math.inf, -math.inf
+        self.epoch, self.number, self.connection, self.uncounted, self.wire_bytes = 1, 0, 0, 0, 0
+        self.serial = self.told_serial = self.policy = self.price = self.retries = 0
+        self.online = self.answered = self.due = False
+        self.owes, self.state, self.told_state, self.told_condition = True, None, None, SOUND
+        self.model = self.reference = self.offer = self.latest = None
+        self.model_id, self.blob, self.window, self.unbroken = 0, b"", [], []
+        self.sent, self.readings, self.changes, self.last_sent = [], [], [], (0, 0)
 
     def connected(self):
         self.online, self.connection = True, self.connection + 1
-        self.keyframe()
+        self.answered &= self.now < self.sent_at + 3 * self.heartbeat_s + 60
+        self.act()
 
     def broken(self):
         self.online, self.owes = False, True
-        return wire.encode("Gone", boot=self.boot, connection=self.connection, orderly=0)
+        gone = {"boot": self.boot, "connection": self.connection}
+        return wire.uplink(0, [("Gone", gone)], upkeep=True)
 
     def tick(self):
-        if self.now >= self.stale_at:
-            self.thinker, self.window, self.unbroken = Thinker(self.model), [], []
-            self.state, self.owes, self.stale_at = None, True, math.inf
-            if self.online and self.credit:
-                self.keyframe()
-        if self.online and self.now >= self.heartbeat_at:
-            self.keyframe(heartbeat=True)
+        if self.now >= self.silent_at:
+            self.classifier, self.window, self.unbroken = PlainClassifier(self.model), [], []
+            self.decide(self.silent_at)
+            self.silent_at = math.inf
+        self.act()
 
     def read(self, row):
-        if not self.model or not any(map(math.isfinite, row)):
+        if not self.model:
             return
-        self.stale_at = self.now + self.gap_s
+        self.silent_at = self.now + self.gap_s
         if self.model["window_rows"]:
             self.window.append(row)
             if len(self.window) < self.model["window_rows"]:
@@ -51,168 +54,190 @@ class PlainAgent:
             row, self.window = window_features(self.window), []
         self.readings.append((self.now, row))
         self.unbroken.append(row)
-        self.price = price_of(vars(self), self.uncounted)
         self.uncounted += 1
-        if self.thinker.take(row, self.policy, self.price):
-            self.speak(self.online and self.credit, everything=self.policy != PULL)
+        self.take(row)
+        self.decide(self.now)
+        self.act()
 
     def receive(self, payload):
-        name, fields = wire.decode(payload, wire.DOWN)
-        if self.model or name in ("Resync", "NewModel"):
-            getattr(self, f"on_{name.lower()}")(**fields)
+        self.wire_bytes += self.link["downlink_bytes"] + len(payload)
+        self.seen = payload[0] % 16
+        called = payload == wire.ROLL_CALL
+        for name, fields in wire.decode_frames(b"\0" if called else payload[1:], wire.DOWN):
+            obey = getattr(self, f"on_{name.lower()}", None)
+            if obey and (self.answered or name not in REQUESTS):
+                obey(**fields)
+        self.act()
 
     def on_resync(self, boot, epoch):
         if boot != self.boot and epoch >= self.epoch:
-            self.epoch = epoch + 1
+            self.epoch, self.last_sent = epoch + 1, (0, 0)
             self.changes = [((self.epoch, stamp[1]), *rest) for stamp, *rest in self.changes]
-        self.keyframe()
+        self.owes = True
 
-    def on_newmodel(self, seen, terms, model, blob):
-        assert wire.model_id(blob) == model
-        self.model, self.model_id = wire.unpack_model(blob), model
-        self.width = len(self.model["log_likelihood"][0]).bit_length() - 1
-        self.gap_s = max(10 * self.model["period_s"], 60)
-        self.take_terms(seen, terms)
-        self.restart()
+    def on_welcome(self, boot, clock_s):
+        if boot == self.boot and not self.answered:
+            self.answered, self.retry_at, self.retries = True, -math.inf, 0
 
-    def on_newterms(self, seen, terms):
-        before = self.policy
-        self.take_terms(seen, terms)
-        if self.policy != before:
-            self.restart()
-        elif self.owes and self.credit and self.state is not None:
-            self.keyframe()
+    def on_terms(self, serial, policy, price_code, **_):
+        if serial > self.serial:
+            is_new = policy != self.policy
+            self.serial, self.policy, self.price = serial, policy, value(price_code)
+            if is_new and self.model:
+                self.restart()
 
-    def on_ask(self, seen, vectors, components):
-        if seen == (self.epoch, self.seq) and self.reference:
-            self.delta(vectors, components)
+    def on_recall(self, after):
+        self.last_sent = min(after, self.changes[-1][0] if self.changes else (0, 0))
+
+    def on_modeloffer(self, model, size):
+        if model == self.model_id:
+            self.offer = None
+        elif self.offer != (model, size):
+            self.offer, self.blob, self.retry_at, self.retries = (model, size), b"", -math.inf, 0
+
+    def on_piece(self, model, offset, content):
+        if self.offer and (model, offset) == (self.offer[0], len(self.blob)):
+            self.blob, self.retry_at, self.retries = self.blob + content, -math.inf, 0
+            if len(self.blob) == self.offer[1]:
+                assert wire.model_id(self.blob) == model
+                self.model, self.model_id, self.offer = wire.unpack_model(self.blob), model, None
+                self.width = len(self.model["log_likelihood"][0]).bit_length() - 1
+                self.gap_s = max(10 * self.model["period_s"], 60)
+                self.restart()
+
+    def on_ask(self, vectors, components):
+        if self.seen == self.seq % 16 and self.reference and not self.owes:
+            self.send(asked=(vectors, components))
 
     def on_poll(self):
         if self.state is not None:
-            if self.policy == PUSH:
-                self.thinker.polled(self.price)
-            self.speak(True, everything=True)
+            if self.policy in (PUSH, RAW):
+                self.classifier.polled(self.price)
+            self.decide(self.now)
+            self.send(asked=self.everything)
 
     def on_fetch(self, request, ages_ms):
-        found = {}
-        for wanted in (self.now - age_ms / 1000 for age_ms in ages_ms):
-            at, row = min(self.readings, key=lambda reading: abs(reading[0] - wanted))
-            if abs(at - wanted) <= self.gap_s:
-                found[at] = row
-        ages_ms = [round(1000 * (self.now - at)) for at in sorted(found)]
-        values = b"".join(floats(found[at]) for at in sorted(found))
-        self.send("Fetched", request=request, ages_ms=ages_ms, values=values)
+        found = wire.nearest(self.readings, self.now, ages_ms, self.gap_s)
+        self.send(answers=[("Fetched", {"request": request, **found})])
 
-    def on_recall(self, after, through):
-        changes = [self.past(change) for change in self.changes if after < change[0] <= through]
-        through = changes[255][0] if len(changes) > 256 else through
-        self.send("History", after=after, through=through, changes=changes[:256])
+    @property
+    def seq(self):
+        return (4 * self.boot + self.number) % 65536
 
-    def take_terms(self, seen, terms):
-        if seen[0] == self.epoch and seen >= self.seen:
-            vars(self).update(zip(TERMS, terms, strict=True), seen=seen)
-            paid = sum(cost for stamp, cost in self.payments if stamp > seen)
-            self.credit = max(self.credit - paid * bool(self.toll), 0)
-        self.price = price_of(vars(self), 0)
+    @property
+    def everything(self):
+        components = len(self.classifier.vector)
+        return math.ceil(components / self.width), range(components)
+
+    @property
+    def unsent(self):
+        return [change for change in self.changes if change[0] > self.last_sent]
+
+    def take(self, row):
+        self.classifier.take(row, PUSH, self.price)
+        self.latest = self.classifier.bins(self.classifier.rotate(row))
+        self.due = self.policy in (PULL, RAW)
 
     def restart(self):
-        self.thinker, self.owes = Thinker(self.model), True
-        if self.state is not None:
-            for row in self.unbroken[-256 if self.policy == PUSH else -1 :]:
-                self.thinker.take(row, self.policy, price_of(vars(self), 0))
-            self.decide()
-        self.keyframe()
+        self.classifier, self.owes = PlainClassifier(self.model), True
+        for row in self.unbroken[-256:]:
+            self.take(row)
+        self.decide(self.now)
 
-    def decide(self):
-        before, (self.state, confidence) = self.state, self.thinker.decide(self.thinker.vector)
-        self.owes |= before is None
+    def decide(self, at):
+        vector = self.classifier.vector
+        before, (self.state, share) = self.state, self.classifier.decide(vector) if vector else (None, 0)
         if self.state != before:
-            stamp = self.epoch, self.seq + 1
-            self.changes.append((stamp, self.now, self.state, round(100 * confidence)))
-        return self.state != before
+            code = 0 if self.state is None else 2 + self.state
+            self.changes.append(((self.epoch, len(self.changes) + 1), at, code, round(100 * share)))
 
-    def speak(self, able, everything):
-        changed, k = self.decide(), len(self.thinker.vector)
-        if not able:
-            self.owes, self.seq = True, self.seq + changed
-        elif self.owes or (self.policy != RAW and not self.reference):
-            self.keyframe()
-        elif self.policy == RAW:
-            self.reading()
-        elif everything:
-            self.delta(math.ceil(k / self.width), range(k))
-        else:
-            self.delta(1, [])
+    def act(self):
+        while self.online and self.has_occasion():
+            self.send()
 
-    def keyframe(self, heartbeat=False):
-        stale = self.state is None
-        heartbeat = heartbeat and not (not stale and self.owes and self.credit)
-        may_tell = self.credit or (heartbeat and not self.owes)
-        tells = may_tell and not stale
-        self.reference = list(self.thinker.vector) if tells and self.policy != RAW else []
-        before = [change for change in self.changes if change[0] <= (self.epoch, self.seq)]
-        self.send(
-            "Keyframe",
-            paid=self.reference and not heartbeat,
-            boot=self.boot,
-            connection=self.connection,
-            flags=heartbeat + 2 * stale,
-            model=self.model_id,
-            spare_model=0,
-            readings=self.count(),
-            terms=[getattr(self, field) for field in TERMS],
-            dropped=0,
-            heartbeat_s=self.heartbeat_s,
-            keepalive_s=1200,
-            group="",
-            role="",
-            earlier=before[-2][0] if len(before) > 1 else (0, 0),
-            latest=list(map(self.past, before[-1:])),
-            vector=wire.packed((value, self.width) for value in self.reference),
+    def has_occasion(self):
+        if self.owes or self.now >= self.sent_at + self.heartbeat_s:
+            return True
+        if not self.answered:
+            return self.now >= self.retry_at
+        has_state = self.state is not None
+        return (
+            (SOUND if has_state else SILENT) != self.told_condition
+            or (has_state and self.due)
+            or (self.unsent and self.policy != POLLED)
+            or (self.offer and self.now >= self.retry_at)
         )
-        if tells and self.policy == RAW and not heartbeat:
-            self.reading()
-        self.owes = not stale and not may_tell
-        self.heartbeat_at = self.now + self.heartbeat_s
-        if not self.model:
-            self.heartbeat_at = min(self.heartbeat_at, self.now + self.retry_s)
-            self.retry_s *= 2
 
-    def delta(self, vectors, components):
-        vector, reference = self.thinker.vector, self.reference
-        covered = range(min(vectors * self.width, len(vector)))
-        changed = [j for j in covered if vector[j] != reference[j]]
-        fields = [(vectors - 1, 8), *((j in changed, 1) for j in covered)]
-        fields += [(j in components, 1) for j in changed]
-        for j in changed:
-            if j in components:
-                reference[j] = vector[j]
-                fields.append((vector[j], self.width))
-        check, bits = wire.check(reference, self.boot), wire.packed(fields)
-        self.send("Delta", paid=True, readings=self.count(), check=check, bits=bits)
+    def send(self, asked=None, answers=()):
+        frames, is_keyframe = [], self.owes or not self.answered
+        if is_keyframe:
+            self.told_state, self.told_condition, self.reference = None, SOUND, None
+        if (condition := SILENT if self.state is None else SOUND) != self.told_condition:
+            frames.append(("InputVerdict", {"condition": condition}))
+        if self.state is None:
+            self.reference = None
+        elif has_evidence := bool(asked or self.due or self.state != self.told_state):
+            frames.append(self.evidence(asked))
+        has_evidence = self.state is not None and has_evidence
+        if self.serial != self.told_serial:
+            frames.append(("TermsTaken", {"serial": self.serial}))
+        if is_keyframe:
+            frames.append(("Usage", {"wire_bytes": self.wire_bytes}))
+        is_late = self.now >= self.sent_at + self.heartbeat_s
+        for_history = self.unsent and self.policy != POLLED and not (frames or is_late)
+        frames += [*answers, *self.changes_frame(has_evidence or self.state is None)]
+        self.number += 1
+        if is_keyframe:
+            frames.insert(0, self.keyframe())
+        self.finish(frames, is_data=has_evidence or answers or for_history)
+        self.told_state, self.told_condition, self.told_serial = self.state, condition, self.serial
 
-    def reading(self):
-        self.send("Reading", paid=True, readings=self.count(), values=floats(self.readings[-1][1]))
+    def finish(self, frames, is_data):
+        wants_piece = self.offer and self.answered and self.now >= self.retry_at
+        if wants_piece:
+            (model, size), offset = self.offer, len(self.blob)
+            length = min(size - offset, 15_968)
+            frames.append(("WantPiece", {"model": model, "offset": offset, "length": length}))
+        packets = [wire.uplink(self.seq, frames, self.uncounted, upkeep=not is_data)]
+        if wants_piece or not self.answered:
+            self.retry_at = self.now + min(10 * 2**self.retries, self.heartbeat_s)
+            self.retries += 1
+            packets += [wire.PROBE] * (self.retries == 2 and not self.answered)
+        self.sent += packets
+        self.wire_bytes += sum(self.link["uplink_bytes"] + len(packet) for packet in packets)
+        self.owes, self.due, self.sent_at, self.uncounted = False, False, self.now, 0
 
-    def send(self, name, paid=False, **fields):
-        self.seq += 1
-        fields["stamp"] = self.epoch, self.seq
-        if paid and self.toll:
-            cost = self.toll + len(wire.encode(name, exhausted=0, **fields))
-            self.payments.append((fields["stamp"], cost))
-            self.credit = max(self.credit - cost, 0)
-        self.price = price_of(vars(self), 0)
-        self.sent.append(wire.encode(name, exhausted=not self.credit, **fields))
+    def evidence(self, asked):
+        if self.policy == RAW:
+            return "Reading", {"values": wire.floats(self.unbroken[-1])}
+        vector = self.classifier.vector if self.policy == PUSH else self.latest
+        if not self.reference:
+            self.reference = list(vector)
+            return "Vector", {"bits": wire.packed((each, self.width) for each in vector)}
+        vectors, components = asked or ((1, []) if self.policy == PULL else self.everything)
+        fields = wire.delta_fields(vector, self.reference, self.width, vectors, components)
+        return "Delta", {"bits": wire.packed([(2**vectors - 2, vectors), *fields])}
 
-    def count(self):
-        count, self.uncounted = self.uncounted, 0
-        self.span = max(self.span - count, 0)
-        return count
+    def changes_frame(self, tells_the_state):
+        changes = self.unsent[: 256 if self.answered else 5]
+        if not changes:
+            return []
+        ages = [round(10 * (self.now - at)) for _, at, _, _ in changes]
+        ages[-1] = max(ages[-1], not (tells_the_state and changes[-1] is self.changes[-1]))
+        ticks = [max(age - later, 0) for age, later in zip(ages, [*ages[1:], 0], strict=True)]
+        pasts = [(*change[2:], tick) for change, tick in zip(changes, ticks, strict=True)]
+        after, first, self.last_sent = self.last_sent, changes[0][0], changes[-1][0]
+        first = (0, 0) if first == (after[0], after[1] + 1) else first
+        return [("Changes", {"after": after, "changes": pasts, "first": first})]
 
-    def past(self, change):
-        stamp, at, state, percent = change
-        return stamp, round(self.now - at), state, percent
-
-
-def floats(row):
-    return struct.pack(f"<{len(row)}f", *row)
+    def keyframe(self):
+        return "Keyframe", self.link | {
+            "stamp": (self.epoch, self.number),
+            "boot": self.boot,
+            "connection": self.connection,
+            "flags": int(not self.answered),
+            "model": self.model_id,
+            "terms_serial": self.serial,
+            "last_change": self.last_sent,
+            "heartbeat_s": self.heartbeat_s,
+        }

@@ -16,13 +16,6 @@ def value(code):
     return (8 + min(code, 255) % 8) * 2.0 ** (min(code, 255) // 8 - 11)
 
 
-def price_of(terms, uncounted):
-    stride = terms["span"] // 16 + 1
-    left = max(terms["span"] - stride * (uncounted // stride), 0)
-    shortfall = value(terms["thirst_code"]) * left / max(terms["credit"] + terms["toll"], 1)
-    return value(terms["price_code"]) * max(shortfall**2, 1)
-
-
 def window_features(rows):
     features = []
     for column in zip(*rows, strict=True):
@@ -34,7 +27,7 @@ def window_features(rows):
     return struct.unpack(f"{len(features)}f", struct.pack(f"{len(features)}f", *features))
 
 
-class Thinker:
+class PlainClassifier:
     """A new one has started afresh."""
 
     def __init__(self, model):
