@@ -46,7 +46,10 @@ class Namespace:
         self.run(f"nft add set ip nat flows {{ {kind} }}")
         for hook, way, port in (("input", "iif", "sport"), ("output", "oif", "dport")):
             self.run(f"nft add chain ip nat {hook} {{ type filter hook {hook} priority 0 ; }}")
-            rule, keep = f"nft add rule ip nat {hook} {way} radio", f"update @flows {{ tcp {port} }}"
+            rule, keep = (
+                f"nft add rule ip nat {hook} {way} radio",
+                f"update @flows {{ tcp {port} }}",
+            )
             self.run(f"{rule} tcp flags syn {keep} accept")
             self.run(f"{rule} tcp {port} @flows {keep} accept")
             self.run(f"{rule} ip protocol tcp drop")

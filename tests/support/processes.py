@@ -36,11 +36,11 @@ class Mosquitto:
         self.url = f"{'ws' if websockets else 'mqtt'}://{host}:{self.port}"
         listener = f"listener {self.port} {host}\n"
         if websockets:  # mosquitto 2.0 does not start with such a listener alone
-            listener += f"protocol websockets\nsocket_domain ipv4\nlistener {free_port()} 127.0.0.1\n"
+            listener += (
+                f"protocol websockets\nsocket_domain ipv4\nlistener {free_port()} 127.0.0.1\n"
+            )
         self._config = folder / "mosquitto.conf"
-        self._config.write_text(
-            f"{listener}allow_anonymous true\nset_tcp_nodelay true\n"
-        )
+        self._config.write_text(f"{listener}allow_anonymous true\nset_tcp_nodelay true\n")
         self.start()
 
     def start(self):

@@ -10,7 +10,15 @@ from lociq.transport.costs import coap_costs, mqtt_costs
 from lociq.transport.link import Signal
 from lociq.transport.mqtt import meter
 from lociq.transport.mqtt.broker import Broker
-from tests.support.links import TOPICS, WILL, GatewaySite, dial, echoing_central, events_until, exchange
+from tests.support.links import (
+    TOPICS,
+    WILL,
+    GatewaySite,
+    dial,
+    echoing_central,
+    events_until,
+    exchange,
+)
 from tests.support.namespaces import metered_link
 from tests.support.processes import Mosquitto, eventually
 from tests.support.secured import SecuredBroker
@@ -36,7 +44,9 @@ def field(tmp_path):
             stack.callback(server.kill)
             far.heard = stack.enter_context(echoing_central(central))
             if kind == "coap":
-                return stack.enter_context(GatewaySite(central, [DEVICE], base.address)).address(DEVICE)
+                return stack.enter_context(GatewaySite(central, [DEVICE], base.address)).address(
+                    DEVICE
+                )
             return address
 
         def open_kind(kind, keepalive_s=1200):
