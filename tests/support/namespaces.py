@@ -39,6 +39,9 @@ class Namespace:
         """Both ways over the radio, as the kernel counts them."""
         return int(self.run("nft list counter ip bill radio").split("bytes")[1].split()[0])
 
+    def ip_packets(self):
+        return int(self.run("nft list counter ip bill radio").split("packets")[1].split()[0])
+
     def drop_idle_flows(self, limit_s):
         """As a carrier's NAT does: a TCP flow that was silent for `limit_s` is dropped unsaid."""
         self.run("nft add table ip nat")

@@ -124,6 +124,20 @@ def test_failed_attempts_and_retransmissions_are_counted(field, kind, monkeypatc
     assert link.wire_bytes == pytest.approx(field.ip_bytes(), rel=0.03)
 
 
+@pytest.mark.parametrize(("kind", "own_overhead"), [("plain", 104), ("coap", 56)])
+def test_a_carriers_surcharge_is_billed_from_when_it_is_known(field, kind, own_overhead):
+    link = field.open(kind)
+    assert dial(link)
+    link.hang_up()
+    uplink_bytes, spent, packets = link.costs.uplink_bytes, link.wire_bytes, field.ip_packets()
+    link.set_overhead(own_overhead + 100)
+    assert (link.costs.uplink_bytes, link.wire_bytes) == (uplink_bytes + 100, spent)
+    assert dial(link) and exchange(link, bytes(9000))
+    link.hang_up()
+    billed = field.ip_bytes() + 50 * (field.ip_packets() - packets)
+    assert link.wire_bytes == pytest.approx(billed, rel=0.01)
+
+
 def test_a_system_without_counters_gets_the_models_figures(field, monkeypatch):
     monkeypatch.setattr(meter.TcpMeter, "read", lambda _: None)
     link = field.open("password")

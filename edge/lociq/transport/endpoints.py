@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from lociq.common.errors import LociqError
+from lociq.transport.tariff import Traffic
 
 _Result = TypeVar("_Result")
 
@@ -63,7 +64,7 @@ class Resolver:
     """Keeps a name's addresses until told that they failed: a look-up costs three heartbeats."""
 
     def __init__(self, host: str, port: int) -> None:
-        self.wire_bytes = 0
+        self.traffic = Traffic()
         """An estimate, since the system's resolver does not say what it sent."""
         self._host, self._port = host, port
         self._addresses: list[SocketAddress] = []
@@ -75,22 +76,21 @@ class Resolver:
                 found = socket.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
             except socket.gaierror as error:
                 if error.errno != socket.EAI_AGAIN:  # which is what no network at all gives
-                    self.wire_bytes += self._look_up_bytes()
+                    self._count_look_up()
                 raise
-            self.wire_bytes += self._look_up_bytes()
+            self._count_look_up()
             self._addresses = [SocketAddress(entry[0], entry[4]) for entry in found]
         return self._addresses
 
     def forget(self) -> None:
         self._addresses = []
 
-    def _look_up_bytes(self) -> int:
+    def _count_look_up(self) -> None:
         try:
             ipaddress.ip_address(self._host)
         except ValueError:
             # Questions for A and AAAA, and two answers that repeat them and add a record each.
-            return 4 * (46 + len(self._host)) + 16 + 60
-        return 0
+            self.traffic = self.traffic.plus(Traffic(4 * (46 + len(self._host)) + 16 + 60, 4))
 
 
 def in_background(work: Callable[[], _Result], wake: Callable[[], None]) -> "Future[_Result]":

@@ -49,6 +49,10 @@ class DeviceLink(Protocol):
     def memory(self) -> LinkMemory:
         """For the agent to store when it changes, and to hand back at its next start."""
 
+    def set_overhead(self, overhead_bytes: int | None) -> None:
+        """Bill the headers of a packet and its acknowledgement at this from now on, in `costs` and
+        in `wire_bytes`. None is what they really take."""
+
     def dial(self, will: bytes) -> None:
         """Begin one attempt, which ends in CONNECTED, or in a finite `dial_at` and no signal.
 

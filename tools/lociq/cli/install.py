@@ -134,11 +134,10 @@ def _check(role: str, options: argparse.Namespace) -> None:
 def _check_central(options: argparse.Namespace) -> None:
     # A device's install cannot import these.
     from lociq.budget.costs import LinkProfile, refuse_hopeless_budgets
-    from lociq.cli.central_options import plugins_from, settings_from
+    from lociq.cli.central_options import models_from, plugins_from, settings_from
     from lociq.cli.http_options import token_from
-    from lociq.model.model import Model
 
-    model = Model.load(options.model)
+    model = next(iter(models_from(options).values()))
     wanted = replace(settings_from(options), devices=options.devices)
     refuse_hopeless_budgets(LinkProfile(tls=broker_from(options).tls), model, wanted)
     plugins_from(options, model, live=True)

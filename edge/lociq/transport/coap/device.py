@@ -22,9 +22,10 @@ from lociq.transport.coap.blocks import MAX_BODY_BYTES
 from lociq.transport.coap.keys import DeviceKeys
 from lociq.transport.coap.requester import Requester
 from lociq.transport.coap.security import OscoreContext
-from lociq.transport.costs import WireCosts, coap_costs
+from lociq.transport.costs import UDP_OVERHEAD_BYTES, WireCosts, coap_costs
 from lociq.transport.endpoints import Resolver, SocketAddress, in_background
 from lociq.transport.link import HANG_UP_S, LinkMemory, Signal
+from lociq.transport.tariff import CarrierTariff, Traffic
 from lociq.transport.waiter import Waiter
 
 log = logging.getLogger(__name__)
@@ -51,6 +52,7 @@ class CoapDeviceLink:
         self._resolver = Resolver(address.host, address.port)
         self._requester, self._waiter = Requester(clock), Waiter()
         self._backoff = Backoff(MAX_WAIT_S, MAX_WAIT_S, random.Random())
+        self._tariff = CarrierTariff(UDP_OVERHEAD_BYTES)
         self._looking_up: Future[list[SocketAddress]] | None = None
         self._peer: SocketAddress | None = None
         self._unreachable_attempts = 0
@@ -62,16 +64,20 @@ class CoapDeviceLink:
 
     @property
     def costs(self) -> WireCosts:
-        costs = coap_costs(2 * (self._peer.ip_header_bytes + 8)) if self._peer else coap_costs()
+        beyond_ipv4 = 2 * (self._peer.ip_header_bytes - 20) if self._peer else 0
+        costs = coap_costs(self._tariff.overhead_bytes + beyond_ipv4)
         return replace(costs, connection_bytes=0) if self._context else costs
 
     @property
     def wire_bytes(self) -> int:
-        return self._requester.wire_bytes + self._resolver.wire_bytes
+        return self._tariff.billed(self._traffic())
 
     @property
     def memory(self) -> LinkMemory:
         return {}
+
+    def set_overhead(self, overhead_bytes: int | None) -> None:
+        self._tariff.change(overhead_bytes, self._traffic())
 
     def dial(self, will: bytes) -> None:
         if self.dial_at < math.inf:
@@ -111,6 +117,9 @@ class CoapDeviceLink:
     def close(self) -> None:
         self.hang_up()
         self._waiter.close()
+
+    def _traffic(self) -> Traffic:
+        return self._requester.traffic.plus(self._resolver.traffic)
 
     def _serve(self) -> None:
         try:

@@ -11,6 +11,7 @@ from aiocoap import Message, Type
 from lociq.common.errors import MalformedError
 from lociq.transport.coap.security import decode
 from lociq.transport.endpoints import SocketAddress
+from lociq.transport.tariff import Traffic
 
 FIRST_TIMEOUT_S = 5.0
 """RFC 7252's 2 s would repeat most requests on NB-IoT, whose radio takes seconds to wake."""
@@ -23,7 +24,7 @@ class Requester:
     """Its methods raise OSError when the request has failed."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
-        self.wire_bytes = 0
+        self.traffic = Traffic()
         self.due_at = math.inf
         """When to call `response` again, even if nothing has arrived."""
         self._clock, self._random = clock, random.SystemRandom()
@@ -74,7 +75,7 @@ class Requester:
     def _send(self) -> None:
         assert self._socket
         self._socket.send(self._datagram)
-        self.wire_bytes += self._packet_bytes(self._datagram)
+        self._count(self._packet_bytes(self._datagram))
         self.due_at = self._clock() + self._timeout_s * 2**self._sendings
         self._sendings += 1
 
@@ -83,15 +84,18 @@ class Requester:
         try:
             while self._socket and len(datagrams) < _DATAGRAMS_PER_READ:
                 datagrams.append(self._socket.recv(2048))
-                self.wire_bytes += self._packet_bytes(datagrams[-1])
+                self._count(self._packet_bytes(datagrams[-1]))
         except BlockingIOError:
             pass
         except ConnectionRefusedError:
             # The ICMP error quotes the request, up to 576 bytes in all.
             quoted = self._packet_bytes(self._datagram)
-            self.wire_bytes += min(self._ip_header_bytes + _ICMP_HEADER_BYTES + quoted, 576)
+            self._count(min(self._ip_header_bytes + _ICMP_HEADER_BYTES + quoted, 576))
             raise
         return datagrams
+
+    def _count(self, ip_bytes: int) -> None:
+        self.traffic = self.traffic.plus(Traffic(ip_bytes, 1))
 
     def _packet_bytes(self, datagram: bytes) -> int:
         return self._ip_header_bytes + _UDP_HEADER_BYTES + len(datagram)

@@ -9,7 +9,7 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
 from paho.mqtt.client import Client, MQTTMessage, WebsocketConnectionError
@@ -19,6 +19,7 @@ from paho.mqtt.properties import Properties
 from lociq.transport.endpoints import in_background
 from lociq.transport.link import HANG_UP_S, Signal
 from lociq.transport.mqtt.dialler import Dialler
+from lociq.transport.tariff import Traffic
 from lociq.transport.waiter import Waiter
 
 HANDSHAKE_S = 60.0
@@ -73,10 +74,10 @@ class MqttConnection:
         self._dialling: Future[None] | None = in_background(self._dial, waiter.wake)
 
     @property
-    def wire_bytes(self) -> int | None:
-        """None where the system does not count them."""
+    def traffic(self) -> Traffic | None:
+        """None where the system does not count it."""
         readings = [meter.read() for meter in self._client.meters]
-        return None if None in readings else sum(filter(None, readings))
+        return None if None in readings else reduce(Traffic.plus, filter(None, readings), Traffic())
 
     @property
     def resumed(self) -> bool:

@@ -8,12 +8,19 @@ from dataclasses import replace
 
 from lociq.protocol.topics import Topics
 from lociq.transport.backoff import Backoff
-from lociq.transport.costs import IDLE_MARGIN, WireCosts, mqtt_costs, mqtt_hang_up_bytes
+from lociq.transport.costs import (
+    DEFAULT_OVERHEAD_BYTES,
+    IDLE_MARGIN,
+    WireCosts,
+    mqtt_costs,
+    mqtt_hang_up_bytes,
+)
 from lociq.transport.link import LinkMemory, Signal
 from lociq.transport.mqtt.broker import Broker
 from lociq.transport.mqtt.connection import Message, MqttConnection
 from lociq.transport.mqtt.dialler import Dialler
 from lociq.transport.mqtt.idle import IdleLimit
+from lociq.transport.tariff import CarrierTariff, Traffic
 from lociq.transport.waiter import Waiter
 
 log = logging.getLogger(__name__)
@@ -44,7 +51,8 @@ class MqttDeviceLink:
         self._idle = IdleLimit(keepalive_s, memory)
         self._measured = {key: memory[key] for key in (_FULL, _RESUMED) if key in memory}
         self._connection: MqttConnection | None = None
-        self._ended_bytes = self._polled_bytes = 0
+        self._tariff = CarrierTariff(DEFAULT_OVERHEAD_BYTES)
+        self._ended_traffic, self._polled_bytes = Traffic(), 0
         self._modelled_bytes = 0
         """Of the present connection, for systems that do not count."""
         self._costs: dict[tuple[bool, float], WireCosts] = {}
@@ -62,11 +70,15 @@ class MqttDeviceLink:
 
     @property
     def wire_bytes(self) -> int:
-        return self._dialler.resolver.wire_bytes + self._ended_bytes + self._connection_bytes()
+        return self._tariff.billed(self._traffic())
 
     @property
     def memory(self) -> LinkMemory:
         return self._idle.memory | self._measured
+
+    def set_overhead(self, overhead_bytes: int | None) -> None:
+        self._tariff.change(overhead_bytes, self._traffic())
+        self._costs.clear()
 
     def dial(self, will: bytes) -> None:
         if self._connection:
@@ -139,29 +151,37 @@ class MqttDeviceLink:
             tls=broker.tls,
             certificate=broker.cert_file is not None,
             resumed=resumed,
+            overhead_bytes=self._tariff.overhead_bytes,
             websocket=broker.websocket_path is not None,
             idle_limit_s=interval_s / IDLE_MARGIN if interval_s < self._keepalive_s else None,
         )
         measured = self._measured.get(_RESUMED if resumed else _FULL)
-        return replace(costs, connection_bytes=round(measured)) if measured else costs
+        if measured and self._tariff.overhead_bytes == DEFAULT_OVERHEAD_BYTES:
+            return replace(costs, connection_bytes=round(measured))
+        return costs
 
     def _measure(self, connection: MqttConnection) -> None:
         """A hosted broker's chain of certificates can double what the model says."""
-        if opening_bytes := connection.wire_bytes:
+        if opening := connection.traffic:
             kind = _RESUMED if connection.resumed else _FULL
-            measured = opening_bytes + mqtt_hang_up_bytes(self._dialler.broker.tls)
+            measured = opening.ip_bytes + mqtt_hang_up_bytes(self._dialler.broker.tls)
             # Each change of `memory` is a write to the device's card, so small ones are let go.
             if abs(measured - self._measured.get(kind, 0)) > measured / 10:
                 self._measured[kind] = measured
                 self._costs.clear()
 
-    def _connection_bytes(self) -> int:
+    def _traffic(self) -> Traffic:
+        return self._dialler.resolver.traffic.plus(self._ended_traffic).plus(
+            self._present_traffic()
+        )
+
+    def _present_traffic(self) -> Traffic:
         if not self._connection:
-            return 0
-        if (metered := self._connection.wire_bytes) is not None:
+            return Traffic()
+        if metered := self._connection.traffic:
             return metered
         keepalive_bytes = self.costs.keepalive_bytes_per_s * self._idle.interval_s
-        return self._modelled_bytes + round(self._connection.pings * keepalive_bytes)
+        return Traffic(self._modelled_bytes + round(self._connection.pings * keepalive_bytes))
 
     def _ended(self, connection: MqttConnection) -> None:
         if connection.fault:
@@ -186,5 +206,5 @@ class MqttDeviceLink:
             self._forget_connection(wait_s)
 
     def _forget_connection(self, wait_s: float) -> None:
-        self._ended_bytes += self._connection_bytes()
+        self._ended_traffic = self._ended_traffic.plus(self._present_traffic())
         self._connection, self.dial_at = None, self._clock() + wait_s

@@ -5,6 +5,8 @@ import struct
 import time
 from contextlib import suppress
 
+from lociq.transport.tariff import Traffic
+
 # From struct tcp_info, as of Linux 4.19: the state, the options, bytes_received, segs_out, segs_in
 # and bytes_sent. Retransmissions are in both of the counts of what was sent.
 _TCP_INFO = struct.Struct("B4xB122xQII56xQ")
@@ -19,10 +21,10 @@ class TcpMeter:
     def __init__(self, sock: socket.socket, ip_header_bytes: int) -> None:
         self._socket = sock.dup()
         self._header_bytes = ip_header_bytes + _TCP_HEADER_BYTES
-        self._bytes: int | None = None
+        self._traffic: Traffic | None = None
         self._state = _CLOSED
 
-    def read(self) -> int | None:
+    def read(self) -> Traffic | None:
         """None where the system does not count."""
         with suppress(OSError, AttributeError, struct.error):
             info = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
@@ -31,8 +33,9 @@ class TcpMeter:
             syns = 2 if sent else segments_out
             stamped = segments - syns if sent and options & _HAS_TIMESTAMPS else 0
             options_bytes = syns * _SYN_OPTION_BYTES + stamped * _TIMESTAMP_BYTES
-            self._bytes = sent + received + segments * self._header_bytes + options_bytes
-        return self._bytes
+            ip_bytes = sent + received + segments * self._header_bytes + options_bytes
+            self._traffic = Traffic(ip_bytes, segments)
+        return self._traffic
 
     def set_tcp_option(self, option: int, value: int) -> None:
         """Here, because TLS and WebSockets hide the socket from everyone else."""
@@ -56,6 +59,7 @@ class TcpMeter:
                     time.sleep(0.005)  # the peer has yet to acknowledge our FIN
         if self.read() is not None and self._state != _CLOSED:
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            if self._bytes and self._state != _SYN_SENT:
-                self._bytes += self._header_bytes + _TIMESTAMP_BYTES
+            if self._traffic and self._state != _SYN_SENT:
+                reset = Traffic(self._header_bytes + _TIMESTAMP_BYTES, 1)
+                self._traffic = self._traffic.plus(reset)
         self._socket.close()
