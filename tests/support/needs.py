@@ -1,4 +1,8 @@
-"""What some tests need from outside the checkout. Its absence is a skip, and in CI a failure."""
+"""What some tests need from outside the checkout.
+
+A missing program is a skip, and in CI a failure. The public traces are no part of the project, so
+without their folder tests skip even in CI. A file that is missing from that folder is a failure.
+"""
 
 import os
 import shutil
@@ -23,5 +27,7 @@ def program(name, *folders):
 
 def real_trace(folder, name):
     """The file of a public trace, such as `real_trace("dsa", "train")`."""
+    if not TRACES.is_dir():
+        pytest.skip("the public traces are not here; set LOCIQ_TRACES")
     found = sorted((TRACES / folder).glob(f"{name}*"))
-    return found[0] if found else missing("the public traces are not here; set LOCIQ_TRACES")
+    return found[0] if found else pytest.fail(f"{TRACES / folder} has no {name}")
