@@ -2,7 +2,7 @@
 
 import argparse
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from lociq.budget.limit import Budget
@@ -21,10 +21,7 @@ MAX_COLUMN_NAME = 200
 
 
 def policies() -> dict[str, Policy]:
-    found = {"push": Policy.PUSH, "raw": Policy.RAW}
-    for module in plugins.modules():
-        found |= getattr(module, "POLICIES", {})
-    return found
+    return {"push": Policy.PUSH, "raw": Policy.RAW} | plugins.POLICIES
 
 
 def add_central_arguments(
@@ -63,8 +60,7 @@ def add_central_arguments(
         metavar="COL[:STEP]",
         help="have this column's value ride on messages, and send one when it has moved by STEP",
     )
-    for module in plugins.modules():
-        module.add_arguments(parser, live)
+    plugins.add_arguments(parser, live)
 
 
 def settings_from(args: argparse.Namespace) -> CentralSettings:
@@ -114,5 +110,7 @@ def _watched_columns(given: list[tuple[str, float]]) -> tuple[tuple[str, float],
     return tuple(steps.items())
 
 
-def plugins_from(args: argparse.Namespace, model: Model, live: bool) -> list[Plugin]:
-    return [plugin for module in plugins.modules() for plugin in module.build(args, model, live)]
+def plugins_from(
+    args: argparse.Namespace, models: Model | Mapping[str, Model], live: bool
+) -> list[Plugin]:
+    return plugins.build(args, {"": models} if isinstance(models, Model) else dict(models), live)
