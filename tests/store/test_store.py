@@ -1,7 +1,5 @@
 """The store, fed by a real central's events, in both databases."""
 
-import csv
-import io
 import sqlite3
 from contextlib import closing
 
@@ -11,53 +9,14 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from lociq.common.errors import LociqError
-from lociq.fleet.events import Change, Report, Status
-from lociq.protocol.topics import SHARES
+from lociq.fleet.events import Change, Status
 from lociq.store import schema
-from lociq.store.batches import MAX_HISTORY_ROWS, BatchBuilder
+from lociq.store.batches import MAX_HISTORY_ROWS
 from lociq.store.history import Store
-from lociq.store.shard import ShardConnection
-from tests.support.desk import Desk, new_agent
 from tests.support.fleet import small_model
+from tests.support.recorder import table_of
 
 DAY_S = 86400.0
-
-
-class Books:
-    """A central with one device, whose batches are written when the test says so."""
-
-    def __init__(self, store):
-        self.store, self.desk = store, Desk(new_agent("a"))
-        self.writer = ShardConnection(store.database, tuple(range(SHARES)), retention_s=10 * DAY_S)
-        self.writer.launch(small_model(), 0.0)
-        self.scribe = BatchBuilder(self.desk.central, self.writer.take_over(0.0, as_standby=False))
-
-    def note(self, at, state, status=Status.LIVE, subject="a"):
-        self.scribe.note_report(Report(subject, at, status, state, 0.9, "", ""))
-        if status.has_state:
-            self.scribe.note_change(Change(subject, at, state, 0.9, False))
-
-    def save(self, now):
-        batch = self.scribe.batch(now)
-        self.writer.write(batch)
-        return batch
-
-    def spans(self, since, until, **options):
-        timeline = self.store.timeline("a", since, until, **options)
-        return [span[:3] for span in timeline.spans]
-
-
-@pytest.fixture
-def books(place):
-    with Store.open(place) as store:
-        books = Books(store)
-        with closing(books.writer):
-            yield books
-
-
-def table_of(outcome):
-    assert outcome.status == 0, outcome.err
-    return list(csv.DictReader(io.StringIO(outcome.out)))
 
 
 def test_the_migrations_make_the_schema(place):
@@ -104,56 +63,56 @@ def test_no_message_holds_a_password(lociq, url):
     assert outcome.status and "--db" in outcome.err and "s3cret" not in outcome.err
 
 
-def test_a_silence_is_a_span_with_no_state(books):
-    books.note(10, "idle")
-    books.note(20, "pumping")
-    books.note(30, "pumping", Status.OFFLINE)
-    books.scribe.note_change(Change("a", 35, "idle", 0.9, late=True))
-    books.note(40, "pumping")
-    books.save(41)
+def test_a_silence_is_a_span_with_no_state(recorder):
+    recorder.note(10, "idle")
+    recorder.note(20, "pumping")
+    recorder.note(30, "pumping", Status.OFFLINE)
+    recorder.builder.note_change(Change("a", 35, "idle", 0.9, late=True))
+    recorder.note(40, "pumping")
+    recorder.save(41)
     told = [(20, 30, "pumping"), (30, 35, None), (35, 40, "idle"), (40, 50, "pumping")]
-    assert books.spans(15, 50) == [(15, 20, "idle"), *told]
-    assert books.spans(0, 50, limit=2) == told[-2:]
-    assert not books.store.timeline("a", 0, 50, limit=2).complete
+    assert recorder.spans(15, 50) == [(10, 20, "idle"), *told]
+    assert recorder.spans(0, 50, limit=2) == told[-2:]
+    assert not recorder.store.timeline("a", 0, 50, limit=2).complete
 
 
-def test_a_batch_that_is_tried_again_is_saved_once(books, lociq, place):
-    books.desk.show("idle")
-    books.note(10, "idle")
-    books.writer.write(books.save(11))
-    account = books.desk.central.devices["a"].account
+def test_a_batch_that_is_tried_again_is_saved_once(recorder, lociq, place):
+    recorder.desk.show("idle")
+    recorder.note(10, "idle")
+    recorder.shard.write(recorder.save(11))
+    device = recorder.desk.central.devices["a"]
     assert len(table_of(lociq("export", "--db", place))) == 1
-    assert books.store.spending(0, DAY_S) == [(0, account.data_bytes, account.upkeep_bytes)]
+    assert recorder.store.spending(0, DAY_S) == [(0, device.data_bytes, device.upkeep_bytes)]
 
 
-def test_the_ledger_has_each_day_apart(books, lociq, place):
-    account, totals = books.desk.central.devices["a"].account, []
+def test_the_ledger_has_each_day_apart(recorder, lociq, place):
+    device, totals = recorder.desk.central.devices["a"], []
     for day, state in enumerate(("idle", "pumping", "idle")):
-        books.desk.show(state)
-        books.save(day * DAY_S + 100)
-        totals.append(account.data_bytes)
+        recorder.desk.show(state)
+        recorder.save(day * DAY_S + 100)
+        totals.append(device.data_bytes)
     rows = table_of(lociq("export", "ledger", "--db", place))
     assert [row["day"] for row in rows] == ["1970-01-01", "1970-01-02", "1970-01-03"]
     spent = [totals[0], totals[1] - totals[0], totals[2] - totals[1]]
     assert [int(row["data_bytes"]) for row in rows] == spent and min(spent) > 0
 
 
-def test_retention_keeps_the_state_that_was_in_force(books):
+def test_retention_keeps_the_state_that_was_in_force(recorder):
     for day, state in ((1, "idle"), (2, "pumping"), (15, "idle")):
-        books.note(day * DAY_S, state)
-    books.save(15 * DAY_S)
-    books.writer.sweep(20 * DAY_S)
-    spans = [span for span in books.spans(0, 20 * DAY_S) if span[2]]
+        recorder.note(day * DAY_S, state)
+    recorder.save(15 * DAY_S)
+    recorder.maintain(20 * DAY_S)
+    spans = [span for span in recorder.spans(0, 20 * DAY_S) if span[2]]
     assert spans == [(2 * DAY_S, 15 * DAY_S, "pumping"), (15 * DAY_S, 20 * DAY_S, "idle")]
-    assert [version.id for version in books.store.models()] == [small_model().id]
+    assert [version.id for version in recorder.store.models()] == [small_model().id]
 
 
-def test_an_export_is_safe_in_a_spreadsheet(books, lociq, place):
+def test_an_export_is_safe_in_a_spreadsheet(recorder, lociq, place):
     names = ["=1+1", " @SUM(A1)", "-1", 'a;=2,"b"\nc', "é'); DROP TABLE changes; --"]
     for at, name in enumerate(names):
-        books.note(at * DAY_S, name)
-    books.note(0, "idle", subject="group/g")
-    books.save(5 * DAY_S)
+        recorder.note(at * DAY_S, name)
+    recorder.note(0, "idle", subject="group/g")
+    recorder.save(5 * DAY_S)
     own = lociq("export", "--db", place, "--source", "a")
     assert [row["state"] for row in table_of(own)] == ["'=1+1", "' @SUM(A1)", *names[2:]]
     some = lociq("export", "--db", place, "--since", "1970-01-03", "--until", "1970-01-04")
@@ -162,7 +121,10 @@ def test_an_export_is_safe_in_a_spreadsheet(books, lociq, place):
     ]
 
 
-def test_what_waits_for_the_store_is_bounded(books):
+def test_what_waits_for_the_store_is_bounded(recorder):
     for at in range(MAX_HISTORY_ROWS + 7):
-        books.scribe.note_change(Change("a", at, "idle", 0.9, False))
-    assert (books.scribe.waiting_rows, books.scribe.dropped_rows) == (MAX_HISTORY_ROWS, 7)
+        recorder.builder.note_change(Change("a", at, "idle", 0.9, False))
+    assert (recorder.builder.rows.history_rows, recorder.builder.dropped_rows) == (
+        MAX_HISTORY_ROWS,
+        7,
+    )

@@ -1,14 +1,19 @@
 """Debian's PostgreSQL, as a cluster of the test's own on loopback."""
 
+import atexit
 import os
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager
+from functools import cache
 from itertools import count
 from pathlib import Path
 
+import pytest
+
 from tests.support.needs import program
-from tests.support.processes import free_port
+from tests.support.processes import eventually, free_port, listening
 
 
 class Postgres:
@@ -36,6 +41,24 @@ class Postgres:
         self._run("createdb", "-h", "127.0.0.1", "-p", str(self._port), "-U", "lociq", name)
         return f"postgresql://lociq@127.0.0.1:{self._port}/{name}"
 
+    @contextmanager
+    def pooled(self, url, mode, *settings):
+        """The same database's URL through PgBouncer."""
+        port, config = free_port(), self._folder / "pgbouncer.ini"
+        lines = [
+            f"[databases]\n* = host=127.0.0.1 port={self._port} user=lociq\n[pgbouncer]",
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =",
+            f"auth_type = any\npool_mode = {mode}",
+        ]
+        config.write_text("\n".join([*lines, *settings, ""]))
+        command = [program("pgbouncer"), "--quiet", config]
+        with subprocess.Popen(command, user=self._user) as process:
+            try:
+                eventually(lambda: listening(port))
+                yield url.replace(f":{self._port}/", f":{port}/")
+            finally:
+                process.kill()
+
     def close(self):
         self.crash()
         shutil.rmtree(self._folder)
@@ -45,3 +68,24 @@ class Postgres:
         subprocess.run(
             command, cwd=self._folder, user=self._user, stdout=subprocess.DEVNULL, check=True
         )
+
+
+@cache
+def _shared_server():
+    server = Postgres()
+    atexit.register(server.close)
+    return server
+
+
+@pytest.fixture
+def postgres():
+    """One server for all the tests of a process."""
+    return _shared_server()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def place(request, tmp_path):
+    """What `--db` takes, for a new database."""
+    if request.param == "sqlite":
+        return str(tmp_path / "fleet.db")
+    return _shared_server().new_database()

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 STALLED_S = 30.0
+FILE_RESTORED = "The database's file was deleted. The central has written it again, whole."
 
 
 class Health(NamedTuple):
@@ -17,6 +18,9 @@ class Health(NamedTuple):
     behind_s: float = 0.0
     """How long frames wait in the broker before the central gets to them."""
     surcharge_steps: int = 0
+    file_restored: bool = False
+    """The database's file was deleted in the last few minutes."""
+    clock_behind_s: float = 0.0
     stalled_s: float = 0.0
     """The time since the central's loop last turned."""
 
@@ -32,6 +36,13 @@ class Health(NamedTuple):
             found.append(
                 f"History is not being saved: {self.store_fault}. {self.unsaved_rows:,} rows "
                 f"wait in memory, and {self.dropped_rows:,} have been dropped."
+            )
+        if self.file_restored:
+            found.append(FILE_RESTORED)
+        if self.clock_behind_s:
+            found.append(
+                f"This machine's clock has gone back by {self.clock_behind_s / 86400:.0f} days, "
+                "and the central keeps its own time. If the clock is right, restart the central."
             )
         if self.surcharge_steps:
             found.append(

@@ -1,24 +1,51 @@
 """The central on a real broker: its state machine, driven by a link, the store and the clock."""
 
 import logging
+import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TypeVar
 
+from sqlalchemy import Connection
+
+from lociq.common.errors import LociqError
 from lociq.common.systemd import Watchdog
-from lociq.fleet.central import Central
-from lociq.fleet.checkpoint import Checkpoint, restore
-from lociq.fleet.events import Change, Features, Notice, Publish, Report, Samples, Send
+from lociq.fleet.central import ROLL_CALL_S, Central
+from lociq.fleet.events import (
+    Change,
+    Event,
+    Features,
+    Job,
+    Notice,
+    Publish,
+    Renamed,
+    Report,
+    Retired,
+    Samples,
+    Send,
+    Values,
+)
+from lociq.fleet.plans import Registration
+from lociq.model.model import Model
+from lociq.protocol.topics import SHARES, share_of
 from lociq.service.calls import Calls
-from lociq.service.clock import SteadyClock
-from lociq.service.health import Health
-from lociq.service.overload import Overload
+from lociq.service.clock import SteadyClock, elapsed_s
+from lociq.service.health import FILE_RESTORED, Health
+from lociq.service.home_assistant import Discovery
+from lociq.service.jobs import JobWorker
+from lociq.service.observer import FleetObserver, Registered
+from lociq.service.overload import OverloadControl, OverloadEvent
+from lociq.service.pacing import PacedLink
+from lociq.service.persistence import Persistence
 from lociq.service.publisher import StatePublisher
+from lociq.store import registry
 from lociq.store.batches import BatchBuilder
 from lociq.store.database import StoreError
 from lociq.store.history import Store
+from lociq.store.registry import RegistryRow
+from lociq.store.saving import SavedShard
 from lociq.store.shard import ShardConnection
 from lociq.store.writer import StoreWriter
 from lociq.transport.mqtt.broker import Broker
@@ -28,69 +55,111 @@ log = logging.getLogger(__name__)
 
 LONGEST_TURN_S = 5.0
 STANDBY_POLL_S = 1.0
+RESTORED_WARNING_S = 300.0
 
 _Result = TypeVar("_Result")
 
 
 class LiveCentral:
-    def __init__(self, central: Central, broker: Broker, store: Store) -> None:
+    _persistence: Persistence
+    """Only once it holds its shares."""
+
+    def __init__(
+        self, central: Central, broker: Broker, store: Store, publishes_per_s: float | None = None
+    ) -> None:
         self.central = central
         self.listeners: list[Callable[[Samples | Notice], None]] = []
         """Each is called on the central's thread."""
+        self.observers: list[FleetObserver] = []
         self.notices: deque[Notice] = deque(maxlen=50)
+        self.registry: Mapping[str, Registration] = {}
+        """It is replaced and never changed, so any thread may read it."""
         settings = central.settings
         self._topics = topics = settings.topics
-        self._writer = ShardConnection(store.database, settings.shares, settings.retention_s)
-        self._bulletin = StatePublisher(central)
-        self._overload = Overload(central)
+        self._database, self._registry_revision = store.database, 0
+        self._shard = ShardConnection(store.database, settings.shares, settings.retention_s)
+        status_topic = topics.side(f"status/{settings.name}")
+        discovery = Discovery(topics, status_topic) if settings.home_assistant else None
+        self._publisher = StatePublisher(topics, status_topic, discovery, self._would_own)
+        self._overload = OverloadControl(central.controller, central.counts)
+        self._echo_topic = topics.side(f"echo/{settings.name}")
         filters = [topics.uplinks(share) for share in settings.shares]
-        filters += [self._bulletin.topic, self._overload.topic]
         filters += {topics.side(path) for plugin in central.plugins for path in plugin.topics}
-        self._link = Link(
-            broker, topics.client_id(settings.name), filters, will=self._bulletin.will
-        )
-        self._calls = Calls(self._link.wake)
+        filters += [self._echo_topic, *self._publisher.filters]
+        will = self._publisher.will
+        self._link = Link(broker, settings.client_id, filters, will=will, expiry=True)
+        self._paced = PacedLink(self._link, publishes_per_s)
+        self._calls, self._jobs = Calls(self.wake), JobWorker(self.wake)
         self._clock = SteadyClock()
         self._health, self._turned_at = Health(), time.monotonic()
-        self._stopping = False
+        self._restored_at = -math.inf
+        self._stopping = self._save_soon = False
+
+    # For any thread.
 
     def call(self, function: Callable[[Central, float], _Result], timeout_s: float = 10) -> _Result:
         """Run `function(central, now)` on the central's thread. Raises BusyError."""
         return self._calls.call(lambda: function(self.central, self._now()), timeout_s)
 
     def health(self) -> Health:
-        """For any thread. It does not wait for the central's."""
+        """It does not wait for the central's thread."""
         return self._health._replace(stalled_s=time.monotonic() - self._turned_at)
+
+    def register(self, entries: Mapping[str, Registration]) -> None:
+        self._edit_registry(lambda connection: registry.save(connection, entries))
+
+    def retire(self, subject: str) -> None:
+        self._edit_registry(lambda connection: registry.ask_to_retire(connection, [subject]))
+
+    def save_soon(self) -> None:
+        self._save_soon = True
+        self.wake()
+
+    def wake(self) -> None:
+        self._link.wake()
 
     def stop(self) -> None:
         self._stopping = True
-        self._link.wake()
+        self.wake()
 
-    def run(self) -> None:
+    def _edit_registry(self, edit: Callable[[Connection], None]) -> None:
+        """Other centrals find the edit in the database. This one does not wait for that."""
+        with self._database.writing() as connection:
+            edit(connection)
+            rows = registry.read(connection, self._registry_revision)
+        if not self._health.standby:
+            self.call(lambda _, now: self._follow_registry(rows, now))
+
+    # The central's own thread.
+
+    def run(self, launched: Mapping[str, Model] | None = None) -> None:
+        """`launched` are the models named at this start: by default, the central's own."""
+        if launched is None:
+            launched = {kind: plan.current for kind, plan in self.central.catalog.plans.items()}
         watchdog = Watchdog()
         with ExitStack() as stack:
-            stack.callback(self._link.close)
-            stack.callback(self._calls.close)
+            for part in (self._link, self._calls, self._jobs):
+                stack.callback(part.close)
             with ExitStack() as until_saving:
-                until_saving.callback(self._writer.close)
-                self._writer.launch(self.central.catalog.current, self._now())
+                until_saving.callback(self._shard.close)
+                self._shard.launch(launched, self._now())
                 watchdog.ready()
-                if (memory := self._await_shares(watchdog)) is None:
+                if (saved := self._await_shares(watchdog)) is None:
                     return
-                self._resume(memory)
-                scribe = BatchBuilder(self.central, memory)
-                saver = StoreWriter(self.central, scribe, self._writer, self._link.wake)
+                self._resume(*saved)
                 until_saving.pop_all()
-            stack.callback(lambda: saver.close(self._now()))
+            stack.callback(lambda: self._persistence.close(self._now()))
+            for observer in self.observers:
+                stack.callback(observer.close)
             while not self._stopping:
-                self._turn(scribe, saver, min(watchdog.interval_s, LONGEST_TURN_S))
+                self._turn(min(watchdog.interval_s, LONGEST_TURN_S))
                 watchdog.feed()
-            self._bulletin.sign_off(self._link)
+            self._publisher.sign_off(self._link)
 
     def _now(self) -> float:
-        return self._clock.read(time.time(), time.monotonic())
+        return self._clock.read(time.time(), elapsed_s())
 
-    def _await_shares(self, watchdog: Watchdog) -> Checkpoint | None:
+    def _await_shares(self, watchdog: Watchdog) -> tuple[SavedShard, list[RegistryRow]] | None:
         """Stand by, away from the broker, for as long as another central holds them."""
         budget, try_at = self.central.settings.budget, 0.0
         self._link.wanted = False
@@ -98,9 +167,9 @@ class LiveCentral:
             if (now := self._now()) >= try_at:
                 period_start = budget.period_around(now)[0] if budget and budget.by_time else now
                 try:
-                    if memory := self._writer.take_over(period_start, self._health.standby):
+                    if saved := self._shard.take_over(period_start, self._health.standby):
                         self._link.wanted = True
-                        return memory
+                        return saved
                     if not self._health.standby:
                         log.info("another central holds these shares; standing by")
                     fault = ""
@@ -112,89 +181,223 @@ class LiveCentral:
                 try_at = now + STANDBY_POLL_S
             self._link.poll(min(try_at - now, watchdog.interval_s))
             self._calls.serve()
-            self.central.drain()
             self._turned_at = time.monotonic()
             watchdog.feed()
         return None
 
-    def _resume(self, memory: Checkpoint) -> None:
-        launched = self.central.catalog.current.id
-        restore(self.central, memory, self._now())
-        if memory.devices:
-            log.info("resumed with %d devices", len(memory.devices))
-        if self.central.catalog.plan.ids[::2] != (launched, ""):
-            log.info("the last rollout stands: %s", self.central.catalog.plan)
-
-    def _turn(self, scribe: BatchBuilder, saver: StoreWriter, longest_s: float) -> None:
-        central, link = self.central, self._link
-        wake_at = min(central.next_wake(), saver.next_wake(), self._overload.next_wake())
-        events = link.poll(0 if central.events else min(wake_at - self._now(), longest_s))
+    def _resume(self, saved: SavedShard, entries: list[RegistryRow]) -> None:
+        central, fleet = self.central, saved.fleet
+        self._clock.steps.clear()
+        self._clock.resume_from(fleet.at)
         now = self._now()
+        builder = BatchBuilder(central.settings.shares[0], fleet.devices, saved.last_statuses)
+        if fleet.at:
+            builder.note_outage(fleet.at, max(now, fleet.at))
+        builder.stop_watching(min(fleet.at, now))
+        for row in entries:
+            central.register(row.subject, row.registration, now)
+        central.restore(fleet, now)
+        if fleet.devices:
+            log.info("resumed with %d devices", len(fleet.devices))
+        for kind, plan in fleet.plans.items():
+            log.info("%s%s", f"{kind}: " if kind else "", plan)
+        self._persistence = Persistence(
+            builder,
+            StoreWriter(self._shard, self.wake),
+            central.controller,
+            fleet.portion,
+            central.touched,
+            central.catalog.plans,
+            central.save_plugins,
+            self.observers,
+        )
+        for report in central.reports():
+            self._publisher.note(report)
+        for observer in self.observers:
+            observer.resume(saved.alerts, now)
+        self._follow_registry(entries, now)
+
+    def _turn(self, longest_s: float) -> None:
+        central, link, persistence = self.central, self._link, self._persistence
+        events = link.poll(0 if central.events else min(self._next_wake() - self._now(), longest_s))
+        now = self._now()
+        while self._clock.steps:
+            self._step_clock(*self._clock.steps.pop(0))
         for event in events:
             self._handle(event, now)
-        self._overload.tick(now)
+        if now >= self._overload.next_wake():
+            self._paced.send(self._echo_topic, self._overload.echo(now))
         self._calls.serve()
-        saver.collect(now)
+        for job in self._jobs.collect():
+            central.finish(job, now)
+        self._collect_receipt(now)
         central.tick(now)
+        self._dispatch(now)
+        for observer in self.observers:
+            for message in observer.tick(now):
+                self._publish(message, even_later=True)
         with link.corked():
-            self._dispatch(scribe)
-            self._bulletin.post(link)
-        saver.submit(now)
-        self._turned_at = time.monotonic()
-        self._health = Health(
-            False,
-            link.connected,
-            link.fault,
-            saver.fault(now),
-            saver.unsaved_rows,
-            scribe.dropped_rows,
-            self._overload.behind_s,
-            central.controller.surcharge_steps,
+            self._paced.flush(now)
+            self._publisher.post(link, self._paced, now)
+        if self._save_soon:
+            self._save_soon = False
+            persistence.hurry()
+        persistence.submit_if_due(now)
+        self._note_health(now)
+
+    def _next_wake(self) -> float:
+        return min(
+            self.central.next_wake(),
+            self._persistence.next_wake(),
+            self._overload.next_wake(),
+            self._paced.next_wake(),
+            self._publisher.next_wake(self._paced),
+            *(observer.next_wake() for observer in self.observers),
         )
 
+    def _step_clock(self, before: float, now: float) -> None:
+        self._persistence.builder.note_outage(before, now)
+        self.central.clock_stepped(now - before, now)
+        self.central.notify(f"the clock has moved on by {now - before:,.0f} s", now)
+
     def _handle(self, event: Message | Signal, now: float) -> None:
-        central = self.central
         if isinstance(event, Message):
             device, path = self._topics.parse(event.topic)
             if device is None:
                 self._handle_side(event, path, now)
             elif not event.retained:
-                central.receive(device, event.payload, now)
+                self.central.receive(device, event.payload, now)
         elif event is Signal.CONNECTED:
             log.info("connected to the broker")
-            central.roll_call(now)
-            self._bulletin.repeat()
+            self._paced.connected(now)
+            self._publisher.connected(now)
+            self.central.roll_call(now)
+            # A second later, when the central has reported those that did not answer.
+            self._persistence.builder.watch_again(now, now + ROLL_CALL_S + 1)
+        elif event is Signal.DISCONNECTED:
+            self._paced.disconnected(now)
+            self._dispatch(now)
+            self._persistence.builder.stop_watching(now)
 
     def _handle_side(self, message: Message, path: str, now: float) -> None:
-        if message.topic == self._overload.topic and not message.retained:
-            self._overload.hear(message.payload, now)
-        elif message.topic == self._bulletin.topic:
-            self._bulletin.hear(message)
+        central = self.central
+        if message.topic == self._echo_topic and not message.retained:
+            match self._overload.hear(message.payload, central.keyframes, now):
+                case OverloadEvent.BEGAN:
+                    central.notify("overloaded; prices rise until the central catches up", now)
+                case OverloadEvent.FRAMES_LOST:
+                    central.roll_call(now)
+        elif path.startswith(("state/", "status/")):
+            self._publisher.hear(message, now)
         # A label without a time means "now", so it must not come again at each connection.
         elif not (message.retained and path.startswith("label/")):
-            self.central.receive_side(path, message.payload, now)
+            central.receive_side(path, message.payload, now)
 
-    def _dispatch(self, scribe: BatchBuilder) -> None:
+    def _collect_receipt(self, now: float) -> None:
+        if not (saved := self._persistence.collect(now)):
+            return
+        central, (_, receipt) = self.central, saved
+        if receipt.restored_file:
+            self._restored_at = now
+            central.notify(FILE_RESTORED, now)
+        self._follow_registry(receipt.registry, now)
+        for kind, plan in receipt.plans.items():
+            try:
+                central.follow(plan, now, kind)
+                central.notify(f"rollout{f' of {kind}' if kind else ''}: {plan}", now)
+            except LociqError as error:
+                central.notify(f"cannot follow the rollout: {error}", now)
+
+    def _follow_registry(self, rows: Sequence[RegistryRow], now: float) -> None:
+        if not (rows := [row for row in rows if row.revision > self._registry_revision]):
+            return
+        central = self.central
+        self._registry_revision = max(row.revision for row in rows)
+        self.registry = {**self.registry, **{row.subject: row.registration for row in rows}}
+        for subject, registration, retiring, _ in rows:
+            central.register(subject, registration, now)
+            self._publisher.rename(subject, registration.name)
+            for observer in self.observers:
+                observer.note(Registered(subject, registration), now)
+            if not retiring:
+                continue
+            if central.host.members(subject):
+                central.retire(subject, now)
+            elif self._would_own(subject):  # only its retained state may be left
+                central.events.append(Retired(subject))
+
+    def _would_own(self, subject: str) -> bool:
+        """A member of a group goes by its group's share, which its id does not tell."""
+        shares, plans = self.central.settings.shares, self.central.catalog.plans
+        name = subject.removeprefix("group/")
+        may_be_member = name == subject and any(plan.current.fused for plan in plans.values())
+        return len(shares) == SHARES or (share_of(name) in shares and not may_be_member)
+
+    def _dispatch(self, now: float) -> None:
+        builder = self._persistence.builder
         for event in self.central.drain():
-            if isinstance(event, Report):
-                self._bulletin.note(event)
-                scribe.note_report(event)
-            elif isinstance(event, Change):
-                scribe.note_change(event)
-            elif isinstance(event, Features):
-                scribe.note_features(event)
+            if isinstance(event, Features):
+                self._note_features(event)
             elif isinstance(event, Send):
-                self._link.publish(self._topics.downlink(event.device), event.payload)
+                self._paced.send(self._topics.downlink(event.device), event.payload)
             elif isinstance(event, Publish):
-                self._bulletin.relay(event, self._link)
+                self._publish(event)
+            elif isinstance(event, Job):
+                self._jobs.submit(event)
             else:
-                self._tell(event, scribe)
+                self._note(event, builder, now)
+                for observer in self.observers:
+                    observer.note(event, now)
 
-    def _tell(self, event: Samples | Notice, scribe: BatchBuilder) -> None:
+    def _note(self, event: Event, builder: BatchBuilder, now: float) -> None:
+        if isinstance(event, Report):
+            self._publisher.note(event)
+            builder.note_report(event)
+        elif isinstance(event, Change):
+            builder.note_change(event)
+        elif isinstance(event, Values):
+            builder.note_values(event)
+        elif isinstance(event, Renamed):
+            builder.note_renamed(event)
+        elif isinstance(event, Retired):
+            self._publisher.retire(event.subject)
+            builder.note_retired(event.subject, now)
+            if registration := self.registry.get(event.subject):  # in case it joins again
+                self.central.register(event.subject, registration, now)
+        elif isinstance(event, Samples | Notice):
+            self._tell(event)
+
+    def _tell(self, event: Samples | Notice) -> None:
         if isinstance(event, Samples):
-            scribe.note_samples(event)
+            for at, row in zip(event.times.tolist(), event.values, strict=True):
+                self._note_features(Features(event.device, at, row))
         else:
             log.warning("%s", event.text)
             self.notices.append(event)
         for listen in self.listeners:
             listen(event)
+
+    def _note_features(self, features: Features) -> None:
+        device = self.central.devices.get(features.device)
+        if device and device.loaded_model:
+            self._persistence.builder.note_features(features, device.loaded_model)
+
+    def _publish(self, message: Publish, even_later: bool = False) -> None:
+        if message.retain:
+            self._publisher.retain(message)
+        else:
+            self._paced.send(message.topic, message.payload, even_later)
+
+    def _note_health(self, now: float) -> None:
+        self._turned_at = time.monotonic()
+        self._health = Health(
+            connected=self._link.connected,
+            broker_fault=self._link.fault,
+            store_fault=self._persistence.fault(now),
+            unsaved_rows=self._persistence.unsaved_rows,
+            dropped_rows=self._persistence.builder.dropped_rows,
+            behind_s=self._overload.behind_s,
+            surcharge_steps=self.central.controller.surcharge_steps,
+            file_restored=now < self._restored_at + RESTORED_WARNING_S,
+            clock_behind_s=self._clock.wall_behind_s,
+        )

@@ -1,73 +1,154 @@
-"""What the central keeps retained on the broker: states, whether it runs, and their discovery."""
+"""What the central keeps retained on the broker: states, whether it runs, and their discovery.
 
-from lociq.fleet.central import Central
-from lociq.fleet.events import Publish, Report
-from lociq.service import home_assistant
+A retained message outlives its truth if the broker and the central die together, since then no
+will is sent. So on MQTT 5 those that claim anything expire, and are renewed while the central runs.
+A new connection also starts with a look at the retained states, to withdraw those of subjects that
+this central knows nothing of.
+"""
+
+import json
+import math
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+
+from lociq.fleet.events import Publish, Report, Status
+from lociq.protocol.topics import Topics, is_name
+from lociq.service.home_assistant import Discovery
+from lociq.service.pacing import PacedLink
 from lociq.service.states import state_payload
 from lociq.transport.mqtt.link import Link, Message
 
 ONLINE, OFFLINE = b"online", b"offline"
-MESSAGES_PER_TURN = 1000
+ONLINE_EXPIRY_S, STATE_EXPIRY_S = 30, 1800
+RENEWALS = 3
+"""In the time of one expiry."""
+SURVEY_S = 0.3
+"""The broker has sent all its retained states when none has come for this long."""
+MESSAGES_PER_TURN, RENEWALS_PER_TURN = 1000, 50
 """A whole fleet's states at once would keep the frames waiting."""
+UNKNOWN_PROBLEM = "this central has not heard from it"
 
 
 class StatePublisher:
     """Only the latest of each message waits for the link, so the fleet's size bounds the memory."""
 
-    def __init__(self, central: Central) -> None:
-        self._central, self._settings = central, central.settings
-        self.topic = self._settings.topics.side(f"status/{self._settings.name}")
-        """Where it says whether it runs. `hear` must be told of what comes there."""
-        self._states: dict[str, Report] = {}
-        self._others: dict[str, bytes] = {}
+    def __init__(
+        self,
+        topics: Topics,
+        status_topic: str,
+        discovery: Discovery | None,
+        owns: Callable[[str], bool],
+    ) -> None:
+        """`owns` tells whether a subject would be this central's, if it were heard from."""
+        self._topics, self._discovery, self._owns = topics, discovery, owns
+        self._status_topic, self._all_states = status_topic, topics.state("#")
+        self.filters = self._status_topic, self._all_states
+        self._reports: dict[str, Report] = {}
         self._retained: dict[str, bytes] = {}
-        self._discovered: set[str] = set()
+        self._waiting: OrderedDict[str, Report | bytes] = OrderedDict()
+        self._to_renew: list[str] = []
+        self._survey_ends_at = self._online_due_at = self._renewal_due_at = math.inf
 
     def will(self) -> Message:
-        return Message(self.topic, OFFLINE, retained=True)
-
-    def hear(self, message: Message) -> None:
-        """The will of a central that this one replaced may come after our own word."""
-        if message.payload != ONLINE and not message.retained:
-            self._others[self.topic] = ONLINE
+        return Message(self._status_topic, OFFLINE, retained=True)
 
     def note(self, report: Report) -> None:
-        self._states[report.subject] = report
+        self._reports[report.subject] = report
+        if self._discovery:
+            self._waiting.update(self._discovery.announce(report))
+        self._waiting[self._topics.state(report.subject)] = report
 
-    def relay(self, message: Publish, link: Link) -> None:
-        if not message.retain:
-            link.publish(*message)
-            return
-        self._others[message.topic] = self._retained[message.topic] = message.payload
+    def retain(self, message: Publish) -> None:
+        self._waiting[message.topic] = self._retained[message.topic] = message.payload
         if not message.payload:
             del self._retained[message.topic]
 
-    def repeat(self) -> None:
-        """A broker that restarted has lost what it retained."""
-        self._states = {report.subject: report for report in self._central.reports()}
-        self._others |= self._retained | {self.topic: ONLINE}
-        self._discovered.clear()
+    def rename(self, subject: str, name: str) -> None:
+        if self._discovery:
+            self._discovery.rename(subject, name)
+            if report := self._reports.get(subject):
+                self._waiting.update(self._discovery.announce(report))
 
-    def post(self, link: Link) -> None:
-        for _ in range(MESSAGES_PER_TURN):
-            if not link.connected or link.congested:
+    def retire(self, subject: str) -> None:
+        self._reports.pop(subject, None)
+        if self._discovery:
+            self._waiting.update(self._discovery.withdraw(subject))
+        self._waiting[self._topics.state(subject)] = b""
+
+    def connected(self, now: float) -> None:
+        """A broker that restarted may have lost what it retained, or gone back to older ones."""
+        if self._discovery:
+            self._discovery.forget()
+        for report in self._reports.values():
+            self.note(report)
+        self._waiting.update(self._retained)
+        self._waiting.pop(self._status_topic, None)
+        self._survey_ends_at, self._online_due_at = now + SURVEY_S, math.inf
+        self._renewal_due_at = now + STATE_EXPIRY_S / RENEWALS
+
+    def hear(self, message: Message, now: float) -> None:
+        """Take a message that one of `filters` has brought."""
+        if message.topic == self._status_topic:
+            # The will of a central that this one replaced may come after our own word.
+            if message.payload != ONLINE and not message.retained:
+                self._waiting[self._status_topic] = ONLINE
+        elif message.retained and self._survey_ends_at < math.inf:
+            self._survey_ends_at = now + SURVEY_S
+            subject = message.topic.removeprefix(self._topics.state(""))
+            if subject not in self._reports and message.topic not in self._waiting:
+                self._withdraw_state(subject, message.payload, now)
+
+    def next_wake(self, paced: PacedLink) -> float:
+        if self._waiting or self._to_renew:
+            return paced.ready_at
+        due_at = min(self._survey_ends_at, self._online_due_at, self._renewal_due_at)
+        return max(due_at, paced.ready_at)
+
+    def post(self, link: Link, paced: PacedLink, now: float) -> None:
+        if not link.connected:
+            return
+        if now >= self._survey_ends_at:
+            link.unsubscribe(self._all_states)
+            self._survey_ends_at = math.inf
+            self._waiting[self._status_topic] = ONLINE  # last, when every state before it is right
+        if not link.expires:
+            self._online_due_at = self._renewal_due_at = math.inf
+        if now >= self._online_due_at:
+            self._publish(self._status_topic, ONLINE, paced, now)
+        if now >= self._renewal_due_at:
+            self._renewal_due_at = now + STATE_EXPIRY_S / RENEWALS
+            self._to_renew = self._to_renew or list(self._reports)
+        if not self._waiting:
+            for _ in range(min(RENEWALS_PER_TURN, len(self._to_renew))):
+                if (report := self._reports.get(self._to_renew.pop())) and report.state:
+                    self.note(report)
+        for _ in range(min(MESSAGES_PER_TURN, len(self._waiting))):
+            topic, content = self._waiting.popitem(last=False)
+            if not self._publish(topic, content, paced, now):
+                self._waiting[topic] = content
+                self._waiting.move_to_end(topic, last=False)
                 return
-            if self._states:
-                subject, report = self._states.popitem()
-                self._discover(subject, link)
-                link.publish(self._settings.topics.state(subject), state_payload(report), True)
-            elif self._others:
-                link.publish(*self._others.popitem(), retain=True)
-            else:
-                return
-        link.wake()
 
     def sign_off(self, link: Link) -> None:
         """A clean disconnection cancels the will."""
-        link.publish(self.topic, OFFLINE, retain=True)
+        link.publish(self._status_topic, OFFLINE, retain=True)
 
-    def _discover(self, subject: str, link: Link) -> None:
-        if self._settings.home_assistant and subject not in self._discovered:
-            self._discovered.add(subject)
-            topics = self._settings.topics
-            link.publish(*home_assistant.discovery(subject, topics, self.topic), retain=True)
+    def _publish(self, topic: str, content: Report | bytes, paced: PacedLink, now: float) -> bool:
+        if isinstance(content, Report):
+            expiry_s = STATE_EXPIRY_S if content.state else 0
+            return paced.try_publish(topic, state_payload(content), now, True, expiry_s)
+        if topic != self._status_topic:
+            return paced.try_publish(topic, content, now, True)
+        if sent := paced.try_publish(topic, content, now, True, ONLINE_EXPIRY_S):
+            self._online_due_at = now + ONLINE_EXPIRY_S / RENEWALS
+        return sent
+
+    def _withdraw_state(self, subject: str, payload: bytes, now: float) -> None:
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
+            shown = json.loads(payload)
+            claims = shown["status"] != Status.OFFLINE
+            if claims and is_name(subject.removeprefix("group/")) and self._owns(subject):
+                last_state = shown["last_state"] and str(shown["last_state"])
+                report = Report(subject, now, Status.OFFLINE, last_state, 0.0, "", UNKNOWN_PROBLEM)
+                self._waiting[self._topics.state(subject)] = report

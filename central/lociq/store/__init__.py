@@ -1,1 +1,1 @@
-"""The SQL behind the store: its schema, and how a central reads, writes and locks it."""
+"""The fleet's database, in SQLite or PostgreSQL: how centrals write it and how others read it."""

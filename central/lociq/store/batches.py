@@ -1,160 +1,170 @@
-"""Gathers what the central has done into batches for the store. It does no I/O."""
+"""Gathers what a central has done into batches for the store. It does no I/O."""
 
-import math
+import json
 import struct
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lociq.budget.quota import QuotaRequest, ShardQuota
-from lociq.fleet.catalog import RolloutPlan
-from lociq.fleet.central import Central
-from lociq.fleet.checkpoint import Checkpoint, DeviceRecord, memo_of, used_bytes
-from lociq.fleet.events import Change, Features, Report, Samples
+from lociq.budget.quota import QuotaRequest
+from lociq.fleet.events import Change, Features, Renamed, Report, Values
+from lociq.fleet.loaded import LoadedModel
+from lociq.fleet.plans import RolloutPlan
+from lociq.fleet.records import SavedDevice
+from lociq.store.schema import RETIRED
+from lociq.store.statuses import StatusLog, StatusRow
 
 MAX_HISTORY_ROWS = 250_000
-MAX_FEATURE_BYTES = 16 << 20
+MAX_READING_BYTES = 16 << 20
 """While the store is out of reach this much waits in memory, and what comes later is dropped."""
-_ROW_BYTES = 200
-PLUGIN_SAVE_S = 10.0
+_BYTES_PER_ROW = 200
+
+
+class CentralState(NamedTuple):
+    """What a central saves besides its history: its budget, and what has changed of the rest."""
+
+    budget: str
+    other_bytes: float
+    """Spent since the start for no device, such as on peers."""
+    quota: QuotaRequest
+    devices: list[SavedDevice]
+    plans: dict[str, RolloutPlan]
+    plugins: dict[str, bytes]
+    alerts: dict[str, str | None]
+    """By key. None deletes."""
+
+
+@dataclass
+class PendingRows:
+    """Tuples are in the order of their tables' columns."""
+
+    changes: list[Change] = field(default_factory=list)
+    statuses: list[StatusRow] = field(default_factory=list)
+    features: list[tuple[str, float, str, str, bool, bytes]] = field(default_factory=list)
+    measurements: list[tuple[str, float, str]] = field(default_factory=list)
+    groups: dict[str, tuple[str, str, str]] = field(default_factory=dict)
+    outages: list[tuple[float, float]] = field(default_factory=list)
+    spending: list[tuple[int, int, float, float]] = field(default_factory=list)
+    renamed: list[Renamed] = field(default_factory=list)
+    retired: set[str] = field(default_factory=set)
+    """These two apply to what is stored already, so they are written first."""
+
+    @property
+    def history_rows(self) -> int:
+        return len(self.changes) + len(self.statuses) + len(self.features) + len(self.measurements)
 
 
 class Batch(NamedTuple):
-    """All of it is saved, or none. Rows are in the order of their tables' columns."""
+    """It is saved in one transaction."""
 
     number: int
     at: float
-    changes: list[Change]
-    statuses: list[tuple[str, float, str]]
-    features: list[tuple[str, float, str, str, bool, bytes]]
-    devices: list[DeviceRecord]
-    groups: list[tuple[str, str, str]]
-    spending: list[tuple[int, int, float, float]]
-    plugins: dict[str, bytes]
-    plan: RolloutPlan | None
-    claim: QuotaRequest
-    bucket_used_bytes: float
+    rows: PendingRows
+    state: CentralState
     urgent: bool
     """If not, it says only that the central is alive."""
 
-    @property
-    def rows(self) -> int:
-        return len(self.changes) + len(self.statuses) + len(self.features)
-
 
 class BatchBuilder:
-    def __init__(self, central: Central, memory: Checkpoint) -> None:
-        self.portion = ShardQuota(central, memory.portion)
+    def __init__(
+        self,
+        first_share: int,
+        devices: Iterable[SavedDevice],
+        last_statuses: Mapping[str, tuple[float, str]],
+    ) -> None:
+        self.rows = PendingRows()
         self.dropped_rows = 0
-        self.saved_plan = central.catalog.plan.ids
-        """Any other plan in the catalog is the central's own doing, and has to be saved."""
-        self._central = central
-        self._changes: list[Change] = []
-        self._statuses: list[tuple[str, float, str]] = []
-        self._features: list[tuple[str, float, str, str, bool, bytes]] = []
-        self._feature_bytes = 0
-        self._groups: set[str] = set()
-        self._status_of = {memo.id: memo.status for memo in memory.devices}
-        self._status_of |= {f"group/{name}": saved[0] for name, saved in memory.groups.items()}
-        self._booked = {memo.id: (memo.data_bytes, memo.upkeep_bytes) for memo in memory.devices}
-        self._number = 0
-        self._plugins_due_at = -math.inf
-
-    @property
-    def waiting_rows(self) -> int:
-        return len(self._changes) + len(self._statuses) + len(self._features)
+        self._statuses = StatusLog(last_statuses)
+        self._booked = {device.id: (device.data_bytes, device.upkeep_bytes) for device in devices}
+        self._first_share, self._booked_other_bytes = first_share, 0.0
+        self._reading_bytes = self._number = 0
 
     def note_change(self, change: Change) -> None:
         if self._has_room():
-            self._changes.append(change)
+            self.rows.changes.append(change if change.state else change._replace(state=""))
 
     def note_report(self, report: Report) -> None:
-        subject = report.subject
-        if self._status_of.get(subject) != report.status and self._has_room():
-            self._status_of[subject] = report.status
-            self._statuses.append((subject, report.at, str(report.status)))
-        if "/" in subject:
-            self._groups.add(subject)
+        self._note_status(report.subject, report.status.value, report.at)
+        if report.subject.startswith("group/"):
+            name = report.subject.removeprefix("group/")
+            self.rows.groups[name] = name, report.status.value, report.last_state or ""
 
-    def note_features(self, features: Features) -> None:
-        values = features.values
+    def note_features(self, features: Features, model: LoadedModel) -> None:
+        device, at, values = features
         if isinstance(values, list):
-            self._keep(
-                features.device, features.at, False, struct.pack(f"<{len(values)}H", *values)
-            )
+            raw, vector = False, struct.pack(f"<{len(values)}H", *values)
         else:
-            self._keep(features.device, features.at, True, values.astype("<f4").tobytes())
+            raw, vector = True, values.astype("<f4").tobytes()
+        if self._has_room_for_reading(len(vector)):
+            self.rows.features.append((device, at, model.model.id, model.role.name, raw, vector))
 
-    def note_samples(self, samples: Samples) -> None:
-        for at, row in zip(samples.times.tolist(), samples.values, strict=True):
-            self.note_features(Features(samples.device, at, row))
+    def note_values(self, values: Values) -> None:
+        device, at, by_column = values
+        numbers = json.dumps(by_column)
+        if self._has_room_for_reading(len(numbers)):
+            self.rows.measurements.append((device, at, numbers))
 
-    def batch(self, now: float, last: bool = False) -> Batch:
+    def note_renamed(self, renamed: Renamed) -> None:
+        subjects, names = set(renamed.subjects), renamed.names
+        self.rows.renamed.append(renamed)
+        self.rows.changes = [
+            c._replace(state=names[c.state]) if c.subject in subjects and c.state in names else c
+            for c in self.rows.changes
+        ]
+
+    def note_retired(self, subject: str, now: float) -> None:
+        self._note_status(subject, RETIRED, now)
+        self.rows.retired.add(subject)
+        self._booked.pop(subject, None)
+        if subject.startswith("group/"):
+            self.rows.groups.pop(subject.removeprefix("group/"), None)
+
+    def note_outage(self, began_at: float, ended_at: float) -> None:
+        """The central's clock did not run through this time."""
+        self.rows.outages.append((began_at, ended_at))
+
+    def stop_watching(self, at: float) -> None:
+        self.rows.statuses += self._statuses.stop_watching(at)
+
+    def watch_again(self, now: float, answers_due_at: float) -> None:
+        self._statuses.watch_again(now, answers_due_at)
+
+    def batch(self, state: CentralState, now: float, urgent: bool = False) -> Batch:
         """Call it between turns, when every event so far has been noted."""
-        central = self._central
-        memos = [memo_of(device) for device in central.touched.values()]
-        central.touched.clear()
-        plan = central.catalog.plan if central.catalog.plan.ids != self.saved_plan else None
-        self.saved_plan = central.catalog.plan.ids
-        plugins = self._plugins(now) if last or now >= self._plugins_due_at else {}
-        allowance = central.controller.allowance
-        has_news = memos or plan or plugins or self.waiting_rows
+        rows, self.rows, self._reading_bytes = self.rows, PendingRows(), 0
+        rows.statuses += self._statuses.settle(now)
+        rows.spending = self._spending(state, now)
         self._number += 1
-        batch = Batch(
-            number=self._number,
-            at=now,
-            changes=self._changes,
-            statuses=self._statuses,
-            features=self._features,
-            devices=memos,
-            groups=[self._group(subject) for subject in self._groups],
-            spending=self._spending(memos, now),
-            plugins=plugins,
-            plan=plan,
-            claim=self.portion.claim(now),
-            bucket_used_bytes=(
-                used_bytes(allowance) if allowance and not allowance.budget.by_time else 0.0
-            ),
-            urgent=bool(has_news) or last or self._number == 1 or self.portion.is_shared,
-        )
-        self._changes, self._statuses, self._features = [], [], []
-        self._groups, self._feature_bytes = set(), 0
-        return batch
+        changed = *vars(rows).values(), state.devices, state.plans, state.plugins, state.alerts
+        return Batch(self._number, now, rows, state, urgent or self._number == 1 or any(changed))
+
+    def _note_status(self, subject: str, status: str, at: float) -> None:
+        if (row := self._statuses.note(subject, status, at)) and self._has_room():
+            self.rows.statuses.append(row)
 
     def _has_room(self) -> bool:
-        if len(self._changes) + len(self._statuses) < MAX_HISTORY_ROWS:
+        if len(self.rows.changes) + len(self.rows.statuses) < MAX_HISTORY_ROWS:
             return True
         self.dropped_rows += 1
         return False
 
-    def _keep(self, device: str, at: float, raw: bool, vector: bytes) -> None:
-        loaded_model = self._central.devices[device].loaded_model
-        if loaded_model and self._feature_bytes < MAX_FEATURE_BYTES:
-            self._feature_bytes += len(vector) + _ROW_BYTES
-            self._features.append(
-                (device, at, loaded_model.model.id, loaded_model.role.name, raw, vector)
-            )
-        else:
-            self.dropped_rows += 1
+    def _has_room_for_reading(self, size: int) -> bool:
+        if self._reading_bytes < MAX_READING_BYTES:
+            self._reading_bytes += size + _BYTES_PER_ROW
+            return True
+        self.dropped_rows += 1
+        return False
 
-    def _group(self, subject: str) -> tuple[str, str, str]:
-        name = subject.removeprefix("group/")
-        group = self._central.groups.get(name)
-        return name, str(self._status_of.get(subject, "")), (group and group.recorded) or ""
-
-    def _spending(
-        self, memos: list[DeviceRecord], now: float
-    ) -> list[tuple[int, int, float, float]]:
-        data: defaultdict[int, float] = defaultdict(float)
+    def _spending(self, state: CentralState, now: float) -> list[tuple[int, int, float, float]]:
+        """What the totals have gained since the last batch, by share."""
+        data = defaultdict(float, {self._first_share: state.other_bytes - self._booked_other_bytes})
         upkeep: defaultdict[int, float] = defaultdict(float)
-        for memo in memos:
-            data_before, upkeep_before = self._booked.get(memo.id, (0.0, 0.0))
-            self._booked[memo.id] = memo.data_bytes, memo.upkeep_bytes
-            data[memo.share] += memo.data_bytes - data_before
-            upkeep[memo.share] += memo.upkeep_bytes - upkeep_before
+        self._booked_other_bytes = state.other_bytes
+        for device in state.devices:
+            data_before, upkeep_before = self._booked.get(device.id, (0.0, 0.0))
+            self._booked[device.id] = device.data_bytes, device.upkeep_bytes
+            data[device.share] += device.data_bytes - data_before
+            upkeep[device.share] += device.upkeep_bytes - upkeep_before
         hour = int(now) // 3600 * 3600
         return [(hour, n, data[n], upkeep[n]) for n in sorted(data) if data[n] or upkeep[n]]
-
-    def _plugins(self, now: float) -> dict[str, bytes]:
-        self._plugins_due_at = now + PLUGIN_SAVE_S
-        states = ((plugin.name, plugin.save()) for plugin in self._central.plugins if plugin.name)
-        return {name: state for name, state in states if state is not None}

@@ -9,7 +9,11 @@ from itertools import chain
 from typing import Any
 
 from sqlalchemy import Connection, Table
+from sqlalchemy.exc import DataError, IntegrityError
 
+REFUSALS = DataError, IntegrityError, UnicodeError, OverflowError
+"""What a database raises for a row that it will never take, such as text with a NUL in it."""
+REPLACE = "excluded.{0}"
 ROWS_PER_STATEMENT = (512, 64, 8, 1)
 """Few sizes, so that the driver's prepared statements are used again."""
 _SPELLING = {"sqlite": ("INSERT OR FAIL", "?"), "postgresql": ("INSERT", "%s")}
@@ -21,8 +25,8 @@ def insert(
     table: Table,
     rows: Sequence[tuple[Any, ...]],
     update: str = "",
-) -> None:
-    """A row holds the table's first columns, less a serial id.
+) -> int:
+    """A row holds the table's first columns, less a serial id. Return how many were inserted.
 
     `update` gives a column's new value where the key exists, with {0} for the column's name.
     """
@@ -33,6 +37,19 @@ def insert(
             values = tuple(chain.from_iterable(rows[done : done + size]))
             connection.exec_driver_sql(statement, values)
             done += size
+    return done
+
+
+def insert_acceptable(
+    connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]], update: str = ""
+) -> int:
+    """As `insert`, but leave out the rows that the database refuses, which halving finds."""
+    try:
+        with connection.begin_nested():
+            return insert(connection, table, rows, update)
+    except REFUSALS:
+        halves = (rows[: len(rows) // 2], rows[len(rows) // 2 :]) if len(rows) > 1 else ()
+        return sum(insert_acceptable(connection, table, half, update) for half in halves)
 
 
 @lru_cache

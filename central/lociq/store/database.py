@@ -1,7 +1,8 @@
 """Opening SQLite or PostgreSQL, bringing its schema up to date, and saying what went wrong."""
 
+import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,9 @@ from sqlalchemy import URL, Connection
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from lociq.common.errors import LociqError
+from lociq.store import locks
 from lociq.store.schema import REVISION, VERSION_TABLE
 
-LOCK_SPACE = 0x6C6F6371
-"""The first half of each of our advisory locks: "locq". The second is a share, or the schema."""
-_SCHEMA_LOCK = -1
 _POSTGRESQL_DEFAULTS = {
     "application_name": "lociq",
     "connect_timeout": "5",
@@ -48,6 +47,10 @@ class Database:
         except StoreError as error:
             self.engine.dispose()
             raise StoreError(f"{error}; check --db") from None
+        self._inode = self.path.stat().st_ino if self.path else None
+        # From here on the file must exist. SQLite would put an empty one in a deleted one's place.
+        if self.path:
+            sql.event.listen(self.engine, "do_connect", _open_existing_file)
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -60,20 +63,47 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
+        """One transaction, which sees the database as it was at its first query."""
+        options: dict[str, Any] = {} if self.path else {"isolation_level": "REPEATABLE READ"}
         with self.explained(), self.engine.connect() as connection:
-            yield connection
+            yield connection.execution_options(**options)
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        """One transaction. Those that are made here wait for each other."""
+        """One transaction. It has the database to itself, apart from readers."""
         with self.explained(), self.connect_to_write() as connection, connection.begin():
-            if not self.path:
-                lock = sql.func.pg_advisory_xact_lock(LOCK_SPACE, _SCHEMA_LOCK)
-                connection.execute(sql.select(lock))
+            locks.lock_for_writing(connection, exclusive=True)
             yield connection
 
     def connect_to_write(self) -> Connection:
         return self.engine.connect().execution_options(writes=True)
+
+    def file_is_deleted(self) -> bool:
+        """SQLite would go on writing to it without a word. Raises if another is in its place."""
+        try:
+            if self.path and self.path.stat().st_ino != self._inode:
+                raise StoreError(f"{self.name} has been replaced; restart the central to use it")
+        except OSError:
+            return True
+        return False
+
+    def restore_file(self, connection: Connection) -> None:
+        """Write a deleted file again from a connection that still has it open."""
+        assert self.path
+        path = self.path.resolve()
+        draft = path.with_name(f"{path.name}-draft")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            for suffix in ("draft", "wal", "shm"):
+                path.with_name(f"{path.name}-{suffix}").unlink(missing_ok=True)
+            source: Any = connection.connection.driver_connection
+            with closing(sqlite3.connect(draft)) as copy:
+                source.backup(copy)
+            draft.rename(path)
+            self._inode = path.stat().st_ino
+        except (OSError, sqlite3.Error) as error:
+            raise StoreError(f"{self.name} was deleted, and cannot be restored ({error})") from None
+        self.engine.dispose()
 
     def _migrate(self, create: bool) -> None:
         with self.reading() as connection:
@@ -82,6 +112,11 @@ class Database:
                 found = connection.scalar(sql.text(f"SELECT version_num FROM {VERSION_TABLE}"))
                 if found == REVISION:
                     return
+                if found < REVISION and locks.is_in_use(connection):
+                    raise LociqError(
+                        f"a central of an earlier lociq is using {self.name}; stop it and its "
+                        "standbys, so that the database can be upgraded"
+                    )
             elif not create or (tables and self.path):
                 raise StoreError(f"{self.name} is not a central's database")
         # Alembic takes a third of a second to import, and is needed once.
@@ -117,6 +152,10 @@ def _parse(place: str) -> URL:
     if url.get_backend_name() not in ("postgres", "postgresql") or place.count("@") > 1:
         raise mistake
     return url.set(drivername="postgresql+psycopg", query=_POSTGRESQL_DEFAULTS | dict(url.query))
+
+
+def _open_existing_file(_: Any, __: Any, arguments: list[str], options: dict[str, Any]) -> Any:
+    return sqlite3.connect(f"{Path(arguments[0]).as_uri()}?mode=rw", uri=True, **options)
 
 
 def _set_up_sqlite(connection: Any, _: Any) -> None:

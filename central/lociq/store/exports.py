@@ -1,9 +1,14 @@
 """The store as tables for people: a header, then rows in the order of time, read as a stream."""
 
+import json
 import math
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import sqlalchemy as sql
@@ -12,8 +17,10 @@ from sqlalchemy import Connection, FromClause
 from lociq.common.timestamps import iso_time
 from lociq.inference.windows import feature_names
 from lociq.protocol.part import DevicePart
-from lociq.store import plans, schema
-from lociq.store.schema import DAY_S, devices, features, shares
+from lociq.store import locks, plans, registry, schema
+from lociq.store.counters import SILENT
+from lociq.store.schema import DAY_S, UNWATCHED, devices, features, shares
+from lociq.store.time_in_state import TimeInState
 
 Rows = Iterator[Sequence[object]]
 
@@ -22,6 +29,9 @@ class Selection(NamedTuple):
     since: float | None = None
     until: float | None = None
     sources: Sequence[str] | None = None
+    zone: ZoneInfo = ZoneInfo("UTC")
+    by: str = "device"
+    """Or `tag` or `fleet`. It and `zone` apply to time in state."""
 
 
 def changes(connection: Connection, selection: Selection) -> Rows:
@@ -66,9 +76,62 @@ def bins(connection: Connection, selection: Selection) -> Rows:
         yield iso_time(row.at), row.device, row.model, told
 
 
+def values(connection: Connection, selection: Selection) -> Rows:
+    yield "time", "source", "column", "value"
+    for row in _select(connection, schema.measurements, selection):
+        for column, value in json.loads(row.numbers).items():
+            yield iso_time(row.at), row.device, column, value if math.isfinite(value) else None
+
+
+def time_in_state(connection: Connection, selection: Selection) -> Rows:
+    """A row for each state, and for each kind of gap. `availability` is that of the whole day."""
+    yield "day", "source", "state", "gap", "seconds", "starts", "availability"
+    now = _last_known_time(connection)
+    times = TimeInState(connection, now)
+    since = max(selection.since or 0, times.earliest)
+    until = now if selection.until is None else min(selection.until - 1, now)
+    first, last = (
+        datetime.fromtimestamp(at, selection.zone).date() for at in (since, max(until, 0))
+    )
+    if first > last:
+        return
+    sets = _sets_of_subjects(connection, selection, times)
+    for source, found in times.days(sets, first, last, selection.zone):
+        day, share = found.day.isoformat(), found.availability and round(found.availability, 4)
+        for state, seconds in sorted(found.seconds.items()):
+            yield day, source, state, "", seconds, found.starts[state], share
+        for gap, seconds in ((SILENT, found.silent_s), (UNWATCHED, found.unwatched_s)):
+            if seconds:
+                yield day, source, "", gap, seconds, None, share
+
+
 TABLES: dict[str, Callable[[Connection, Selection], Rows]] = {
-    table.__name__: table for table in (changes, statuses, ledger, readings, bins)
+    table.__name__.replace("_", "-"): table
+    for table in (changes, statuses, values, time_in_state, ledger, readings, bins)
 }
+
+
+def _last_known_time(connection: Connection) -> float:
+    """Now, while a central runs. Otherwise the moment at which the last one stopped."""
+    written_at: float = connection.execute(
+        sql.select(sql.func.max(shares.c.written_at))
+    ).scalar_one()
+    return max(time.time(), written_at) if locks.is_in_use(connection) else written_at
+
+
+def _sets_of_subjects(
+    connection: Connection, selection: Selection, times: TimeInState
+) -> dict[str, list[str]]:
+    chosen = times.subjects if selection.sources is None else selection.sources
+    if selection.by == "device":
+        return {subject: [subject] for subject in chosen}
+    if selection.by == "fleet":
+        return {"fleet": list(times.devices if selection.sources is None else chosen)}
+    entries, tagged = registry.registrations(connection), defaultdict(list)
+    for subject in entries.keys() & chosen:
+        for tag in entries[subject].tags:
+            tagged[tag].append(subject)
+    return dict(sorted(tagged.items()))
 
 
 def _features(
@@ -91,6 +154,6 @@ def _select(connection: Connection, table: FromClause, selection: Selection, *mo
         query = query.where(table.c.at >= selection.since)
     if selection.until is not None:
         query = query.where(table.c.at < selection.until)
-    if selection.sources:
+    if selection.sources is not None:
         query = query.where(source.in_(selection.sources))
     return connection.execute(query.execution_options(yield_per=2000))

@@ -2,14 +2,23 @@
 
 import json
 import math
+from collections import defaultdict
+from collections.abc import Collection
+from datetime import date
+from operator import itemgetter
 from typing import NamedTuple, Self
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import sqlalchemy as sql
 
 from lociq.store.database import Database
-from lociq.store.schema import DAY_S, features, models, spending
+from lociq.store.schema import DAY_S, devices, features, groups, measurements, models, spending
+from lociq.store.time_in_state import DayInStates, TimeInState
 from lociq.store.timeline import Timeline, read_timeline
+
+MAX_VALUE_ROWS = 200_000
+"""One read of a device's values takes no more than the latest so many."""
 
 
 class Spending(NamedTuple):
@@ -32,6 +41,14 @@ class ModelVersion(NamedTuple):
     classes: list[str]
 
 
+class StoredDevice(NamedTuple):
+    id: str
+    kind: str
+    model: str
+    status: str
+    state: str
+
+
 class Store:
     """Every read raises StoreError while the database cannot be reached."""
 
@@ -52,6 +69,35 @@ class Store:
     def timeline(self, subject: str, since: float, until: float, limit: int = 1000) -> Timeline:
         with self.database.reading() as connection:
             return read_timeline(connection, subject, since, until, limit)
+
+    def time_in_state(
+        self,
+        subjects: Collection[str] | None,
+        first_day: date,
+        last_day: date,
+        zone: ZoneInfo,
+        now: float,
+    ) -> list[DayInStates]:
+        """Added up over `subjects`, or over all devices."""
+        with self.database.reading() as connection:
+            times = TimeInState(connection, now)
+            chosen = {"": times.devices if subjects is None else subjects}
+            return [day for _, day in times.days(chosen, first_day, last_day, zone)]
+
+    def values(
+        self, device: str, since: float, until: float, max_points: int = 500
+    ) -> dict[str, list[tuple[float, float]]]:
+        """Each column's times and values. Where there are too many, the extremes are kept."""
+        at = measurements.c.at
+        own = sql.select(at, measurements.c.numbers).where(measurements.c.device == device)
+        latest = own.where(at >= since, at <= until).order_by(at.desc()).limit(MAX_VALUE_ROWS)
+        points: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
+        with self.database.reading() as connection:
+            for time, numbers in reversed(connection.execute(latest).all()):
+                for column, value in json.loads(numbers).items():
+                    if value is not None and math.isfinite(value):
+                        points[column].append((time, value))
+        return {column: _thinned(found, max_points) for column, found in points.items()}
 
     def spending(self, since: float, until: float, step_s: int = DAY_S) -> list[Spending]:
         """Of all the centrals together, in the hours that start in [since, until)."""
@@ -76,6 +122,17 @@ class Store:
                 for at, model, role, vector in connection.execute(query.limit(limit))
             ]
 
+    def devices(self) -> list[StoredDevice]:
+        """As the centrals last saved them."""
+        query = sql.select(*(devices.c[name] for name in StoredDevice._fields))
+        with self.database.reading() as connection:
+            return [StoredDevice(*row) for row in connection.execute(query)]
+
+    def groups(self) -> list[str]:
+        """Their subjects."""
+        with self.database.reading() as connection:
+            return [f"group/{name}" for name in connection.scalars(sql.select(groups.c.name))]
+
     def models(self) -> list[ModelVersion]:
         """Newest first."""
         size = sql.func.length(models.c.file)
@@ -83,3 +140,13 @@ class Store:
         with self.database.reading() as connection:
             rows = connection.execute(query.order_by(models.c.added_at.desc()))
             return [ModelVersion(name, at, n, json.loads(names)) for name, at, n, names in rows]
+
+
+def _thinned(points: list[tuple[float, float]], most: int) -> list[tuple[float, float]]:
+    """The last point, and the lowest and the highest of each run of points."""
+    if len(points) <= most:
+        return points
+    size = math.ceil(len(points) / max((most - 1) // 2, 1))
+    runs = (points[start : start + size] for start in range(0, len(points), size))
+    extremes = {pick(run, key=itemgetter(1)) for run in runs for pick in (min, max)}
+    return sorted(extremes | {points[-1]})

@@ -1,16 +1,17 @@
-"""Model versions, and the log of which of them the fleet should run."""
+"""Model versions, and the log of which of them each kind of device should run."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import sqlalchemy as sql
 from sqlalchemy import Connection
 from sqlalchemy.dialects import postgresql, sqlite
 
-from lociq.fleet.catalog import RolloutPlan
-from lociq.fleet.events import Status
+from lociq.fleet.plans import RolloutPlan, launch
 from lociq.model.model import Model
-from lociq.store.schema import devices, models, rollouts
+from lociq.store.schema import models, rollouts
+
+IN_FORCE = sql.select(sql.func.max(rollouts.c.id)).group_by(rollouts.c.kind)
 
 
 def load_models(connection: Connection, ids: Iterable[str]) -> dict[str, Model]:
@@ -18,48 +19,48 @@ def load_models(connection: Connection, ids: Iterable[str]) -> dict[str, Model]:
     return {name: Model.unpack(file) for name, file in rows}
 
 
-def last_number(connection: Connection) -> int:
-    """It rises with every plan."""
-    return int(connection.scalar(sql.select(sql.func.max(rollouts.c.id))) or 0)
+def load_plans(connection: Connection) -> dict[str, RolloutPlan]:
+    """By kind."""
+    plans = {}
+    in_force = rollouts.select().where(rollouts.c.id.in_(IN_FORCE)).order_by(rollouts.c.kind)
+    for row in connection.execute(in_force).all():
+        found = load_models(connection, (row.current, row.previous, row.candidate))
+        chosen = found[row.current], found.get(row.previous), found.get(row.candidate)
+        plans[row.kind] = RolloutPlan.load(*chosen, row.percent, row.details)
+    return plans
 
 
-def last_launched(connection: Connection) -> str:
-    newest = sql.select(rollouts.c.launched).order_by(rollouts.c.id.desc()).limit(1)
-    return str(connection.scalar(newest) or "")
-
-
-def load_plan(connection: Connection) -> RolloutPlan | None:
-    row = connection.execute(sql.select(rollouts).order_by(rollouts.c.id.desc()).limit(1)).first()
-    if row is None:
-        return None
-    found = load_models(connection, (row.current, row.previous, row.candidate))
-    return RolloutPlan(
-        found[row.current], found.get(row.previous), found.get(row.candidate), row.percent
-    )
-
-
-def save_plan(connection: Connection, plan: RolloutPlan, now: float, launched: str = "") -> None:
+def save_plan(
+    connection: Connection, kind: str, plan: RolloutPlan, now: float, launched: str = ""
+) -> None:
     known = set(connection.scalars(sql.select(models.c.id)))
     insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
     for model in plan.models:
         if model.id not in known:
             row = model.id, now, json.dumps(model.classes), model.pack()
             connection.execute(insert(models).values(row).on_conflict_do_nothing())
-    current, previous, candidate, percent = plan.ids
+    ids = dict(zip(("current", "previous", "candidate", "percent"), plan.ids, strict=True))
+    launched = launched or _last_launched(connection).get(kind, "")
     connection.execute(
-        rollouts.insert().values(
-            at=now,
-            current=current,
-            previous=previous,
-            candidate=candidate,
-            percent=percent,
-            launched=launched or last_launched(connection),
-        )
+        rollouts.insert().values(at=now, kind=kind, details=plan.details, launched=launched, **ids)
     )
 
 
-def devices_by_model(connection: Connection) -> dict[str, tuple[int, int]]:
-    """How many run each model, and how many of those are offline. "" stands for no model."""
-    offline = sql.func.count().filter(devices.c.status == Status.OFFLINE.value)
-    query = sql.select(devices.c.model, sql.func.count(), offline).group_by(devices.c.model)
-    return {model: (count, absent) for model, count, absent in connection.execute(query)}
+def save_launch(connection: Connection, given: Mapping[str, Model], now: float) -> None:
+    """Roll out those of a start's models that differ from the last start's."""
+    given_ids = {model.id for model in given.values()}
+    for kind, plan in launch(load_plans(connection), _last_launched(connection), given).items():
+        launched = plan.current if plan.current.id in given_ids else plan.candidate
+        save_plan(connection, kind, plan, now, launched.id if launched else "")
+
+
+def models_after_launch(connection: Connection, given: Mapping[str, Model]) -> dict[str, Model]:
+    """Each kind's model as `save_launch` would leave it. A stored kind keeps its name."""
+    stored = load_plans(connection)
+    plans = stored | launch(stored, _last_launched(connection), given)
+    return {kind: plan.current for kind, plan in plans.items()}
+
+
+def _last_launched(connection: Connection) -> dict[str, str]:
+    query = sql.select(rollouts.c.kind, rollouts.c.launched).where(rollouts.c.id.in_(IN_FORCE))
+    return {row.kind: row.launched for row in connection.execute(query)}

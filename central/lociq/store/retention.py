@@ -1,14 +1,18 @@
-"""Forgetting what is older than the retention, a little at a time."""
+"""Deleting what is older than the retention, a little at a time."""
 
 import sqlalchemy as sql
-from sqlalchemy import Connection
+from sqlalchemy import ColumnElement, Connection, Table
 
+from lociq.store import plans
 from lociq.store.schema import (
     changes,
+    counted,
     devices,
     features,
     ledger,
+    measurements,
     models,
+    outages,
     rollouts,
     statuses,
 )
@@ -16,29 +20,51 @@ from lociq.store.schema import (
 ROWS_PER_SWEEP = 20_000
 
 
-def sweep(connection: Connection, before: float) -> bool:
+def sweep(connection: Connection, now: float, retention_s: float) -> bool:
     """Return whether it is all gone.
 
-    A subject keeps the change and the status that were in force at `before`, or one that has been
-    steady for long would have no history at all. The fleet's hourly spending is small, and stays.
+    A subject keeps the change and the status that were in force, or one that has been steady for
+    long would have no history at all. Hourly spending and time in state are never deleted.
     """
-    done = True
-    for table in (changes, statuses, features, ledger):
+    before, done = _horizon(connection, now, retention_s), True
+    for table in (changes, statuses, features, measurements, ledger):
         old = sql.select(table.c.id).where(table.c.at < before)
         if "subject" in table.c:
-            later = table.alias()
-            old = old.where(
-                sql.exists().where(
-                    later.c.subject == table.c.subject,
-                    later.c.at > table.c.at,
-                    later.c.at <= before,
-                )
-            )
+            old = old.where(_is_superseded(table, before))
         gone = connection.execute(table.delete().where(table.c.id.in_(old.limit(ROWS_PER_SWEEP))))
         done &= gone.rowcount < ROWS_PER_SWEEP
-    in_force = sql.select(sql.func.max(rollouts.c.id)).scalar_subquery()
-    connection.execute(rollouts.delete().where(rollouts.c.at < before, rollouts.c.id < in_force))
+    connection.execute(
+        counted.update().where(counted.c.swept_before < before).values(swept_before=before)
+    )
+    connection.execute(outages.delete().where(outages.c.ended_at < before))
+    replaced = rollouts.c.id.not_in(plans.IN_FORCE)
+    connection.execute(rollouts.delete().where(rollouts.c.at < before, replaced))
     uses = rollouts.c.current, rollouts.c.previous, rollouts.c.candidate, devices.c.model
     unused = (models.c.id.not_in(sql.select(column)) for column in (*uses, features.c.model))
     connection.execute(models.delete().where(models.c.added_at < before, *unused))
     return done
+
+
+def _is_superseded(table: Table, before: float) -> ColumnElement[bool]:
+    later = table.alias()
+    follows = sql.exists().where(
+        later.c.subject == table.c.subject, later.c.at > table.c.at, later.c.at < before
+    )
+    if table is changes:
+        follows = follows.where(later.c.state != "")
+    # SQLite would give a deleted last id out again, and the counters tell new rows by their ids.
+    last_id = sql.select(sql.func.max(table.alias().c.id)).scalar_subquery()
+    return follows & (table.c.id < last_id)
+
+
+def _horizon(connection: Connection, now: float, retention_s: float) -> float:
+    """Only time that a central has run through counts, so a wrong clock deletes nothing.
+
+    Nor does anything go before its time in state has been counted.
+    """
+    before = now - retention_s
+    latest_first = sql.select(outages.c.began_at, outages.c.ended_at).order_by(outages.c.id.desc())
+    for began_at, ended_at in connection.execute(latest_first):
+        if ended_at > before:
+            before -= ended_at - began_at
+    return float(min(before, connection.execute(sql.select(counted.c.until)).scalar_one()))

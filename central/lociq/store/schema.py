@@ -19,9 +19,11 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "1"
+REVISION = "2"
 VERSION_TABLE = "lociq_version"
 DAY_S = 86400
+UNWATCHED, RETIRED = "unwatched", "retired"
+"""Statuses that only the history has. No central was listening to an `unwatched` subject."""
 
 metadata = MetaData()
 
@@ -34,6 +36,7 @@ def _columns(**kinds: Any) -> list[Column[Any]]:
     return [Column(name, kind, nullable=False) for name, kind in kinds.items()]
 
 
+# An empty `state` means that the device had none.
 changes = Table(
     "changes",
     metadata,
@@ -62,16 +65,23 @@ features = Table(
     Index("raw_by_device", "device", "at", sqlite_where=text("raw"), postgresql_where=text("raw")),
 )
 
-# A row is a `memory.Memo`, and then how much of its totals `ledger` already holds.
+# `numbers` is a JSON object of the values that came together, by column.
+measurements = Table(
+    "measurements",
+    metadata,
+    _serial(),
+    *_columns(device=Text, at=Double, numbers=Text),
+    Index("measurements_by_device", "device", "at"),
+    Index("measurements_by_time", "at"),
+)
+
+# A row is a `SavedDevice`, and then how much of its totals `ledger` already holds.
 devices = Table(
     "devices",
     metadata,
     Column("id", Text, primary_key=True),
-    *_columns(share=Integer, last_keyframe=LargeBinary, model=Text, status=Text, state=Text),
-    *_columns(epoch=BigInteger, seq=BigInteger, missing=Text, heard_at=Double),
-    *_columns(policy=Integer, price_code=BigInteger, credit=BigInteger, toll=BigInteger),
-    *_columns(last_grant=BigInteger, readings=Double, booked_at=Double),
-    *_columns(cap_start=Double, cap_used_bytes=Double, data_bytes=Double, upkeep_bytes=Double),
+    *_columns(share=Integer, kind=Text, model=Text, status=Text, state=Text, heard_at=Double),
+    *_columns(data_bytes=Double, upkeep_bytes=Double, saved=Text),
     Column("closed_data_bytes", Double, nullable=False, server_default="0"),
     Column("closed_upkeep_bytes", Double, nullable=False, server_default="0"),
     sqlite_with_rowid=False,
@@ -98,13 +108,13 @@ spending = Table(
     *_columns(data_bytes=Double, upkeep_bytes=Double),
 )
 
-# Who last wrote for each share of the fleet, and that share's stake in the budget.
+# Who last wrote for each share of the fleet, that share's quota, and the budget's saved state.
 shares = Table(
     "shares",
     metadata,
     Column("share", Integer, primary_key=True, autoincrement=False),
     *_columns(writer=Text, batch=BigInteger, written_at=Double),
-    *_columns(portion=Double, need=Double, weight=Double, bucket_used_bytes=Double),
+    *_columns(portion=Double, need=Double, weight=Double, budget=Text),
 )
 
 models = Table(
@@ -114,13 +124,13 @@ models = Table(
     *_columns(added_at=Double, classes=Text, file=LargeBinary),
 )
 
-# The last row is in force. `launched` is the model last named to `lociq central`.
+# Each kind's last row is in force. `launched` is the model last named to `lociq central`.
 rollouts = Table(
     "rollouts",
     metadata,
     _serial(),
     *_columns(at=Double, current=Text, previous=Text, candidate=Text, percent=Integer),
-    *_columns(launched=Text),
+    *_columns(launched=Text, kind=Text, details=Text),
 )
 
 plugins = Table(
@@ -129,6 +139,48 @@ plugins = Table(
     Column("name", Text, primary_key=True),
     Column("first_share", Integer, primary_key=True),
     *_columns(saved=LargeBinary),
+)
+
+alerts = Table(
+    "alerts",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("first_share", Integer, primary_key=True),
+    *_columns(body=Text),
+)
+
+# `tags` is a JSON list. Each edit takes a higher `revision`, by which the centrals find it.
+# `retiring` stands until the subject's central has retired it.
+registry = Table(
+    "registry",
+    metadata,
+    Column("subject", Text, primary_key=True),
+    *_columns(name=Text, tags=Text, note=Text, kind=Text, retiring=Boolean, revision=BigInteger),
+    Index("registry_by_revision", "revision"),
+)
+
+# Times that no central's clock ran through: it was stopped, or its clock stepped forward.
+outages = Table("outages", metadata, _serial(), *_columns(began_at=Double, ended_at=Double))
+
+# `counters.py` explains these three.
+series = Table(
+    "series",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    *_columns(subject=Text, state=Text, gap=Text),
+)
+
+counters = Table(
+    "counters",
+    metadata,
+    Column("at", BigInteger, primary_key=True, autoincrement=False),
+    *_columns(counts=LargeBinary),
+)
+
+counted = Table(
+    "counted",
+    metadata,
+    *_columns(until=Double, last_change=BigInteger, last_status=BigInteger, swept_before=Double),
 )
 
 

@@ -2,29 +2,37 @@
 
 import logging
 import secrets
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
 import sqlalchemy as sql
 from sqlalchemy import Connection
-from sqlalchemy.exc import DataError, IntegrityError, SQLAlchemyError
+from sqlalchemy.exc import SQLAlchemyError
 
 from lociq.budget.quota import QuotaGrant, QuotaRequest, settle
 from lociq.common.errors import LociqError
-from lociq.fleet.catalog import RolloutPlan, same_roles
-from lociq.fleet.checkpoint import Checkpoint, DeviceRecord
+from lociq.fleet.plans import RolloutPlan
 from lociq.model.model import Model
-from lociq.store import bulk, locks, plans, retention, schema
+from lociq.store import bulk, counters, locks, plans, registry, retention, saving, schema
 from lociq.store.batches import Batch
 from lociq.store.database import Database, StoreError
-from lociq.store.schema import DAY_S, devices, shares, spending
+from lociq.store.registry import RegistryRow
+from lociq.store.saving import SavedShard
+from lociq.store.schema import DAY_S, devices, shares
 
 log = logging.getLogger(__name__)
 
 IDLE_WRITE_S = 60.0
 """With nothing to save, a central only notes this often that it is alive."""
-SWEEP_S = 600.0
-_REPLACE, _ADD = "excluded.{0}", "spending.{0}+excluded.{0}"
+COUNT_S, SWEEP_S = 60.0, 600.0
+
+_EDITS = sql.select(
+    *(
+        sql.select(sql.func.coalesce(sql.func.max(column), 0)).scalar_subquery()
+        for column in (schema.rollouts.c.id, schema.registry.c.revision)
+    )
+)
 
 
 class ReplacedError(LociqError):
@@ -32,10 +40,13 @@ class ReplacedError(LociqError):
 
 
 class Receipt(NamedTuple):
-    stake: QuotaGrant | None = None
-    plan: RolloutPlan | None = None
-    """One that somebody else has saved."""
+    grant: QuotaGrant | None = None
     lost_rows: int = 0
+    restored_file: bool = False
+    plans: Mapping[str, RolloutPlan] = {}
+    """All those in force, if anybody has saved one since the last receipt."""
+    registry: Sequence[RegistryRow] = ()
+    """The rows that have been edited since the last receipt."""
 
 
 class ShardConnection:
@@ -43,122 +54,111 @@ class ShardConnection:
 
     def __init__(self, database: Database, own_shares: tuple[int, ...], retention_s: float) -> None:
         self._database, self._shares, self._retention_s = database, own_shares, retention_s
-        self._lock_file = locks.lock_file(database)
+        self._lock_file = locks.lock_file(database.path) if database.path else None
+        if not database.path:
+            with database.explained():
+                locks.refuse_transaction_pooling(database.engine)
         self._connection: Connection | None = None
-        self._holds = False
+        self._holds_shares = False
         self._name = secrets.token_hex(8)
         self._predecessors: set[str] = set()
-        self._plan_number = 0
-        self._written_at = self._sweep_at = 0.0
+        self._plan_number = self._registry_revision = 0
+        self._written_at = self._count_at = self._sweep_at = 0.0
 
     def close(self) -> None:
-        self._hang_up()
+        self._disconnect()
         if self._lock_file:
             self._lock_file.close()
 
-    def launch(self, model: Model, now: float) -> None:
-        """A model that differs from the last start's is rolled out. The same one changes nothing,
-        or a restart would undo every rollout since."""
+    def launch(self, models: Mapping[str, Model], now: float) -> None:
         with self._database.writing() as connection:
-            if plans.last_launched(connection) == model.id:
-                return
-            plan = plans.load_plan(connection)
-            if not (plan and model.id in (plan.ids[0], plan.ids[2])):
-                fits = plan and same_roles(plan.current, model)
-                plan = RolloutPlan(model, plan.current if plan and fits else None)
-            plans.save_plan(connection, plan, now, launched=model.id)
+            plans.save_launch(connection, models, now)
 
-    def take_over(self, period_start: float, as_standby: bool) -> Checkpoint | None:
+    def take_over(
+        self, period_start: float, as_standby: bool
+    ) -> tuple[SavedShard, list[RegistryRow]] | None:
         """What was saved for the shares, or None while another central holds any of them."""
-        try:
-            with self._database.explained():
-                connection = self._locked(defer=as_standby)
-                if connection is None:
-                    return None
-                with connection.begin():
-                    return self._remember(connection, period_start)
-        except StoreError:
-            self._hang_up()
-            raise
+        with self._disconnecting_on_error():
+            connection = self._locked(as_standby)
+            if connection is None:
+                return None
+            with connection.begin():
+                self._predecessors = {row.writer for row in self._own_rows(connection)}
+                self._plan_number, self._registry_revision = connection.execute(_EDITS).one()
+                saved = saving.load(connection, self._shares, period_start)
+                return saved, registry.read(connection)
 
     def write(self, batch: Batch) -> Receipt:
         """After a StoreError, try the same batch again: it is never saved twice."""
+        restored_file = self._restore_deleted_file()
+        with self._disconnecting_on_error():
+            connection = self._locked()
+            if connection is None:
+                with self._database.reading() as reader:
+                    self._last_written(reader)
+                raise StoreError("another session holds this central's lock in the database")
+            receipt = Receipt()
+            if batch.urgent or batch.at >= self._written_at + IDLE_WRITE_S:
+                try:
+                    receipt = self._save(connection, batch, bulk.insert)
+                except bulk.REFUSALS as error:
+                    log.error("the database refuses some rows: %s", type(error).__name__)
+                    receipt = self._save(connection, batch, bulk.insert_acceptable)
+                self._written_at = batch.at
+            return self._with_edits(connection, receipt._replace(restored_file=restored_file))
+
+    def count(self, now: float) -> None:
+        """Bring the counters of time in state one step further, if that is due."""
+        if now >= self._count_at:
+            with self._database.writing() as connection:
+                done = counters.advance(connection, now)
+            self._count_at = now + min(COUNT_S, self._retention_s) if done else now
+
+    def sweep(self, now: float) -> None:
+        """Apply the retention a little further, if that is due."""
+        if now >= self._sweep_at:
+            with self._database.writing() as connection:
+                done = retention.sweep(connection, now, self._retention_s)
+            self._sweep_at = now + min(SWEEP_S, self._retention_s) if done else now
+
+    @contextmanager
+    def _disconnecting_on_error(self) -> Iterator[None]:
         try:
             with self._database.explained():
-                return self._write(batch)
+                yield
         except StoreError:
-            self._hang_up()
+            if not self._database.path:  # an open file is all that is left of a deleted one
+                self._disconnect()
             raise
 
-    def _locked(self, defer: bool = False) -> Connection | None:
+    def _locked(self, as_standby: bool = False) -> Connection | None:
         connection = self._connection = self._connection or self._database.connect_to_write()
-        self._holds = self._holds or locks.lock_shares(connection, self._shares, defer)
-        return connection if self._holds else None
+        if not self._holds_shares:
+            self._holds_shares = locks.lock_shares(connection, self._shares, as_standby)
+        return connection if self._holds_shares else None
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         if connection := self._connection:
             with suppress(SQLAlchemyError):
                 connection.invalidate()  # back in the pool, it would keep its locks
                 connection.close()
-        self._connection, self._holds = None, False
+        self._connection, self._holds_shares = None, False
 
-    def _remember(self, connection: Connection, period_start: float) -> Checkpoint:
-        own = connection.execute(shares.select().where(shares.c.share.in_(self._shares))).all()
-        self._predecessors = {row.writer for row in own}
-        columns = (devices.c[name] for name in DeviceRecord._fields)
-        rows = connection.execute(sql.select(*columns).where(devices.c.share.in_(self._shares)))
-        memos = [DeviceRecord(*row) for row in rows]
-        spent = sql.select(sql.func.sum(spending.c.data_bytes + spending.c.upkeep_bytes)).where(
-            spending.c.share.in_(self._shares), spending.c.hour >= int(period_start)
-        )
-        saved = schema.plugins.select().where(schema.plugins.c.first_share == self._shares[0])
-        self._plan_number = plans.last_number(connection)
-        return Checkpoint(
-            at=max(row.written_at for row in own),
-            devices=memos,
-            groups={
-                name: (s, state) for name, s, state in connection.execute(schema.groups.select())
-            },
-            plan=plans.load_plan(connection),
-            models=list(plans.load_models(connection, {memo.model for memo in memos}).values()),
-            spent_bytes=connection.scalar(spent) or 0.0,
-            bucket_used_bytes=sum(row.bucket_used_bytes for row in own),
-            portion=sum(row.portion for row in own),
-            plugins={row.name: row.saved for row in connection.execute(saved)},
-        )
+    def _restore_deleted_file(self) -> bool:
+        database = self._database
+        if not (database.path and self._connection and database.file_is_deleted()):
+            return False
+        database.restore_file(self._connection)
+        self.close()
+        self._lock_file = locks.lock_file(database.path)
+        return True
 
-    def _write(self, batch: Batch) -> Receipt:
-        connection = self._locked()
-        if connection is None:
-            with self._database.reading() as reader:
-                self._last_written(reader)
-            raise StoreError("another session holds this central's lock in the database")
-        receipt = Receipt()
-        if batch.urgent or batch.at >= self._written_at + IDLE_WRITE_S:
-            try:
-                with connection.begin():
-                    receipt = self._save(connection, batch)
-            except (DataError, IntegrityError, UnicodeError) as error:
-                log.error("the database refuses what it was given: %s", type(error).__name__)
-                receipt = Receipt(lost_rows=batch.rows)  # to try again would hold up all the rest
-            self._written_at = batch.at
-        with connection.begin():
-            number = plans.last_number(connection)
-            if number != self._plan_number:
-                receipt = receipt._replace(plan=plans.load_plan(connection))
-        self._plan_number = number
-        return receipt
-
-    def sweep(self, now: float) -> None:
-        """Apart from the batches, so that a full disk is given room before the next is tried."""
-        if now >= self._sweep_at:
-            with self._database.writing() as connection:
-                if retention.sweep(connection, now - self._retention_s):
-                    self._sweep_at = now + min(SWEEP_S, self._retention_s)
+    def _own_rows(self, connection: Connection) -> Sequence[Any]:
+        return connection.execute(shares.select().where(shares.c.share.in_(self._shares))).all()
 
     def _last_written(self, connection: Connection) -> tuple[int, float]:
         """The number of our last batch, and when anything was last written for our shares."""
-        own = connection.execute(shares.select().where(shares.c.share.in_(self._shares))).all()
+        own = self._own_rows(connection)
         if not {row.writer for row in own} <= {self._name, *self._predecessors}:
             raise ReplacedError(
                 "another central has taken over these shares; start this one again as its standby"
@@ -166,43 +166,26 @@ class ShardConnection:
         number = own[0].batch if own[0].writer == self._name else 0
         return number, max(row.written_at for row in own)
 
-    def _save(self, connection: Connection, batch: Batch) -> Receipt:
-        number, written_at = self._last_written(connection)
-        if number < batch.number:  # or else only the answer to its commit was lost
-            if written_at // DAY_S < batch.at // DAY_S:
-                self._close_day(connection, written_at // DAY_S * DAY_S)
-            self._insert(connection, batch)
-        return Receipt(self._stake(connection, batch))
+    def _save(self, connection: Connection, batch: Batch, insert: Callable[..., int]) -> Receipt:
+        with connection.begin():
+            locks.lock_for_writing(connection, exclusive=False)
+            number, written_at = self._last_written(connection)
+            lost_rows = 0
+            if number < batch.number:  # or else only the answer to its commit was lost
+                if written_at // DAY_S < batch.at // DAY_S:
+                    saving.close_day(connection, devices.c.share.in_(self._shares), written_at)
+                saved_rows = saving.save(connection, batch, self._shares[0], insert)
+                lost_rows = batch.rows.history_rows - saved_rows
+            return Receipt(self._settle_quota(connection, batch), lost_rows)
 
-    def _insert(self, connection: Connection, batch: Batch) -> None:
-        bulk.insert(connection, schema.changes, batch.changes)
-        bulk.insert(connection, schema.statuses, batch.statuses)
-        bulk.insert(connection, schema.features, batch.features)
-        bulk.insert(connection, devices, batch.devices, _REPLACE)
-        bulk.insert(connection, schema.groups, batch.groups, _REPLACE)
-        bulk.insert(connection, spending, batch.spending, _ADD)
-        saved = [(name, self._shares[0], state) for name, state in batch.plugins.items()]
-        bulk.insert(connection, schema.plugins, saved, _REPLACE)
-        if batch.plan:
-            plans.save_plan(connection, batch.plan, batch.at)
-
-    def _close_day(self, connection: Connection, day: float) -> None:
-        own = devices.c.share.in_(self._shares)
-        rows = schema.unclosed_bytes(sql.literal(day, sql.Double)).where(own)
-        connection.execute(schema.ledger.insert().from_select(schema.ledger.c.keys()[1:], rows))
-        totals = {
-            "closed_data_bytes": devices.c.data_bytes,
-            "closed_upkeep_bytes": devices.c.upkeep_bytes,
-        }
-        connection.execute(devices.update().where(own).values(totals))
-
-    def _stake(self, connection: Connection, batch: Batch) -> QuotaGrant:
+    def _settle_quota(self, connection: Connection, batch: Batch) -> QuotaGrant:
         """Last in the transaction, since the other centrals wait for these rows."""
         rows = connection.execute(shares.select().order_by(shares.c.share).with_for_update())
         others = [
             QuotaRequest(r.portion, r.need, r.weight) for r in rows if r.share not in self._shares
         ]
-        stake, count = settle(batch.claim, others), len(self._shares)
+        request, count = batch.state.quota, len(self._shares)
+        grant = settle(request, others)
         connection.execute(
             shares.update()
             .where(shares.c.share.in_(self._shares))
@@ -210,10 +193,22 @@ class ShardConnection:
                 writer=self._name,
                 batch=batch.number,
                 written_at=batch.at,
-                portion=stake.granted / count,
-                need=batch.claim.need / count,
-                weight=batch.claim.weight / count,
-                bucket_used_bytes=batch.bucket_used_bytes / count,
+                portion=grant.granted / count,
+                need=request.need / count,
+                weight=request.weight / count,
+                budget=batch.state.budget,
             )
         )
-        return stake
+        return grant
+
+    def _with_edits(self, connection: Connection, receipt: Receipt) -> Receipt:
+        """Add what `lociq rollout`, `lociq devices` and the other centrals have written."""
+        with connection.begin():
+            plan_number, revision = connection.execute(_EDITS).one()
+            if plan_number != self._plan_number:
+                receipt = receipt._replace(plans=plans.load_plans(connection))
+            if revision != self._registry_revision:
+                edited = registry.read(connection, self._registry_revision)
+                receipt = receipt._replace(registry=edited)
+        self._plan_number, self._registry_revision = plan_number, revision
+        return receipt

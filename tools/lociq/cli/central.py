@@ -6,21 +6,24 @@ import logging
 import math
 import re
 import signal
+import sys
 import time
 from dataclasses import replace
 
 from lociq.budget.costs import LinkProfile, refuse_hopeless_budgets
+from lociq.cli import plugins
 from lociq.cli.broker_options import add_broker_arguments, broker_from
-from lociq.cli.central_options import add_central_arguments, plugins_from, settings_from
+from lociq.cli.central_options import add_central_arguments, models_from, settings_from
 from lociq.cli.http_options import add_http_arguments, serving
 from lociq.cli.store_options import add_db_argument, default_path
 from lociq.cli.values import duration, whole_number
 from lociq.fleet.central import MAX_DEVICES, Central
 from lociq.fleet.settings import DEFAULT_RETENTION_S
-from lociq.model.model import Model
 from lociq.protocol.topics import SHARES
 from lociq.service.live import LiveCentral
+from lociq.service.pacing import known_limit
 from lociq.store.history import Store
+from lociq.store.plans import models_after_launch
 
 log = logging.getLogger(__name__)
 
@@ -52,40 +55,50 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--home-assistant", action="store_true", help="announce each device by MQTT discovery"
     )
+    group.add_argument(
+        "--publish-rate",
+        type=whole_number(1, 10_000_000),
+        metavar="N",
+        help="the most messages a second that the broker takes (default: found out)",
+    )
     add_broker_arguments(parser)
     add_http_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    model, broker = Model.load(args.model), broker_from(args)
+    launched, broker = models_from(args), broker_from(args)
     settings = replace(settings_from(args), devices=args.devices)
-    refuse_hopeless_budgets(LinkProfile(tls=broker.tls), model, settings)
+    for model in launched.values():
+        refuse_hopeless_budgets(LinkProfile(tls=broker.tls), model, settings)
     settings = replace(
         settings,
         devices=args.devices and math.ceil(args.devices * len(args.shares) / SHARES),
         shares=args.shares,
         retention_s=args.retention,
         home_assistant=args.home_assistant,
+        background_jobs=True,
     )
-    central = Central(model, settings, time.time(), plugins_from(args, model, live=True))
     place = str(default_path(broker, args.prefix)) if args.db is None else args.db
     with Store.open(place) as store:
-        live = LiveCentral(central, broker, store)
+        with store.database.reading() as connection:
+            models = models_after_launch(connection, launched)
+        central = Central(models, settings, time.time(), plugins.build(args, models, live=True))
+        live = LiveCentral(central, broker, store, args.publish_rate or known_limit(broker))
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: live.stop())
         with serving(args, live, store):
             log.info("history is kept in %s", store.database.name)
-            _calm_the_collector()
-            live.run()
+            _tune_for_latency()
+            live.run(launched)
 
 
-def _calm_the_collector() -> None:
-    """A full collection stalls every frame, and the rows of each batch would bring one on.
-
-    Young ones stay frequent and so short, since paho leaves a cycle behind for every message.
-    """
+def _tune_for_latency() -> None:
+    # A full collection stalls every frame, and the rows of each batch would bring one on. Young
+    # ones stay frequent and so short, since paho leaves a cycle behind for every message.
     gc.freeze()
     gc.set_threshold(3000, 1000, 10)
+    # After each system call the loop waits this long for a thread that is training or saving.
+    sys.setswitchinterval(0.0005)
 
 
 def _shares(text: str) -> tuple[int, ...]:

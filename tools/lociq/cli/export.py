@@ -9,19 +9,29 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TextIO
+from zoneinfo import ZoneInfo
+
+import sqlalchemy as sql
+from sqlalchemy import Connection
 
 from lociq.cli.store_options import add_db_argument, existing_store
+from lociq.cli.values import parsed_by
 from lociq.common.durations import parse_duration
 from lociq.common.errors import LociqError
 from lociq.common.spreadsheet import inert
+from lociq.fleet.plans import Registration
+from lociq.service.registry_csv import registry_rows
+from lociq.store import registry
 from lociq.store.exports import TABLES, Selection
+from lociq.store.schema import devices
+from lociq.store.time_in_state import zone_named
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "table",
         nargs="?",
-        choices=TABLES,
+        choices=[*TABLES, "devices"],
         default="changes",
         metavar="TABLE",
         help="%(choices)s (default: changes)",
@@ -30,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", type=Path, metavar="FILE", help="default: standard output"
     )
     for flag in ("--since", "--until"):
-        meaning = "like 2030-01-31 or 2030-01-31T12:00, in UTC, or 7d for so long ago"
+        meaning = "like 2030-01-31 or 2030-01-31T12:00, in --zone, or 7d for so long ago"
         parser.add_argument(flag, type=_moment, metavar="TIME", help=meaning)
     parser.add_argument(
         "--source",
@@ -38,13 +48,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="ID",
         help="only this device, or group/NAME; repeatable",
     )
+    parser.add_argument(
+        "--tag", action="append", metavar="TAG", help="only those with this tag; repeatable"
+    )
+    parser.add_argument(
+        "--zone",
+        type=parsed_by(zone_named),
+        default=ZoneInfo("UTC"),
+        metavar="NAME",
+        help="like Europe/Paris: for --since, --until and the days of time-in-state (default: UTC)",
+    )
+    parser.add_argument(
+        "--by",
+        choices=("device", "tag", "fleet"),
+        default="device",
+        help="how time-in-state is added up (default: device)",
+    )
     add_db_argument(parser, "the only one on this machine")
 
 
 def run(args: argparse.Namespace) -> None:
-    selection = Selection(args.since, args.until, args.source)
     with existing_store(args) as store, store.database.reading() as connection:
-        rows = TABLES[args.table](connection, selection)
+        rows = _rows(connection, args)
         output: Path | None = args.output
         if output is None or output == Path("-"):
             _write(rows, sys.stdout)
@@ -55,6 +80,21 @@ def run(args: argparse.Namespace) -> None:
             _write(rows, file)
 
 
+def _rows(connection: Connection, args: argparse.Namespace) -> Iterable[Sequence[object]]:
+    entries, sources = registry.registrations(connection), args.source
+    if args.tag:
+        sources = sorted({*(sources or ()), *registry.tagged(entries, args.tag)})
+    if args.table == "devices":
+        heard = dict.fromkeys(connection.scalars(sql.select(devices.c.id)), Registration())
+        everyone = heard | entries
+        return registry_rows({s: everyone[s] for s in everyone.keys() & (sources or everyone)})
+    since, until = (
+        moment and moment.replace(tzinfo=moment.tzinfo or args.zone).timestamp()
+        for moment in (args.since, args.until)
+    )
+    return TABLES[args.table](connection, Selection(since, until, sources, args.zone, args.by))
+
+
 def _write(rows: Iterable[Sequence[object]], file: TextIO) -> None:
     # Quoted, or a spreadsheet that splits at semicolons would find a formula inside a name.
     table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
@@ -63,11 +103,10 @@ def _write(rows: Iterable[Sequence[object]], file: TextIO) -> None:
     table.writerows([inert(c) if isinstance(c, str) else c for c in row] for row in rows)
 
 
-def _moment(text: str) -> float:
+def _moment(text: str) -> datetime:
     with suppress(ValueError, OverflowError):
-        moment = datetime.fromisoformat(text)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return datetime.fromisoformat(text)
     with suppress(LociqError):
         if text[-1:].isalpha():
-            return time.time() - parse_duration(text)
+            return datetime.fromtimestamp(max(time.time() - parse_duration(text), 0), UTC)
     raise argparse.ArgumentTypeError(f"{text!r} is no time; write it like 2030-01-31T12:00 or 7d")

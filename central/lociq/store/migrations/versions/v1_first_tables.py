@@ -27,7 +27,7 @@ def upgrade() -> None:
     op.create_table(
         "devices",
         *_key(id=Text),
-        *_columns(share=Integer, last_keyframe=LargeBinary, model=Text, status=Text, state=Text),
+        *_columns(share=Integer, hello=LargeBinary, model=Text, status=Text, state=Text),
         *_columns(epoch=BigInteger, seq=BigInteger, missing=Text, heard_at=Double),
         *_columns(policy=Integer, price_code=BigInteger, credit=BigInteger, toll=BigInteger),
         *_columns(last_grant=BigInteger, readings=Double, booked_at=Double),

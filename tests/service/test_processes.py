@@ -1,61 +1,15 @@
 """Centrals as processes, with mosquitto, a database, and devices that send real frames."""
 
-import csv
-import io
 import json
 import resource
 import time
 
-import httpx
-import pytest
-
 from lociq.protocol.topics import share_of
 from lociq.store.history import Store
-from tests.support.crowd import Connection, Crowd
+from tests.support.centrals import history, join, step
+from tests.support.crowd import Connection
 from tests.support.fleet import States, feed, small_model
-from tests.support.processes import eventually, free_port, listening
-
-
-class Centrals:
-    def __init__(self, spawn, broker):
-        self._spawn, self._broker = spawn, broker
-
-    def start(self, place, *flags, **options):
-        port = free_port()
-        words = "--broker", self._broker.url, "--db", place, "--http", port
-        process = self._spawn("central", "m.model", *words, *flags, **options)
-        eventually(lambda: listening(port))
-        process.get = lambda path: httpx.get(f"http://127.0.0.1:{port}{path}", trust_env=False)
-        process.health = lambda: process.get("/health").json()
-        return process
-
-
-@pytest.fixture
-def centrals(spawn, mosquitto, tmp_path):
-    small_model().save(tmp_path / "m.model")
-    return Centrals(spawn, mosquitto)
-
-
-@pytest.fixture
-def crowd(mosquitto):
-    with Crowd(mosquitto.port, small_model(), 40) as crowd:
-        yield crowd
-
-
-def join(crowd, *centrals):
-    for central in centrals:
-        eventually(lambda central=central: central.health()["status"] == "ok")
-    crowd.connect()
-    assert not crowd.settle(60)
-
-
-def step(crowd):
-    crowd.change(crowd.puppets)
-    assert not crowd.settle(60)
-
-
-def history(lociq, place, table="changes"):
-    return list(csv.DictReader(io.StringIO(lociq("export", table, "--db", place).out)))
+from tests.support.processes import eventually
 
 
 def spent_bytes(place):

@@ -1,0 +1,38 @@
+"""How something that does its own I/O, such as the alerts, follows a live central."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+from lociq.fleet.events import Event, Publish
+from lociq.fleet.plans import Registration
+
+
+class Registered(NamedTuple):
+    """A subject's entry in the registry has been edited."""
+
+    subject: str
+    registration: Registration
+
+
+class FleetObserver(Protocol):
+    """Each method is called on the central's thread, and none while the central stands by."""
+
+    def resume(self, saved: Mapping[str, str], now: float) -> None:
+        """Called first, with the rows that `take_unsaved` has given before."""
+
+    def note(self, event: Event | Registered, now: float) -> None:
+        """Every event but messages, features and jobs."""
+
+    def next_wake(self) -> float: ...
+
+    def tick(self, now: float) -> list[Publish]:
+        """Called in each turn. What it returns is published."""
+
+    def take_unsaved(self) -> dict[str, str | None]:
+        """Rows by key, to be committed with the events noted so far. None deletes a row."""
+
+    def on_saved(self, now: float) -> None:
+        """The rows of the last `take_unsaved` have been committed."""
+
+    def close(self) -> None:
+        """Called before the last `take_unsaved`."""

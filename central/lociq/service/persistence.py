@@ -1,0 +1,104 @@
+"""When a live central's batches go to the store, and what goes into them."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+from lociq.budget.controller import BudgetController
+from lociq.budget.quota import ShardQuota
+from lociq.fleet.plans import RolloutPlan
+from lociq.fleet.records import save_device
+from lociq.fleet.shadow import DeviceShadow
+from lociq.service.observer import FleetObserver
+from lociq.store.batches import Batch, BatchBuilder, CentralState
+from lociq.store.shard import Receipt
+from lociq.store.writer import StoreWriter
+
+log = logging.getLogger(__name__)
+
+BATCH_S = 1.0
+PLUGIN_SAVE_S = 10.0
+
+
+class Persistence:
+    def __init__(
+        self,
+        builder: BatchBuilder,
+        writer: StoreWriter,
+        controller: BudgetController,
+        portion: float,
+        touched: dict[str, DeviceShadow],
+        plans: Mapping[str, RolloutPlan],
+        save_plugins: Callable[[float], dict[str, bytes]],
+        observers: Sequence[FleetObserver],
+    ) -> None:
+        """`touched` and `plans` are the central's own, which it goes on changing."""
+        self.builder, self._writer = builder, writer
+        self._controller, self._quota = controller, ShardQuota(controller, portion)
+        self._touched, self._plans, self._save_plugins = touched, plans, save_plugins
+        self._observers = observers
+        self._saved_plans = {kind: plan.key for kind, plan in plans.items()}
+        self._due_at = self._plugins_due_at = -math.inf
+
+    @property
+    def unsaved_rows(self) -> int:
+        batch = self._writer.under_way
+        return self.builder.rows.history_rows + (batch.rows.history_rows if batch else 0)
+
+    def fault(self, now: float) -> str:
+        return self._writer.fault(now)
+
+    def next_wake(self) -> float:
+        return math.inf if self._writer.under_way else self._due_at
+
+    def hurry(self) -> None:
+        """Send the next batch as soon as the last is saved."""
+        self._due_at = -math.inf
+
+    def submit_if_due(self, now: float) -> None:
+        if now >= self.next_wake():
+            self._due_at = now + BATCH_S
+            self._writer.submit(self._batch(now, last=False))
+
+    def collect(self, now: float) -> tuple[Batch, Receipt] | None:
+        """A batch that has been committed. Its receipt has only the plans that are news."""
+        if not (saved := self._writer.collect()):
+            return None
+        batch, receipt = saved
+        self.builder.dropped_rows += receipt.lost_rows
+        if receipt.grant:
+            self._quota.take(receipt.grant)
+        for observer in self._observers:
+            observer.on_saved(now)
+        news = self._unsaved(receipt.plans)
+        return batch, receipt._replace(plans=news)
+
+    def close(self, now: float) -> None:
+        if self._writer.finish():
+            self._writer.submit(self._batch(now, last=True))
+            self._writer.finish()
+        if self.unsaved_rows:
+            log.warning("%d rows of history could not be saved", self.unsaved_rows)
+        self._writer.close()
+
+    def _batch(self, now: float, last: bool) -> Batch:
+        plugins = {}
+        if last or now >= self._plugins_due_at:
+            plugins, self._plugins_due_at = self._save_plugins(now), now + PLUGIN_SAVE_S
+        state = CentralState(
+            budget=self._controller.save(now),
+            other_bytes=self._controller.summary(now).other_bytes,
+            quota=self._quota.claim(now),
+            devices=[save_device(device) for device in self._touched.values()],
+            plans=self._unsaved(self._plans),
+            plugins=plugins,
+            alerts={k: row for each in self._observers for k, row in each.take_unsaved().items()},
+        )
+        self._touched.clear()
+        return self.builder.batch(state, now, urgent=last or self._quota.is_shared)
+
+    def _unsaved(self, plans: Mapping[str, RolloutPlan]) -> dict[str, RolloutPlan]:
+        """Those that differ from what the store was last known to hold, which they now become."""
+        news = {k: plan for k, plan in plans.items() if plan.key != self._saved_plans.get(k)}
+        self._saved_plans |= {kind: plan.key for kind, plan in news.items()}
+        return news

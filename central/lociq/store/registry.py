@@ -1,0 +1,101 @@
+"""The names, tags and notes that operators give to devices, and their requests to retire one."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import sqlalchemy as sql
+from sqlalchemy import Connection
+
+from lociq.common.errors import LociqError
+from lociq.fleet.plans import Registration
+from lociq.protocol.topics import checked_name
+from lociq.store import bulk
+from lociq.store.schema import registry
+
+MAX_NAME, MAX_NOTE = 200, 2000
+MAX_TAG, MAX_TAGS = 64, 32
+"""In characters, but for the last."""
+TAG_SEPARATORS = ",;|"
+
+
+class RegistryRow(NamedTuple):
+    subject: str
+    registration: Registration
+    retiring: bool
+    revision: int
+
+
+def read(connection: Connection, after_revision: int = 0) -> list[RegistryRow]:
+    newer = registry.select().where(registry.c.revision > after_revision)
+    return [
+        RegistryRow(subject, Registration(name, frozenset(json.loads(tags)), note, kind), *rest)
+        for subject, name, tags, note, kind, *rest in connection.execute(newer)
+    ]
+
+
+def registrations(connection: Connection) -> dict[str, Registration]:
+    return {row.subject: row.registration for row in read(connection)}
+
+
+def split_tags(text: str) -> frozenset[str]:
+    return frozenset(map(str.strip, re.split(f"[{TAG_SEPARATORS}\n]", text))) - {""}
+
+
+def tagged(entries: Mapping[str, Registration], tags: Collection[str]) -> set[str]:
+    """The subjects that have any of `tags`. A tag that nobody has is taken for a mistake."""
+    in_use = {tag for entry in entries.values() for tag in entry.tags}
+    if unused := set(tags) - in_use:
+        there_are = (
+            f"there are {', '.join(sorted(in_use)[:20])}" if in_use else "see `lociq devices`"
+        )
+        raise LociqError(f"no device has the tag {min(unused)!r}; {there_are}")
+    return {subject for subject, entry in entries.items() if not entry.tags.isdisjoint(tags)}
+
+
+def save(connection: Connection, entries: Mapping[str, Registration]) -> None:
+    """All of them or, if any is not valid, none. The connection must come from `writing`."""
+    for subject, entry in entries.items():
+        check(subject, entry)
+    retiring = set(connection.scalars(sql.select(registry.c.subject).where(registry.c.retiring)))
+    _write(connection, entries, retiring)
+
+
+def ask_to_retire(connection: Connection, subjects: Collection[str]) -> None:
+    """Their entries stay, so that their history still counts for their tags."""
+    known = registrations(connection)
+    _write(connection, {name: known.get(name, Registration()) for name in subjects}, subjects)
+
+
+def check(subject: str, entry: Registration) -> None:
+    checked_name(subject.removeprefix("group/"), "a device's id")
+    if entry.kind:
+        checked_name(entry.kind, "a kind")
+    if len(entry.tags) > MAX_TAGS:
+        raise LociqError(f"{subject} has {len(entry.tags)} tags; give it at most {MAX_TAGS}")
+    note = entry.note.replace("\n", " ").replace("\t", " ")
+    texts = [("name", entry.name, MAX_NAME), ("note", note, MAX_NOTE)]
+    for what, text, longest in texts + [("tag", tag, MAX_TAG) for tag in entry.tags]:
+        if len(text) > longest or any(c < " " or "\ud800" <= c <= "\udfff" for c in text):
+            raise LociqError(
+                f"{text!r:.40} cannot be a {what} of {subject}; use up to {longest:,} characters, "
+                "and no control characters"
+            )
+    for tag in entry.tags:
+        if not tag or tag != tag.strip() or set(tag) & set(TAG_SEPARATORS):
+            raise LociqError(
+                f"{tag!r} cannot be a tag of {subject}; a tag is not empty, has no space at either "
+                f"end, and has none of {TAG_SEPARATORS}"
+            )
+
+
+def _write(
+    connection: Connection, entries: Mapping[str, Registration], retiring: Collection[str]
+) -> None:
+    revision = 1 + (connection.scalar(sql.select(sql.func.max(registry.c.revision))) or 0)
+    rows = [
+        (subject, e.name, json.dumps(sorted(e.tags)), e.note, e.kind, subject in retiring, revision)
+        for subject, e in entries.items()
+    ]
+    bulk.insert(connection, registry, rows, bulk.REPLACE)
