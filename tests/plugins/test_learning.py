@@ -12,7 +12,8 @@ from lociq.fleet.events import Label
 from lociq.learn.learners import LEARNERS
 from lociq.plugins.labels.plugin import Labels
 from lociq.plugins.learning.plugin import Learning
-from lociq.sim.pumps import TYPICAL
+from lociq.sim.pumps import FEATURES, TYPICAL
+from lociq.sim.replay import Replay, ReplayOptions
 from tests.support.desk import Desk, new_agent
 from tests.support.fleet import States, feed, sensor_trace, small_model, write_csv
 from tests.support.processes import eventually
@@ -61,7 +62,33 @@ def test_drift_is_noticed_without_a_label(lociq, tmp_path, caplog):
     small_model().save(tmp_path / "m.model")
     write_csv(drifted(6000), tmp_path / "t.csv")
     lociq("replay", "m.model", "t.csv", "--learn=auto")
-    assert "unlike the training's" in caplog.text
+    assert "readings of d0 are unlike the training's" in caplog.text
+
+
+def test_a_warning_names_the_one_device_of_many_that_drifts():
+    trace = sensor_trace(20, 5000, seed=5, dwell_rows=500)
+    trace.values[trace.source == 7, FEATURES.index("casing_c")] += 60
+    labels = Labels()
+    learning = Learning(labels, ["bayes"])
+    replay = Replay(small_model(), trace, ReplayOptions(), [labels, learning])
+    replay.run()
+    (warning,) = learning.overview()["warnings"]
+    assert f"readings of {replay.playlist.subjects[7]} are unlike" in warning
+    assert "'casing_c'" in warning and warning in [notice.text for notice in replay.notices]
+
+
+def test_a_warning_names_the_one_device_whose_labels_disagree():
+    desk = LearningDesk()
+    for number in range(1, 12):
+        desk.connect(new_agent(f"b{number}"))
+    for _ in range(12):
+        desk.show("pumping")
+        for name in desk.agents:
+            really = "idle" if name == "b3" else "pumping"
+            desk.central.label(Label(name, desk.now, desk.now, really), desk.now)
+            desk.settle()
+    (warning,) = desk.learning.overview()["warnings"]
+    assert "0% of the last 12 labels of b3 were" in warning
 
 
 @pytest.mark.parametrize("policy", ["push", "raw"])
@@ -82,11 +109,11 @@ def test_learning_keeps_within_a_budget(replay):
 
 
 class LearningDesk(Desk):
-    def __init__(self):
+    def __init__(self, **settings):
         self.labels = Labels()
         self.learning = Learning(self.labels, ["bayes"])
         self.learning.is_expert = True
-        super().__init__(new_agent(), plugins=[self.labels, self.learning])
+        super().__init__(new_agent(), plugins=[self.labels, self.learning], **settings)
 
     def teach(self, looks_like, really):
         self.show(looks_like)
@@ -122,6 +149,36 @@ def test_what_was_learned_outlives_a_restart():
     rows = np.array(list(TYPICAL.values()), np.float32)
     assert after.learning.overview() == before.learning.overview()
     assert np.array_equal(after.learning.posteriors(rows), before.learning.posteriors(rows))
+
+
+def test_a_live_central_trains_in_jobs_and_goes_on_meanwhile():
+    desk = LearningDesk(background_jobs=True)
+    desk.runs_jobs = False
+    for _ in range(3):
+        desk.teach("pumping", "cavitating")
+    assert len(desk.jobs) == 1 and desk.learning.overview()["accuracy_on_labels"] == {}
+    desk.show("idle")
+    assert desk.shown()[1] == "idle"
+
+    # What the job has learned is withdrawn before the job comes back.
+    desk.central.label(Label("a", 0.0, desk.now, None), desk.now)
+    desk.runs_jobs = True
+    desk.settle()
+    assert desk.learning.overview()["accuracy_on_labels"] == {}
+    desk.swap_two_states()
+
+
+def test_learners_that_were_saved_before_the_last_labels_catch_up():
+    before, after = LearningDesk(), LearningDesk()
+    before.teach("pumping", "cavitating")
+    learners = before.learning.save()
+    before.swap_two_states()
+    after.labels.load(before.labels.save(), before.now)
+    after.learning.load(learners, before.now)
+    for _ in range(4):
+        after.wait(before.now)
+    accuracies = (desk.learning.overview()["accuracy_on_labels"] for desk in (before, after))
+    assert next(accuracies) == pytest.approx(next(accuracies))
 
 
 def test_a_label_from_the_command_line_fetches_its_readings(lociq, mosquitto, spawn, tmp_path):

@@ -5,7 +5,7 @@ import numpy as np
 from lociq.agent.machine import Agent
 from lociq.agent.settings import AgentSettings
 from lociq.fleet.central import Central
-from lociq.fleet.events import Change, Send
+from lociq.fleet.events import Change, Job, Send
 from lociq.fleet.settings import CentralSettings
 from lociq.inference.backend import load_backend
 from lociq.protocol import frames
@@ -20,6 +20,7 @@ def new_agent(name="a", boot=1, **settings):
 class Desk:
     def __init__(self, *agents, plugins=(), **settings):
         self.now, self.history, self.downloads = 0.0, [], []
+        self.jobs, self.runs_jobs = [], True
         self.central = Central(small_model(), CentralSettings(**settings), 0.0, plugins)
         self.agents = {}
         for agent in agents:
@@ -31,16 +32,25 @@ class Desk:
         self.settle()
 
     def settle(self):
-        while self.central.events or any(agent.has_frames for agent in self.agents.values()):
+        while (
+            (self.jobs and self.runs_jobs)
+            or self.central.events
+            or any(agent.has_frames for agent in self.agents.values())
+        ):
             for name, agent in self.agents.items():
                 for frame in agent.drain():
                     self.central.receive(name, frames.encode(frame), self.now)
             for event in self.central.drain():
                 if isinstance(event, Change):
                     self.history.append(event)
+                elif isinstance(event, Job):
+                    self.jobs.append(event)
                 elif isinstance(event, Send):
                     self.downloads += filter(None, [getattr(event.frame, "blob", None)])
                     self.agents[event.device].receive(event.payload, self.now)
+            while self.jobs and self.runs_jobs:
+                self.jobs[0].run()
+                self.central.finish(self.jobs.pop(0), self.now)
 
     def sense(self, state, rows=10):
         """Every agent reads this. The frames wait in their outboxes."""

@@ -1,26 +1,26 @@
 """Two signs of drift: readings unlike those of the training, and more errors than it promised."""
 
 from collections import deque
+from collections.abc import Iterable
 
 import numpy as np
 
 from lociq.common.arrays import Floats, Ints, Readings
 from lociq.learn.space import FeatureSpace
 
-AUDITS, OUTLIER_QUANTILE = 40, 0.99
+INLIER = -1
+OUTLIER_QUANTILE = 0.99
 OUTLIER_SHARE_ON, OUTLIER_SHARE_OFF = 0.4, 0.15
 LABELS, ERROR_SIGMAS, LEAST_EXCESS = 50, 4.0, 0.15
 _SHRINKAGE = 0.01
 _MOST_FEATURES = 512
 
 
-class CovariateDriftDetector:
-    """Needs no labels. A reading is an outlier if it is far from every class, by Mahalanobis's
-    distance over all the features. So a mere change in the classes' shares is no drift."""
+class OutlierTest:
+    """A reading is an outlier if it is far from every class, by Mahalanobis's distance over all
+    the features. So a mere change in the classes' shares is no drift."""
 
     def __init__(self, space: FeatureSpace, sample: Readings, labels: Ints) -> None:
-        self.audits: deque[Readings] = deque(maxlen=AUDITS)
-        self.alarmed = False
         self._space = space
         scaled = space.scaled(sample)
         present, labels = np.unique(labels, return_inverse=True)
@@ -34,22 +34,36 @@ class CovariateDriftDetector:
             [np.quantile(distances[labels == c], OUTLIER_QUANTILE) for c in range(len(present))]
         ).clip(min=max(overall, 1e-9))
 
-    def take(self, rows: Readings) -> None:
-        self.audits.extend(rows)
-        if len(self.audits) == AUDITS:
-            self.alarmed = self.survey()[0] >= (
-                OUTLIER_SHARE_OFF if self.alarmed else OUTLIER_SHARE_ON
-            )
-
-    def survey(self) -> tuple[float, int]:
-        """The share of the audits that are outliers, and the feature that is furthest out."""
-        scaled = self._space.scaled(np.array(self.audits))
+    def __call__(self, rows: Readings) -> list[int]:
+        """For each row, the feature that is furthest out, or INLIER."""
+        scaled = self._space.scaled(rows)
         white, centres = scaled @ self._whiten, self._means @ self._whiten
         distances = np.array([np.linalg.norm(white - centre, axis=1) for centre in centres]).T
         relative = distances / self._limits
-        outlying = relative.min(axis=1) > 1
-        offsets = (scaled - self._means[relative.argmin(axis=1)])[outlying]
-        return float(outlying.mean()), int(np.abs(offsets).sum(axis=0).argmax())
+        furthest = np.abs(scaled - self._means[relative.argmin(axis=1)]).argmax(axis=1)
+        return list(np.where(relative.min(axis=1) > 1, furthest, INLIER).tolist())
+
+
+class CovariateDriftDetector:
+    """Needs no labels: it watches the share of outliers among the last readings."""
+
+    def __init__(self, readings: int) -> None:
+        self.results: deque[int] = deque(maxlen=readings)
+        self.alarmed = False
+
+    @property
+    def share(self) -> float:
+        return 1 - self.results.count(INLIER) / len(self.results)
+
+    @property
+    def worst_feature(self) -> int:
+        return max(sorted(set(self.results) - {INLIER}), key=self.results.count)
+
+    def take(self, results: Iterable[int]) -> None:
+        """As `OutlierTest` gives them."""
+        self.results.extend(results)
+        if len(self.results) == self.results.maxlen:
+            self.alarmed = self.share >= (OUTLIER_SHARE_OFF if self.alarmed else OUTLIER_SHARE_ON)
 
 
 class ErrorRateDriftDetector:

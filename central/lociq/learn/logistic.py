@@ -3,12 +3,12 @@
 from typing import ClassVar
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import softmax
 
 from lociq.common.arrays import Floats, Ints, Readings
+from lociq.inference.softmax import softmax
 from lociq.learn.learner import Learner, runs
 from lociq.learn.space import FeatureSpace
+from lociq.model.regression import fit_logistic
 
 SAMPLE_ROWS, RECENT_LABELS = 2000, 1000
 REFIT_EVERY = 5
@@ -38,7 +38,7 @@ class RecentLogistic(Learner):
         self._coefficients = np.zeros((terms, space.classes))
 
     def _predict(self, rows: Readings) -> Floats:
-        return softmax(self._design(rows) @ self._coefficients, axis=1)
+        return softmax(self._design(rows) @ self._coefficients)
 
     def _prime(self, rows: Readings, labels: Ints) -> None:
         scaled = self.space.scaled(rows)
@@ -68,12 +68,13 @@ class RecentLogistic(Learner):
         recency = 1 + self.boost * 0.5 ** (ages / self.half_life_labels)
         known = self._labels >= 0
         weights = np.concatenate([np.ones(SAMPLE_ROWS), recency])[known]
-        self._coefficients[:] = fit_logistic(
-            self._rows[known].astype(np.float64),
-            self._labels[known],
-            weights,
-            self._coefficients,
-            steps,
+        design, labels = self._rows[known].astype(np.float64), self._labels[known]
+        # Sensors' features are strongly correlated. Whitened, a few steps do the work of hundreds.
+        hessian = (design.T * weights) @ design / 20 + np.eye(design.shape[1])
+        variances, axes = np.linalg.eigh(hessian)
+        basis, start = axes / np.sqrt(variances), (axes * np.sqrt(variances)).T @ self._coefficients
+        self._coefficients[:] = basis @ fit_logistic(
+            basis.T @ design.T, labels, weights * len(labels), 1 / variances, start, steps
         )
 
 
@@ -89,31 +90,3 @@ class AdditiveLogistic(RecentLogistic):
 
     name = "additive"
     curved_features = 16
-
-
-def fit_logistic(
-    design: Floats, labels: Ints, weights: Floats, start: Floats, steps: int
-) -> Floats:
-    """Weighted log loss plus half the squared coefficients, by L-BFGS from `start`."""
-    # Sensors' features are strongly correlated. Whitened, a few steps do the work of hundreds.
-    curvature = (design.T * weights) @ design / 20 + np.eye(design.shape[1])
-    root = np.linalg.cholesky(curvature)
-    whiten = np.linalg.inv(root)
-    columns, index = np.ascontiguousarray(design.T), np.arange(len(labels))
-
-    def loss(flat: Floats) -> tuple[float, Floats]:
-        coefficients = flat.reshape(start.T.shape) @ whiten
-        logits = coefficients @ columns
-        logits -= logits.max(axis=0)
-        odds = np.exp(logits)
-        total = odds.sum(axis=0)
-        value = weights @ (np.log(total) - logits[labels, index]) + np.sum(coefficients**2) / 2
-        odds *= weights / total
-        odds[labels, index] -= weights
-        return value, ((odds @ design + coefficients) @ whiten.T).ravel()
-
-    first = (start.T @ root).ravel()
-    found = minimize(
-        loss, first, jac=True, method="L-BFGS-B", options={"maxiter": steps, "ftol": 1e-5}
-    )
-    return np.asarray(found.x.reshape(start.T.shape) @ whiten).T

@@ -11,23 +11,6 @@ from lociq.plugins.learning.state import LearningState
 Json = dict[str, Any]
 
 
-def warnings(state: LearningState) -> dict[str, str]:
-    """Those that stand, by their cause."""
-    found, errors = {}, state.error_drift
-    if state.covariate_drift.alarmed:
-        share, feature = state.covariate_drift.survey()
-        found["readings"] = (
-            f"drift: {share:.0%} of the audited readings are unlike the training's, most of all in "
-            f"{state.layout.features[feature]!r}; check that sensor, and label some readings"
-        )
-    if errors.alarmed:
-        found["labels"] = (
-            f"drift: {errors.accuracy:.0%} of the last {len(errors.right)} labels were decided "
-            f"rightly, and {errors.promised_accuracy:.0%} in training; go on labelling"
-        )
-    return found
-
-
 def overview(state: LearningState, promoter: Promoter, accuracy_history: AccuracyHistory) -> Json:
     following, accuracies = state.ranking.leader, state.ranking.accuracies
     parts = [f"following {following if following != FROZEN else 'the frozen model'}"]
@@ -55,7 +38,7 @@ def overview(state: LearningState, promoter: Promoter, accuracy_history: Accurac
     }
     return {
         "headline": "; ".join(parts),
-        "warnings": list(warnings(state).values()),
+        "warnings": list(state.drift.warnings().values()),
         "tables": [table for table in tables if table["rows"]],
         "charts": [chart] if accuracies else [],
         "following": following,

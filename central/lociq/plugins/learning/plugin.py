@@ -27,7 +27,7 @@ from lociq.plugins.labels.plugin import Labels
 from lociq.plugins.learning import saving
 from lociq.plugins.learning.accuracy import AccuracyHistory
 from lociq.plugins.learning.audits import Auditor
-from lociq.plugins.learning.overview import overview, warnings
+from lociq.plugins.learning.overview import overview
 from lociq.plugins.learning.promotion import Promoter
 from lociq.plugins.learning.state import LearningState, Ranking, Trainer
 from lociq.plugins.predictor import Predictor
@@ -45,7 +45,7 @@ class Learning(Plugin):
         """Whether another plug-in decides with `posteriors`."""
         self._labels, self._learners, self._kind = labels, learners, kind
         self._due_at = math.inf
-        self._warned: set[str] = set()
+        self._warned: set[tuple[str, str]] = set()
         self._changed = False
         self._packed: bytes | None = None
         labels.listeners.append(self._learn)
@@ -84,7 +84,7 @@ class Learning(Plugin):
     def tick(self, now: float) -> None:
         self._now = now
         if now >= self._auditor.wake_at:
-            self._auditor.tick(now)
+            self._auditor.tick(self.state.drift.suspects, now)
         state = self.state
         if self._jobs.busy:
             return
@@ -108,6 +108,9 @@ class Learning(Plugin):
 
     def on_label(self, label: Label, now: float) -> None:
         self._unlearn_corrected(now)
+
+    def on_retire(self, subject: str, now: float) -> None:
+        self._state.drift.forget(subject)
 
     def overview(self) -> dict[str, Any]:
         return overview(self.state, self.promoter, self.accuracy)
@@ -137,7 +140,7 @@ class Learning(Plugin):
         except (KeyError, TypeError, ValueError, IndexError) as error:
             raise MalformedError(f"a damaged {saving.FORMAT.name} ({error!r})") from error
         self._running, self._due_at = self._state.frozen, now
-        self._warned = set(warnings(self._state))
+        self._warned = set(self._state.drift.warnings())
 
     def _state_for(self, frozen: Model) -> LearningState:
         at_central = self.host.settings.policy == Policy.RAW and not frozen.fused
@@ -158,7 +161,7 @@ class Learning(Plugin):
             for predict in (state.frozen, in_service)
         )
         self.accuracy.add(right, frozen_right)
-        state.error_drift.take(right)
+        state.drift.take_label(batch.subject, right)
         self.promoter.score_trial(batch, right)
         self._due_at, self._changed = now, True
         self._warn(now)
@@ -189,13 +192,13 @@ class Learning(Plugin):
     def _keep_packed(self, packed: bytes, now: float) -> None:
         self._packed = packed
 
-    def _take_audit(self, subject: str, rows: Readings, now: float) -> None:
-        self.state.covariate_drift.take(rows)
+    def _take_audit(self, subject: str, rows: Readings, at_random: bool, now: float) -> None:
+        self.state.drift.take_audit(subject, rows, at_random)
         self._changed = True
         self._warn(now)
 
     def _warn(self, now: float) -> None:
-        standing = warnings(self._state)
+        standing = self._state.drift.warnings()
         for cause in sorted(standing.keys() - self._warned):
             self.host.notify(standing[cause], now)
         self._warned = set(standing)

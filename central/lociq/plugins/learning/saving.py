@@ -41,13 +41,12 @@ def packer(
         "total": state.labelled.total,
         "corrections": state.corrections,
         "backlog": len(state.backlog),
-        "right": list(state.error_drift.right),
-        "alarms": [state.error_drift.alarmed, state.covariate_drift.alarmed],
+        **state.drift.pack(),
         "promotion": [promoter.refits, promoter.rollouts, promoter.tainted, balance_bytes],
         "history": list(promoter.history),
     }
     arrays: Arrays = {
-        "audits": np.array(state.covariate_drift.audits, np.float32),
+        "audits": np.array(state.drift.audits, np.float32),
         "record": accuracy.bins.copy(),
     }
 
@@ -80,9 +79,7 @@ def restore(
     ]
     promoter.history.extend(LearnedRollout(*entry) for entry in meta["history"])
     accuracy.bins[:] = arrays["record"]
-    state.error_drift.right.extend(meta["right"])
-    state.covariate_drift.audits.extend(arrays["audits"])
-    state.error_drift.alarmed, state.covariate_drift.alarmed = meta["alarms"]
+    state.drift.restore(meta, arrays["audits"])
     trainer, newer = state.trainer, state.labelled.total - meta["total"]
     corrected = meta["corrections"] != state.corrections
     promoter.tainted |= corrected and promoter.rollouts > 0

@@ -11,13 +11,14 @@ import numpy as np
 from lociq.common.arrays import Ints, Readings
 from lociq.common.errors import LociqError
 from lociq.fleet.layout import Layout
-from lociq.learn.drift import CovariateDriftDetector, ErrorRateDriftDetector
+from lociq.learn.drift import OutlierTest
 from lociq.learn.labelled import LabelledBatch, LabelledReadings, rows_of
 from lociq.learn.learner import Learner
 from lociq.learn.learners import LEARNERS
 from lociq.learn.selector import FROZEN, ModelSelector
 from lociq.learn.space import FeatureSpace
 from lociq.model.model import Model
+from lociq.plugins.learning.drift import DriftMonitor
 from lociq.plugins.predictor import Predictor
 
 BATCHES_PER_JOB = 25
@@ -79,8 +80,8 @@ class LearningState:
             roots[self.layout.columns[role.name]] = role.part.codebook.roots
         sample = _sample_of(frozen)
         self._space = FeatureSpace.of(sample[0], len(frozen.classes), roots)
-        self.covariate_drift = CovariateDriftDetector(self._space, *sample)
-        self.error_drift = ErrorRateDriftDetector(frozen.notes["validation"]["accuracy"])
+        promised = frozen.notes["validation"]["accuracy"]
+        self.drift = DriftMonitor(OutlierTest(self._space, *sample), self.layout.features, promised)
         self.start_over()
 
     def start_over(self) -> None:
@@ -104,7 +105,7 @@ class LearningState:
 
     def recent_rows(self, batches: int) -> Readings:
         labelled = rows_of(self.latest(batches), self._space.features)
-        return np.vstack([labelled, *self.covariate_drift.audits])
+        return np.vstack([labelled, *self.drift.audits])
 
 
 def _sample_of(model: Model) -> tuple[Readings, Ints]:
