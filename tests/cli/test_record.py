@@ -55,7 +55,7 @@ def test_train_reads_what_record_wrote_and_the_agent_finds_the_same_names(record
     assert lociq("train", TRACE, "-o", "model.lq").status == 0
     model = Model.load(Path("model.lq"))
     assert set(model.classes) == {"idle", "busy, very"}
-    assert model.inputs == tuple(next(iter(open_input("input"))).values)
+    assert model.inputs == next(open_input("input").blocks()).columns
 
 
 @pytest.mark.parametrize(
@@ -80,12 +80,13 @@ def test_an_input_without_readings_is_an_error_and_leaves_no_file(record):
 
 
 def test_a_key_cannot_become_a_formula_or_break_the_header(record):
-    record('{"=1+1":1,"a\\nb":2,"ok":3}\n')
-    assert TRACE.read_text().startswith("time,ok\n")
+    record('{"=1+1":1,"a\\nb":2,"ok":"=2+2"}\n')
+    header, row = TRACE.read_text().splitlines()
+    assert header == "time,a b,ok" and row.endswith(",2.0,'=2+2")
 
 
 def test_endless_new_keys_are_refused_and_the_rows_kept(record, monkeypatch):
-    monkeypatch.setattr("lociq.agent.inputs.recording.MAX_WIDENINGS", 5)
+    monkeypatch.setattr("lociq.agent.inputs.writer.MAX_WIDENINGS", 5)
     assert "new names" in record("".join(f'{{"k{i}":1}}\n' for i in range(9))).err
     assert len(TRACE.read_text().splitlines()) == 1 + 5
 

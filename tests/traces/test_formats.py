@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from lociq.common.errors import LociqError
-from lociq.traces import files, table
+from lociq.traces import files, limits
 from lociq.traces.read import read_traces
 
 HEADER = "time,source,air.temp,light,label\n"
@@ -37,6 +37,10 @@ SAVED = {
     "json lines": "\n".join(map(json.dumps, OBJECTS)),
     "json array": json.dumps(OBJECTS, indent=2),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "UTF-16": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 without a mark": CLEAN.encode("utf-16-le"),
+    "zeros from a power failure": HEADER + ROWS[0] + "\0" * 99 + ROWS[1] + ROWS[2],
     "spaces": CLEAN.replace(",", " , "),
     "quoted": "".join('"' + '","'.join(row.split(",")) + '"\n' for row in CLEAN.splitlines()),
     "trailing separator": CLEAN.replace("\n", ",\n"),
@@ -126,8 +130,8 @@ BAD = {
     "data row 2: it has fewer cells": CLEAN.replace("hall,,", "hall,"),
     "data row 1: it has more cells": CLEAN.replace("1.25", "1,25"),
     "a quote is not closed": CLEAN.replace("empty", '"empty'),
-    "two columns 'light'": CLEAN.replace("air.temp", "light"),
-    "not UTF-8": CLEAN.encode("cp1252"),
+    "two columns 'label'": CLEAN.replace("air.temp", "label"),
+    "give --encoding": CLEAN.encode() + b"\x81\x8d\xff",
     "damaged gzip": gzip.compress(CLEAN.encode())[:-20],
     "workbook": b"PK\3\4" + bytes(40),
     "not sound": b"PAR1" + bytes(40),
@@ -136,7 +140,7 @@ BAD = {
     "16 levels deep": '{"a":' * 100_000 + "1" + "}" * 100_000,
     "is not a table": '{"a":' * 17 + "1" + "}" * 17,
     "over 1 MiB": "a" * (2 << 20),
-    "over 10,000 columns": json.dumps({"a": [0] * 20_000}),
+    "over 4,200 columns": json.dumps({"a": [0] * 20_000}),
 }
 
 
@@ -153,9 +157,9 @@ def test_an_absent_file():
 
 
 def test_limits_on_size(refusal, monkeypatch):
-    monkeypatch.setattr(table, "MAX_CELLS", 14)
+    monkeypatch.setattr(limits, "MAX_CELLS", 14)
     assert "3 rows of 5 columns are over 14 cells" in refusal(CLEAN)
-    monkeypatch.setattr(files, "MAX_BYTES", 1000)
+    monkeypatch.setattr(limits, "MAX_BYTES", 1000)
     assert "unpacks to over" in refusal(gzip.compress(b"1\n" * 1000))
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from lociq.common.arrays import Floats
 from lociq.inference.onnx import OnnxClassifier
 from lociq.model.draft import Draft, to_codebook
-from lociq.model.folds import Labelled
+from lociq.model.folds import LabelledRows
 from lociq.model.likelihoods import BINS, on_axis
 from lociq.model.model import Model, Role
-from lociq.model.prices import Doubter, Speaker, measure_prices
+from lociq.model.prices import HeldOutDevice, SecondOpinionDevice, measure_prices
 from lociq.model.scaling import Scaler
 from lociq.protocol.codebook import Codebook
 
@@ -35,30 +35,30 @@ class Imported:
         blob = read_onnx(path)
         return cls(blob, OnnxClassifier(blob, features, classes))
 
-    def on_device(self, model: Model, rows: Labelled) -> Model:
+    def on_device(self, model: Model, rows: LabelledRows) -> Model:
         """The device keeps the trained codebook too, for when onnxruntime fails it."""
         probabilities = self.classifier.posteriors(rows.values)
         codebook = probability_codebook(probabilities, np.exp(rows.log_prior), rows.class_weight)
         part = replace(model.roles[0].part, onnx_codebook=codebook, attachments={"onnx": self.blob})
         codebooks = dict.fromkeys(np.unique(rows.fold).tolist(), codebook)
-        speaker = Speaker(probabilities.astype(np.float32), codebooks).patient(rows)
-        part, curve = replace(part, patience=speaker.patience), measure_prices(rows, [speaker])
+        device = HeldOutDevice(probabilities.astype(np.float32), codebooks).with_patience(rows)
+        part, curve = replace(part, patience=device.patience), measure_prices(rows, [device])
         notes = model.notes | _note("device", probabilities, rows)
         return replace(model, roles=(Role("", part),), curve=curve, notes=notes)
 
-    def at_central(self, model: Model, rows: Labelled, speaker: Speaker) -> Model:
+    def at_central(self, model: Model, rows: LabelledRows, device: HeldOutDevice) -> Model:
         probabilities = self.classifier.posteriors(rows.values)
-        doubter = Doubter(speaker.values, speaker.codebooks, opinions=probabilities)
+        asking = SecondOpinionDevice(device.values, device.codebooks, opinions=probabilities)
         return replace(
             model,
             roles=(Role("", replace(model.roles[0].part, second_opinion=True)),),
-            curve=measure_prices(rows, [doubter]),
+            curve=measure_prices(rows, [asking]),
             notes=model.notes | _note("central", probabilities, rows),
             arrays=model.arrays | {"opinion.onnx": np.frombuffer(self.blob, np.uint8)},
         )
 
 
-def _note(place: str, probabilities: Floats, rows: Labelled) -> dict[str, object]:
+def _note(place: str, probabilities: Floats, rows: LabelledRows) -> dict[str, object]:
     accuracy = float(np.mean(probabilities.argmax(axis=1) == rows.labels))
     return {"onnx": {"at": place, "accuracy": accuracy}}
 

@@ -1,107 +1,115 @@
-"""Cells as numbers, with either decimal mark, and never a guess between 1,234 and 1.234."""
+"""A table's columns as numbers. DuckDB reads the plain ones, and `lociq.parsing` all the others."""
 
+import math
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lociq.common.arrays import Floats
-from lociq.traces.names import MISSING, SWITCHES
+from lociq.common.arrays import Floats, Mask
+from lociq.parsing.names import fold
+from lociq.parsing.numbers import (
+    AmbiguousNumberError,
+    decimal_mark,
+    marks_shown,
+    may_be_list,
+    read_number,
+    split_unit,
+)
 from lociq.traces.table import Table, text
 
 _SAMPLE_CELLS = 20_000
-_PATTERNS = {
-    ".": r"[+-]?([1-9]\d{0,2}([, '']\d{3})+|\d*)(\.\d*)?([eE][+-]?\d+)?",
-    ",": r"[+-]?([1-9]\d{0,2}([. '']\d{3})+|\d*)(,\d*)?([eE][+-]?\d+)?",
-}
-_TYPESET = "−\u00a0\u202f\u2019", "-  ''"
+_CELLS_PER_QUERY = 1_000_000
+"""A query costs time for each column of the table, so a wide one is read in few queries."""
 
 
-def _plain(cell: str) -> str:
-    """SQL for a cell without typography."""
-    return (
-        f"if(strlen({cell}) = length({cell}), {cell}, "
-        f"translate({cell}, '{_TYPESET[0]}', '{_TYPESET[1]}'))"
-    )
-
-
-def _fits(cell: str, mark: str) -> str:
-    return f"regexp_full_match({_plain(cell)}, '{_PATTERNS[mark]}')"
-
-
-def _marks_in(cell: str) -> str:
-    """SQL aggregates: does any cell make sense only with a point, and any only with a comma?"""
-    point, comma = _fits(cell, "."), _fits(cell, ",")
-    return f"bool_or({point} and not {comma}), bool_or({comma} and not {point})"
-
-
-class Numbers:
-    def __init__(self, table: Table, decimal: str | None) -> None:
-        self._table = table
-        self._decimal = decimal
+class NumberColumns:
+    def __init__(self, table: Table, decimal: str | None, missing: Sequence[str] = ()) -> None:
+        self._table, self._decimal = table, decimal
+        self._missing = {fold(word) for word in missing}
+        self._fetched: dict[int, NDArray[Any]] = {}
 
     def read(self, column: int, needed: bool = False) -> Floats | None:
         """The column, with NaN where a value is missing; None if it is text and not `needed`."""
-        table = self._table
-        if self._file_mark != ",":
-            values = table.fetch(f"if(c{column} is null, 'nan', try_cast(c{column} as double))")
-            if not np.ma.is_masked(values):
-                return np.asarray(values)
-        number = self.sql(column)
-        values = table.fetch(number)
-        if unread := np.ma.getmaskarray(values).sum():
-            has_digits = f"regexp_matches({text(column)}, '[0-9]') and {number} is not null"
-            if not needed and table.summary(f"count_if({has_digits})")[0] < unread / 4:
+        plain_mark = self._plain_mark
+        plain = self._plain(column)
+        if not np.ma.is_masked(plain):
+            return np.asarray(plain)
+        cells = self._table.fetch(text(column))
+        mark = self._mark(cells, plain)
+        if mark not in (None, plain_mark) and self._table.separator:
+            plain = self._table.fetch(_cast(column, mark))
+        values, odd = np.ma.filled(plain, np.nan), np.ma.getmaskarray(plain)
+        distinct = list(dict.fromkeys(cells[odd]))
+        if not (self._decimal or np.isfinite(values).any()) and all(map(may_be_list, distinct)):
+            numbers: dict[str, float | None] = dict.fromkeys(distinct)
+        else:
+            numbers = {cell: self._number(column, cell, mark) for cell in distinct}
+        values[odd] = [numbers[cell] for cell in cells[odd]]
+        if unread := [cell for cell in distinct if numbers[cell] is None]:
+            if not needed and _is_text(cells, values, unread):
                 return None
-            remedy = "mend or empty that cell" + ("" if needed else ", or --ignore the column")
-            table.refuse(column, f"{number} is null", f"which is no number; {remedy}")
+            remedy = "mend that cell, or name it with --missing"
+            remedy += "" if needed else ", or --ignore the column"
+            self._table.refuse_cell(column, unread[0], f"which is no number; {remedy}")
+        self._check_units(column, distinct)
         return np.asarray(values)
 
-    def sql(self, column: int) -> str:
-        """SQL for the column: NaN where a value is missing, and null where it is no number."""
-        cell, mark = text(column), self._mark(column)
-        digits = f"regexp_replace({_plain(cell)}, '[{',' if mark == '.' else '.'} '']', '', 'g')"
-        missing = ", ".join(f"'{word}'" for word in MISSING)
-        switches = " ".join(f"when '{word}' then {value}" for word, value in SWITCHES.items())
-        simple = cell if mark == "." else f"replace(replace({cell}, '.', '!'), ',', '.')"
-        return (
-            f"coalesce(try_cast({simple} as double), case when lower({cell}) in ({missing}) "
-            f"or regexp_full_match({cell}, '#[A-Z/0]+[!?]') then 'nan'::double "
-            f"when {_fits(cell, mark)} then try_cast(replace({digits}, ',', '.') as double) "
-            f"else case lower({cell}) {switches} end end)"
-        )
+    def _number(self, column: int, cell: str, mark: str | None) -> float | None:
+        try:
+            return math.nan if fold(cell) in self._missing else read_number(cell, mark)
+        except AmbiguousNumberError:
+            self._table.refuse_cell(column, cell, AmbiguousNumberError.REMEDY)
 
-    def _mark(self, column: int) -> str:
+    def _check_units(self, column: int, cells: list[str]) -> None:
+        units = {unit: cell for cell in reversed(cells) if (unit := split_unit(cell)[1])}
+        if len(units) > 1:
+            (_, cell), (_, other), *_ = units.items()
+            problem = f"and another cell {other!r}; export one unit, or --ignore the column"
+            self._table.refuse_cell(column, cell, problem)
+
+    def _plain(self, column: int) -> NDArray[Any]:
+        """Masked where a cell is more than digits and the file's decimal mark."""
+        table = self._table
+        if column not in self._fetched:
+            count = min(max(_CELLS_PER_QUERY // table.rows, 1), 512)
+            columns = range(column, min(column + count, len(table.names)))
+            casts = ", ".join(f"{_cast(at, self._plain_mark)} v{at}" for at in columns)
+            fetched = table.db.execute(f"select {casts} from cells").fetchnumpy()
+            self._fetched = {at: np.asanyarray(fetched[f"v{at}"]) for at in columns}
+        return self._fetched.pop(column)
+
+    def _mark(self, cells: NDArray[Any], plain: NDArray[Any]) -> str | None:
         """The column's own cells decide, then the user, then the rest of the file."""
-        table, cell = self._table, text(column)
-        has_commas = table.first("1", f"contains({cell}, ',')")
-        if not has_commas and self._file_mark != ",":
-            return "."
-        point, comma = (".", ","), (",", ".")
-        for mark, other in (comma, point) if has_commas else (point, comma):
-            if table.first("1", f"{_fits(cell, mark)} and not {_fits(cell, other)}"):
-                return mark
-        if self._file_mark is None:
-            table.refuse(
-                column,
-                f"contains({cell}, ',') and {_fits(cell, ',')}",
-                "whose comma may mark decimals or thousands; add --decimal comma or point",
-            )
-        return self._file_mark or "."
+        odd = np.ma.getmaskarray(plain)
+        shown = marks_shown(set(cells[odd]))
+        if not shown and any("," in cell or "." in cell for cell in set(cells[odd])):
+            shown = marks_shown(set(cells[~odd]))
+        return shown.pop() if len(shown) == 1 else self._file_mark
+
+    @property
+    def _plain_mark(self) -> str:
+        return (self._table.separator and self._file_mark) or "."
 
     @cached_property
     def _file_mark(self) -> str | None:
         table = self._table
-        if self._decimal:
-            return self._decimal
-        if not table.separator:
-            return "."
-        rows = _SAMPLE_CELLS // len(table.names)
-        sample = f"select trim(unnest([*columns(*)])) cell from (from cells limit {rows})"
-        point, comma = table.db.execute(f"select {_marks_in('cell')} from ({sample})").fetchall()[0]
-        if point != comma:
-            return "." if point else ","
-        if not point and table.separator == ";":
-            # Spreadsheets separate with semicolons where the comma is taken.
-            commas = f"select bool_or(contains(cell, ',') and {_fits('cell', ',')}) from ({sample})"
-            return "," if table.db.execute(commas).fetchall()[0][0] else None
-        return None
+        if self._decimal or not table.separator:
+            return self._decimal or "."
+        rows = table.db.execute(f"from cells limit {_SAMPLE_CELLS // len(table.names)}").fetchall()
+        return decimal_mark((cell for row in rows for cell in row if cell), table.separator)
+
+
+def _cast(column: int, mark: str | None) -> str:
+    cell = f"c{column}" if mark != "," else f"replace(replace(c{column}, '.', '!'), ',', '.')"
+    return f"coalesce(try_cast({cell} as double), if({text(column)} = '', 'nan'::double, null))"
+
+
+def _is_text(cells: NDArray[Any], values: Floats, unread: list[str]) -> bool:
+    """A few numbers among many words do not make a column of numbers."""
+    words = set(unread)
+    is_word: Mask = np.array([cell in words for cell in cells])
+    figures = sum(any(map(str.isdigit, cell)) for cell in cells[np.isfinite(values)])
+    return bool(figures < is_word.sum() / 4)

@@ -12,11 +12,16 @@ from numpy.typing import NDArray
 
 from lociq.common.arrays import Ints, Readings
 from lociq.common.errors import LociqError
+from lociq.parsing.names import fold, position, tidy
+from lociq.parsing.numbers import MISSING
+from lociq.parsing.selection import word_column
 from lociq.traces import names
+from lociq.traces.contents import FileContents, ReadRequest, read_contents, word_feature
 from lociq.traces.files import loader
 from lociq.traces.intervals import label_by_intervals
-from lociq.traces.recording import Coded, Recording, Request, read_recording
-from lociq.traces.table import check_size
+from lociq.traces.limits import check_size
+from lociq.traces.table import CodedColumn
+from lociq.traces.times import time_hints
 from lociq.traces.trace import UNLABELLED, Columns, Trace
 
 log = logging.getLogger(__name__)
@@ -34,50 +39,59 @@ def read_traces(
     keep: Sequence[str] = (),
     keep_time_texts: bool = False,
     intervals: Path | None = None,
+    where: Sequence[tuple[str, str]] = (),
+    mapping: Sequence[tuple[str, str]] = (),
+    encoding: str | None = None,
 ) -> Trace:
     """Read the files as one trace, whose rows may be unlabelled.
 
     What `columns` names must be there; what a model `remembered` counts only where it applies.
     `features` selects and orders the features. Without it they are all the measurements, and
     whatever `include` names. `keep` fills `Trace.extras`. `intervals` is a file of labels.
+    `where` keeps the rows with these values in these columns, and `mapping` renames columns.
     """
     given = replace(columns, label=None) if intervals else columns
     if intervals and columns.label:
         given = replace(given, ignore=(*given.ignore, columns.label))
-    request = Request(given, remembered, features, include, keep, keep_time_texts)
-    with loader() as files:
-        recordings = [read_recording(files.load(Path(path)), request) for path in paths]
-        _check_named(recordings, "--ignore", columns.ignore)
-        _check_named(recordings, "--feature", include)
-        trace = _join(recordings, request)
-        labels = [r.label or ([""], np.zeros(r.rows, np.int64)) for r in recordings]
+    request = ReadRequest(
+        given, remembered, features, include, keep, keep_time_texts, where, mapping
+    )
+    with loader(encoding) as tables:
+        files = [read_contents(tables.load(Path(path)), request) for path in paths]
+        _check_named(files, "--ignore", columns.ignore)
+        _check_named(files, "--feature", include)
+        trace = _join(files, request)
+        labels = [file.label or ([""], np.zeros(file.rows, np.int64)) for file in files]
         if intervals:
-            clock = replace(remembered, time_unit_s=recordings[0].unit_s)
-            labels = [label_by_intervals(trace, files.load(intervals), columns, clock)]
-    classes, label = _classes(labels)
+            hints, clock = time_hints(columns, remembered), files[0].times
+            labels = [label_by_intervals(trace, tables.load(intervals), columns, hints, clock)]
+    classes, label = _by_commonest_spelling(labels, names.class_name, "label")
     return replace(trace, classes=classes, label=label, columns=columns.over(remembered))
 
 
-def _check_named(recordings: list[Recording], flag: str, wanted: Sequence[str]) -> None:
+def _check_named(files: list[FileContents], flag: str, wanted: Sequence[str]) -> None:
     for name in wanted:
-        if all(names.position(name, recording.names) is None for recording in recordings):
+        known = (*(file.names for file in files), *(tuple(file.features) for file in files))
+        if all(position(name, among) is None for among in known):
             raise LociqError(
-                f"{recordings[0].path} has no column {name!r} for {flag}; "
-                f"it has {names.listed(list(dict.fromkeys(recordings[0].names)))}"
+                f"{files[0].path} has no column {name!r} for {flag}; "
+                f"it has {names.listed(list(dict.fromkeys(files[0].names)))}"
             )
 
 
-def _join(recordings: list[Recording], request: Request) -> Trace:
+def _join(files: list[FileContents], request: ReadRequest) -> Trace:
     """The trace, but for its labels."""
-    left_out = {name: why for r in recordings for name, why in r.left_out.items()}
-    features, values = _values(recordings, request.features, left_out)
-    stems = _file_names([recording.path for recording in recordings])
-    sources, source = _recode(
+    _add_word_features(files)
+    left_out = {name: why for file in files for name, why in file.left_out.items()}
+    features, values = _values(files, request.features, left_out)
+    stems = _file_names([file.path for file in files])
+    sources, source = _by_commonest_spelling(
         [
-            r.source or ([stem], np.zeros(r.rows, np.int64))
-            for r, stem in zip(recordings, stems, strict=True)
+            file.source or ([stem], np.zeros(file.rows, np.int64))
+            for file, stem in zip(files, stems, strict=True)
         ],
         names.source_name,
+        "source",
     )
     trace = Trace(
         features,
@@ -88,40 +102,63 @@ def _join(recordings: list[Recording], request: Request) -> Trace:
         classes=(),
         label=source,
         left_out={name: why for name, why in left_out.items() if name not in features},
-        extras={name: _concatenate([r.extras[name] for r in recordings]) for name in request.keep},
+        extras={name: _concatenate([file.extras[name] for file in files]) for name in request.keep},
     )
-    return _timed(trace, recordings, request)
+    return _timed(trace, files, request)
+
+
+def _add_word_features(files: list[FileContents]) -> None:
+    """A text column is a feature if it holds two words in all, and changes within some source."""
+    for name in dict.fromkeys(name for file in files for name in file.words):
+        holders = [file for file in files if name in file.left_out or name in file.features]
+        if not all(name in file.words for file in holders):
+            continue
+        spellings = {fold(cell): tidy(cell) for file in holders for cell in file.words[name][0]}
+        if len(words := spellings.keys() - MISSING) != 2:
+            continue
+        word = spellings[max(words)]
+        values = [word_feature(file.words[name], word) for file in holders]
+        if any(map(_changes_within_a_source, holders, values)):
+            for file, own in zip(holders, values, strict=True):
+                file.features[word_column(name, word)] = own
+                del file.left_out[name]
+
+
+def _changes_within_a_source(file: FileContents, switch: Readings) -> bool:
+    source = file.source[1] if file.source else np.zeros(file.rows, np.int64)
+    return bool(np.intersect1d(source[switch == 0], source[switch == 1]).size)
 
 
 def _values(
-    recordings: list[Recording], wanted: Sequence[str] | None, left_out: dict[str, str]
+    files: list[FileContents], wanted: Sequence[str] | None, left_out: dict[str, str]
 ) -> tuple[tuple[str, ...], Readings]:
-    features = list(recordings[0].features if wanted is None else wanted)
-    for recording in recordings[1:] if wanted is None else ():
+    features = list(files[0].features if wanted is None else wanted)
+    for file in files[1:] if wanted is None else ():
         known = tuple(features)
-        features += [name for name in recording.features if names.position(name, known) is None]
-    first = recordings[0].path
+        features += [name for name in file.features if position(name, known) is None]
+    first = files[0].path
     if wanted is None and not features:
         reasons = "; ".join(f"{name[:60]!r} is {why}" for name, why in list(left_out.items())[:5])
         raise LociqError(
             f"{first} has no column of measurements{f' ({reasons})' if reasons else ''}; give "
             "numbers in columns separated by commas, semicolons or tabs, or name one with --feature"
         )
-    rows = sum(recording.rows for recording in recordings)
+    rows = sum(file.rows for file in files)
     check_size(first, rows, len(features))
     values = np.full((rows, len(features)), np.nan, np.float32)
     lacking: dict[str, list[str]] = {}
     start = 0
-    for recording in recordings:
-        present = tuple(recording.features)
+    for file in files:
+        present = tuple(file.features)
+        same = present == tuple(features)
         for column, name in enumerate(features):
-            if (place := names.position(name, present)) is None:
-                lacking.setdefault(name, []).append(str(recording.path))
+            if (place := column if same else position(name, present)) is None:
+                lacking.setdefault(name, []).append(str(file.path))
             else:
-                values[start : start + recording.rows, column] = recording.features[present[place]]
-        recording.features.clear()
-        start += recording.rows
-    if nowhere := [name for name, paths in lacking.items() if len(paths) == len(recordings)]:
+                values[start : start + file.rows, column] = file.features[present[place]]
+        file.features.clear()
+        start += file.rows
+    if nowhere := [name for name, paths in lacking.items() if len(paths) == len(files)]:
         raise LociqError(
             f"{first} has no column {names.listed(nowhere)}, which the model needs; "
             "add it, or train a model without it"
@@ -136,32 +173,46 @@ def _values(
     return tuple(features), values
 
 
-def _timed(trace: Trace, recordings: list[Recording], request: Request) -> Trace:
-    times = [r.times_s for r in recordings if r.times_s is not None]
+def _timed(trace: Trace, files: list[FileContents], request: ReadRequest) -> Trace:
+    times = [file.times.seconds for file in files if file.times]
     if not times:
-        step_s = request.given.time_unit_s or request.remembered.time_unit_s or 1.0
+        step_s = request.given.time_unit_s or request.remembered.time_unit_s
         for rows in trace.rows_by_source():
-            trace.times_s[rows] = np.round(np.arange(len(rows)) * step_s, 6)
+            trace.times_s[rows] = np.round(np.arange(len(rows)) * (step_s or 1.0), 6)
         texts = np.char.mod("%.15g", trace.times_s) if request.keep_time_texts else None
-        return replace(trace, time_texts=texts)
-    if len(times) < len(recordings):
-        untimed = next(r.path for r in recordings if r.times_s is None)
+        return replace(trace, time_texts=texts, pace_is_guessed=not step_s)
+    if len(times) < len(files):
+        untimed = next(file.path for file in files if not file.times)
         raise LociqError(f"{untimed} has no time column, unlike the other files; give it one")
-    written = [r.time_texts for r in recordings if r.time_texts is not None]
+    written = [file.time_texts for file in files if file.time_texts is not None]
     trace = replace(
         trace,
         times_s=np.concatenate(times),
         time_texts=np.concatenate(written) if written else None,
     )
     for source, rows in zip(trace.sources, trace.rows_by_source(), strict=True):
-        if (np.abs(np.diff(rows.argsort())) > 1).sum() > len(recordings):
+        if (np.abs(np.diff(rows.argsort())) > 1).sum() > len(files):
             log.warning(
                 "the times of source %r go back and forth, and its rows are taken in time order; "
                 "if they are several recordings, tell them apart with --source",
                 source,
             )
             break
+    if not request.given.source and any(file.source for file in files) and _take_over(trace):
+        log.warning(
+            "each of the sources %s goes on where another stops; if they are one device, "
+            "--ignore their column",
+            names.listed(trace.sources, 4),
+        )
     return trace
+
+
+def _take_over(trace: Trace) -> bool:
+    """Whether several sources form one even run of rows, in which each has long stretches."""
+    steps_s, switches = np.diff(trace.times_s), np.diff(trace.source) != 0
+    if not 0 < switches.sum() < len(trace) / 4 or (steps_s <= 0).any():
+        return False
+    return bool(steps_s[switches].max() <= 1.5 * np.median(steps_s))
 
 
 def _file_names(paths: list[Path]) -> list[str]:
@@ -176,7 +227,9 @@ def _file_names(paths: list[Path]) -> list[str]:
     return [f"{stem}-{number}" for number, stem in enumerate(stems, 1)]
 
 
-def _recode(parts: list[Coded], name_of: Callable[[str], str]) -> tuple[tuple[str, ...], Ints]:
+def _recode(
+    parts: list[CodedColumn], name_of: Callable[[str], str]
+) -> tuple[tuple[str, ...], Ints]:
     """One sorted list of names for all the files. A cell without a name gets UNLABELLED."""
     named = [[name_of(cell) for cell in cells] for cells, _ in parts]
     known = sorted({name for part in named for name in part} - {""})
@@ -188,9 +241,10 @@ def _recode(parts: list[Coded], name_of: Callable[[str], str]) -> tuple[tuple[st
     return tuple(known), np.concatenate(codes)
 
 
-def _classes(parts: list[Coded]) -> tuple[tuple[str, ...], Ints]:
-    """Each class goes by its commonest spelling."""
-    spellings, label = _recode(parts, names.class_name)
+def _by_commonest_spelling(
+    parts: list[CodedColumn], name_of: Callable[[str], str], role: str
+) -> tuple[tuple[str, ...], Ints]:
+    spellings, label = _recode(parts, name_of)
     counts = np.bincount(label[label != UNLABELLED], minlength=len(spellings))
     commonest: dict[str, str] = {}
     for spelling, count in Counter(dict(zip(spellings, counts, strict=True))).most_common():
@@ -198,7 +252,7 @@ def _classes(parts: list[Coded]) -> tuple[tuple[str, ...], Ints]:
             count
             and (name := commonest.setdefault(names.class_key(spelling), spelling)) != spelling
         ):
-            log.warning("the label %r is taken to mean %r", spelling, name)
+            log.warning("the %s %r is taken to mean %r", role, spelling, name)
     return _recode([(list(spellings), label)], lambda s: commonest.get(names.class_key(s), ""))
 
 

@@ -1,4 +1,4 @@
-"""Which columns hold the time, the source and the label, and which are no measurements."""
+"""Which columns hold the time, the source and the label, and which only count or tell the time."""
 
 import re
 from collections.abc import Sequence
@@ -7,23 +7,26 @@ from dataclasses import dataclass
 import numpy as np
 
 from lociq.common.arrays import Floats
-from lociq.traces import names
+from lociq.parsing.names import LABEL, SOURCE, TIME, UNITS_S, words
+from lociq.parsing.times import epoch_unit_s, time_columns
+from lociq.traces.sources import is_cause
 from lociq.traces.table import Table
-from lociq.traces.times import is_date, is_time_of_day
 from lociq.traces.trace import Columns
 
-_FEWEST_COUNTED = 10
+FEWEST_ROWS = 10
+"""Fewer rows than this show nothing about their column."""
+_TOTAL = re.compile(r"\b(a?energy|total|today|yesterday|count(er)?|k?wh|odometer|cumulative)\b")
 
 
 @dataclass(frozen=True)
-class Roles:
+class ColumnRoles:
     time: tuple[int, ...]
     """No column, one, or a date and a time of day."""
     source: int | None
     label: int | None
 
 
-def find_roles(table: Table, given: Columns, remembered: Columns) -> Roles:
+def find_roles(table: Table, given: Columns, remembered: Columns) -> ColumnRoles:
     """A flag must name a column. A remembered name counts where the file has it."""
     asked = {
         role: table.require(name, f"--{role}")
@@ -31,7 +34,7 @@ def find_roles(table: Table, given: Columns, remembered: Columns) -> Roles:
         if (name := getattr(given, role))
     }
     ignored = [table.find(name) for name in (*given.ignore, *remembered.ignore)]
-    taken = [*asked.values(), *(column for column in ignored if column is not None)]
+    taken = [*asked.values(), *ignored]
 
     def choose(role: str, patterns: Sequence[str]) -> int | None:
         if role in asked:
@@ -40,62 +43,61 @@ def find_roles(table: Table, given: Columns, remembered: Columns) -> Roles:
         column = table.find(name) if name else None
         if column is None or column in taken:
             column = table.named_like(patterns, but=taken)
-        if column is not None:
-            taken.append(column)
+            if role == "source" and column is not None and is_cause(table, column):
+                column = table.named_like(patterns, but=[*taken, column])
+        taken.append(column)
         return column
 
-    label, source = choose("label", names.LABEL), choose("source", names.SOURCE)
-    return Roles(_time_columns(table, choose("time", names.TIME), taken), source, label)
+    label, source, time = choose("label", LABEL), choose("source", SOURCE), choose("time", TIME)
+    first_row = table.db.execute("select columns(*)::varchar from cells limit 1").fetchall()[0]
+    cells = [(cell or "").strip() for cell in first_row[: len(table.names)]]
+    if time is not None:
+        cells[time] = table.example(time)
+    return ColumnRoles(time_columns(cells, time, taken), source, label)
 
 
-def _time_columns(table: Table, named: int | None, taken: list[int]) -> tuple[int, ...]:
-    """Complete a date with its time of day, or the reverse. Unnamed times show by their looks."""
-    example = "" if named is None else table.example(named)
-    if named is not None and not (_is_bare_date(example) or is_time_of_day(example)):
-        return (named,)
-    row = table.db.execute("select columns(*)::varchar from cells limit 1").fetchall()[0]
-    free = {i: (row[i] or "").strip() for i in range(len(table.names)) if i not in taken}
-    if named is not None:
-        free = {named: example} | free
-    clock = next((i for i, cell in free.items() if is_time_of_day(cell)), None)
-    wanted = _is_bare_date if is_time_of_day(example) else is_date
-    date = next((i for i, cell in free.items() if wanted(cell)), None)
-    if date is not None and not _is_bare_date(free[date]):
-        return (date,)
-    return tuple(column for column in (date, clock) if column is not None)
-
-
-def _is_bare_date(cell: str) -> bool:
-    return is_date(cell) and ":" not in cell
-
-
-def why_not_by_name(name: str) -> str | None:
-    words = names.words(name)
-    if name in ("", "#"):
-        return "unnamed"
-    if re.fullmatch(names.CLOCK, words):
-        return "a time"
-    if re.fullmatch("|".join([names.IDENTIFIER, *names.SOURCE]), words):
-        return "an id or a row number"
-    return "another label" if words in names.LABEL else None
-
-
-def why_not_by_values(values: Floats, times_s: Floats | None) -> str | None:
+def why_not_by_values(name: str, values: Floats, times_s: Floats | None) -> str | None:
     """Counters and clocks tell the order of a recording, and a classifier would learn just that."""
-    if not np.isfinite(values).any():
+    known = np.isfinite(values)
+    if not known.any():
         return "empty"
-    if len(values) < _FEWEST_COUNTED or not np.isfinite(values).all():
+    if known.sum() < FEWEST_ROWS:
         return None
-    steps = np.diff(values)
+    steps = np.diff(values[known])
     # A count may start again with each recording, and skip rows that were filtered out.
     if (steps == 1).mean() > 0.9 and (steps != 0).all():
         return "a row number"
-    if times_s is not None and steps.any():
-        elapsed_s = np.diff(times_s)
-        for unit_s in names.UNITS_S.values():
-            if np.allclose(steps[:9] * unit_s, elapsed_s[:9], rtol=0.01, atol=0) and (
-                np.isclose(steps * unit_s, elapsed_s, rtol=0.01, atol=0)[elapsed_s > 0].sum()
-                > 0.9 * max((elapsed_s > 0).sum(), _FEWEST_COUNTED - 1)
-            ):
-                return "a time"
+    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    times_s = None if times_s is None else times_s[known]
+    if _is_date(values[known], times_s, seldom_falls=bool(falls <= len(steps) / 10)):
+        return "a time"
+    if times_s is not None and rises >= 3 and _keeps_time(steps, np.diff(times_s)):
+        return "a time"
+    if rises >= FEWEST_ROWS and falls <= rises / FEWEST_ROWS and _TOTAL.search(words(name)):
+        return "a running total"
     return None
+
+
+def _is_date(values: Floats, times_s: Floats | None, seldom_falls: bool) -> bool:
+    unit_s = epoch_unit_s(values.min())
+    if not unit_s or unit_s != epoch_unit_s(values.max()):
+        return False
+    if times_s is not None and np.median(np.abs(values * unit_s - times_s)) < 7 * UNITS_S["d"]:
+        return True
+    return seldom_falls and values.min() < values.max()
+
+
+def _keeps_time(steps: Floats, elapsed_s: Floats) -> bool:
+    """Whether a column gains what the clock gains, row by row or in steps of its own."""
+    moving = elapsed_s > 0
+    ticks = steps[moving & (steps > 0)]
+    if not len(ticks) or np.count_nonzero(moving & (steps < 0)) > len(ticks) / FEWEST_ROWS:
+        return False
+    total_s, tick = elapsed_s[moving & (steps >= 0)].sum(), np.median(ticks)
+    in_whole_ticks = np.isclose(ticks / tick, np.rint(ticks / tick), atol=0.01).all()
+    for unit_s in UNITS_S.values():
+        alike = np.isclose(steps * unit_s, elapsed_s, rtol=0.01, atol=0)[moving]
+        stepping = in_whole_ticks and abs(ticks.sum() * unit_s - total_s) <= tick * unit_s
+        if stepping or alike.sum() > 0.9 * max(len(alike), FEWEST_ROWS - 1):
+            return True
+    return False

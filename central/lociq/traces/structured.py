@@ -8,8 +8,9 @@ from typing import Any
 from duckdb import DuckDBPyConnection
 
 from lociq.common.errors import LociqError
-from lociq.traces.names import tidy
-from lociq.traces.table import MAX_COLUMNS, Table, check_size
+from lociq.parsing.names import tidy
+from lociq.traces.limits import MAX_COLUMNS, check_size
+from lociq.traces.table import Table
 
 MAX_DEPTH = 16
 _MAX_BRACKETS = 2_000
@@ -17,17 +18,17 @@ _MAX_BRACKETS = 2_000
 Keys = tuple[str, ...]
 
 
-def load_json(db: DuckDBPyConnection, copy: Path, path: Path) -> Table:
+def load_json(db: DuckDBPyConnection, copy: str, path: Path) -> Table:
     db.execute(
         "create or replace table objects as "
         "select json from read_json_objects(?, format='auto', hive_partitioning=false)",
-        [str(copy)],
+        [copy],
     )
     return _flatten(db, path)
 
 
-def load_parquet(db: DuckDBPyConnection, copy: Path, path: Path) -> Table:
-    file, parameters = "read_parquet(?, hive_partitioning=false)", [str(copy)]
+def load_parquet(db: DuckDBPyConnection, copy: str, path: Path) -> Table:
+    file, parameters = "read_parquet(?, hive_partitioning=false)", [copy]
     columns = db.execute(f"from {file} limit 0", parameters).description
     rows = db.execute(f"select count(*) from {file}", parameters).fetchall()[0][0]
     check_size(path, rows, len(columns))

@@ -3,13 +3,13 @@
 The columns are called c0, c1, ... in SQL, and whatever a user wrote travels as a parameter.
 """
 
-import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any, NoReturn, Self
 
 import numpy as np
 from duckdb import DuckDBPyConnection
@@ -17,21 +17,46 @@ from numpy.typing import NDArray
 
 from lociq.common.arrays import Ints
 from lociq.common.errors import LociqError
-from lociq.traces.names import listed, position, words
+from lociq.parsing.names import named_like, position
+from lociq.traces.limits import MAX_LINE_BYTES, MAX_NAMES
+from lociq.traces.names import listed
 
-MAX_COLUMNS = 10_000
-MAX_CELLS = 500_000_000
-MAX_NAMES = 100_000
+CodedColumn = tuple[list[str], Ints]
+"""A column's distinct texts, and each row's index into them."""
 
 
-def check_size(path: Path, rows: int, columns: int) -> None:
-    if columns > MAX_COLUMNS:
-        raise LociqError(f"{path} has over {MAX_COLUMNS:,} columns; export fewer")
-    if rows * columns > MAX_CELLS:
-        raise LociqError(
-            f"{path}: {rows:,} rows of {columns:,} columns are over {MAX_CELLS:,} cells; "
-            "use a shorter stretch or fewer columns"
-        )
+class PrivateCopy:
+    """The one file that DuckDB may read. It is rewound after every change."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self.path = file, f"/dev/fd/{file.fileno()}"
+        self.lines = 0
+
+    def write(self, blocks: Iterable[bytes]) -> None:
+        self.file.truncate(0)
+        self.lines = 0
+        for block in blocks:
+            self.append(block)
+
+    def append(self, block: bytes) -> None:
+        self.file.seek(0, 2)
+        self.file.write(block)
+        self.file.flush()
+        self.file.seek(0)
+        self.lines += block.count(b"\n")
+
+    def read_lines(self) -> Iterator[str]:
+        self.file.seek(0)
+        while line := self.file.readline(MAX_LINE_BYTES):
+            yield line.decode(errors="replace")
+
+    def rewrite(self, change: Callable[[str], str]) -> None:
+        """Put each line through `change`."""
+        with TemporaryFile() as changed:
+            lines = (change(line.rstrip("\n")) for line in self.read_lines())
+            changed.writelines(f"{line}\n".encode() for line in lines)
+            changed.seek(0)
+            self.write(iter(lambda: changed.read(MAX_LINE_BYTES), b""))
 
 
 def text(column: int) -> str:
@@ -47,8 +72,10 @@ class Table:
     db: DuckDBPyConnection
     names: tuple[str, ...]
     separator: str = ""
-    preamble: str = ""
+    heading: str = ""
     """Whatever stands above the header."""
+    units: tuple[str, ...] = ()
+    """What stands below each name, where the header has several rows."""
 
     @cached_property
     def rows(self) -> int:
@@ -68,15 +95,25 @@ class Table:
             )
         return column
 
-    def named_like(self, patterns: Sequence[str], but: Sequence[int] = ()) -> int | None:
-        """The column that fits the earliest pattern; `time` goes before `Time` and `_time`."""
-        for pattern in patterns:
-            fits = [i for i, name in enumerate(self._words) if re.fullmatch(pattern, name)]
-            if fits := [column for column in fits if column not in but]:
-                column = min(fits, key=lambda i: self.names[i] != pattern)
-                self.check_unique(column)
-                return column
-        return None
+    def named_like(self, patterns: Sequence[str], but: Collection[int | None] = ()) -> int | None:
+        column = named_like(self.names, patterns, but)
+        if column is not None:
+            self.check_unique(column)
+        return column
+
+    def name_and_unit(self, column: int) -> str:
+        return " ".join((self.names[column], *self.units[column : column + 1]))
+
+    def only(self, conditions: Sequence[tuple[str, str]]) -> Self:
+        """The rows in which each named column holds the given text or number."""
+        for name, value in conditions:
+            column = self.require(name, "--where")
+            others = f"lower({text(column)}) <> lower($1) and "
+            others += f"coalesce(try_cast(c{column} as double) <> try_cast($1 as double), true)"
+            self.db.execute(f"delete from cells where {others}", [value])
+            if not self.summary("count(*)")[0]:
+                raise LociqError(f"{self.path} has no row with {name}={value}; check --where")
+        return replace(self)
 
     def check_unique(self, column: int) -> None:
         if self._uses[self.names[column]] > 1:
@@ -99,17 +136,13 @@ class Table:
         found = self.first(text(column), f"{text(column)} <> ''")
         return found[1] if found else ""
 
-    def refuse(self, column: int, where: str, problem: str) -> None:
-        """Raise if any row meets the condition."""
-        if found := self.first(text(column), where):
-            row, cell = found
-            holds = f"holds {cell[:60]!r}" if cell else "is empty"
-            raise LociqError(
-                f"{self.path}, data row {row}: {self.names[column]!r} {holds}, {problem}"
-            )
+    def refuse_cell(self, column: int, cell: str, problem: str) -> NoReturn:
+        query = f"select min(rowid) + 1 from cells where {text(column)} = ?"
+        row = self.db.execute(query, [cell]).fetchall()[0][0]
+        holds = f"holds {cell[:60]!r}" if cell else "is empty"
+        raise LociqError(f"{self.path}, data row {row}: {self.names[column]!r} {holds}, {problem}")
 
-    def coded(self, column: int) -> tuple[list[str], Ints]:
-        """A column's distinct texts, and each row's index into them."""
+    def coded(self, column: int) -> CodedColumn:
         self.db.execute(
             "create or replace table codes as select cell, row_number() over () - 1 code from "
             f"(select distinct {text(column)} cell from cells limit {MAX_NAMES + 1})"
@@ -122,10 +155,6 @@ class Table:
             )
         query = f"select code from cells join codes on cell = {text(column)} order by cells.rowid"
         return cells, np.asarray(self.db.execute(query).fetchnumpy()["code"], np.int64)
-
-    @cached_property
-    def _words(self) -> list[str]:
-        return [words(name) for name in self.names]
 
     @cached_property
     def _uses(self) -> Counter[str]:

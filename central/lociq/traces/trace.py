@@ -24,9 +24,18 @@ class Columns:
     time_unit_s: float | None = None
     """What 1 means in a column of times; without one, the time from row to row."""
     dates: str | None = None
-    """`dmy` or `mdy`, for dates that could be either."""
+    """`dmy`, `mdy` or `ymd`, for dates that do not show their order."""
     decimal: str | None = None
     """`.` or `,`, for numbers that could have either."""
+    zone: str | None = None
+    """For times that name no zone, or an unclear one."""
+    missing: tuple[str, ...] | None = None
+    """The user's marks for a failed value, which replace the usual codes."""
+
+    def __post_init__(self) -> None:
+        """JSON gives lists."""
+        object.__setattr__(self, "ignore", tuple(self.ignore))
+        object.__setattr__(self, "missing", tuple(map(str, self.missing or ())) or None)
 
     def over(self, other: Self) -> Self:
         """These choices, and `other`'s where there are none."""
@@ -53,15 +62,15 @@ class Trace:
     """Each row's time as the file wrote it, where the reader was asked to keep it."""
     extras: dict[str, NDArray[Any]] = field(default_factory=dict)
     """Further columns that the reader was asked to keep."""
-    remarks: tuple[str, ...] = ()
-    """What the reader decided, and a user should check."""
+    pace_is_guessed: bool = False
+    """The rows are 1 s apart only because nothing said how far apart they are."""
 
     def __len__(self) -> int:
         return len(self.values)
 
     def describe(self) -> list[str]:
         """Lines for a command to print, so that a user can see a time that was misread."""
-        return [f"times from {time_span(self.times_s)}", *self.remarks]
+        return [f"times from {time_span(self.times_s)}"]
 
     def take(self, rows: Ints | Mask | slice) -> Self:
         return replace(
@@ -88,9 +97,14 @@ class Trace:
         return np.array([*codes, UNLABELLED], dtype=np.int64)[self.label]
 
 
+def is_date(seconds: float) -> bool:
+    """Before 1989, a time counts from the start of its recording."""
+    return 6e8 < seconds < 1e11
+
+
 def time_span(times_s: Floats) -> str:
     def show(seconds: float) -> str:
-        if not 6e8 < seconds < 1e11:  # before 1989, a time counts from the recording's start
+        if not is_date(seconds):
             return f"{seconds:.10g} s"
         return f"{datetime.fromtimestamp(seconds, UTC):%F %T} UTC"
 

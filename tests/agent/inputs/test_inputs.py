@@ -2,11 +2,9 @@
 
 import gzip
 import os
-import queue
 import shlex
 import shutil
 import sys
-import threading
 import time
 import tty
 from pathlib import Path
@@ -16,55 +14,11 @@ import pytest
 from paho.mqtt import publish
 
 from lociq.agent.inputs import iio
-from lociq.agent.inputs.sample import Reopening, Sample
 from lociq.agent.inputs.spec import open_input
 from lociq.common.errors import LociqError
 from tests.support.processes import eventually
+from tests.support.readings import each_reading
 from tests.support.secured import SecuredBroker
-
-
-class Reader:
-    """Reads an input on a thread, as the agent does."""
-
-    def __init__(self, spec):
-        self.input, self.samples = open_input(spec), queue.Queue()
-        self._thread = threading.Thread(target=self._read, daemon=True)
-        self._thread.start()
-
-    def _read(self):
-        for sample in self.input:
-            self.samples.put(sample)
-
-    def next(self):
-        return self.samples.get(timeout=60).values
-
-    def until(self, values, prompt=lambda: None):
-        """Return the readings before the first that has `values`."""
-        seen = []
-
-        def arrived():
-            prompt()
-            while not self.samples.empty() and values not in seen:
-                seen.append(self.next())
-            return values in seen
-
-        eventually(arrived, timeout_s=25)  # less than the MQTT input's own timer
-        return seen[:-1]
-
-    def close(self):
-        self.input.close()
-        self._thread.join(60)
-        assert not self._thread.is_alive()
-
-
-@pytest.fixture
-def reading(monkeypatch):
-    monkeypatch.setattr(Reopening, "FIRST_PAUSE_S", 0.02)
-    monkeypatch.setattr(Reopening, "LONGEST_PAUSE_S", 0.2)
-    readers = []
-    yield lambda spec: readers.append(Reader(spec)) or readers[-1]
-    for reader in readers:
-        reader.close()
 
 
 def python(code):
@@ -84,7 +38,7 @@ def test_a_command_that_keeps_failing_backs_off_and_is_reported_once(monkeypatch
         return len(pauses_s) < 8
 
     monkeypatch.setattr(command, "_wait", wait)
-    assert list(command) == []
+    assert list(command.blocks()) == []
     assert pauses_s == [0, 1, 2, 4, 8, 16, 30, 30]
     assert caplog.messages == ["false: ended with status 1; trying again"]
 
@@ -163,6 +117,8 @@ def test_zigbee2mqtt_with_an_old_retained_value_and_a_broker_that_restarts(readi
         ("tele/+/SENSOR", "tele/shed/SENSOR", '{"DHT11":{"T":20}}', {"shed.DHT11.T": 20}),
         ("node/#", "node/co2/state", "612", {"co2.state": 612}),
         ("node/co2", "node/co2", "612", {"co2": 612}),
+        ("node/+", "node/door", "OPEN", {"door": 1}),
+        ("node/+", "node/power", "1.2 kW", {"power": 1200}),
     ],
 )
 def test_what_a_wildcard_matches_leads_the_name(
@@ -207,6 +163,8 @@ def test_iio_scales_each_channel_and_follows_a_device_that_is_renumbered(reading
         in_temp_scale=10,
         in_voltage0_raw=8,
         in_voltage_scale=0.25,
+        in_voltage2_mean_raw=8,
+        in_voltage2_scale=3,
         in_pressure_input=101.3,
         in_pressure_raw=1,
         in_humidityrelative_input="",
@@ -217,6 +175,7 @@ def test_iio_scales_each_channel_and_follows_a_device_that_is_renumbered(reading
         "accel_y": -8,
         "temp": 100,
         "voltage0": 2,
+        "voltage2_mean": 24,
         "pressure": 101.3,
     }
     assert reader.input.unreadable
@@ -233,22 +192,25 @@ TRACE = "time,source,x\n100,a,1\n100,b,5\n102,a,2\n50,a,3\n53,a,4"
 def test_a_trace_keeps_its_pace_even_where_its_clock_steps_back():
     Path("t.csv.gz").write_bytes(gzip.compress(TRACE.encode()))
     start_s = time.monotonic()
-    played = [(s.values["x"], time.monotonic() - start_s) for s in open_input("t.csv.gz?speed=20")]
+    played = [
+        (r["x"], time.monotonic() - start_s)
+        for r in each_reading(open_input("t.csv.gz?speed=20").blocks())
+    ]
     assert [x for x, _ in played] == [1, 2, 3, 4]
     assert played[1][1] >= 0.099 and played[3][1] >= 0.249
 
 
 def test_a_trace_plays_the_source_that_is_named():
     Path("t.csv").write_text(TRACE)
-    assert list(open_input("trace:t.csv?source=b")) == [Sample({"x": 5}, 100, "b")]
+    assert list(each_reading(open_input("trace:t.csv?source=b").blocks())) == [{"x": 5}]
 
 
 def test_closing_ends_a_long_pause(reading):
-    Path("t.csv").write_text("time,x\n0,1\n99999999999,2\n")
+    Path("t.csv").write_text("time,x\n0,1\n99999999,2\n")
     reader = reading("t.csv")
     assert reader.next() == {"x": 1}
     reader.close()
-    assert reader.samples.empty()
+    assert reader.readings.empty()
 
 
 @pytest.mark.parametrize(
@@ -275,5 +237,5 @@ def test_a_mistake_is_named(spec, cause):
     Path("untimed.csv").write_text("x\n1\n")
     Path("torn.gz").write_bytes(gzip.compress(TRACE.encode())[:-12])
     with pytest.raises(LociqError, match=cause) as caught:
-        list(open_input(spec))
+        list(open_input(spec).blocks())
     assert "hunter2" not in str(caught.value)

@@ -4,13 +4,13 @@ import argparse
 import logging
 import signal
 import threading
-import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from lociq.agent.inputs.recording import Recording
-from lociq.agent.inputs.sample import Input
-from lociq.agent.inputs.spec import INPUT_HELP, open_input
+from lociq.agent.inputs.base import Input
+from lociq.agent.inputs.recorder import record
+from lociq.agent.inputs.writer import TraceWriter
+from lociq.cli.input_options import add_input_arguments, input_from
 from lociq.common.durations import parse_duration
 from lociq.common.errors import LociqError
 
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--input", required=True, metavar="SPEC", help=INPUT_HELP)
+    add_input_arguments(parser)
     parser.add_argument(
         "-o", "--output", required=True, type=Path, metavar="TRACE", help="the CSV file to write"
     )
@@ -37,27 +37,19 @@ def run(args: argparse.Namespace) -> None:
     if args.output.suffix.lower() in (".gz", ".parquet", ".jsonl", ".json", ".tsv", ".xlsx"):
         raise LociqError(f"record writes plain CSV; name the file {args.output.stem}.csv")
     with ExitStack() as stack:
-        readings = stack.enter_context(closing(open_input(args.input)))
-        recording = stack.enter_context(closing(Recording(args.output, args.append)))
+        readings = stack.enter_context(closing(input_from(args, paced=bool(args.duration))))
+        trace = stack.enter_context(closing(TraceWriter(args.output, args.append)))
         _stop_when_told(readings, args.duration, stack)
-        # The wall clock is read once: a Pi's jumps at its first time sync.
-        offset_s = time.time() - time.monotonic()
-        for sample in readings:
-            if sample.time_s is None:
-                sample.time_s = offset_s + time.monotonic()
-            sample.source, sample.label = args.source or sample.source, args.label or sample.label
-            if sample.values or recording.rows:
-                recording.add(sample)
-                if recording.rows == 1:
-                    log.info("recording %s", _some(recording.features))
+        record(readings, trace, args.source, args.label)
     skipped = f"; skipped {readings.unreadable} unreadable" if readings.unreadable else ""
-    if not recording.rows:
+    if not trace.rows:
         raise LociqError(
-            f"no reading came from {readings.name}{skipped}; it must give lines of CSV or JSON"
+            f"no reading came from {readings.name}{skipped}; "
+            "it must give lines of CSV, of name:value or of JSON"
         )
     log.info(
         "wrote %d rows of %s to %s%s",
-        *(recording.rows, _some(recording.features), args.output, skipped),
+        *(trace.rows, trace.some_features, args.output, skipped),
     )
 
 
@@ -69,7 +61,3 @@ def _stop_when_told(readings: Input, duration_s: float | None, stack: ExitStack)
         timer = threading.Timer(min(duration_s, threading.TIMEOUT_MAX), readings.close)
         timer.start()
         stack.callback(timer.cancel)
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")

@@ -4,12 +4,14 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from lociq.common.durations import parse_duration
-from lociq.traces.names import UNITS_S
+from lociq.cli.parsing_options import (
+    DECIMAL_MARKS,
+    add_cell_arguments,
+    add_time_arguments,
+    time_unit_s,
+)
 from lociq.traces.read import BY_NAME, read_traces
 from lociq.traces.trace import Columns, Trace
-
-_MARKS = {"point": ".", "comma": ","}
 
 
 def add_trace_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,32 +32,28 @@ def add_trace_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="COL",
         action="append",
         default=[],
-        help="use this column though it looks like an id, a row number or a time",
+        help="use this column though it looks like an id, a time or housekeeping; "
+        "COL=WORD is 1 where a column of text holds that word",
     )
     add("--labels", metavar="FILE", type=Path, help="labels as rows of start,end,label[,source]")
-    add(
-        "--time-unit",
-        metavar="UNIT",
-        help=f"the unit of numeric times ({', '.join(UNITS_S)}); "
-        "with no time column, the time between rows, such as 40ms",
-    )
-    add("--dates", choices=("dmy", "mdy"), help="whether 03/04 is in April or in March")
-    add("--decimal", choices=_MARKS, help="the decimal mark, where 1,234 leaves it open")
+    add_time_arguments(add)
+    add_cell_arguments(add)
 
 
 def read_trace_arguments(
     args: argparse.Namespace, remembered: Columns = BY_NAME, **keywords: Any
 ) -> Trace:
     """`keywords` go to `read_traces`."""
-    unit = args.time_unit
     columns = Columns(
         args.time,
         args.source,
         args.label,
         tuple(args.ignore),
-        time_unit_s=(UNITS_S.get(unit) or parse_duration(unit)) if unit else None,
+        time_unit_s=time_unit_s(args),
         dates=args.dates,
-        decimal=_MARKS.get(args.decimal),
+        decimal=DECIMAL_MARKS.get(args.decimal),
+        zone=args.zone,
+        missing=tuple(args.missing),
     )
     return read_traces(
         args.traces,
@@ -63,5 +61,8 @@ def read_trace_arguments(
         remembered=remembered,
         include=args.feature,
         intervals=args.labels,
+        where=args.where,
+        mapping=args.map,
+        encoding=args.encoding,
         **keywords,
     )

@@ -1,1 +1,1 @@
-"""Live readings: standard input, a command, a serial port, local MQTT, IIO and traces."""
+"""Live readings: lines and binary samples, from pipes, files, ports, MQTT, IIO and Modbus."""

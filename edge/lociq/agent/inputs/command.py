@@ -8,16 +8,17 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 
-from lociq.agent.inputs.sample import Reopening, Sample
-from lociq.agent.inputs.stream import CHUNK_BYTES, lines, samples
+from lociq.agent.inputs.base import Decoder, Reopening
+from lociq.agent.inputs.block import Block
+from lociq.agent.inputs.stream import CHUNK_BYTES
 from lociq.common.errors import LociqError
 
 _GRACE_S = 2.0
 _NOT_INHERITED = ("LOCIQ_PASSWORD", "NOTIFY_SOCKET", "WATCHDOG_USEC")
 
 
-class Command(Reopening):
-    def __init__(self, command: str) -> None:
+class CommandInput(Reopening):
+    def __init__(self, command: str, decode: Decoder) -> None:
         try:
             self._words = shlex.split(command)
         except ValueError as error:
@@ -29,13 +30,14 @@ class Command(Reopening):
             raise LociqError("cmd: runs no shell; write a pipeline as cmd:sh -c 'A | B'")
         # The arguments stay out of the name, and so out of logs: they may hold a token.
         super().__init__(self._words[0])
+        self._decode = decode
         self._process: subprocess.Popen[bytes] | None = None
 
     def close(self) -> None:
         super().close()
         self._signal(signal.SIGTERM)  # the reader's thread may not run again before the exit
 
-    def _attempt(self) -> Iterator[Sample]:
+    def _attempt(self) -> Iterator[Block]:
         environment = {k: v for k, v in os.environ.items() if k not in _NOT_INHERITED}
         # Into a pipe, a Python driver would hold its readings back until it had 8 KiB of them.
         environment["PYTHONUNBUFFERED"] = "1"
@@ -47,8 +49,7 @@ class Command(Reopening):
             start_new_session=True,
         ) as self._process:
             try:
-                text = lines(self._chunks(self._process), self._reject)
-                yield from samples(text, self._reject)
+                yield from self._decode(self._chunks(self._process), self.reject, self.options)
             finally:
                 self._signal(signal.SIGTERM)
                 with suppress(subprocess.TimeoutExpired):
@@ -68,7 +69,7 @@ class Command(Reopening):
                 raise OSError("closed its output") from None
             if status:
                 raise OSError(f"ended with status {status}")
-            yield b"\n"
+            yield b""
             return
 
     def _signal(self, number: int) -> None:

@@ -1,4 +1,4 @@
-"""Standard input, read as fast as it comes, and a trace, played at its recorded pace."""
+"""Standard input and pipes, read as fast as they come, and files, played at their own pace."""
 
 import gzip
 import logging
@@ -9,76 +9,107 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from lociq.agent.inputs.sample import Input, Sample
-from lociq.agent.inputs.stream import CHUNK_BYTES, lines, samples
+import numpy as np
+
+from lociq.agent.inputs.base import Decoder, Input
+from lociq.agent.inputs.block import Block
+from lociq.agent.inputs.clock import InputClock
+from lociq.agent.inputs.stream import CHUNK_BYTES
 from lociq.common.errors import LociqError
+from lociq.parsing.names import SWITCHED_BY, fold
 
 log = logging.getLogger(__name__)
 
+_SHORTEST_WAIT_S = 0.01
+"""Faster samples are played in blocks, as a sound card would deliver them."""
 
-class StandardInput(Input):
+
+class PipeInput(Input):
+    """Standard input, or a named pipe."""
+
     patient = True
 
-    def __init__(self) -> None:
-        super().__init__("standard input")
+    def __init__(self, decode: Decoder, path: Path | None = None) -> None:
+        super().__init__(str(path or "standard input"))
+        self._decode, self._path = decode, path
 
-    def __iter__(self) -> Iterator[Sample]:
-        return samples(lines(self._chunks(), self._reject), self._reject)
-
-    def _chunks(self) -> Iterator[bytes]:
+    def _read(self) -> Iterator[Block]:
         # A thread blocked in sys.stdin.buffer holds its lock, which aborts Python's shutdown.
-        descriptor = sys.stdin.fileno()
+        path = self._path
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK) if path else sys.stdin.fileno()
+        try:
+            yield from self._decode(self._chunks(descriptor), self.reject, self.options)
+        finally:
+            if path:
+                os.close(descriptor)
+
+    def _chunks(self, descriptor: int) -> Iterator[bytes]:
         while self._wait(descriptor):
-            chunk = os.read(descriptor, CHUNK_BYTES)
-            yield chunk or b"\n"
+            yield (chunk := os.read(descriptor, CHUNK_BYTES))
             if not chunk:
                 return
 
 
-class PacedTrace(Input):
-    """One source of a trace: the one named, or else the first."""
+class FileInput(Input):
+    """One source of a file: the one named, or else the first."""
 
     patient = True
 
-    def __init__(self, path: Path, speed: float = 1.0, source: str | None = None) -> None:
+    def __init__(
+        self, decode: Decoder, path: Path, speed: float = 1.0, source: str | None = None
+    ) -> None:
         super().__init__(str(path))
         path.open("rb").close()
-        self._path, self._speed, self._source = path, speed, source
+        self._decode, self._path, self._speed, self._source = decode, path, speed, source
 
-    def __iter__(self) -> Iterator[Sample]:
-        due_s, previous_s = time.monotonic(), None
-        for sample in self._of_one_source():
-            if sample.time_s is not None:
-                if previous_s is not None:
-                    due_s += max(sample.time_s - previous_s, 0) / self._speed
-                previous_s = sample.time_s
-            elif previous_s is None:
-                raise LociqError(
-                    f"{self.name} has no `time` column to pace it by; feed it to --input - instead"
-                )
-            if not self._wait(timeout_s=due_s - time.monotonic()):
-                return
-            yield sample
+    def _read(self) -> Iterator[Block]:
+        return self._paced() if self.options.paced else self._of_one_source()
 
-    def _of_one_source(self) -> Iterator[Sample]:
+    def _paced(self) -> Iterator[Block]:
+        clock = InputClock(self.name, self.options.times)
+        last_due_s, previous_s = time.monotonic(), np.nan
+        for block in self._of_one_source():
+            if (times_s := clock.seconds(block)) is None:
+                if np.isnan(previous_s):
+                    raise LociqError(
+                        f"{self.name} has no `time` column to pace it by, and no rate; "
+                        "feed it to standard input instead"
+                    )
+                times_s = np.full(len(block), previous_s)
+            steps_s = np.nan_to_num(np.diff(times_s, prepend=previous_s)).clip(0) / self._speed
+            due_s = last_due_s + np.cumsum(steps_s)
+            last_due_s, previous_s = due_s[-1], np.nan_to_num(times_s[-1], nan=previous_s)
+            start = 0
+            while start < len(block):
+                soon = np.searchsorted(due_s, due_s[start] + _SHORTEST_WAIT_S, "right") - 1
+                if not self._wait(timeout_s=due_s[soon] - time.monotonic()):
+                    return
+                end = max(int(np.searchsorted(due_s, time.monotonic(), "right")), int(soon) + 1)
+                yield block.take(slice(start, end))
+                start = end
+
+    def _of_one_source(self) -> Iterator[Block]:
         playing, found, warned = self._source, False, bool(self._source)
-        for sample in samples(lines(self._chunks(), self._reject), self._reject):
-            if not found and playing is None:
-                playing = sample.source
-            if sample.source == playing:
+        for block in self._decode(self._chunks(), self.reject, self.options):
+            source = block.words.get(block.source_column or "", "")
+            source = "" if fold(source) in SWITCHED_BY and not self._source else source
+            playing = source if playing is None else playing
+            if fold(source) == fold(playing):
                 found = True
-                yield sample
+                yield block
             elif not warned:
                 warned = True
                 log.warning("%s: playing only %r; choose with ?source=NAME", self.name, playing)
-        if not found:
+        if not (found or self.closed):
             whose = f" of source {self._source!r}" if self._source else ""
             raise LociqError(f"{self.name} holds no readings{whose}; `lociq record` writes traces")
 
     def _chunks(self) -> Iterator[bytes]:
         with gzip.open(self._path) if self._path.suffix == ".gz" else self._path.open("rb") as file:
             try:
-                yield from iter(lambda: file.read(CHUNK_BYTES), b"")
+                while not self.closed:
+                    yield (chunk := file.read(CHUNK_BYTES))
+                    if not chunk:
+                        return
             except (EOFError, zlib.error, gzip.BadGzipFile) as error:
                 raise LociqError(f"{self.name} is damaged ({error}); copy it again") from None
-        yield b"\n"

@@ -2,38 +2,32 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from lociq.agent.inputs.cells import ROLES, number, seconds
-from lociq.agent.inputs.sample import Sample
+from lociq.agent.inputs.block import Reject
 from lociq.protocol.codebook import MAX_FEATURES
 
+MAX_READING_BYTES = 1 << 18
+TOO_LONG = f"longer than {MAX_READING_BYTES >> 10} KiB"
 MAX_DEPTH = 16
 MAX_NAME_CHARS = 256
 
 # Tasmota and Arduino print a failed measurement as C does, which is not JSON.
 _C_NON_FINITE = re.compile(r"(?<=[:,\[\s])-?(?:nan|inf|ovf)(?=\s*[,}\]])")
-# Whole numbers stay text, so that a label or a source of 1 does not turn into "1.0".
-_DECODER = json.JSONDecoder(parse_int=str)
+# Numbers stay text, so that a label or a source of 1 does not turn into "1.0".
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+_LITERALS = {None: "", True: "true", False: "false"}
 
 
-def sample_from_json(text: str, prefix: str = "") -> Sample:
-    """Read one JSON object, or raise ValueError with the reason."""
+def json_cells(text: str) -> dict[str, str]:
+    """The leaves of one JSON object, by name. Raise ValueError with the reason if it is none."""
     tree = _decode(text)
     if not isinstance(tree, dict):
         raise ValueError("not a JSON object")
-    sample = Sample({})
-    for key in [key for key in tree if key.lower() in ROLES]:
-        cell = tree.pop(key)
-        if cell is None or isinstance(cell, dict | list):
-            continue
-        if key.lower() == "time":
-            sample.time_s = seconds(str(cell))
-        else:
-            setattr(sample, key.lower(), str(cell) or None)
-    _flatten(tree.items(), prefix, sample.values, MAX_DEPTH)
-    return sample
+    cells: dict[str, str] = {}
+    _flatten(tree.items(), "", cells, MAX_DEPTH)
+    return cells
 
 
 def _decode(text: str) -> Any:
@@ -47,7 +41,7 @@ def _decode(text: str) -> Any:
 
 
 def _flatten(
-    branches: Iterable[tuple[Any, Any]], prefix: str, values: dict[str, float], depth: int
+    branches: Iterable[tuple[Any, Any]], prefix: str, cells: dict[str, str], depth: int
 ) -> None:
     if not depth:
         raise ValueError(f"nested more than {MAX_DEPTH} deep")
@@ -55,13 +49,49 @@ def _flatten(
         name = f"{prefix}{key}"
         if len(name) > MAX_NAME_CHARS:
             raise ValueError(f"a name of over {MAX_NAME_CHARS} characters")
-        if isinstance(branch, float):
-            values[name] = branch
-        elif isinstance(branch, dict):
-            _flatten(branch.items(), name + ".", values, depth - 1)
+        if isinstance(branch, dict):
+            _flatten(branch.items(), name + ".", cells, depth - 1)
         elif isinstance(branch, list):
-            _flatten(enumerate(branch), name + ".", values, depth - 1)
-        elif branch is not None and (value := number(str(branch))) is not None:
-            values[name] = value
-        if len(values) > MAX_FEATURES:
+            _flatten(enumerate(branch), name + ".", cells, depth - 1)
+        else:
+            cells[name] = branch if isinstance(branch, str) else _LITERALS[branch]
+        if len(cells) > MAX_FEATURES:
             raise ValueError(f"more than {MAX_FEATURES} values")
+
+
+class ObjectJoiner:
+    """Joins the lines of an indented JSON object, and passes every other line on as it is."""
+
+    def __init__(self, reject: Reject) -> None:
+        self.unfinished: list[str] = []
+        self._reject = reject
+        self._depth = self._size = 0
+
+    def add(self, lines: Iterable[str]) -> Iterator[str]:
+        for line in lines:
+            if not self.unfinished and "{" not in line:
+                yield line
+                continue
+            for piece in line.replace("}{", "}\n{").split("\n"):
+                if piece[0] not in ' \t"]}' or self._size > MAX_READING_BYTES:
+                    self.give_up()
+                self.unfinished.append(piece)
+                self._depth += _nesting(piece)
+                self._size += len(piece)
+                if self._depth <= 0 or not self.unfinished[0].lstrip().startswith("{"):
+                    yield self._take().strip()
+
+    def give_up(self) -> None:
+        if self.unfinished:
+            too_long = self._size > MAX_READING_BYTES
+            self._reject(self._take(), TOO_LONG if too_long else "cut short")
+
+    def _take(self) -> str:
+        text, self.unfinished = "".join(self.unfinished), []
+        self._depth = self._size = 0
+        return text
+
+
+def _nesting(piece: str) -> int:
+    unquoted = "".join(piece.replace("\\\\", "").replace('\\"', "").split('"')[::2])
+    return unquoted.count("{") - unquoted.count("}")

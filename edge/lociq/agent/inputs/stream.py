@@ -1,86 +1,120 @@
-"""From chunks of bytes to samples: lines of CSV, or JSON objects on one line or several."""
+"""From chunks of bytes to blocks: lines of CSV or of `name:value`, or JSON objects."""
 
+import codecs
+import logging
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
-from lociq.agent.inputs.objects import sample_from_json
-from lociq.agent.inputs.rows import Rows
-from lociq.agent.inputs.sample import Reject, Sample
+from lociq.agent.inputs.block import Block, ParsedLine, Reject, blocks_of
+from lociq.agent.inputs.cells import CellReader, NamedCells
+from lociq.agent.inputs.objects import MAX_READING_BYTES, TOO_LONG, ObjectJoiner, json_cells
+from lociq.agent.inputs.options import InputOptions
+from lociq.agent.inputs.rows import CsvLines
+from lociq.parsing.headers import labelled_cells, without_monitor_time
+
+log = logging.getLogger(__name__)
 
 CHUNK_BYTES = 1 << 16
-MAX_READING_BYTES = 1 << 18
-
-TOO_LONG = f"longer than {MAX_READING_BYTES >> 10} KiB"
+_SETTLING_LINES = 5
 
 
-def lines(chunks: Iterable[bytes], reject: Reject, joined_late: bool = False) -> Iterator[str]:
-    """The lines that are not blank.
+def text_blocks(
+    chunks: Iterable[bytes],
+    reject: Reject,
+    options: InputOptions,
+    names: Sequence[str] = (),
+    joined_late: bool = False,
+) -> Iterator[Block]:
+    """An empty chunk says that the input has ended cleanly, and so ends its last line."""
+    parser = _LineParser(reject, options.decimal, names, headed=not joined_late)
+    for lines in line_batches(chunks, reject, options.encoding, joined_late):
+        yield from parser.read(lines)
+    parser.objects.give_up()
+
+
+def line_batches(
+    chunks: Iterable[bytes], reject: Reject, encoding: str, joined_late: bool
+) -> Iterator[list[str]]:
+    """The lines that each chunk completes, but for blank ones.
 
     Half of 20.5 is a valid number too. So a last line that has no end is dropped, and so is the
     first line of a stream that was `joined_late`.
     """
-    rest = bytearray()
-    skipping = joined_late
+    decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
+    rest, skipping, garbled = "", joined_late, False
     for chunk in chunks:
-        *ended, tail = chunk.replace(b"\r", b"\n").split(b"\n")
+        try:
+            text = decoder.decode(chunk) if chunk else "\n"
+        except UnicodeError as error:  # UTF-16 without its byte order mark
+            reject(repr(chunk[:20]), f"{error}; check --encoding")
+            continue
+        text = text.replace("\r", "\n").replace("\ufeff", "").replace("\0", "")
+        *ended, tail = text.split("\n")
         if ended:
-            ended[0] = b"" if skipping else bytes(rest) + ended[0]
-            rest, skipping = bytearray(), False
-            text = b"\n".join(ended).decode(errors="replace").replace("\ufeff", "")
-            yield from filter(str.strip, text.split("\n"))
+            ended[0] = "" if skipping else rest + ended[0]
+            rest, skipping = "", False
+            if not garbled and (garbled := any("\ufffd" in line for line in ended)):
+                log.warning("some of the input is not %s; check --encoding, or the baud", encoding)
+            if lines := list(filter(str.strip, ended)):
+                yield lines
         if not skipping:
             rest += tail
         if len(rest) > MAX_READING_BYTES:
-            reject(rest[:60].decode(errors="replace"), TOO_LONG)
-            rest, skipping = bytearray(), True
+            reject(rest, TOO_LONG)
+            rest, skipping = "", True
 
 
-def samples(
-    text: Iterable[str], reject: Reject, names: Sequence[str] = (), headed: bool = True
-) -> Iterator[Sample]:
-    """A stream that has held one JSON object is JSON from then on, whatever a boot log prints."""
-    rows, is_json = Rows(reject, names, headed), False
-    for record in _records(text, reject):
-        try:
-            if record[0] == "{":
-                sample: Sample | None = sample_from_json(record)
-                is_json = True
-            elif record[0] == "#":
-                continue
-            elif is_json:
-                raise ValueError("not a JSON object")
+class _LineParser:
+    """A stream keeps the form of its first reading, whatever a boot log prints later. Only JSON,
+    which nothing else looks like, is taken at any time."""
+
+    def __init__(
+        self, reject: Reject, decimal: str | None, names: Sequence[str], headed: bool
+    ) -> None:
+        cells = CellReader(reject, decimal)
+        self.objects = ObjectJoiner(reject)
+        self._reject, self._named = reject, NamedCells(cells)
+        self._csv = CsvLines(cells, reject, names, headed)
+        self._is_json, self._labelled_lines = False, 0
+
+    def read(self, lines: list[str]) -> Iterable[Block]:
+        if not (self._is_json or self.objects.unfinished) and (
+            plain := self._csv.read_plain(lines)
+        ):
+            return plain
+        return blocks_of(self._parse(lines))
+
+    def _parse(self, lines: list[str]) -> Iterator[ParsedLine]:
+        records = self.objects.add(filter(str.strip, map(without_monitor_time, lines)))
+        for is_object, run in groupby(records, lambda record: record[0] == "{"):
+            if is_object or self._is_json:
+                yield from self._objects(run)
             else:
-                sample = rows.read(record)
-        except ValueError as reason:
-            reject(record, str(reason))
-            continue
-        if sample:
-            yield sample
+                yield from self._plain_text(list(run))
 
+    def _objects(self, records: Iterable[str]) -> Iterator[ParsedLine]:
+        for record in records:
+            try:
+                if record[0] != "#":
+                    parsed = self._named.read(json_cells(record))
+                    self._is_json = True
+                    yield parsed
+            except ValueError as reason:
+                self._reject(record, str(reason))
 
-def _records(text: Iterable[str], reject: Reject) -> Iterator[str]:
-    """Join the lines of an indented JSON object, and pass every other line on as it is."""
-    unfinished: list[str] = []
-    depth = size = 0
-    for line in text:
-        if not unfinished and "{" not in line:
-            yield line
-            continue
-        for piece in line.replace("}{", "}\n{").split("\n"):
-            if unfinished and (piece[0] not in ' \t"]}' or size > MAX_READING_BYTES):
-                reject(unfinished[0], TOO_LONG if size > MAX_READING_BYTES else "cut short")
-                unfinished = []
-            if not unfinished:
-                depth = size = 0
-            unfinished.append(piece)
-            depth += _nesting(piece)
-            size += len(piece)
-            if depth <= 0 or not unfinished[0].lstrip().startswith("{"):
-                yield "".join(unfinished).strip()
-                unfinished = []
-    if unfinished:
-        reject(unfinished[0], "cut short")
-
-
-def _nesting(piece: str) -> int:
-    unquoted = "".join(piece.replace("\\\\", "").replace('\\"', "").split('"')[::2])
-    return unquoted.count("{") - unquoted.count("}")
+    def _plain_text(self, lines: list[str]) -> Iterator[ParsedLine]:
+        if self._csv.started:
+            yield from self._csv.read(lines)
+            return
+        # A line such as `Serial: 1042` may be a table's title, so one alone settles nothing.
+        pairs = [labelled_cells(line) for line in lines]
+        labelled = sum(cells is not None for cells in pairs)
+        if self._labelled_lines < _SETTLING_LINES and 2 * labelled < len(lines):
+            yield from self._csv.read(lines)
+            return
+        self._labelled_lines += labelled
+        for line, cells in zip(lines, pairs, strict=True):
+            if cells:
+                yield self._named.read(cells)
+            elif line[0] != "#":
+                self._reject(line, "no pairs of a name and a value")

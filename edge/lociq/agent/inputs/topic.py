@@ -7,17 +7,19 @@ from collections.abc import Iterator
 from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.reasoncodes import ReasonCode
 
-from lociq.agent.inputs.cells import number
-from lociq.agent.inputs.objects import sample_from_json
-from lociq.agent.inputs.sample import Reopening, Sample
-from lociq.agent.inputs.stream import MAX_READING_BYTES, TOO_LONG
+from lociq.agent.inputs.base import Reopening
+from lociq.agent.inputs.block import Block, blocks_of
+from lociq.agent.inputs.cells import CellReader, NamedCells
+from lociq.agent.inputs.objects import MAX_READING_BYTES, TOO_LONG, json_cells
 from lociq.common.errors import LociqError
+from lociq.parsing.headers import is_value
+from lociq.parsing.numbers import SWITCHES
 from lociq.transport.mqtt.broker import Broker
 
 _KEEPALIVE_S = 120
 
 
-class Topic(Reopening):
+class TopicInput(Reopening):
     """The levels that a wildcard matches lead each name, which keeps two sensors' keys apart."""
 
     def __init__(self, broker: Broker, topic: str) -> None:
@@ -36,7 +38,8 @@ class Topic(Reopening):
         self._client.on_subscribe = self._on_subscribe
         self._client.on_message = lambda _client, _data, message: self._arrived.append(message)
 
-    def _attempt(self) -> Iterator[Sample]:
+    def _attempt(self) -> Iterator[Block]:
+        reader = NamedCells(CellReader(self.reject, self.options.decimal))
         client, self._refusal = self._client, None
         client.connect(self._broker.host, self._broker.port, _KEEPALIVE_S)
         try:
@@ -46,7 +49,8 @@ class Topic(Reopening):
                     return
                 client.loop(timeout=1 if busy else 0)
                 arrived, self._arrived = self._arrived, []
-                yield from filter(None, map(self._read, arrived))
+                for message in arrived:
+                    yield from self._blocks(message, reader)
             raise OSError(self._refusal or "the broker closed the connection")
         finally:
             client.disconnect()
@@ -65,22 +69,24 @@ class Topic(Reopening):
         if any(reason.is_failure for reason in reasons):
             self._refusal = "the broker refused the subscription (check its ACL)"
 
-    def _read(self, message: MQTTMessage) -> Sample | None:
+    def _blocks(self, message: MQTTMessage, reader: NamedCells) -> Iterator[Block]:
         # MQTT sets the flag only on what was stored before we subscribed, which may be years old.
         if message.retain or not message.payload:
-            return None
-        text = message.payload[:MAX_READING_BYTES].decode("utf-8-sig", "replace").strip()
+            return
+        text = message.payload[:MAX_READING_BYTES].decode(self.options.encoding, "replace")
+        text, matched = text.strip().removeprefix("\ufeff"), self._matched(message.topic)
         try:
             if len(message.payload) > MAX_READING_BYTES:
                 raise ValueError(TOO_LONG)
-            matched = self._matched(message.topic)
-            if (value := number(text)) is not None:
-                return Sample({".".join(matched or self._levels[-1:]): value})
-            # Tasmota's "Time" is dropped: it is local time, without a zone.
-            return Sample(sample_from_json(text, "".join(f"{m}." for m in matched)).values)
+            if is_value(text) or text.lower() in ("nan", *SWITCHES):
+                cells = {".".join(matched or self._levels[-1:]): text}
+            else:
+                cells = {".".join([*matched, k]): cell for k, cell in json_cells(text).items()}
         except ValueError as reason:
-            self._reject(text, str(reason))
-            return None
+            self.reject(text, str(reason))
+            return
+        # Tasmota's "Time" is dropped: it is local time, without a zone.
+        yield from blocks_of([reader.read(cells)._replace(time_name="")])
 
     def _matched(self, topic: str) -> list[str]:
         last = len(self._levels) - 1

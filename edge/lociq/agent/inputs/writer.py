@@ -3,33 +3,38 @@
 import csv
 import fcntl
 import logging
-import math
 import os
 import shutil
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
-from lociq.agent.inputs.cells import ROLES
-from lociq.agent.inputs.sample import Sample
-from lociq.agent.inputs.stream import MAX_READING_BYTES
+import numpy as np
+from numpy.typing import NDArray
+
+from lociq.agent.inputs.block import Block
+from lociq.agent.inputs.objects import MAX_READING_BYTES
+from lociq.common.arrays import Floats
 from lociq.common.errors import LociqError
+from lociq.common.spreadsheet import inert
+from lociq.parsing.numbers import SWITCHES
 from lociq.protocol.codebook import MAX_FEATURES
 
 log = logging.getLogger(__name__)
 
 MAX_WIDENINGS = 256
 """Each one copies the file."""
-_EPOCH = datetime(1970, 1, 1)
+_ROLES = ("time", "source", "label")
 
 
-class Recording:
+class TraceWriter:
     def __init__(self, path: Path, append: bool) -> None:
         if path.exists() and not path.is_file():
             raise LociqError(f"{path} is not a regular file; name a file, such as trace.csv")
         self._path = path.resolve()  # a wider copy replaces the file, not a link to it
         self._file = _open_locked(path)
         self._refused: set[str] = set()
+        self._numeric: set[str] = set()
         self._widenings = 0
         self.rows = 0
         try:
@@ -38,28 +43,61 @@ class Recording:
             self._file.close()
             raise
         self._writer = csv.writer(self._file, lineterminator="\n")
+        self._is_new = not self._columns
+        self.earlier_end_s = _last_time_s(self._file)
+        """The time of the last row that the file held already."""
 
     @property
-    def features(self) -> list[str]:
-        return [name for name in self._columns if name not in ROLES]
+    def some_features(self) -> str:
+        names = [name for name in self._columns if name not in _ROLES]
+        return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
 
-    def add(self, sample: Sample) -> None:
-        """Write a sample, which must have a time."""
-        assert sample.time_s is not None
-        moment = _EPOCH + timedelta(seconds=sample.time_s)
-        cells: dict[str, str | float] = {"time": moment.isoformat(timespec="microseconds") + "Z"}
-        if sample.source:
-            cells["source"] = sample.source
-        for name, value in sample.values.items():
-            if math.isfinite(value) and (name in self._columns or self._admits(name)):
-                cells[name] = value
-        if sample.label:
-            cells["label"] = sample.label
-        if not cells.keys() <= self._columns.keys():
-            self._widen([name for name in cells if name not in self._columns])
-        self._writer.writerow((self._columns | cells).values())
+    def add(self, block: Block, times_s: Floats, source: str | None, label: str | None) -> None:
+        """`source` and `label` replace the block's own."""
+        words = dict(block.words)
+        own = (words.pop(name or "", "") for name in (block.source_column, block.label_column))
+        source, label = (
+            given or inert(text) for given, text in zip((source, label), own, strict=True)
+        )
+        moments = np.datetime_as_string(
+            np.rint(times_s * 1e6).astype("datetime64[us]"), timezone="UTC"
+        )
+        columns: dict[str, list[str]] = {"time": moments.tolist()}
+        if source:
+            columns["source"] = [source] * len(block)
+        for name, values in zip(block.names, block.values.T, strict=True):
+            cells = self._cells(name, values, words.get(name))
+            if any(cells) and name not in _ROLES and (name in self._columns or self._admits(name)):
+                columns[name] = cells
+        if label:
+            columns["label"] = [label] * len(block)
+        if not (self.rows or columns.keys() - _ROLES):
+            return
+        if not columns.keys() <= self._columns.keys():
+            self._widen([name for name in columns if name not in self._columns])
+        empty = [""] * len(block)
+        self._writer.writerows(
+            zip(*(columns.get(name, empty) for name in self._columns), strict=True)
+        )
         self._file.flush()
-        self.rows += 1
+        if not self.rows:
+            log.info("recording %s", self.some_features)
+        self.rows += len(block)
+
+    def discard(self) -> None:
+        """Remove the file at `close`, unless it was there before."""
+        if self._is_new:
+            self._columns = {}
+
+    def _cells(self, name: str, values: NDArray[np.floating[Any]], word: str | None) -> list[str]:
+        if word is not None:
+            # Among numbers, text is an error message, which would stop `train`.
+            is_error = name in self._numeric and word.lower() not in SWITCHES
+            return ["" if is_error else inert(word)] * len(values)
+        known = np.isfinite(values)
+        if known.any() and len(self._numeric) < MAX_FEATURES:
+            self._numeric.add(name)
+        return list(np.where(known, values.astype(str), ""))
 
     def close(self) -> None:
         with self._file:
@@ -79,7 +117,7 @@ class Recording:
     def _widen(self, names: list[str]) -> None:
         self._widenings += 1
         columns = self._columns | dict.fromkeys(names, "")
-        if self._widenings > MAX_WIDENINGS or len(columns.keys() - ROLES) > MAX_FEATURES:
+        if self._widenings > MAX_WIDENINGS or len(columns.keys() - _ROLES) > MAX_FEATURES:
             raise LociqError(
                 f"the input keeps bringing new names, such as {names[0]!r}; {self._path} keeps the"
                 " rows so far; record fewer sensors at a time"
@@ -104,6 +142,17 @@ class Recording:
             raise
         self._file.close()
         self._file, self._writer, self._columns = wider, writer, columns
+
+
+def _last_time_s(file: TextIO) -> float | None:
+    file.flush()
+    size = file.seek(0, os.SEEK_END)
+    tail = os.pread(file.fileno(), MAX_READING_BYTES, max(size - MAX_READING_BYTES, 0))
+    try:
+        cell = tail.rstrip().rpartition(b"\n")[2].partition(b",")[0].decode()
+        return datetime.fromisoformat(cell).timestamp() if cell.endswith("Z") else None
+    except ValueError:
+        return None
 
 
 def _open_locked(path: Path) -> TextIO:

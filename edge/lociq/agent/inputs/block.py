@@ -1,0 +1,88 @@
+"""What every input yields."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lociq.common.arrays import Mask, Readings
+from lociq.parsing.names import LABEL, SOURCE, named_like
+from lociq.parsing.selection import word_column
+
+Reject = Callable[[str, str], None]
+"""Takes text that could not be read, and the reason."""
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """Readings that arrived together, and that have the same columns."""
+
+    names: tuple[str, ...]
+    values: NDArray[np.floating[Any]]
+    """One row for each reading. A missing value is not finite."""
+    words: Mapping[str, str] = field(default_factory=dict)
+    """The cells of text, the source and the label among them. They hold for every row."""
+    times: Sequence[str] = ()
+    """The input's own time of each row, as it was written."""
+    time_name: str = ""
+    period_s: float | None = None
+    """The time from row to row, where the input samples at a fixed rate; 0 if that is unknown."""
+
+    @classmethod
+    def of(cls, values: Mapping[str, float]) -> Self:
+        return cls(tuple(values), np.array([list(values.values())], np.float64))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns of `rows`, which `lociq.parsing.selection` matches to a model's."""
+        return self.names + tuple(word_column(*cell) for cell in self.words.items())
+
+    @property
+    def rows(self) -> Readings:
+        with np.errstate(over="ignore"):
+            rows = self.values.astype(np.float32, copy=False)
+        if not self.words:
+            return rows
+        return np.hstack((rows, np.ones((len(rows), len(self.words)), np.float32)))
+
+    @property
+    def source_column(self) -> str | None:
+        return self._word_named(SOURCE)
+
+    @property
+    def label_column(self) -> str | None:
+        return self._word_named(LABEL)
+
+    def take(self, rows: slice | Mask) -> Self:
+        times = self.times
+        if times:
+            times = times[rows] if isinstance(rows, slice) else np.array(times)[rows].tolist()
+        return replace(self, values=self.values[rows], times=times)
+
+    def _word_named(self, patterns: Sequence[str]) -> str | None:
+        names = list(self.words)
+        return None if (at := named_like(names, patterns)) is None else names[at]
+
+
+class ParsedLine(NamedTuple):
+    """One row of a block."""
+
+    names: tuple[str, ...]
+    values: list[float]
+    words: dict[str, str]
+    time: str
+    time_name: str
+
+
+def blocks_of(lines: Iterable[ParsedLine]) -> Iterator[Block]:
+    for _, group in groupby(lines, lambda line: (line.names, line.words, line.time_name)):
+        first, *_ = alike = list(group)
+        values = np.array([line.values for line in alike], np.float64)
+        times = [line.time for line in alike] if first.time_name else []
+        yield Block(first.names, values, first.words, times, first.time_name)

@@ -1,0 +1,83 @@
+"""The flags that say how cells are read. Traces and live inputs take the same ones."""
+
+import argparse
+import codecs
+from collections.abc import Callable
+
+from lociq.common.durations import parse_duration
+from lociq.parsing.dates import ORDERS
+from lociq.parsing.names import UNITS_S
+from lociq.parsing.zones import zone_named
+
+DECIMAL_MARKS = {"point": ".", "comma": ","}
+
+
+def add_cell_arguments(add: Callable[..., object]) -> None:
+    """`add` is the `add_argument` of a parser or of a group."""
+    add(
+        "--where",
+        metavar="COL=VALUE",
+        type=_pair,
+        action="append",
+        default=[],
+        help="read only the rows with this value, such as id=11",
+    )
+    add(
+        "--map",
+        metavar="OLD=NEW",
+        type=_pair,
+        action="append",
+        default=[],
+        help="rename a column, or the start of dotted names; * in OLD matches any text",
+    )
+    add(
+        "--missing",
+        metavar="MARK",
+        action="append",
+        default=[],
+        help="a number or word that marks a failed value (default: -127, -9999 and the like)",
+    )
+    add("--decimal", choices=DECIMAL_MARKS, help="the decimal mark, where 1,234 leaves it open")
+    add("--encoding", metavar="NAME", type=_encoding, help="of the text, such as cp1251")
+
+
+def add_time_arguments(add: Callable[..., object]) -> None:
+    add(
+        "--time-unit",
+        metavar="UNIT",
+        help=f"the unit of numeric times ({', '.join(UNITS_S)}), or of the last field of 12:30; "
+        "with no time column, the time between rows, such as 40ms",
+    )
+    add("--dates", choices=ORDERS, help="the order of day, month and year, as in 03/04/26")
+    add(
+        "--zone",
+        type=_zone,
+        help="of times that name none, such as Europe/Berlin or +01:00 (default: UTC)",
+    )
+
+
+def time_unit_s(args: argparse.Namespace) -> float | None:
+    return (
+        (UNITS_S.get(args.time_unit) or parse_duration(args.time_unit)) if args.time_unit else None
+    )
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, _, value = (part.strip() for part in text.partition("="))
+    if not (name and value):
+        raise argparse.ArgumentTypeError(f"{text!r} lacks a name, a = or a value")
+    return name, value
+
+
+def _encoding(name: str) -> str:
+    try:
+        b" ".decode(name, "replace")
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name!r} is no encoding, as cp1252 is") from None
+    return codecs.lookup(name).name
+
+
+def _zone(text: str) -> str:
+    if zone_named(text) is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is no zone, as Europe/Berlin and +01:00 are")
+    return text
