@@ -27,7 +27,16 @@ def policies() -> dict[str, Policy]:
 def add_central_arguments(
     parser: argparse.ArgumentParser, live: bool, rivals: Iterable[str] = ()
 ) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a file from `lociq train`")
+    if live:
+        parser.add_argument(
+            "model",
+            type=Path,
+            nargs="*",
+            metavar="[KIND=]MODEL",
+            help="a file from `lociq train` for each kind of device; with none, it starts empty",
+        )
+    else:
+        parser.add_argument("model", type=Path, metavar="MODEL", help="a file from `lociq train`")
     group = parser.add_argument_group("policy and budget")
     group.add_argument(
         "--policy",
