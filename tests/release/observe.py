@@ -163,7 +163,7 @@ def live_interface(site):
     site.client.publish("lq/label/p1", json.dumps(label))
     seen = {"receipt": json.loads(eventually(lambda: site.heard("lq/receipt/r1"))[0])}
     seen["POST labels"] = site.http("/api/v1/labels", {"subject": "p1", "state": "running"})
-    eventually(lambda: site.plugin("learning")["labels"])
+    eventually(lambda: site.plugin("learning")["accuracy_on_labels"])
     seen["POST readings"] = site.http("/api/v1/readings/p1", {})
     eventually(lambda: site.http("/api/v1/readings/p1"))
     eventually(lambda: len(site.http("/api/v1/history/p1")["spans"]) > 1)

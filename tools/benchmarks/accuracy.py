@@ -61,7 +61,8 @@ def forest_scores(path, test):
     the least budget worth trying."""
     model = Model.load(path)
     trace = read_traces([test], remembered=model.columns, features=model.inputs)
-    trace = windowed(trace, model.roles[0].part.window_rows)
+    part = model.roles[0].part
+    trace = windowed(trace, part.window_rows, part.window_bands)
     states = rival_forest(model).posteriors(trace.values).argmax(axis=1)
     pieces = streams(trace, model.period_s)
     messages = sum(np.count_nonzero(np.diff(states[rows], prepend=-1)) for rows in pieces)

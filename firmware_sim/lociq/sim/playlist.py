@@ -47,7 +47,9 @@ class Playlist:
                 clock[rows] = _rising(np.rint(elapsed / step_s), 1.0) * step_s
             else:
                 clock[rows] = _rising(elapsed, NUDGE_S)
-        self.scored = windowed(replace(trace, times_s=clock), window_rows)
+        self.scored = windowed(
+            replace(trace, times_s=clock), window_rows, model.roles[0].part.window_bands
+        )
         """One row for each decision, on the playing clock."""
         if not len(self.scored):
             raise LociqError("the trace is shorter than one of the model's windows; record more")
