@@ -150,10 +150,11 @@ def digest(blob: bytes) -> str:
 
 def _columns(content: dict[str, Any]) -> Columns:
     ignore, unit_s = tuple(map(str, content["ignore"])), content["time_unit_s"]
-    texts = {key: content[key] for key in content.keys() - {"ignore", "time_unit_s"}}
+    texts = {key: content[key] for key in content.keys() - {"ignore", "time_unit_s", "missing"}}
     if not all(isinstance(text, str | None) for text in texts.values()):
         raise ValueError("a column's name is not text")
-    return Columns(**texts, ignore=ignore, time_unit_s=unit_s and float(unit_s))
+    missing = tuple(content.get("missing") or ())
+    return Columns(**texts, ignore=ignore, missing=missing, time_unit_s=unit_s and float(unit_s))
 
 
 def _figures(content: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from lociq.common.arrays import Readings
 from lociq.common.errors import LociqError, MalformedError
 from lociq.fleet.layout import Layout
 from lociq.model.model import Model
-from lociq.traces.names import position
+from lociq.parsing.names import position
 
 MAX_MESSAGE_BYTES = 1 << 16
 MAX_SUBJECTS = 200_000
