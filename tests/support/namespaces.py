@@ -39,6 +39,9 @@ class Namespace:
         """Both ways over the radio, as the kernel counts them."""
         return int(self.run("nft list counter ip bill radio").split("bytes")[1].split()[0])
 
+    def ip_packets(self):
+        return int(self.run("nft list counter ip bill radio").split("packets")[1].split()[0])
+
     def drop_idle_flows(self, limit_s):
         """As a carrier's NAT does: a TCP flow that was silent for `limit_s` is dropped unsaid."""
         self.run("nft add table ip nat")
@@ -46,7 +49,10 @@ class Namespace:
         self.run(f"nft add set ip nat flows {{ {kind} }}")
         for hook, way, port in (("input", "iif", "sport"), ("output", "oif", "dport")):
             self.run(f"nft add chain ip nat {hook} {{ type filter hook {hook} priority 0 ; }}")
-            rule, keep = f"nft add rule ip nat {hook} {way} radio", f"update @flows {{ tcp {port} }}"
+            rule, keep = (
+                f"nft add rule ip nat {hook} {way} radio",
+                f"update @flows {{ tcp {port} }}",
+            )
             self.run(f"{rule} tcp flags syn {keep} accept")
             self.run(f"{rule} tcp {port} @flows {keep} accept")
             self.run(f"{rule} ip protocol tcp drop")

@@ -10,7 +10,15 @@ from lociq.transport.costs import coap_costs, mqtt_costs
 from lociq.transport.link import Signal
 from lociq.transport.mqtt import meter
 from lociq.transport.mqtt.broker import Broker
-from tests.support.links import TOPICS, WILL, GatewaySite, dial, echoing_central, events_until, exchange
+from tests.support.links import (
+    TOPICS,
+    WILL,
+    GatewaySite,
+    dial,
+    echoing_central,
+    events_until,
+    exchange,
+)
 from tests.support.namespaces import metered_link
 from tests.support.processes import Mosquitto, eventually
 from tests.support.secured import SecuredBroker
@@ -36,7 +44,9 @@ def field(tmp_path):
             stack.callback(server.kill)
             far.heard = stack.enter_context(echoing_central(central))
             if kind == "coap":
-                return stack.enter_context(GatewaySite(central, [DEVICE], base.address)).address(DEVICE)
+                return stack.enter_context(GatewaySite(central, [DEVICE], base.address)).address(
+                    DEVICE
+                )
             return address
 
         def open_kind(kind, keepalive_s=1200):
@@ -112,6 +122,20 @@ def test_failed_attempts_and_retransmissions_are_counted(field, kind, monkeypatc
     with field.base.deaf():
         assert exchange(link, bytes(500)) is Signal.DISCONNECTED
     assert link.wire_bytes == pytest.approx(field.ip_bytes(), rel=0.03)
+
+
+@pytest.mark.parametrize(("kind", "own_overhead"), [("plain", 104), ("coap", 56)])
+def test_a_carriers_surcharge_is_billed_from_when_it_is_known(field, kind, own_overhead):
+    link = field.open(kind)
+    assert dial(link)
+    link.hang_up()
+    uplink_bytes, spent, packets = link.costs.uplink_bytes, link.wire_bytes, field.ip_packets()
+    link.set_overhead(own_overhead + 100)
+    assert (link.costs.uplink_bytes, link.wire_bytes) == (uplink_bytes + 100, spent)
+    assert dial(link) and exchange(link, bytes(9000))
+    link.hang_up()
+    billed = field.ip_bytes() + 50 * (field.ip_packets() - packets)
+    assert link.wire_bytes == pytest.approx(billed, rel=0.01)
 
 
 def test_a_system_without_counters_gets_the_models_figures(field, monkeypatch):
