@@ -124,7 +124,11 @@ def test_both_agents_play_the_example():
 
 
 def any_downlink(rng, plain, part):
-    terms = Terms(plain.serial + rng.choice([1, 1, 0]), Policy(rng.choice([0, 0, 0, 1, 2, 3])), rng.randrange(40, 75))
+    terms = Terms(
+        plain.serial + rng.choice([1, 1, 0]),
+        Policy(rng.choice([0, 0, 0, 1, 2, 3])),
+        rng.randrange(40, 75),
+    )
     last = plain.changes[-1][0] if plain.changes else frames.NEVER
     return rng.choice(
         [
@@ -145,7 +149,11 @@ def any_downlink(rng, plain, part):
 def test_both_agents_send_the_same_packets_whatever_happens(seed, window_rows):
     rng, part, twins, kinds = random.Random(seed), member_part(window_rows), Twins(), Counter()
     twins.toggle_link()
-    twins.obey(frames.Welcome(BOOT, 0), Terms(1, Policy.PUSH, 60), frames.ModelOffer(part.id, len(part.blob)))
+    twins.obey(
+        frames.Welcome(BOOT, 0),
+        Terms(1, Policy.PUSH, 60),
+        frames.ModelOffer(part.id, len(part.blob)),
+    )
     for offset in range(0, len(part.blob), 300):
         twins.obey(frames.Piece(part.id, offset, part.blob[offset : offset + 300]))
     for number, row in enumerate(wandering(seed, 2500, len(part.columns))):
@@ -157,13 +165,20 @@ def test_both_agents_send_the_same_packets_whatever_happens(seed, window_rows):
             twins.obey(any_downlink(rng, twins.plain, part))
         sent = [readable(payload) for payload in twins.drain() if payload != v1.PROBE]
         kinds.update(type(frame).__name__ for packet in sent for frame in packet.frames)
-    expected = "Keyframe InputVerdict Vector Delta Reading Changes Usage TermsTaken Fetched WantPiece"
+    expected = (
+        "Keyframe InputVerdict Vector Delta Reading Changes Usage TermsTaken Fetched WantPiece"
+    )
     assert kinds.keys() == set(expected.split())
 
 
 @pytest.mark.parametrize(
     ("version", "policy", "budget"),
-    [(2, Policy.PUSH, None), (2, Policy.RAW, None), (1, Policy.PUSH, "30B/reading"), (1, Policy.RAW, None)],
+    [
+        (2, Policy.PUSH, None),
+        (2, Policy.RAW, None),
+        (1, Policy.PUSH, "30B/reading"),
+        (1, Policy.RAW, None),
+    ],
 )
 def test_a_real_central_follows_it_through_losses(version, policy, budget):
     part, rng = member_part(), random.Random(0)
@@ -185,7 +200,9 @@ def test_a_real_central_follows_it_through_losses(version, policy, budget):
                 if rng.random() > 0.02:
                     central.receive("d", payload, agent.now)
         if agent.state is not None:
-            vector = agent.latest if version == 2 and policy is Policy.RAW else agent.classifier.vector
+            vector = (
+                agent.latest if version == 2 and policy is Policy.RAW else agent.classifier.vector
+            )
             agreed += central.devices["d"].state == f"c{agent.classifier.decide(vector)[0]}"
     assert agreed > 800
     assert len(agent.changes) > 10

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from lociq.common.errors import MalformedError
 from lociq.protocol import codec, frames
+from lociq.protocol.frames import Downlink, Uplink
 from lociq.protocol.terms import Terms
 
 VERSION = 2
@@ -33,7 +34,7 @@ _REQUESTS = frames.Ask, frames.Poll, frames.Fetch, frames.SampleRequest, frames.
 class UplinkPacket(NamedTuple):
     seq: int
     """See `short_seq`. A will has 0."""
-    frames: Sequence[frames.Uplink] = ()
+    frames: Sequence[Uplink] = ()
     readings: int = 0
     """Those taken since the last packet that counted them."""
     throttled: bool = False
@@ -45,7 +46,7 @@ class UplinkPacket(NamedTuple):
 class DownlinkPacket(NamedTuple):
     seen: int
     """The `seq` of the last packet that the central took in, modulo SEEN_MODULUS."""
-    frames: Sequence[frames.Downlink] = ()
+    frames: Sequence[Downlink] = ()
 
     @property
     def upkeep(self) -> bool:
@@ -98,7 +99,7 @@ def decode_downlink(payload: bytes) -> DownlinkPacket:
         raise MalformedError(f"a malformed packet ({error})") from error
 
 
-def frame_bytes(frame: frames.Uplink | frames.Downlink) -> int:
+def frame_bytes(frame: Uplink | Downlink) -> int:
     """What the frame adds to a packet."""
     return len(_with_frames(bytearray(), [frame]))
 
@@ -111,7 +112,7 @@ def _first_byte(payload: bytes) -> int:
     return payload[0]
 
 
-def _with_frames(out: bytearray, contents: Iterable[frames.Uplink | frames.Downlink]) -> bytes:
+def _with_frames(out: bytearray, contents: Iterable[Uplink | Downlink]) -> bytes:
     for frame in contents:
         body = bytearray()
         codec.write_body(frame, body)

@@ -6,7 +6,15 @@ This device neither sleeps nor stores, has no limits, and leaves out all that an
 import math
 
 from tests.protocol.plain import wire
-from tests.protocol.plain.inference import POLLED, PULL, PUSH, RAW, PlainClassifier, value, window_features
+from tests.protocol.plain.inference import (
+    POLLED,
+    PULL,
+    PUSH,
+    RAW,
+    PlainClassifier,
+    value,
+    window_features,
+)
 
 SOUND, SILENT = 0, 4
 REQUESTS = "Ask", "Poll", "Fetch"
@@ -146,7 +154,10 @@ class PlainAgent:
 
     def decide(self, at):
         vector = self.classifier.vector
-        before, (self.state, share) = self.state, self.classifier.decide(vector) if vector else (None, 0)
+        before, (self.state, share) = (
+            self.state,
+            self.classifier.decide(vector) if vector else (None, 0),
+        )
         if self.state != before:
             code = 0 if self.state is None else 2 + self.state
             self.changes.append(((self.epoch, len(self.changes) + 1), at, code, round(100 * share)))

@@ -1,4 +1,4 @@
-"""The device's rules, from docs/protocol-v1.md alone, for a device that neither sleeps nor stores."""
+"""The device's rules, from docs/protocol-v1.md alone. This one neither sleeps nor stores."""
 
 import math
 
@@ -93,7 +93,9 @@ class PlainV1Agent:
             self.speak(True, everything=True)
 
     def on_fetch(self, request, ages_ms):
-        self.send("Fetched", request=request, **wire.nearest(self.readings, self.now, ages_ms, self.gap_s))
+        self.send(
+            "Fetched", request=request, **wire.nearest(self.readings, self.now, ages_ms, self.gap_s)
+        )
 
     def on_recall(self, after, through):
         changes = [self.past(change) for change in self.changes if after < change[0] <= through]
@@ -116,7 +118,10 @@ class PlainV1Agent:
         self.keyframe()
 
     def decide(self):
-        before, (self.state, confidence) = self.state, self.classifier.decide(self.classifier.vector)
+        before, (self.state, confidence) = (
+            self.state,
+            self.classifier.decide(self.classifier.vector),
+        )
         self.owes |= before is None
         if self.state != before:
             stamp = self.epoch, self.seq + 1
@@ -172,12 +177,17 @@ class PlainV1Agent:
 
     def delta(self, vectors, components):
         vector, reference = self.classifier.vector, self.reference
-        fields = [(vectors - 1, 8), *wire.delta_fields(vector, reference, self.width, vectors, components)]
+        fields = [
+            (vectors - 1, 8),
+            *wire.delta_fields(vector, reference, self.width, vectors, components),
+        ]
         check, bits = v1_wire.check(reference, self.boot), wire.packed(fields)
         self.send("Delta", paid=True, readings=self.count(), check=check, bits=bits)
 
     def reading(self):
-        self.send("Reading", paid=True, readings=self.count(), values=wire.floats(self.readings[-1][1]))
+        self.send(
+            "Reading", paid=True, readings=self.count(), values=wire.floats(self.readings[-1][1])
+        )
 
     def send(self, name, paid=False, **fields):
         self.seq += 1

@@ -1,4 +1,4 @@
-"""Packets, bits and the model's container, from docs/protocol.md alone. Nothing of lociq is used."""
+"""Packets, bits and the model's container, from docs/protocol.md alone. No lociq code is used."""
 
 import hashlib
 import io
@@ -79,7 +79,9 @@ def write(kind, value, records=RECORDS):
     if kind == "text":
         return write("uint", len(value.encode())) + value.encode()
     if kind.endswith("[]"):
-        return write("uint", len(value)) + b"".join(write(kind[:-2], item, records) for item in value)
+        return write("uint", len(value)) + b"".join(
+            write(kind[:-2], item, records) for item in value
+        )
     if kind in records:
         return b"".join(map(partial(write, records=records), records[kind][1].values(), value))
     return bytes([value]) if value < 128 else bytes([value % 128 + 128]) + write("", value // 128)

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from lociq.agent.decision_file import DecisionFile
 from lociq.agent.folder import StateFolder, default_state_folder
-from lociq.agent.inputs.sample import Input
-from lociq.agent.inputs.spec import INPUT_HELP, open_input
+from lociq.agent.inputs.base import Input
 from lociq.agent.live import LiveAgent
 from lociq.agent.settings import AgentSettings
 from lociq.cli.broker_options import add_broker_arguments, link_address_from
 from lociq.cli.device_options import add_device_arguments
+from lociq.cli.input_options import add_input_arguments, input_from
 from lociq.cli.values import duration
 from lociq.inference.backend import load_backend
 from lociq.inference.precompile import precompile
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--id", required=True, help="each character costs a byte in every message")
-    parser.add_argument("--input", required=True, metavar="SPEC", help=INPUT_HELP)
+    add_input_arguments(parser)
     parser.add_argument("--group", default="", help="the group that this device helps to classify")
     parser.add_argument("--role", default="", help="its role there, as named in `train --device`")
     parser.add_argument(
@@ -68,7 +68,7 @@ def run(args: argparse.Namespace) -> None:
         sleeps=args.sleep,
         kind=args.kind,
     )
-    source = open_input(args.input)
+    source = input_from(args)
     folder = StateFolder(args.state_dir or default_state_folder() / args.id)
     for unused in ("cffi", "scipy", "yaml"):  # Numba loads them where they exist, for 15 MB
         sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
@@ -91,8 +91,8 @@ def run(args: argparse.Namespace) -> None:
 
 def _read(source: Input, live: LiveAgent, outcome: "Future[None]") -> None:
     try:
-        for sample in source:
-            live.offer(sample.values, source.patient)
+        for block in source.blocks():
+            live.offer_block(block.columns, block.rows, source.patient)
     except Exception as error:
         outcome.set_exception(error)
         live.stop()

@@ -27,6 +27,7 @@ COMMANDS = {
     "install": "set up the agent or the central as a service",
     "doctor": "check a device's input, broker, credentials, model and back end",
     "status": "show the fleet and its spending",
+    "devices": "name, tag and retire devices",
     "export": "write the fleet's history as CSV",
     "rollout": "send a new model to the fleet, or take one back",
     "label": "tell the central what a device's state really was",
