@@ -99,6 +99,19 @@ def test_a_column_may_rest_where_it_rested_in_training_and_nowhere_else():
     assert changes(spoiled(LAMP, 50.0))[0][0] < 320
 
 
+def test_a_column_that_rests_with_another_is_soon_stuck_if_it_rests_alone():
+    values, _ = machine(4000)
+    values[values[:, LAMP] == 0, HUM] = 50
+    importance, stream = np.full(len(COLUMNS), 100), np.zeros(len(values), np.int64)
+    limits = fit_sensor_limits(values, stream, values, importance, importance < 0)
+    part = replace(untrained(), sensor_limits=limits)
+    assert changes(values, part) == []
+    values[:, LAMP] = 0
+    for backend in ("numba", "numpy"):
+        ((row, verdict),) = changes(values, part, backend)
+        assert (row // 20, verdict.faults) == (5, ((LAMP, Reason.STUCK),))
+
+
 def test_a_column_that_comes_and_goes_fails_only_when_it_stays_away():
     ((row, verdict),) = changes(spoiled(BATTERY, np.nan, slice(None)))
     assert (row, verdict.faults) == (3 * 39 + 8 - 1, ((BATTERY, Reason.MISSING),))

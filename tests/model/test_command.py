@@ -76,6 +76,11 @@ def test_an_onnx_model_knows_what_the_training_rows_do_not_show(lociq, place):
         ("--weight c9=2", "no class 'c9'; there are 'c0'"),
         ("--weight c1=0", "out of range"),
         ("--weight c1", "not CLASS=N"),
+        ("--alarm c9", "no class 'c9'"),
+        ("--false-alarms 5", "such as 1% or 0.01"),
+        ("--may-rest y*", "--may-rest y* matches no column"),
+        ("--bands 4", "give --window too"),
+        ("--window 4s --bands 3", "at most 2 bands"),
         ("--device a=y*", "matches no column"),
         ("--device a=x* --device b=x1", "both device a and device b"),
         ("--device a/b=x*", "not NAME=GLOB"),
@@ -103,7 +108,7 @@ def test_a_wrong_flag_gets_one_line(lociq, trace, flags, cause):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"label": np.zeros(300, np.int64)}, "every label is 'c0'"),
+        ({"label": np.where(np.arange(300) < 19, 0, -1)}, "19 readings are too few"),
         ({"label": np.full(300, -1)}, "no labels"),
         ({"label": np.arange(300), "classes": tuple(map(str, range(300)))}, "limit of 255"),
         ({"values": np.ones((300, 4))}, "no feature varies"),

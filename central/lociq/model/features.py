@@ -17,10 +17,9 @@ def usual_period_s(trace: Trace) -> float:
     moving = steps[steps > 0]
     if not len(moving):
         return 1.0
-    tick_s = np.median(moving)
-    if len(moving) < 0.95 * len(steps):  # a clock coarser than the sensor stamps rows alike
-        return float(f"{steps[steps <= 1.5 * tick_s].mean():.3g}")
-    return float(f"{tick_s:.4g}")
+    # Times are rounded, or stamped by a clock coarser than the sensor, so take the mean step.
+    longest_s = 1.5 * min(np.quantile(moving, 0.9), 2 * np.median(moving))  # a longer one is a gap
+    return float(f"{steps[steps <= longest_s].mean():.5g}")
 
 
 def streams(trace: Trace, period_s: float) -> list[Ints]:

@@ -49,6 +49,9 @@ class LabelledRows:
         fields = ("values", "labels", "stream", "fold", "weight")
         return replace(self, **{name: getattr(self, name)[rows] for name in fields})
 
+    def only(self, features: Mask) -> Self:
+        return self if features.all() else replace(self, values=self.values[:, features])
+
     def thinned(self, most: int) -> Self:
         rows, weight = thin(self.labels, most)
         return replace(self.take(rows), weight=weight * self.weight[rows])

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 from scipy.optimize import minimize
 
-from lociq.common.arrays import Floats
+from lociq.common.arrays import Floats, Mask
 from lociq.common.errors import LociqError
 from lociq.model.scoring import Evidence, Scorer
 from lociq.traces.names import listed
@@ -17,18 +17,25 @@ _EVENNESS = 0.05
 """The cost in Brier score of weights that stray from their mean by as much as the mean."""
 
 
+def matching_columns(columns: Sequence[str], glob: str, flag: str) -> list[str]:
+    matched = [column for column in columns if column == glob or fnmatchcase(column, glob)]
+    if not matched:
+        raise LociqError(f"{flag} matches no column; the features are {listed(columns)}")
+    return matched
+
+
+def feature_mask(inputs: Sequence[str], own: Sequence[str], features: int) -> Mask:
+    """Which of the features of all `inputs` come from the columns `own`."""
+    return np.isin(inputs, own).repeat(features // len(inputs))
+
+
 def split_columns(
     columns: Sequence[str], devices: Sequence[tuple[str, str]]
 ) -> dict[str, tuple[str, ...]]:
     """Each device's columns, in the trace's order. A name may come with several globs."""
     owners: dict[str, str] = {}
     for name, glob in devices:
-        matched = [column for column in columns if column == glob or fnmatchcase(column, glob)]
-        if not matched:
-            raise LociqError(
-                f"--device {name}={glob} matches no column; the features are {listed(columns)}"
-            )
-        for column in matched:
+        for column in matching_columns(columns, glob, f"--device {name}={glob}"):
             if owners.setdefault(column, name) != name:
                 raise LociqError(
                     f"the column {column!r} matches both device {owners[column]} and device "

@@ -2,11 +2,12 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from lociq.common.arrays import Floats
+from lociq.common.arrays import Floats, Ints, Mask, Readings
 from lociq.common.errors import LociqError
 from lociq.model.features import carried_over, streams
 from lociq.model.folds import LabelledRows, assign_folds
@@ -18,7 +19,22 @@ from lociq.traces.trace import UNLABELLED, Trace
 log = logging.getLogger(__name__)
 
 MAX_CLASS_WEIGHT = 10_000
+ALARM_WEIGHT = 10.0
 _FEW_ROWS = 10
+_LEAST_ROWS_OF_ONE_STATE = 20
+
+
+class TrainingStreams(NamedTuple):
+    """A (windowed) trace, stream by stream and in time order."""
+
+    values: Readings
+    """Every row as it was recorded, with its missing values."""
+    stream: Ints
+    has_label: Mask
+    labelled: LabelledRows
+    """With missing values carried over, as a device does."""
+    held_out: str
+    """What a fold consists of."""
 
 
 def rows_per_window(window_s: float, period_s: float, columns: int) -> int:
@@ -36,8 +52,14 @@ def rows_per_window(window_s: float, period_s: float, columns: int) -> int:
     return rows
 
 
-def class_weights(classes: tuple[str, ...], given: Mapping[str, float]) -> Floats:
+def class_weights(
+    classes: tuple[str, ...], given: Mapping[str, float], alarms: Iterable[str] = ()
+) -> Floats:
     weights, keys = np.ones(len(classes)), [class_key(name) for name in classes]
+    for name in alarms:
+        if class_key(name) not in keys:
+            raise LociqError(f"--alarm names no class {name!r}; there are {listed(classes)}")
+        weights[keys.index(class_key(name))] = ALARM_WEIGHT
     for name, weight in given.items():
         if class_key(name) not in keys:
             raise LociqError(f"--weight names no class {name!r}; there are {listed(classes)}")
@@ -53,11 +75,8 @@ def class_weights(classes: tuple[str, ...], given: Mapping[str, float]) -> Float
 def check_labels(trace: Trace) -> None:
     if not trace.classes:
         raise LociqError(
-            "the trace has no labels; name their column with --label, or give a file with --labels"
-        )
-    if len(trace.classes) == 1:
-        raise LociqError(
-            f"every label is {trace.classes[0]!r}; record at least two states to tell apart"
+            "the trace has no labels; name their column with --label, give a file with --labels, "
+            "or find its states with --discover"
         )
     if len(trace.classes) > MAX_CLASSES:
         raise LociqError(
@@ -68,13 +87,23 @@ def check_labels(trace: Trace) -> None:
 
 def labelled_rows(trace: Trace, period_s: float, class_weight: Floats) -> tuple[LabelledRows, str]:
     """The rows of a (windowed) trace to learn from, and what their folds hold out."""
+    found = in_streams(trace, period_s, class_weight)
+    return found.labelled, found.held_out
+
+
+def in_streams(trace: Trace, period_s: float, class_weight: Floats) -> TrainingStreams:
     if len(trace.features) > MAX_FEATURES:
         raise LociqError(
             f"there are {len(trace.features):,} features, over the limit of {MAX_FEATURES:,}; "
             "leave columns out with --ignore"
         )
     counts = np.bincount(trace.label[trace.label != UNLABELLED], minlength=len(trace.classes))
-    if np.count_nonzero(counts) < 2:
+    if len(counts) == 1 and counts[0] < _LEAST_ROWS_OF_ONE_STATE:
+        raise LociqError(
+            f"{counts[0]} readings are too few to learn what {trace.classes[0]!r} looks like; "
+            f"record at least {_LEAST_ROWS_OF_ONE_STATE}, and better some hundreds"
+        )
+    if np.count_nonzero(counts) < min(2, len(counts)):
         raise LociqError(
             "fewer than two states have a whole window of rows; shorten --window, or record more"
         )
@@ -87,9 +116,10 @@ def labelled_rows(trace: Trace, period_s: float, class_weight: Floats) -> tuple[
     stream = np.repeat(np.arange(len(pieces)), [len(piece) for piece in pieces])
     order = np.concatenate(pieces)
     known = trace.label[order] != UNLABELLED
-    order, stream = order[known], stream[known]
-    values, labels = carried_over(trace)[order], trace.label[order]
+    kept = order[known]
+    values, labels = carried_over(trace)[kept], trace.label[kept]
     if not (np.fmin.reduce(values) < np.fmax.reduce(values)).any():
         raise LociqError("no feature varies among the labelled rows; check the sensors' columns")
-    fold, held_out = assign_folds(labels, trace.source[order], stream, len(trace.classes))
-    return LabelledRows(values, labels, stream, fold, np.ones(len(order)), class_weight), held_out
+    fold, held_out = assign_folds(labels, trace.source[kept], stream[known], len(trace.classes))
+    rows = LabelledRows(values, labels, stream[known], fold, np.ones(len(kept)), class_weight)
+    return TrainingStreams(trace.values[order], stream, known, rows, held_out)

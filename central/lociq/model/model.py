@@ -75,6 +75,12 @@ class Model:
         return self.roles[0].part.classes
 
     @property
+    def alarms(self) -> tuple[str, ...]:
+        """The classes that cost more to miss than an ordinary one."""
+        weights = self.roles[0].part.codebook.class_weight
+        return tuple(name for name, weight in zip(self.classes, weights, strict=True) if weight > 1)
+
+    @property
     def period_s(self) -> float:
         return self.roles[0].part.period_s
 

@@ -57,7 +57,8 @@ def fit_novelty_limits(rows: LabelledRows, false_alarms: float | None = None) ->
     held_out = _held_out_signals(rows, limits)
     features, width = limits.features, held_out.shape[1] // 3
 
-    noise = np.sqrt(_mean(np.diff(held_out, axis=0) ** 2) / 2)
+    by_state = (held_out[rows.labels == state] for state in np.unique(rows.labels))
+    noise = np.sqrt(np.max([_mean(np.diff(own, axis=0) ** 2) for own in by_state], axis=0) / 2)
     threshold = _THRESHOLD_NOISES * np.maximum(noise, 1.0)
     strict = one_state or false_alarms is not None
     rate = false_alarms or (ONE_STATE_FALSE_ALARMS if one_state else 0.0)
@@ -66,6 +67,7 @@ def fit_novelty_limits(rows: LabelledRows, false_alarms: float | None = None) ->
     # Half of the rate is left for what training has not shown.
     limit = _limits_for(held_out, rows, threshold, rate / 2) + _wander_margin(held_out, rows.labels)
     if not strict:
+        limit[:-1] = np.fmax(limit, np.fmax.reduce(held_out))[:-1]
         limit += (_SEVERAL_STATES_FACTOR - 1) * (limit - _mean(held_out))
     limit[np.isnan(held_out).all(axis=0)] = np.inf
 

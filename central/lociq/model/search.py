@@ -31,6 +31,8 @@ _TREES = (
     ComponentSpec("trees", "none"),
     ComponentSpec("trees", "none", depth=2),
 )
+_ONE_STATE = Hyperparameters(ingredients=(ComponentSpec("counts", "none", components=1),))
+"""With nothing to tell apart, the smallest codebook will do. The input checks do the work."""
 _PLAIN_SIZES = (4, 8, 16, 24, 32)
 _TREE_SIZES = (24, 32)
 """Fewer trees often validate as well, but lean on one or two sensors, and fail when those drift."""
@@ -60,6 +62,8 @@ def rows_for_search(rows: LabelledRows) -> LabelledRows:
 
 
 def choose(rows: LabelledRows) -> Candidate:
+    if rows.classes == 1:
+        return Candidate(_ONE_STATE, np.zeros((len(rows.labels), 1), np.float32), 1.0)
     scorer = Scorer(rows)
     scalings: tuple[Scaling, ...] = ("standard", "roots")
     plain = _best(c for scaling in scalings for c in _candidates(rows, scorer, scaling, _PLAIN))

@@ -7,7 +7,7 @@ import numpy as np
 from lociq.common.arrays import Floats, Ints, Mask, Readings
 from lociq.inference.backend import load_backend
 from lociq.inference.encoder import Encoder
-from lociq.model.examples import thin
+from lociq.model.examples import MAX_COLUMNS, thin
 from lociq.model.scaling import Scaler
 from lociq.protocol.codebook import Codebook
 from lociq.protocol.limits import NEVER, TOLERATED_IMPORTANCE, SensorLimits
@@ -19,6 +19,8 @@ _STILL_FACTOR, _REST_FACTOR, _SPARE_READINGS = 4, 6, 12
 """On the longest run in training. Runs in the later part of a training trace were up to 3.5 times
 as long as in the earlier part, and up to 4.6 times at the resting value."""
 _REST_BAND = 0.05
+_COMPANION_CORRELATION = 0.5
+_COMPANION_CELLS = 2_000_000
 _GAP_FACTOR, _LEAST_MISSING_READINGS = 3, 8
 _STEADY_PRESENCE = 0.95
 _TOLERATED_LOSS = 0.03
@@ -51,6 +53,7 @@ def fit_sensor_limits(
     def readings(count: Floats, applies: Mask) -> np.ndarray:
         return np.where(applies, np.minimum(count, NEVER), NEVER).astype(np.int32)
 
+    companion, with_companion = _companions(recorded, stream)
     varies = (width > 0) & ~may_rest
     with np.errstate(over="ignore"):
         return SensorLimits(
@@ -64,6 +67,11 @@ def fit_sensor_limits(
             rest_low=(rest - bands).astype(np.float32),
             rest_high=(rest + bands).astype(np.float32),
             rest_readings=readings(_REST_FACTOR * at_rest + _SPARE_READINGS, varies),
+            companion=companion.astype(np.uint16),
+            companion_readings=readings(
+                _REST_FACTOR * with_companion + _SPARE_READINGS,
+                varies & (companion != np.arange(len(companion))),
+            ),
             importance=importance.astype(np.uint16),
             zeros_are_faulty=np.array(np.count_nonzero(width) > 1 and known.any(axis=1).all()),
         )
@@ -111,6 +119,30 @@ def _still_runs(column: Readings, stream: Ints, band: float) -> tuple[float, int
     rest = float(values[lengths.argmax()])
     away = np.abs(values.astype(np.float64) - rest) > band
     return rest, lengths.max(), lengths[away].max(initial=1)
+
+
+def _companions(recorded: Readings, stream: Ints) -> tuple[Ints, Floats]:
+    """For each feature, another that changes when it does, or else itself. And the most often that
+    the other changed while the feature held still."""
+    follows = (np.diff(stream) == 0)[:, None] & np.isfinite(recorded[1:])
+    moved, held = (
+        follows & (recorded[1:] != recorded[:-1]),
+        follows & (recorded[1:] == recorded[:-1]),
+    )
+    companion = np.arange(recorded.shape[1])
+    # Only a feature that is often still needs one. The others fail within a few readings anyway.
+    often = np.flatnonzero((held.mean(axis=0) > 0.01) & moved.any(axis=0))[:MAX_COLUMNS]
+    if len(often) > 1:
+        stride = moved.shape[0] * len(often) // _COMPANION_CELLS + 1
+        with np.errstate(invalid="ignore", divide="ignore"):
+            together = np.nan_to_num(np.corrcoef(held[::stride, often].T))
+        np.fill_diagonal(together, _COMPANION_CORRELATION)
+        companion[often] = often[together.argmax(axis=1)]
+    longest = [
+        np.bincount(np.cumsum(moved[:, own]), held[:, own] & moved[:, other]).max()
+        for own, other in enumerate(companion)
+    ]
+    return companion, np.array(longest)
 
 
 def _usual_gap(present: Mask, intermittent: bool, stream: Ints) -> int:

@@ -2,8 +2,11 @@
 
 import numpy as np
 
+from lociq.inference.checks import column_importance
 from lociq.model.hyperparameters import recipe_of
 from lociq.model.model import Model
+from lociq.model.novelty import ONE_STATE_FALSE_ALARMS
+from lociq.protocol.limits import TOLERATED_IMPORTANCE
 from lociq.traces.names import listed
 from lociq.traces.trace import Trace
 
@@ -12,7 +15,9 @@ _MOST_CLASSES_SHOWN = 24
 
 def summary(model: Model, trace: Trace) -> str:
     """`trace` is the one that `model` was trained on."""
-    sections = (_used(model, trace), _chosen(model), _validated(model), _prices(model))
+    sections = [_used(model, trace), _chosen(model), _checks(model)]
+    if len(model.classes) > 1:
+        sections += [_validated(model), _prices(model)]
     return "\n\n".join("\n".join(lines) for lines in sections)
 
 
@@ -22,6 +27,7 @@ def _used(model: Model, trace: Trace) -> list[str]:
         f"Learned from {sum(model.notes['rows']):,} labelled "
         f"{f'windows of {window_rows} rows' if window_rows else 'rows'}, {model.period_s:g} s "
         f"apart, from {_count(len(trace.sources), 'source')}.",
+        *(f"  {line}" for line in trace.describe()),
         f"  {_count(len(model.inputs), 'column')}: {listed(model.inputs)}",
     ]
     reasons = trace.left_out | {n: "no device's" for n in trace.features if n not in model.inputs}
@@ -37,8 +43,9 @@ def _chosen(model: Model) -> list[str]:
     lines = []
     for role, alone in zip(model.roles, model.notes["validation"]["alone"], strict=True):
         title = f"Device {role.name}, weight {role.weight:.2f}, accuracy alone {alone:.3f}"
+        recipe = recipe_of(model, role.name) if len(model.classes) > 1 else "the input checks alone"
         lines += [
-            f"{title if role.name else 'Recipe'}: {recipe_of(model, role.name)}",
+            f"{title if role.name else 'Recipe'}: {recipe}",
             f"  a device downloads {len(role.part.blob) / 1000:,.1f} kB, once",
         ]
     if onnx := model.notes.get("onnx"):
@@ -46,6 +53,33 @@ def _chosen(model: Model) -> list[str]:
             f"The ONNX model runs at the {onnx['at']}. It gets {onnx['accuracy']:.3f} of these "
             "rows right, which flatters it if it was trained on them."
         )
+    return lines
+
+
+def _checks(model: Model) -> list[str]:
+    rate = model.notes.get("false_alarms")
+    if len(model.classes) == 1:
+        lines = [f"The only state is {model.classes[0]!r}. Readings unlike it are unknown."]
+        rate = rate or ONE_STATE_FALSE_ALARMS
+    else:
+        lines = ["Readings far from every state are unknown."]
+    if rate:
+        lines.append(f"  set for at most {100 * rate:g}% false alarms (--false-alarms)")
+    parts = [role.part for role in model.roles]
+    if essential := [
+        column
+        for part in parts
+        for column, importance in zip(part.columns, column_importance(part), strict=True)
+        if importance > TOLERATED_IMPORTANCE
+    ]:
+        lines.append(f"  a device has no state if one of these fails: {listed(essential)}")
+    if intermittent := [
+        part.columns[feature // part.features_per_column]
+        for part in parts
+        if part.sensor_limits
+        for feature in np.flatnonzero(part.sensor_limits.intermittent)
+    ]:
+        lines.append(f"  these may come and go: {listed(list(dict.fromkeys(intermittent)))}")
     return lines
 
 

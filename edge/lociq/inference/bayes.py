@@ -65,10 +65,6 @@ class Classifier:
         """p(bin), by component."""
         return np.asarray(self._joint().sum(axis=2))
 
-    @property
-    def bin_chance(self) -> Floats:
-        return self.bin_probability
-
     def _joint(self) -> Floats:
         prior = np.exp((self._prior - self._prior.max()) / STEPS_PER_NAT)
         joint: Floats = self.likelihood * prior / prior.sum()

@@ -30,7 +30,9 @@ class SensorTables(NamedTuple):
     rest_high: Floats
     still_step: Floats
     rest_step: Floats
-    """What a repeated value adds, so that either limit brings the sum to the one threshold."""
+    companion_step: Floats
+    """What a repeated value adds, so that each of the three limits leads to the one threshold."""
+    companion: NDArray[np.uint16]
     zeros_are_faulty: bool
 
 
@@ -61,9 +63,13 @@ def lay_out_sensors(limits: SensorLimits) -> tuple[SensorTables, Floats]:
     low, high = (_wide(bound).clip(-largest, largest) for bound in (limits.low, limits.high))
     still, rest = _wide(limits.still_readings), _wide(limits.rest_readings)
     rest_low, rest_high = _wide(limits.rest_low), _wide(limits.rest_high)
-    still_step, rest_step = rest * (still < NEVER), still * (rest < NEVER)
-    zeros_are_faulty = bool(limits.zeros_are_faulty)
-    tables = SensorTables(low, high, rest_low, rest_high, still_step, rest_step, zeros_are_faulty)
+    steps = [
+        still * rest / readings * (readings < NEVER)
+        for readings in (still, rest, limits.companion_readings)
+    ]
+    tables = SensorTables._make(
+        [low, high, rest_low, rest_high, *steps, limits.companion, bool(limits.zeros_are_faulty)]
+    )
     missing = np.where(limits.missing_readings < NEVER, limits.missing_readings, np.inf)
     strikes = np.full(limits.features, STRIKE * STRIKES_TO_FAIL)
     return tables, np.concatenate([missing, still * rest, strikes])

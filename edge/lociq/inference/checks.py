@@ -8,7 +8,7 @@ from copy import copy
 
 import numpy as np
 
-from lociq.common.arrays import Floats, Mask, Readings
+from lociq.common.arrays import Floats, Ints, Mask, Readings
 from lociq.inference.backend import Backend
 from lociq.inference.check_tables import STRIKE, CheckState, lay_out_novelty, lay_out_sensors
 from lociq.inference.checks_numpy import distance_terms, in_range
@@ -25,6 +25,15 @@ _MOST_UNFAMILIAR_COLUMNS = 3
 _SENSOR_REASONS = (Reason.MISSING, Reason.STUCK, Reason.OUT_OF_RANGE)
 
 
+def column_importance(part: DevicePart) -> Ints:
+    """A device has a state while its failed columns add up to `TOLERATED_IMPORTANCE` at most."""
+    limits = part.sensor_limits or default_limits(part.codebook)
+    importance: Ints = limits.importance.reshape(len(part.columns), -1).sum(axis=1, dtype=np.int64)
+    if part.onnx_codebook or part.second_opinion:  # the other classifier may need any column
+        importance += TOLERATED_IMPORTANCE + 1
+    return importance
+
+
 class InputMonitor:
     """Watches one stream. Readings are features: for a model with windows, their statistics."""
 
@@ -37,9 +46,7 @@ class InputMonitor:
         self._sensors, sensor_thresholds = lay_out_sensors(limits)
         self._novelty, novelty_thresholds = lay_out_novelty(part.novelty_limits)
         self._thresholds = np.concatenate([sensor_thresholds, novelty_thresholds])
-        self._importance = limits.importance.reshape(-1, self._per_column).sum(axis=1, dtype=int)
-        if part.onnx_codebook or part.second_opinion:  # another classifier may need any column
-            self._importance += TOLERATED_IMPORTANCE + 1
+        self._importance = column_importance(part)
         with np.errstate(over="ignore"):
             self._means = unscaled(part.codebook, 0.0).astype(np.float32)
 

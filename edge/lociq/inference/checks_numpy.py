@@ -115,8 +115,10 @@ def _sensor_steps(values: Floats, valid: Mask, last: Floats, sensors: SensorTabl
     present = np.isfinite(values)
     resting = (values >= sensors.rest_low) & (values <= sensors.rest_high)
     repeat = np.where(resting, sensors.rest_step, sensors.still_step)
+    moved = valid & (values != last)
+    np.maximum(repeat, moved[:, sensors.companion] * sensors.companion_step, out=repeat)
     return [
         np.where(present, -np.inf, 1.0),
-        np.where(valid, np.where(values == last, repeat, -np.inf), 0.0),
+        np.where(moved, -np.inf, valid * repeat),
         np.where(valid, -1.0, STRIKE * present),
     ]

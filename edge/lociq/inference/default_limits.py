@@ -13,7 +13,8 @@ from lociq.protocol.limits import NEVER, TOLERATED_IMPORTANCE, SensorLimits
 _MISSING_READINGS = 30
 """More than a trained limit usually is, since a column may be one that comes and goes."""
 _USUAL_SPREADS = 3.0
-_MARGIN_RANGES = 2.0
+_MARGIN_RANGES, _MARGIN_MEANS = 2.0, 0.75
+"""The spread leaves out rare values, so for a steady feature the margin is a share of its mean."""
 _TOLERATED_SHARE = 0.02
 _ZERO_SPREADS = 6.0
 """If a mean is this far from 0, at most 3% of training was zeros, by Cantelli's inequality."""
@@ -37,7 +38,10 @@ def default_limits(codebook: Codebook) -> SensorLimits:
     reach = (main * np.abs(codebook.cut_at) / np.maximum(loadings, 1)).max(axis=1)
     usual = np.maximum(reach, _USUAL_SPREADS * STEPS_PER_SPREAD)
     low, high = np.sort([unscaled(codebook, -usual), unscaled(codebook, usual)], axis=0)
-    margin = np.where(used, _MARGIN_RANGES * (high - low), np.inf)
+    margin = np.maximum(
+        _MARGIN_RANGES * (high - low), _MARGIN_MEANS * np.abs(unscaled(codebook, 0))
+    )
+    margin[~used] = np.inf
 
     importance = np.rint(shares * TOLERATED_IMPORTANCE / _TOLERATED_SHARE).mean(axis=1)
     zero_spreads = np.abs(codebook.center.astype(float) * codebook.gain) / STEPS_PER_SPREAD
@@ -52,6 +56,8 @@ def default_limits(codebook: Codebook) -> SensorLimits:
             rest_low=nowhere,
             rest_high=nowhere,
             rest_readings=never,
+            companion=np.zeros(len(used), np.uint16),
+            companion_readings=never,
             importance=np.ceil(importance).astype(np.uint16),
             zeros_are_faulty=np.array(len(used) > 1 and zero_spreads.max() > _ZERO_SPREADS),
         )

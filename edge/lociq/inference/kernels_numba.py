@@ -176,29 +176,35 @@ def _add(sums: Floats, thresholds: Floats, index: int, step: float) -> bool:
 
 @inline
 def _check_sensors(
-    row: Readings, tables: tuple[Any, ...], state: tuple[Any, ...], values: Floats, alarms: Mask
+    row: Readings, tables: tuple[Any, ...], state: tuple[Any, ...], values: Floats, flags: Mask
 ) -> None:
-    """Leaves in `values` the measurements of the features that have not failed, and else NaN."""
-    (low, high, rest_low, rest_high, still_step, rest_step, zeros_are_faulty), _, thresholds = (
-        tables
-    )
+    """Leaves in `values` the measurements of the features that have not failed, and else NaN.
+
+    Leaves in `flags` which features alarm, which have a measurement, and which have moved.
+    """
+    sensors, _, thresholds = tables
+    low, high, rest_low, rest_high, still_step, rest_step, companion_step = sensors[:7]
+    companion, zeros_are_faulty = sensors[7:]
     sums, last_value, _, countdown, _ = state
+    alarms, valid, moved = flags[0], flags[1], flags[2]
     features, plausible = len(row), not zeros_are_faulty
     for j in range(features):
         plausible |= row[j] != 0.0
     for j in range(features):
         value = np.float64(row[j])
-        present, valid = math.isfinite(value), plausible & (value >= low[j]) & (value <= high[j])
-        resting = (value >= rest_low[j]) & (value <= rest_high[j])
+        valid[j] = plausible & (value >= low[j]) & (value <= high[j])
+        moved[j] = valid[j] & (value != last_value[j])
+        last_value[j] = value if valid[j] else last_value[j]
+        values[j] = value if valid[j] & (countdown[j] == 0) else np.nan
+    for j in range(features):
+        present, resting = math.isfinite(row[j]), (row[j] >= rest_low[j]) & (row[j] <= rest_high[j])
         repeat = rest_step[j] if resting else still_step[j]
-        stuck = repeat if value == last_value[j] else -np.inf
+        repeat = max(repeat, moved[companion[j]] * companion_step[j])
         alarms[j] = (
             _add(sums, thresholds, j, -np.inf if present else 1.0)
-            | _add(sums, thresholds, features + j, stuck if valid else 0.0)
-            | _add(sums, thresholds, 2 * features + j, -1.0 if valid else STRIKE * present)
+            | _add(sums, thresholds, features + j, -np.inf if moved[j] else valid[j] * repeat)
+            | _add(sums, thresholds, 2 * features + j, -1.0 if valid[j] else STRIKE * present)
         )
-        last_value[j] = value if valid else last_value[j]
-        values[j] = value if valid & (countdown[j] == 0) else np.nan
 
 
 @inline
@@ -257,11 +263,12 @@ def _check(rows: Readings, tables: tuple[Any, ...], state: tuple[Any, ...]) -> i
     sums, _, previous, countdown, hold = state
     _, _, _, _, prototype_center, _, _, limit = novelty
     features = rows.shape[1]
-    values, alarms = np.empty(features), np.zeros(features + 1, np.bool_)
+    values, flags = np.empty(features), np.zeros((3, features + 1), np.bool_)
+    alarms = flags[0]
     signals, distances = np.empty(len(limit)), np.empty(prototype_center.shape[1])
     signal_sums, signal_thresholds = sums[3 * features :], thresholds[3 * features :]
     for i in range(len(rows)):
-        _check_sensors(rows[i], tables, state, values, alarms)
+        _check_sensors(rows[i], tables, state, values, flags)
         if len(limit):
             _signals(values, novelty, previous, distances, signals)
             alarms[features] = _is_unfamiliar(signals, limit, signal_sums, signal_thresholds)

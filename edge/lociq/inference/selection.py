@@ -36,7 +36,7 @@ def boolean_vector_benefit(classifier: Classifier, score: Ints, bins: Bins, span
 def value_benefit(classifier: Classifier, score: Ints, component: int, old_bin: int) -> float:
     """γ_c: the margin to expect from learning a value that is known not to be `old_bin`."""
     evidence = classifier.evidence[component]
-    probability = classifier.bin_chance[component].copy()
+    probability = classifier.bin_probability[component].copy()
     probability[old_bin] = 0.0
     scores = score - evidence[classifier.bins + old_bin] + evidence[: classifier.bins]
     return float(margin(scores) @ probability / probability.sum())

@@ -109,7 +109,7 @@ class Codebook:
             and 1 <= d <= MAX_FEATURES
             and 1 <= axes <= MAX_AXES
             and 1 <= k <= MAX_COMPONENTS
-            and 2 <= c <= MAX_CLASSES
+            and 1 <= c <= MAX_CLASSES
             and bins in (2, 4, 8, 16, 32, 64, 128, 256)
             and k * bins * c <= MAX_TABLE_CELLS
         )

@@ -62,22 +62,29 @@ class SensorLimits(_Table):
     rest_high: NDArray[np.float32]
     rest_readings: NDArray[np.int32]
     """Replaces `still_readings` between `rest_low` and `rest_high`, as for light at night."""
+    companion: NDArray[np.uint16]
+    companion_readings: NDArray[np.int32]
+    """Replaces either, if it is less, for readings in which the feature `companion` changes."""
     importance: NDArray[np.uint16]
     zeros_are_faulty: NDArray[np.bool_]  # ()
     """Whether a reading of nothing but zeros is no measurement."""
 
     def __post_init__(self) -> None:
         shape = (self.low.size,)
-        counts = ("missing_readings", "still_readings", "rest_readings")
+        counts = ("missing_readings", "still_readings", "rest_readings", "companion_readings")
         layout: _Layout = {
             **dict.fromkeys(("low", "high", "rest_low", "rest_high"), (np.float32, shape)),
             **dict.fromkeys(counts, (np.int32, shape)),
             "intermittent": (np.bool_, shape),
+            "companion": (np.uint16, shape),
             "importance": (np.uint16, shape),
             "zeros_are_faulty": (np.bool_, ()),
         }
-        if not self._has_layout(layout) or any(
-            ((getattr(self, name) < 1) | (getattr(self, name) > NEVER)).any() for name in counts
+        arrays = self.to_arrays("")
+        if not (
+            self._has_layout(layout)
+            and all(((arrays[name] >= 1) & (arrays[name] <= NEVER)).all() for name in counts)
+            and (self.companion < self.features).all()
         ):
             raise MalformedError("a model whose input checks are damaged")
 

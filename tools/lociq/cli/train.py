@@ -8,8 +8,12 @@ from lociq.cli.outputs import check_output
 from lociq.cli.trace_options import add_trace_arguments, read_trace_arguments
 from lociq.common.durations import parse_duration
 from lociq.common.errors import LociqError
+from lociq.model.intake import ALARM_WEIGHT
 from lociq.model.summary import summary
 from lociq.model.train import TrainOptions, train
+from lociq.protocol.part import MAX_WINDOW_BANDS
+
+_MOST_FALSE_ALARMS = 0.25
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +24,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TIME",
         type=parse_duration,
         help="classify statistics over windows of this length, such as 1s, and not single rows",
+    )
+    add(
+        "--bands",
+        metavar="N",
+        type=_bands,
+        help="with --window: spectral bands for each column, or 0 (default: the trainer chooses)",
+    )
+    add(
+        "--alarm",
+        metavar="CLASS",
+        action="append",
+        default=[],
+        help=f"this state is an alarm, which is short for --weight CLASS={ALARM_WEIGHT:g}",
+    )
+    add(
+        "--false-alarms",
+        metavar="RATE",
+        type=_rate,
+        help="the share of sound readings that may be called unknown, such as 0.5%% "
+        "(default: 1%% for a trace of one state, and else only readings far from every state)",
+    )
+    add(
+        "--may-rest",
+        metavar="GLOB",
+        action="append",
+        default=[],
+        help="these columns may hold one value for any length of time, and are never called stuck",
     )
     add(
         "--weight",
@@ -45,17 +76,43 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if bool(args.onnx) != bool(args.onnx_at):
         raise LociqError("--onnx FILE and --onnx-at device|central go together; give both")
+    if args.bands and not args.window:
+        raise LociqError("--bands divides the spectrum of a window; give --window too")
     check_output(args.output, "-o", [*args.traces, args.labels, args.onnx])
     if args.output.exists() and not args.output.is_file():
         raise LociqError(f"{args.output} is no ordinary file, and would be replaced; change -o")
     trace = read_trace_arguments(args)
     options = TrainOptions(
-        args.window, tuple(args.device), dict(args.weight), args.onnx, args.onnx_at or "device"
+        window_s=args.window,
+        devices=tuple(args.device),
+        class_weights=dict(args.weight),
+        onnx=args.onnx,
+        onnx_at=args.onnx_at or "device",
+        alarms=tuple(args.alarm),
+        false_alarms=args.false_alarms,
+        may_rest=tuple(args.may_rest),
+        bands=args.bands,
     )
     model = train(trace, options)
     model.save(args.output)
     print(summary(model, trace))
     print(f"\nWrote {args.output} (model {model.id}).")
+
+
+def _bands(text: str) -> int:
+    if not (text.isdecimal() and int(text) <= MAX_WINDOW_BANDS):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to {MAX_WINDOW_BANDS}")
+    return int(text)
+
+
+def _rate(text: str) -> float:
+    found = re.fullmatch(r"\s*(\d*\.?\d+)\s*(%?)\s*", text)
+    rate = float(found[1]) / (100 if found[2] else 1) if found else 0.0
+    if not 0 < rate <= _MOST_FALSE_ALARMS:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is no share above 0 and up to {_MOST_FALSE_ALARMS:.0%}, such as 1% or 0.01"
+        )
+    return rate
 
 
 def _weight(text: str) -> tuple[str, float]:

@@ -1,0 +1,35 @@
+"""Giving each role of a model its learned input checks."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from lociq.model.groups import feature_mask
+from lociq.model.intake import TrainingStreams
+from lociq.model.model import Model
+from lociq.model.novelty import fit_novelty_limits
+from lociq.model.sensors import fit_sensor_limits, measure_importance, without_range
+
+
+def with_input_checks(
+    model: Model, streams: TrainingStreams, false_alarms: float | None, may_rest: Collection[str]
+) -> Model:
+    roles = []
+    for role in model.roles:
+        part = role.part
+        mask = feature_mask(model.inputs, part.columns, streams.values.shape[1])
+        rows, recorded = streams.labelled.only(mask), streams.values[:, mask]
+        importance = measure_importance(
+            part.codebook, rows.values, rows.labels, part.features_per_column
+        )
+        rows = replace(rows, values=recorded[streams.has_label])  # with their missing values
+        resting = np.isin(part.columns, list(may_rest)).repeat(part.features_per_column)
+        sensors = fit_sensor_limits(recorded, streams.stream, rows.values, importance, resting)
+        part = replace(
+            part,
+            sensor_limits=sensors if rows.classes > 1 else without_range(sensors),
+            novelty_limits=fit_novelty_limits(rows, false_alarms),
+        )
+        roles.append(replace(role, part=part))
+    return replace(model, roles=tuple(roles), notes=model.notes | {"false_alarms": false_alarms})
