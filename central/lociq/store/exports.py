@@ -15,7 +15,6 @@ import sqlalchemy as sql
 from sqlalchemy import Connection, FromClause
 
 from lociq.common.timestamps import iso_time
-from lociq.inference.windows import feature_names
 from lociq.protocol.part import DevicePart
 from lociq.store import locks, plans, registry, schema
 from lociq.store.counters import SILENT
@@ -60,8 +59,7 @@ def ledger(connection: Connection, selection: Selection) -> Rows:
 def readings(connection: Connection, selection: Selection) -> Rows:
     yield "time", "source", "model", "feature", "value"
     for row, part in _features(connection, selection, raw=True):
-        names = feature_names(part.columns) if part.window_rows else part.columns
-        for name, value in zip(names, np.frombuffer(row.vector, "<f4"), strict=True):
+        for name, value in zip(part.features, np.frombuffer(row.vector, "<f4"), strict=True):
             shortest = float(str(value)) if math.isfinite(value) else None
             yield iso_time(row.at), row.device, row.model, name, shortest
 

@@ -18,12 +18,14 @@ from lociq.cli.http_options import add_http_arguments, serving
 from lociq.cli.store_options import add_db_argument, default_path
 from lociq.cli.values import duration, whole_number
 from lociq.fleet.central import MAX_DEVICES, Central
-from lociq.fleet.settings import DEFAULT_RETENTION_S
+from lociq.fleet.settings import DEFAULT_RETENTION_S, CentralSettings
+from lociq.model.model import Model
 from lociq.protocol.topics import SHARES
 from lociq.service.live import LiveCentral
 from lociq.service.pacing import known_limit
 from lociq.store.history import Store
 from lociq.store.plans import models_after_launch
+from lociq.transport.mqtt.broker import Broker
 
 log = logging.getLogger(__name__)
 
@@ -65,19 +67,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_http_arguments(parser)
 
 
+def check(args: argparse.Namespace) -> None:
+    """Refuse all that `run` would, short of opening the store and the network."""
+    launched = models_from(args)
+    _settings(args, launched, broker_from(args))
+    plugins.build(args, launched, live=True)
+
+
 def run(args: argparse.Namespace) -> None:
     launched, broker = models_from(args), broker_from(args)
-    settings = replace(settings_from(args), devices=args.devices)
-    for model in launched.values():
-        refuse_hopeless_budgets(LinkProfile(tls=broker.tls), model, settings)
-    settings = replace(
-        settings,
-        devices=args.devices and math.ceil(args.devices * len(args.shares) / SHARES),
-        shares=args.shares,
-        retention_s=args.retention,
-        home_assistant=args.home_assistant,
-        background_jobs=True,
-    )
+    settings = _settings(args, launched, broker)
     place = str(default_path(broker, args.prefix)) if args.db is None else args.db
     with Store.open(place) as store:
         with store.database.reading() as connection:
@@ -90,6 +89,22 @@ def run(args: argparse.Namespace) -> None:
             log.info("history is kept in %s", store.database.name)
             _tune_for_latency()
             live.run(launched)
+
+
+def _settings(
+    args: argparse.Namespace, models: dict[str, Model], broker: Broker
+) -> CentralSettings:
+    settings = replace(settings_from(args), devices=args.devices)
+    for model in models.values():
+        refuse_hopeless_budgets(LinkProfile(tls=broker.tls), model, settings)
+    return replace(
+        settings,
+        devices=args.devices and math.ceil(args.devices * len(args.shares) / SHARES),
+        shares=args.shares,
+        retention_s=args.retention,
+        home_assistant=args.home_assistant,
+        background_jobs=True,
+    )
 
 
 def _tune_for_latency() -> None:
