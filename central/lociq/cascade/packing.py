@@ -10,8 +10,7 @@ from lociq.common.errors import LociqError, MalformedError
 from lociq.inference.gate import STATES, Gate
 from lociq.model.model import Model, PriceCurve, Role
 from lociq.protocol.codebook import IMPOSSIBLE, Codebook
-from lociq.protocol.frames import MAX_DOWNLINK_BYTES
-from lociq.protocol.part import DevicePart
+from lociq.protocol.part import FORMAT, DevicePart
 
 _NOTE = "cascade"
 
@@ -27,9 +26,9 @@ def pack(plan: Plan, blobs: Sequence[bytes]) -> Model:
     )
     # Two plans may differ only past the device, and the central knows a device by its part's id.
     part.attachments["plan"] = plan.id.encode()
-    if len(part.blob) > MAX_DOWNLINK_BYTES - 1024:
+    if len(part.blob) > FORMAT.max_bytes - 1024:
         raise LociqError(
-            f"the device's stages are over the limit of {MAX_DOWNLINK_BYTES >> 20} MiB; "
+            f"the device's stages are over the limit of {FORMAT.max_bytes >> 20} MiB; "
             "place the largest on another node"
         )
     # No price bears on a cascade, so its curve is one point.

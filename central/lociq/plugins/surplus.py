@@ -19,8 +19,6 @@ class Surplus(Plugin):
     Asking again would bring the same doubt: it is then the readings', not the central's.
     """
 
-    needs_pool = True
-
     def start(self, host: PluginHost, now: float) -> None:
         super().start(host, now)
         self._doubtful: dict[str, tuple[float, float]] = {}

@@ -38,7 +38,6 @@ _OUTCOMES = ("received", "found", "lost", "withdrawn")
 class Labels(Plugin):
     name = "labels"
     topics = ("label/#",)
-    needs_pool = True
 
     def __init__(self) -> None:
         self.store = LabelStore()

@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Mapping
-from types import ModuleType
 
 from lociq.cli.plugins import cascade, experts, learning, polling, pull, surplus
 from lociq.fleet.plugin import Plugin
@@ -37,10 +36,3 @@ def build(args: argparse.Namespace, models: Mapping[str, Model], live: bool) -> 
         *pull.build(args, models, live),
         *surplus.build(args),
     ]
-
-
-def modules() -> list[ModuleType]:
-    """Until its callers have moved."""
-    from lociq.cli.plugins import former
-
-    return [former]

@@ -1,6 +1,7 @@
 """What the plug-ins need around them in a replay."""
 
 import argparse
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from lociq.plugins.experts.contexts import ContextSources
 from lociq.sim.learning import compare
 from lociq.sim.outcome import Outcome
 from lociq.sim.replay import Replay
+from lociq.traces.trace import Trace
 
 
 def further_columns(args: argparse.Namespace, model: Model) -> list[str]:
@@ -17,8 +19,15 @@ def further_columns(args: argparse.Namespace, model: Model) -> list[str]:
     return ContextSources(args.context, model).outside if args.context else []
 
 
-def prepare(args: argparse.Namespace, replay: Replay) -> Callable[[Outcome], dict[str, Any]]:
-    """Set the replay up. Return a function that gives what to add to its outcome's extras."""
+def prepare(
+    args: argparse.Namespace,
+    replay: Replay,
+    play: Callable[[argparse.Namespace, Model, Trace], Outcome] | None = None,
+) -> Callable[[Outcome], dict[str, Any]]:
+    """Set the replay up. Return a function that gives what to add to its outcome's extras.
+
+    `play` runs another replay, to compare with.
+    """
     if experts.chooses(args):
         from lociq.sim.experts import ExpertReplay  # only experts need onnx, which is slow to load
 
@@ -27,10 +36,9 @@ def prepare(args: argparse.Namespace, replay: Replay) -> Callable[[Outcome], dic
     def finish(outcome: Outcome) -> dict[str, Any]:
         if not (args.learn and args.label_every):
             return {}
-        from lociq.cli.replay import play
-
+        play_again = play or sys.modules["lociq.cli.replay"].play  # until it passes `play`
         unlearning = argparse.Namespace(**vars(args) | {"learn": None, "broker": None})
-        frozen = play(unlearning, replay.playlist.model, replay.playlist.trace)
+        frozen = play_again(unlearning, replay.playlist.model, replay.playlist.trace)
         return {"learning": compare(outcome, frozen, args.label_every, args.label_delay)}
 
     return finish
