@@ -8,7 +8,7 @@ from lociq.fleet.events import Job, Label, Notice, Status
 from lociq.fleet.plugin import Plugin
 from lociq.fleet.runner import PAUSE_S
 from lociq.protocol.terms import Policy
-from tests.support.desk import Desk, new_agent
+from tests.support.direct import DirectFleet, new_agent
 
 
 class FailsOnA(Plugin):
@@ -38,25 +38,25 @@ class Counts(Plugin):
         self.labels += 1
 
 
-def problem_of(desk, name):
-    return desk.central.devices[name].shown.problem
+def problem_of(fleet, name):
+    return fleet.central.devices[name].shown.problem
 
 
 def test_an_exception_is_that_devices_problem_until_the_call_succeeds():
     plugin = FailsOnA()
-    desk = Desk(new_agent("a"), new_agent("b"), plugins=[plugin])
-    desk.show("idle")
-    assert desk.shown("a") == desk.shown("b") == (Status.LIVE, "idle")
-    assert "FailsOnA.on_evidence failed: ValueError('no good')" in problem_of(desk, "a")
-    assert problem_of(desk, "b") == ""
+    fleet = DirectFleet(new_agent("a"), new_agent("b"), plugins=[plugin])
+    fleet.show("idle")
+    assert fleet.shown("a") == fleet.shown("b") == (Status.LIVE, "idle")
+    assert "FailsOnA.on_evidence failed: ValueError('no good')" in problem_of(fleet, "a")
+    assert problem_of(fleet, "b") == ""
     plugin.failing = False
-    desk.show("pumping")
-    assert problem_of(desk, "a") == ""
+    fleet.show("pumping")
+    assert problem_of(fleet, "a") == ""
 
 
 def test_other_exceptions_become_one_notice_and_later_plugins_still_run():
     counts = Counts()
-    central = Desk(plugins=[FailsEverywhere(), counts]).central
+    central = DirectFleet(plugins=[FailsEverywhere(), counts]).central
     for now in (1.0, 2.0):
         central.tick(now)
         central.label(Label("a", 0, 0, "idle"), now)
@@ -71,31 +71,31 @@ def test_other_exceptions_become_one_notice_and_later_plugins_still_run():
     ("path", "wanted"), [("side", 0), ("side/a", 1), ("side/a/b/c", 1), ("other/a", 0)]
 )
 def test_a_plugin_gets_the_messages_that_its_filters_match(path, wanted):
-    central = Desk(plugins=[FailsEverywhere()]).central
+    central = DirectFleet(plugins=[FailsEverywhere()]).central
     central.receive_side(path, b"", 0.0)
     assert central.counts["refused"] == wanted
 
 
 def test_a_model_that_raises_on_a_reading_leaves_that_device_without_a_state(monkeypatch):
-    desk = Desk(new_agent(), policy=Policy.RAW)
-    desk.show("idle")
+    fleet = DirectFleet(new_agent(), policy=Policy.RAW)
+    fleet.show("idle")
 
     class Raises:
         def posteriors(self, rows):
             raise RuntimeError("NaN in the input")
 
     with monkeypatch.context() as patch:
-        patch.setattr(desk.central.devices["a"].loaded_model, "opinion", Raises())
-        desk.show("idle")
-    assert desk.shown() == (Status.STALE, None)
-    assert "NaN in the input" in problem_of(desk, "a")
-    desk.show("pumping")
-    assert (desk.shown(), problem_of(desk, "a")) == ((Status.LIVE, "pumping"), "")
+        patch.setattr(fleet.central.devices["a"].loaded_model, "opinion", Raises())
+        fleet.show("idle")
+    assert fleet.shown() == (Status.STALE, None)
+    assert "NaN in the input" in problem_of(fleet, "a")
+    fleet.show("pumping")
+    assert (fleet.shown(), problem_of(fleet, "a")) == ((Status.LIVE, "pumping"), "")
 
 
 def test_slow_work_is_left_to_the_driver_and_its_exception_comes_back():
     plugin, outcomes = Plugin(), []
-    central = Desk(plugins=[plugin], background_jobs=True).central
+    central = DirectFleet(plugins=[plugin], background_jobs=True).central
     plugin.host.submit(lambda: math.sqrt(-1), lambda *done: outcomes.append(done), 0.0)
     (job,) = central.drain()
     assert isinstance(job, Job) and not outcomes

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 
-from lociq.parsing.selection import absent
-
 from lociq.common.errors import LociqError
 from lociq.fleet.loaded import LoadedModel
-from lociq.fleet.plans import Registration, RolloutPlan, Stage
+from lociq.fleet.plans import Registration, RolloutPlan, RolloutStage
 from lociq.fleet.shadow import DeviceShadow
 from lociq.model.model import Model
+from lociq.parsing.selection import absent
 
 LEAST_SHARE_OF_COLUMNS = 0.5
 """A device with fewer of a model's columns is of another kind. One with more has failed sensors."""
@@ -74,7 +73,7 @@ class Catalog:
         if kind not in self.plans:
             return RolloutPlan(model)
         subjects = (device.subject for device in devices.values() if device.kind == kind)
-        return self.plans[kind].deployed(model, Stage.of(percent, subjects, first, tags))
+        return self.plans[kind].deployed(model, RolloutStage.of(percent, subjects, first, tags))
 
     def wanted(self, device: DeviceShadow) -> LoadedModel | None:
         """None if there is an `obstacle`. A group's members all get the same model."""

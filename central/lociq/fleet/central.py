@@ -23,7 +23,7 @@ from lociq.fleet.plans import Registration, RolloutPlan
 from lociq.fleet.plugin import Plugin
 from lociq.fleet.provisioning import Provisioner
 from lociq.fleet.receiver import Receiver
-from lociq.fleet.records import SavedDevice, SavedFleet, restore_device, save_device, stored_through
+from lociq.fleet.records import SavedDevice, SavedFleet, restore_device, stored_through
 from lociq.fleet.reporter import Reporter
 from lociq.fleet.runner import PluginRunner
 from lociq.fleet.settings import CentralSettings
@@ -249,9 +249,6 @@ class Central:
     def save_plugins(self, now: float) -> dict[str, bytes]:
         """The states that have changed since the last call, by the plug-in's name."""
         return self._runner.save(now)
-
-    def save_device(self, device: DeviceShadow) -> SavedDevice:
-        return save_device(device, self.controller)
 
     def stored(self, records: Iterable[SavedDevice], now: float) -> None:
         """These are committed, with every change before them, so their devices may be told."""

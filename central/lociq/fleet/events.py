@@ -124,7 +124,7 @@ class Notice(NamedTuple):
     text: str
 
 
-class Values(NamedTuple):
+class ValuesRead(NamedTuple):
     """Numbers that a device has read from the columns that are watched."""
 
     device: str
@@ -160,6 +160,8 @@ class Job:
             self.outcome = error
 
 
+Values = ValuesRead  # until the store has moved
+
 Event = (
     Send
     | Publish
@@ -168,7 +170,7 @@ Event = (
     | Features
     | Samples
     | Notice
-    | Values
+    | ValuesRead
     | Renamed
     | Retired
     | Job

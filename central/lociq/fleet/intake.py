@@ -12,7 +12,7 @@ import numpy as np
 from lociq.common.arrays import Floats, Readings
 from lociq.common.errors import MalformedError
 from lociq.fleet.catalog import Catalog
-from lociq.fleet.events import Features, Measurement, Samples, Values
+from lociq.fleet.events import Features, Measurement, Samples, ValuesRead
 from lociq.fleet.history import ChangeIntake
 from lociq.fleet.outbox import Outbox
 from lociq.fleet.reporter import Reporter
@@ -135,7 +135,7 @@ class Intake:
         for at, numbers in by_time.items():
             latest = {name: Measurement(number, at) for name, number in numbers.items()}
             device.values = {**device.values, **latest}
-            self._outbox.events.append(Values(device.id, at, numbers))
+            self._outbox.events.append(ValuesRead(device.id, at, numbers))
 
     def _terms_taken(self, device: DeviceShadow, frame: frames.TermsTaken, now: float) -> None:
         device.terms_serial = frame.serial

@@ -4,21 +4,19 @@ import numpy as np
 
 from lociq.common.arrays import Ints
 from lociq.fleet.shadow import DeviceShadow
-from lociq.inference.windows import feature_names
 from lociq.model.model import Model
+from lociq.protocol.part import window_features
 
 
 class Layout:
     def __init__(self, model: Model) -> None:
-        windows = model.roles[0].part.window_rows
-
-        def features(columns: tuple[str, ...]) -> tuple[str, ...]:
-            return feature_names(columns) if windows else columns
-
-        self.features = features(model.inputs)
+        part = model.roles[0].part
+        self.features = (
+            window_features(model.inputs, part.window_bands) if part.window_rows else model.inputs
+        )
         place = {name: index for index, name in enumerate(self.features)}
         self.columns: dict[str, Ints] = {
-            role.name: np.array([place[name] for name in features(role.part.columns)])
+            role.name: np.array([place[name] for name in role.part.features])
             for role in model.roles
         }
 
@@ -27,7 +25,7 @@ def alike(first: Model, second: Model) -> bool:
     """Whether the two take the same readings and tell the same classes."""
 
     def shape(of: Model) -> object:
-        roles = [(role.name, role.part.columns, role.part.window_rows) for role in of.roles]
+        roles = [(role.name, role.part.features, role.part.window_rows) for role in of.roles]
         return of.classes, of.inputs, roles
 
     return first is second or shape(first) == shape(second)

@@ -25,7 +25,7 @@ class Registration(NamedTuple):
     kind: str = ""
 
 
-class Stage(NamedTuple):
+class RolloutStage(NamedTuple):
     """The part of a kind that gets a new model first."""
 
     percent: int = 0
@@ -67,7 +67,7 @@ class RolloutPlan(NamedTuple):
     current: Model
     previous: Model | None = None
     candidate: Model | None = None
-    stage: Stage = Stage()
+    stage: RolloutStage = RolloutStage()
     names: Mapping[str, str] = MappingProxyType({})
     """What is shown for a class, where that is not its own name. No device needs to know."""
 
@@ -82,7 +82,7 @@ class RolloutPlan(NamedTuple):
     ) -> Self:
         saved = json.loads(details or "{}")
         first, tags = (frozenset(saved.get(key, ())) for key in ("first", "tags"))
-        stage = Stage(percent, saved.get("cutoff", float(percent)), first, tags)
+        stage = RolloutStage(percent, saved.get("cutoff", float(percent)), first, tags)
         return cls(current, previous, candidate, stage, saved.get("names", {}))
 
     def __str__(self) -> str:
@@ -133,7 +133,7 @@ class RolloutPlan(NamedTuple):
         pairs = ((before.name_of(c), self.name_of(c)) for c in sorted({*before.names, *self.names}))
         return {old: new for old, new in pairs if old != new}
 
-    def deployed(self, model: Model, stage: Stage | None = None) -> Self:
+    def deployed(self, model: Model, stage: RolloutStage | None = None) -> Self:
         """Without a stage, or at 100%, the model goes to all."""
         if not same_roles(model, self.current):
             raise LociqError(
@@ -141,7 +141,7 @@ class RolloutPlan(NamedTuple):
             )
         if stage and stage.percent < 100:
             return self._replace(candidate=model, stage=stage)
-        plan = self._replace(candidate=None, stage=Stage())
+        plan = self._replace(candidate=None, stage=RolloutStage())
         if model.id == self.current.id:
             return plan
         return plan._replace(current=model, previous=self.current)
@@ -149,7 +149,7 @@ class RolloutPlan(NamedTuple):
     def rolled_back(self) -> Self:
         """Withdraw the candidate or, without one, return to the model before."""
         if self.candidate:
-            return self._replace(candidate=None, stage=Stage())
+            return self._replace(candidate=None, stage=RolloutStage())
         if not self.previous:
             raise LociqError("there is no earlier model to return to; roll out the one you want")
         return self._replace(current=self.previous, previous=None)
@@ -167,6 +167,9 @@ class RolloutPlan(NamedTuple):
                 )
         renamed = {c: names.get(name, name) for c, name in {**self.names, **shown}.items()}
         return self._replace(names={c: name for c, name in renamed.items() if name != c})
+
+
+Stage = RolloutStage  # until `lociq rollout` has moved
 
 
 def same_roles(first: Model, second: Model) -> bool:

@@ -147,6 +147,7 @@ def restore_device(
         device.connected = record.status != Status.OFFLINE
     if "evidence" in saved:
         _restore_evidence(device, saved["evidence"])
+        device.connected = now < device.overdue_at
     if device.keyframe:
         device.account.set_link(device.keyframe)
         device.account.connection = device.keyframe.boot, device.keyframe.connection

@@ -107,16 +107,14 @@ class V1Adapter:
 
     def _keyframe(self, device: DeviceShadow, frame: v1.V1Keyframe, length: int) -> UplinkPacket:
         _check_classes(frame.latest, self._catalog.loaded_model(frame.model))
-        keyframe, held = keyframe_of(device.id, frame, self._settings), device.keyframe
+        keyframe = keyframe_of(device.id, frame, self._settings)
         contents: list[frames.Uplink] = [keyframe]
         if frame.flags & V1Flags.STALE:
             contents.append(SILENT)
         elif frame.vector:
             contents.append(frames.Vector(frame.vector))
-        elif device.current and frame.stamp == device.position.advanced() and held:
-            # A device that speaks in raw readings has heartbeats that leave its evidence standing.
-            if keyframe._replace(stamp=held.stamp, dropped=held.dropped) == held:
-                contents = []
+        elif _is_plain_heartbeat(device, keyframe):
+            contents = []
         throttled = not _after_paying(frame, length).credit
         seq = short_seq(frame.stamp, frame.boot)
         return UplinkPacket(seq, contents, frame.readings, throttled, v1.is_upkeep(frame))
@@ -228,6 +226,14 @@ def lacks_reading(device: DeviceShadow, frame: v1.V1Uplink) -> bool:
         return False
     speaks = device.loaded_model and device.takes_readings and frame.terms.credit
     return bool(speaks) and not device.current
+
+
+def _is_plain_heartbeat(device: DeviceShadow, keyframe: frames.Keyframe) -> bool:
+    """A device that speaks in raw readings sends keyframes that leave its evidence standing."""
+    if not (device.current and (held := device.keyframe)):
+        return False
+    is_same = keyframe._replace(stamp=held.stamp, dropped=held.dropped) == held
+    return is_same and keyframe.stamp == device.position.advanced()
 
 
 def _steps(device: DeviceShadow, frame: v1.V1Stamped) -> int:
