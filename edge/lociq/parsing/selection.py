@@ -12,6 +12,7 @@ import numpy as np
 
 from lociq.common.arrays import Ints, Readings
 from lociq.parsing.names import position, series_and_value, why_no_measurement
+from lociq.parsing.numbers import SWITCHES
 
 _ABSENT = -1
 _OTHER_WORD = -2
@@ -47,8 +48,10 @@ def absent(wanted: Sequence[str], columns: Sequence[str]) -> list[str]:
 @lru_cache(64)
 def measurements(columns: tuple[str, ...]) -> tuple[str, ...]:
     """The columns that `train` would not leave out for their names, without those of text."""
-    reasons = why_no_measurement([name.partition("=")[0] for name in columns])
-    return tuple(name for name in columns if "=" not in name and name not in reasons)
+    cells = [name.partition("=") for name in columns]
+    others = {name for name, _, word in cells if word and word.lower() not in SWITCHES}
+    others |= why_no_measurement([name for name, _, _ in cells]).keys()
+    return tuple(name for name, _, word in cells if not word and name not in others)
 
 
 @lru_cache(64)
