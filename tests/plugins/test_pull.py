@@ -9,6 +9,7 @@ import pytest
 
 from lociq.budget.limit import Budget
 from lociq.fleet.events import Send
+from lociq.fleet.fetcher import Fetcher
 from lociq.fleet.settings import CentralSettings
 from lociq.inference.backend import load_backend
 from lociq.inference.encoder import Encoder
@@ -39,15 +40,16 @@ def fleet(ticks):
     return trace, bins.reshape(DEVICES, ticks, D)
 
 
-def play(trace, units, rounds=3, select=Select.Q, network=None, **settings):
+def play(trace, units, rounds=3, select=Select.Q, network=None, published=True, **settings):
     """The outcome, and each tick's requests."""
     options = ReplayOptions(CentralSettings(Policy.PULL, **settings), backend="numpy")
-    replay = Replay(MODEL, trace, options, [Pull(units, rounds, select, 0.0)], network)
+    replay = Replay(MODEL, trace, options, [Pull(units, rounds, select, 0.0, published)], network)
     asks = defaultdict(list)
 
     def listen(event):
-        if isinstance(event, Send) and isinstance(event.frame, frames.Ask):
-            asks[round(replay.world.now)].append((int(event.device[1:]), event.frame))
+        for frame in event.message.frames if isinstance(event, Send) else ():
+            if isinstance(frame, frames.Ask):
+                asks[round(replay.world.now)].append((int(event.device[1:]), frame))
 
     replay.world.listeners.append(listen)
     return replay.run(), asks
@@ -87,7 +89,7 @@ class Published:
         best = max(self.unsent, key=lambda j: oracle.information(j, known[j]), default=None)
         gamma_c = -math.inf if best is None else oracle.gamma_c(known, best)
         if ask.components:
-            assert (ask.vectors, ask.components) == (self.vectors, (best,))
+            assert (ask.vectors, ask.components) == (self.vectors, bytes([best]))
             assert gamma_c > gamma_b - ROUNDING
             self.reference[best], self.sent = self.bins[best], self.sent + 1
         else:
@@ -151,12 +153,37 @@ def test_requests_stay_within_a_budget():
     assert 150 * len(trace) < capped.data_bytes <= 250 * len(trace) < free.data_bytes
 
 
+def test_corrections_follow_every_reading_with_fewer_requests_than_the_published_method():
+    trace, _ = fleet(200)
+    (exact, asks), (published, more) = (play(trace, 5, published=flag) for flag in (False, True))
+    assert exact.accuracy > 0.99 and exact.accuracy > published.accuracy + 0.02
+    assert sum(map(len, asks.values())) < sum(map(len, more.values())) / 4
+    changes = (np.diff(trace.label.reshape(DEVICES, -1)) != 0).sum()
+    assert sum(map(len, asks.values())) <= changes
+
+
+def test_corrections_spend_no_more_units_than_the_readings_have_earned(monkeypatch):
+    spent, ask = [], Fetcher.ask
+
+    def counted(self, device, *words):
+        spent.append(device.dispute)
+        return ask(self, device, *words)
+
+    monkeypatch.setattr(Fetcher, "ask", counted)
+    trace, _ = fleet(200)
+    assert not play(trace, 1, published=False)[1]
+    outcome, _ = play(trace, 2, published=False)
+    assert len(trace) / 2 < sum(spent) <= len(trace)
+    wrong = outcome.states != trace.label
+    assert wrong.any() and outcome.confidences[wrong].mean() < outcome.confidences[~wrong].mean()
+
+
 def test_from_the_command_line_more_units_buy_accuracy(lociq, tmp_path):
     MODEL.save(tmp_path / "model.lq")
     write_csv(fleet(40)[0], tmp_path / "trace.csv")
     few, many = (
         json.loads(lociq(*f"replay model.lq trace.csv --policy pull --json {units}".split()).out)
-        for units in ("--units 1", "--units 11 --rounds 0")
+        for units in ("--units 1", "--units 11 --rounds 0 --published")
     )
     assert few["accuracy"] < many["accuracy"] == 1
     assert few["messages"] == few["readings"] < many["messages"]

@@ -1,34 +1,31 @@
-"""`pull`: LOCI as published, with its requests grouped into a few rounds a tick.
+"""`pull`: each device sends its first boolean vector with every reading, and is asked for more.
 
-Each device sends its first boolean vector. The tick's remaining units are pooled, and each goes to
-the source with the lowest Q, for whichever of its next boolean vector (γ_b) and its most
-informative changed value (γ_c) promises the wider margin. Within a round the answers are not yet
-known, so each unit is taken to widen its source's α a little; otherwise the most doubtful source
-would get the whole round. With one unit a round this is the method exactly.
+`corrections` says how by default. This file is LOCI as published, with its requests grouped into a
+few rounds a tick. It serves `--published`, and the devices that speak version 1 of the protocol.
+
+The tick's remaining units are pooled. Each goes to the source with the lowest Q, for whichever of
+its next boolean vector (γ_b) and its most informative changed value (γ_c) promises the wider
+margin. Within a round the answers are not yet known, so each unit is taken to widen its source's α
+a little; otherwise the most doubtful source would get the whole round. With one unit a round this
+is the method exactly.
 """
 
 import heapq
 import math
 import random
 from dataclasses import dataclass, field
-from enum import StrEnum
 
+from lociq.fleet.host import PluginHost
 from lociq.fleet.plugin import Plugin
 from lociq.fleet.shadow import DeviceShadow
 from lociq.inference import selection
+from lociq.plugins.corrections import CorrectionScheduler
+from lociq.plugins.corrections import Select as Select
 
 DEFAULT_UNITS = 4
 DEFAULT_ROUNDS = 3
-PROMISE = 0.1
+EXPECTED_GAIN = 0.1
 """The share of a source's doubt that a unit is expected to remove."""
-
-
-class Select(StrEnum):
-    """Whom the next unit goes to. The last two are there for comparison."""
-
-    Q = "q"
-    RANDOM = "random"
-    ROUND_ROBIN = "round-robin"
 
 
 @dataclass(slots=True, eq=False)
@@ -61,7 +58,7 @@ class Source:
         return selection.quality(self.alpha, n_all - self.vectors - self.sent_values)
 
     def plan_one_unit(self) -> None:
-        self.alpha += PROMISE * (1 - self.alpha)
+        self.alpha += EXPECTED_GAIN * (1 - self.alpha)
         if self.unsent and self._gamma_c() > self._gamma_b():
             self.asked.append(self.unsent.pop(0))
             self.sent_values += 1
@@ -90,12 +87,15 @@ class Source:
 
 
 class Pull(Plugin):
-    def __init__(self, units: int, rounds: int, select: Select, gather_s: float) -> None:
+    def __init__(
+        self, units: int, rounds: int, select: Select, gather_s: float, published: bool = False
+    ) -> None:
         """A tick opens `gather_s` after its first frame, and a round waits as long for answers.
 
         `rounds` 0 gives each unit a round of its own.
         """
         self._units, self._rounds, self._select, self._gather_s = units, rounds, select, gather_s
+        self._published = published
         self._rng = random.Random(0)
         self._turns = 0
         self._last_turn: dict[str, int] = {}
@@ -109,10 +109,19 @@ class Pull(Plugin):
         self._units_left = self._rounds_left = 0
         self._opens_at = self._deadline = math.inf
 
+    def start(self, host: PluginHost, now: float) -> None:
+        super().start(host, now)
+        self._corrections = CorrectionScheduler(host, self._units, self._select)
+
     def next_wake(self) -> float:
         return min(self._opens_at, self._deadline)
 
     def on_evidence(self, device: DeviceShadow, readings: int, now: float) -> None:
+        if device.dispute is not None and device.reference and not self._published:
+            self._corrections.take(device, readings, now)
+            if self._corrections.waiting:
+                self._opens_at = min(self._opens_at, now + self._gather_s)
+            return
         was_awaited = device.id in self._awaited
         self._awaited.discard(device.id)
         if readings:
@@ -126,6 +135,7 @@ class Pull(Plugin):
 
     def tick(self, now: float) -> None:
         if now >= self._opens_at:
+            self._corrections.tick(now)
             self._sources, self._gathered, self._heap = self._gathered, {}, []
             self._opens_at, self._places, self._clock = math.inf, {}, 0.0
             self._units_left = (self._units - 1) * len(self._sources)
@@ -133,6 +143,10 @@ class Pull(Plugin):
             for source in self._sources.values():
                 self._enqueue(source)
         self._next_round(now)
+
+    def on_retire(self, subject: str, now: float) -> None:
+        self._corrections.forget(subject)
+        self._gathered.pop(subject, None)
 
     def _enqueue(self, source: Source) -> None:
         if source.device.current:

@@ -23,11 +23,16 @@ def add_arguments(parser: argparse.ArgumentParser, live: bool) -> None:
         help="boolean vectors or values per device per tick, pooled (default: %(default)s)",
     )
     group.add_argument(
+        "--published",
+        action="store_true",
+        help="judge each reading by its own units alone, as the paper does; it is less accurate",
+    )
+    group.add_argument(
         "--rounds",
         type=whole_number(0, 1024),
         default=DEFAULT_ROUNDS,
         metavar="N",
-        help="rounds of requests per tick; 0 gives each unit its own (default: %(default)s)",
+        help="with --published: rounds a tick; 0 gives each unit its own (default: %(default)s)",
     )
     group.add_argument(
         "--select",
@@ -42,4 +47,4 @@ def build(args: argparse.Namespace, models: Mapping[str, Model], live: bool) -> 
         return []
     period_s = min((model.period_s for model in models.values()), default=1.0)
     gather_s = min(max(period_s / 5, 0.05), LONGEST_GATHERING_S) if live else 0.0
-    return [Pull(args.units, args.rounds, Select(args.select), gather_s)]
+    return [Pull(args.units, args.rounds, Select(args.select), gather_s, args.published)]
