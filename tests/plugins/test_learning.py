@@ -14,7 +14,7 @@ from lociq.plugins.labels.plugin import Labels
 from lociq.plugins.learning.plugin import Learning
 from lociq.sim.pumps import FEATURES, TYPICAL
 from lociq.sim.replay import Replay, ReplayOptions
-from tests.support.desk import Desk, new_agent
+from tests.support.direct import DirectFleet, new_agent
 from tests.support.fleet import States, feed, sensor_trace, small_model, write_csv
 from tests.support.processes import eventually
 
@@ -78,16 +78,16 @@ def test_a_warning_names_the_one_device_of_many_that_drifts():
 
 
 def test_a_warning_names_the_one_device_whose_labels_disagree():
-    desk = LearningDesk()
+    fleet = LearningFleet()
     for number in range(1, 12):
-        desk.connect(new_agent(f"b{number}"))
+        fleet.connect(new_agent(f"b{number}"))
     for _ in range(12):
-        desk.show("pumping")
-        for name in desk.agents:
+        fleet.show("pumping")
+        for name in fleet.agents:
             really = "idle" if name == "b3" else "pumping"
-            desk.central.label(Label(name, desk.now, desk.now, really), desk.now)
-            desk.settle()
-    (warning,) = desk.learning.overview()["warnings"]
+            fleet.central.label(Label(name, fleet.now, fleet.now, really), fleet.now)
+            fleet.settle()
+    (warning,) = fleet.learning.overview()["warnings"]
     assert "0% of the last 12 labels of b3 were" in warning
 
 
@@ -108,7 +108,7 @@ def test_learning_keeps_within_a_budget(replay):
     assert told["data_bytes_per_reading"] <= 12 and told["labels"]["found"]
 
 
-class LearningDesk(Desk):
+class LearningFleet(DirectFleet):
     def __init__(self, **settings):
         self.labels = Labels()
         self.learning = Learning(self.labels, ["bayes"])
@@ -131,17 +131,17 @@ class LearningDesk(Desk):
 
 
 def test_withdrawn_labels_are_unlearned():
-    desk = LearningDesk()
-    desk.swap_two_states()
-    desk.central.label(Label("a", 0.0, desk.now, None), desk.now)
-    desk.wait(0)
-    desk.show("pumping")
-    assert desk.shown()[1] == "pumping"
-    assert desk.central.catalog.current.id == small_model().id
+    fleet = LearningFleet()
+    fleet.swap_two_states()
+    fleet.central.label(Label("a", 0.0, fleet.now, None), fleet.now)
+    fleet.wait(0)
+    fleet.show("pumping")
+    assert fleet.shown()[1] == "pumping"
+    assert fleet.central.catalog.current.id == small_model().id
 
 
 def test_what_was_learned_outlives_a_restart():
-    before, after = LearningDesk(), LearningDesk()
+    before, after = LearningFleet(), LearningFleet()
     before.swap_two_states()
     after.central.follow(before.central.catalog.plan, after.now)
     after.labels.load(before.labels.save(), after.now)
@@ -152,24 +152,24 @@ def test_what_was_learned_outlives_a_restart():
 
 
 def test_a_live_central_trains_in_jobs_and_goes_on_meanwhile():
-    desk = LearningDesk(background_jobs=True)
-    desk.runs_jobs = False
+    fleet = LearningFleet(background_jobs=True)
+    fleet.runs_jobs = False
     for _ in range(3):
-        desk.teach("pumping", "cavitating")
-    assert len(desk.jobs) == 1 and desk.learning.overview()["accuracy_on_labels"] == {}
-    desk.show("idle")
-    assert desk.shown()[1] == "idle"
+        fleet.teach("pumping", "cavitating")
+    assert len(fleet.jobs) == 1 and fleet.learning.overview()["accuracy_on_labels"] == {}
+    fleet.show("idle")
+    assert fleet.shown()[1] == "idle"
 
     # What the job has learned is withdrawn before the job comes back.
-    desk.central.label(Label("a", 0.0, desk.now, None), desk.now)
-    desk.runs_jobs = True
-    desk.settle()
-    assert desk.learning.overview()["accuracy_on_labels"] == {}
-    desk.swap_two_states()
+    fleet.central.label(Label("a", 0.0, fleet.now, None), fleet.now)
+    fleet.runs_jobs = True
+    fleet.settle()
+    assert fleet.learning.overview()["accuracy_on_labels"] == {}
+    fleet.swap_two_states()
 
 
 def test_learners_that_were_saved_before_the_last_labels_catch_up():
-    before, after = LearningDesk(), LearningDesk()
+    before, after = LearningFleet(), LearningFleet()
     before.teach("pumping", "cavitating")
     learners = before.learning.save()
     before.swap_two_states()
@@ -177,7 +177,7 @@ def test_learners_that_were_saved_before_the_last_labels_catch_up():
     after.learning.load(learners, before.now)
     for _ in range(4):
         after.wait(before.now)
-    accuracies = (desk.learning.overview()["accuracy_on_labels"] for desk in (before, after))
+    accuracies = (fleet.learning.overview()["accuracy_on_labels"] for fleet in (before, after))
     assert next(accuracies) == pytest.approx(next(accuracies))
 
 

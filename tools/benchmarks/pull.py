@@ -1,8 +1,7 @@
-"""`pull` on the public traces: the lowest Q against random and round-robin, at equal units."""
+"""`pull` on the public traces: against `raw`, and the lowest Q against random and round-robin."""
 
 import json
 from pathlib import Path
-from statistics import fmean
 from tempfile import TemporaryDirectory
 
 from benchmarks.accuracy import TARGETS, lociq
@@ -12,29 +11,36 @@ from lociq.traces.read import read_traces
 
 LEAST_SOURCES = 4
 """With one source there would be nothing to choose."""
+WIDE_FEATURES = 12
+RIVALS = (Select.RANDOM, Select.ROUND_ROBIN)
 
 
 def run():
-    scores = {select: [] for select in Select}
     with TemporaryDirectory() as folder:
         model = Path(folder, "model")
         for name in TARGETS:
             lociq("train", trace_path(name, "train"), "-o", model)
-            fleet = max(len(read_traces([trace_path(name, "test")]).sources), LEAST_SOURCES)
-            for select, found in scores.items():
-                told = pulled(name, model, f"--fleet={fleet}", f"--select={select}")
-                found.append(told["accuracy"])
-                report(f"{name}: accuracy, {select}", found[-1])
-            if name == "occupancy":
-                alone = pulled(name, model)
-                report(f"{name} as recorded: accuracy", alone["accuracy"], at_least=0.96)
-                report("  data bytes per reading", alone["data_bytes_per_reading"])
-    ours = fmean(scores.pop(Select.Q))
-    report("mean accuracy, q", ours)
-    for select, found in scores.items():
-        report(f"  ahead of {select}", ours - fmean(found), at_least=0)
+            compare(name, model, trace_path(name, "test"))
 
 
-def pulled(name, model, *flags):
-    words = "replay", model, trace_path(name, "test"), "--json", "--policy=pull", "--units=4"
-    return json.loads(lociq(*words, *flags))
+def compare(name, model, path):
+    trace = read_traces([path])
+    fleet = f"--fleet={max(len(trace.sources), LEAST_SOURCES)}"
+
+    def played(*flags):
+        return json.loads(lociq("replay", model, path, "--json", fleet, *flags))
+
+    def pulled(units, *flags):
+        return played("--policy=pull", f"--units={units}", *flags)
+
+    raw, ours, is_wide = played("--policy=raw"), pulled(4), len(trace.features) >= WIDE_FEATURES
+    report(f"{name}: accuracy of raw", raw["accuracy"])
+    report("  pull at 4 units", ours["accuracy"], raw["accuracy"] - 0.05 if is_wide else None)
+    share = ours["payload_bits"] / raw["payload_bits"]
+    report("  its payload over raw's", share, at_most=1 / 3 if is_wide else None)
+    for select in RIVALS:
+        ahead = ours["accuracy"] - pulled(4, f"--select={select}")["accuracy"]
+        report(f"  ahead of {select}", ahead, at_least=0)
+    for select in Select:
+        report(f"  at 2 units, {select}", pulled(2, f"--select={select}")["accuracy"])
+    report("  at 4 units, as published", pulled(4, "--published")["accuracy"])
