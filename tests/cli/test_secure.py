@@ -55,6 +55,31 @@ def test_an_account_reads_only_its_own_topics(fleet, account, allowed):
     assert reader.heard == allowed
 
 
+def test_a_gateway_has_the_rights_of_devices_and_no_more(fleet):
+    fleet.secure("--device", "c", "--link", "coap")
+    fleet.reload()
+    central, gateway = fleet.peer("central"), fleet.peer("gateway")
+    assert central.subscribe("#") and gateway.subscribe("#")
+    assert all(gateway.publish(topic) for topic in EVERYTHING) and central.catch_up()
+    assert central.heard == [topic for topic in EVERYTHING if TOPICS.parse(topic)[0]]
+    assert all(central.publish(topic) for topic in EVERYTHING) and gateway.catch_up()
+    assert gateway.heard == [TOPICS.downlink("a"), TOPICS.downlink("b")]
+
+
+def test_a_device_of_another_prefix_has_the_same_rights_under_its_longer_login(tmp_path):
+    fleet = SecuredBroker(tmp_path, "--device", "a", "b", "--prefix", "plant")
+    try:
+        central, device = fleet.peer("central"), fleet.peer("a")
+        assert central.subscribe("#") and device.subscribe("#")
+        everything = [topic.replace("lq/", "plant/") for topic in EVERYTHING]
+        assert all(device.publish(topic) for topic in everything) and central.catch_up()
+        assert central.heard == everything[:2]
+        assert all(central.publish(topic) for topic in everything) and device.catch_up()
+        assert device.heard == everything[2:4]
+    finally:
+        fleet.kill()
+
+
 def test_a_device_cannot_throw_another_off_by_its_client_id(fleet):
     victim = fleet.peer("b", client_id="lq-b")
     assert all(fleet.peer("a", client_id).accepted for client_id in ("lq-b", "b"))
@@ -143,6 +168,10 @@ def test_certificates_hold_before_a_time_sync_and_only_for_their_purpose(lociq):
         (["--host", "mqtts://x:8883"], "bare name"),
         (["--certificates"], "cut off its devices"),
         (["--prefix", "other"], "cut off its devices"),
+        (["--device", "a", "--link", "coap"], "revoke it first"),
+        (["--device", "c", "--join", "absent.conf"], "absent.conf"),
+        (["--installers", "out"], "needs devices"),
+        (["--devices-from", "fleet/ca.crt"], "cannot be an account's name"),
     ],
 )
 def test_a_mistake_changes_nothing(lociq, tmp_path, flags, cause):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from lociq.cli import settings
 from lociq.common.durations import parse_duration
 from lociq.common.errors import LociqError
+from lociq.deploy.settings_file import dump_settings
 
 
 def parse(content, *words):
@@ -48,7 +49,7 @@ def test_the_command_line_wins():
 
 @given(st.text())
 def test_any_text_comes_back_as_it_was_written(text):
-    assert parse(settings.dump({"model": "m", "id": text})).id == text
+    assert parse(dump_settings({"model": "m", "id": text})).id == text
 
 
 @pytest.mark.parametrize(

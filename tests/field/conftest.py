@@ -1,3 +1,4 @@
+import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -14,6 +15,11 @@ class Site:
 
     def central(self, *flags):
         return self._spawn("central", "m.model", *self.flags("central"), *flags)
+
+    def gateway(self):
+        gateway = self._spawn("gateway", *self.flags("gateway"), stderr=subprocess.PIPE)
+        assert "serving" in gateway.stderr.readline()
+        return gateway
 
     def agent(self, name, *flags, **options):
         defaults = ("--input", "-", "--backend", "numpy")

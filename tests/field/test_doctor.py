@@ -23,7 +23,9 @@ def doctor(lociq, site, *flags):
     defaults = ("--input", "cmd:cat readings", "--backend", "numpy")
     outcome = lociq("doctor", *site.flags("a"), *defaults, *flags)
     lines = [line.split(maxsplit=2) for line in outcome.out.splitlines()]
-    assert site.broker.broker("a").password not in outcome.out + outcome.err
+    assert (
+        getattr(site.broker.broker("a"), "password", "no secret") not in outcome.out + outcome.err
+    )
     return outcome.status, {name: text for verdict, name, text in lines if verdict == "MEND"}
 
 
@@ -77,3 +79,24 @@ def test_it_leaves_a_running_service_alone(lociq, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     outcome = lociq("doctor", "--id", "a", "--input", "-", "--broker", "mqtt://127.0.0.1:1")
     assert outcome.status == 1 and "systemctl stop lociq-agent" in outcome.err
+
+
+def test_a_coap_device_is_led_from_fault_to_fault_until_it_works(open_site, lociq):
+    site = open_site("--link", "coap")
+    assert "start `lociq gateway`" in doctor(lociq, site)[1]["broker"]
+    site.gateway()
+    assert "`lociq central` runs" in doctor(lociq, site)[1]["central"]
+    site.central()
+    feed(site.agent("b"), "idle")
+    site.states.wait_for("b", state="idle", status="live")
+    assert doctor(lociq, site) == (0, {})
+    site.broker.folder.joinpath("clients/a/coap.key").rename("old.key")
+    site.broker.secure("--revoke", "a", "--device", "a")
+    assert "revoked" in doctor(lociq, site, "--key-file", "old.key")[1]["broker"]
+    assert doctor(lociq, site) == (0, {})
+
+
+def test_a_central_without_a_model_is_no_fault(open_site, lociq, spawn):
+    site = open_site()
+    spawn("central", *site.flags("central"))
+    assert doctor(lociq, site) == (0, {})

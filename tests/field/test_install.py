@@ -1,7 +1,9 @@
 import os
+import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -20,7 +22,11 @@ AGENT = ("--id", "a", "--broker", "mqtt://127.0.0.1:1", "--input", "iio:bme280")
 def install(lociq, tmp_path):
     program("systemctl")
     small_model().save(tmp_path / "m.model")
-    return lambda role, *flags: lociq("install", role, "--root", tmp_path / "root", *flags)
+    # The tests' own Python may be in a home folder, which no service can enter.
+    Path("python").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+    Path("python").chmod(0o755)
+    image = ("--root", tmp_path / "root", "--python", tmp_path / "python")
+    return lambda role, *flags: lociq("install", role, *image, *flags)
 
 
 def unit_of(role):
@@ -148,3 +154,61 @@ def test_what_would_fail_in_the_service_fails_now(install, flags, cause):
     outcome = install("agent", *AGENT, *flags)
     assert outcome.status == 1 and cause in outcome.err
     assert not Path("root").exists()
+
+
+def test_a_python_that_the_service_cannot_run_is_refused_in_an_image_too(lociq, monkeypatch):
+    def install(*flags):
+        return lociq("install", "agent", *AGENT, "--root", "root", *flags)
+
+    program("systemctl")
+    Path("home").mkdir(0o700)
+    monkeypatch.setattr(sys, "executable", str(Path("home/python").absolute()))
+    assert "cannot enter" in install().err and not Path("root").exists()
+    Path("root/etc").mkdir(parents=True)
+    Path("root/etc/os-release").touch()
+    assert "there is no" in install("--python", "/opt/lociq/bin/python").err
+    Path("root/opt/lociq/bin").mkdir(parents=True)
+    Path("root/opt/lociq/bin/python").symlink_to("/usr/bin/python3")
+    Path("root/opt/lociq").chmod(0o700)
+    assert "cannot enter" in install().err
+    Path("root/opt/lociq").chmod(0o755)
+    assert install().status == 0
+    assert "ExecStart=/opt/lociq/bin/python " in unit_of("agent").read_text()
+
+
+def test_a_central_takes_its_databases_password_along_and_no_other(install, monkeypatch):
+    def installed():
+        flags = ("m.model", *AGENT[2:4], "--db", "postgresql://lociq@127.0.0.1:1/fleet")
+        assert install("central", *flags).status == 0
+        [path] = re.findall("PGPASSFILE=(.*)", unit_of("central").read_text())
+        assert Path(f"root{path}").stat().st_mode & 0o077 == 0  # or libpq ignores it
+        return Path(f"root{path}").read_text()
+
+    Path(".pgpass").write_text("*:*:*:postgres:secret\n\\:\\:1:*:fleet:lociq:ours\n*:*:shop:*:x\n")
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    for name in ("SUDO_USER", "PGPASSFILE", "PGPASSWORD"):
+        monkeypatch.delenv(name, raising=False)
+    assert installed() == "\\:\\:1:*:fleet:lociq:ours\n"
+    monkeypatch.setenv("PGPASSWORD", "a:b\\c")
+    assert installed() == "*:*:*:*:a\\:b\\\\c\n"
+
+
+def test_a_gateway_copies_its_key_and_follows_the_list_of_devices(install, lociq):
+    lociq("secure", "fleet", "--host", "127.0.0.1", "--device", "a", "--link", "coap")
+    assert install("gateway", "--settings", "fleet/clients/gateway/settings.toml").status == 0
+    kept = settings_of("gateway")
+    assert Path(kept["device-list"]) == Path("fleet/coap-devices.json").absolute()
+    key = Path("root/etc/lociq/gateway", kept["gateway-key"]).read_bytes()
+    assert key == Path("fleet/gateway.key").read_bytes()
+    flags = ("--settings", "fleet/clients/a/settings.toml", *AGENT[4:])
+    assert "not of b" in install("agent", *flags, "--id", "b").err
+    assert install("agent", *flags).status == 0
+
+
+def test_an_agent_takes_its_inputs_files_along(install):
+    Path("sensor password").write_text("hunter2\n")
+    spec = "mqtt://me@127.0.0.1:1/tele/+/SENSOR?password-file="
+    assert install("agent", *AGENT, "--input", f"{spec}./sensor password").status == 0
+    kept = settings_of("agent")["input"]
+    assert kept == f"{spec}/etc/lociq/agent/input/password"
+    assert Path(f"root{kept.removeprefix(spec)}").read_text() == "hunter2\n"

@@ -7,17 +7,29 @@ import signal
 import subprocess
 
 from lociq.cli import settings
-from lociq.cli.broker_options import add_broker_arguments, broker_from
+from lociq.cli.broker_options import add_broker_arguments, link_address_from
 from lociq.cli.main import main
 from tests.support.needs import program
 from tests.support.processes import eventually, free_port
+
+
+def broker_in(settings_file):
+    parser = argparse.ArgumentParser()
+    add_broker_arguments(parser)
+    for flag in ("--id", "--listen", "--gateway-key", "--device-list"):
+        parser.add_argument(flag)
+    words = ["--settings", str(settings_file)]
+    settings.apply(parser, words)
+    return link_address_from(parser.parse_args(words))
 
 
 class SecuredBroker:
     def __init__(self, folder, *flags, host="127.0.0.1"):
         self.folder, self.host, self.port = folder / "fleet", host, free_port()
         self._config, self._log, self._peers = folder / "secured.conf", folder / "secured.log", []
-        self.secure("--host", host, "--port", self.port, *flags)
+        self.secure(
+            "--host", host, "--bind", host, "--port", self.port, "--coap-port", free_port(), *flags
+        )
         self.start()
 
     def secure(self, *flags):
@@ -27,12 +39,7 @@ class SecuredBroker:
         return self.folder / "clients" / name / "settings.toml"
 
     def broker(self, name):
-        parser = argparse.ArgumentParser()
-        add_broker_arguments(parser)
-        parser.add_argument("--id")
-        words = ["--settings", str(self.settings(name))]
-        settings.apply(parser, words)
-        return broker_from(parser.parse_args(words))
+        return broker_in(self.settings(name))
 
     def peer(self, account, client_id="test"):
         """Connect as an account, given by its name or as a Broker."""
@@ -57,7 +64,6 @@ class SecuredBroker:
 
     def start(self):
         text = (self.folder / "broker/lociq.conf").read_text()
-        text = text.replace(f"listener {self.port}", f"listener {self.port} {self.host}")
         # No other user can enter a test's folder.
         self._config.write_text(f"{text}user {getpass.getuser()}\n")
         with self._log.open("w") as log:

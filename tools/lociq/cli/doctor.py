@@ -1,21 +1,23 @@
 """`lociq doctor`: try what `lociq agent` would do with the same flags, and say what to mend."""
 
 import argparse
-import shutil
-import subprocess
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import TypeVar
 
-from lociq.agent.folder import StateFolder, default_state_folder
+from lociq.agent.folder import default_state_folder
 from lociq.agent.settings import AgentSettings
+from lociq.agent.state import AgentState
 from lociq.cli import agent
-from lociq.cli.broker_options import broker_from
+from lociq.cli.broker_options import link_address_from
+from lociq.cli.input_options import input_from
 from lociq.cli.values import duration
 from lociq.common.errors import LociqError
-from lociq.deploy import checks
+from lociq.deploy import checks, systemd
+from lociq.deploy.visit import Visit, stored_state
 from lociq.inference.backend import load_backend
+from lociq.parsing.selection import absent
 from lociq.protocol.part import DevicePart
 from lociq.protocol.topics import Topics
 
@@ -24,6 +26,10 @@ _Found = TypeVar("_Found")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     agent.add_arguments(parser)
+    add_wait_argument(parser)
+
+
+def add_wait_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--wait",
         type=duration,
@@ -51,7 +57,7 @@ class _Findings:
 
 
 def run(args: argparse.Namespace) -> int:
-    if _service_runs():
+    if systemd.is_active("lociq-agent"):
         raise LociqError(
             "the service holds the sensor and the device's id; run `systemctl stop lociq-agent`"
             " first, and start it again afterwards"
@@ -61,36 +67,44 @@ def run(args: argparse.Namespace) -> int:
     state_dir = args.state_dir or default_state_folder() / args.id
     backend = check("back end", partial(load_backend, args.backend), lambda found: found.name)
     check("state", partial(checks.state_folder, state_dir))
-    part = _ask_central(args, findings)
-    if not part and (shelf := StateFolder(state_dir).load_shelf()).frames:
-        part = shelf.take(shelf.frames[0])
-    read = partial(checks.input_names, args.input, part.columns if part else (), args.wait)
+
+    def read(columns: Sequence[str] = ()) -> tuple[str, ...]:
+        return checks.input_names(input_from(args), columns, args.wait)
+
     names = check("input", read, lambda found: ", ".join(found[:12]) + " …" * (len(found) > 12))
-    if part and backend:
+    state = stored_state(state_dir)
+    _ask_central(args, state, names or (), findings)
+    if (part := state.models.current) and backend:
         check("model", partial(checks.model_runs, part, backend))
     if part and names:
+        if absent(part.columns, names):  # some sensors tell each column in a message of its own
+            with suppress(LociqError):
+                names = tuple(dict.fromkeys(names + read(part.columns)))
         check("columns", partial(checks.columns_are_present, part, names))
     return 1 if findings.faults else 0
 
 
-def _ask_central(args: argparse.Namespace, findings: _Findings) -> DevicePart | None:
+def _ask_central(
+    args: argparse.Namespace, state: AgentState, columns: tuple[str, ...], findings: _Findings
+) -> None:
     with ExitStack() as stack:
 
-        def log_in() -> tuple[checks.Visit, str]:
-            broker = broker_from(args)
-            settings = AgentSettings(args.id, args.group, args.role, tls=broker.tls)
-            visit = checks.Visit(settings, broker, Topics(args.prefix))
+        def log_in() -> tuple[Visit, str]:
+            visit = Visit(agent_settings(args), link_address_from(args), Topics(args.prefix), state)
             return visit, stack.enter_context(closing(visit)).log_in()
 
         if logged_in := findings.check("broker", log_in, lambda found: found[1]):
-            fetch = partial(logged_in[0].fetch_model, args.wait)
-            return findings.check("central", fetch, lambda part: "it answers, and sent the model")
-    return None
+            findings.check(
+                "central", partial(logged_in[0].meet_central, columns, args.wait), _answer
+            )
 
 
-def _service_runs() -> bool:
-    command = ["systemctl", "is-active", "lociq-agent"]
-    return (
-        bool(shutil.which(command[0]))
-        and not subprocess.run(command, capture_output=True).returncode
+def agent_settings(args: argparse.Namespace) -> AgentSettings:
+    """Without --sleep, so that the doctor's one connection lasts."""
+    return AgentSettings(
+        args.id, args.group, args.role, args.heartbeat, args.keepalive, kind=args.kind
     )
+
+
+def _answer(part: DevicePart | None) -> str:
+    return "it answers, and " + ("sent the model" if part else "has no model for this device yet")

@@ -1,46 +1,45 @@
-"""`lociq install agent|central FLAGS`: run that command, with those flags, as a systemd service."""
+"""`lociq install ROLE FLAGS`: run that command, with those flags, as a systemd service."""
 
 import argparse
-import logging
 import os
-import subprocess
-import sys
-from contextlib import chdir
-from dataclasses import replace
+import re
+from contextlib import chdir, closing
 from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from lociq.agent.inputs.spec import open_input
-from lociq.agent.settings import AgentSettings
-from lociq.cli import settings
-from lociq.cli.broker_options import broker_from
+from lociq.cli import doctor, settings
+from lociq.cli.broker_options import broker_from, link_address_from
+from lociq.cli.input_options import input_from
 from lociq.common.errors import LociqError
-from lociq.common.files import write_atomically
-from lociq.deploy import units
+from lociq.deploy import systemd, units
 from lociq.deploy.access import closed_folder_above
-
-log = logging.getLogger(__name__)
+from lociq.deploy.service import ServiceTarget, postgres_passwords
+from lociq.deploy.settings_file import SettingValue, dump_settings
+from lociq.protocol.topics import Topics
+from lociq.transport.connect import open_link
 
 _WRITTEN = ("state-dir", "decision-file", "db")
+_FOLLOWED = ("device-list",)
+"""Files that change while the service runs, so that a copy would not do."""
 _SECRETS = {"password-file": "LOCIQ_PASSWORD", "http-token-file": "LOCIQ_HTTP_TOKEN"}
-_AGENT_DEFAULTS: dict[str, settings.Value] = {
+_AGENT_DEFAULTS: dict[str, SettingValue] = {
     "state-dir": "/var/lib/lociq-agent",
     "decision-file": "/run/lociq-agent/decision.json",  # in memory, so it wears no SD card
 }
 
 
-class _Parser(argparse.ArgumentParser):
+class _RoleParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise LociqError(f"{message}; see `{self.prog} --help`")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("role", choices=("agent", "central"))
+    parser.add_argument("role", choices=_CHECKS)
     parser.add_argument(
         "flags",
         nargs=argparse.REMAINDER,
-        help="the flags of `lociq agent` or `lociq central`; see `lociq install agent --help`",
+        help="the flags of `lociq ROLE`; see `lociq install agent --help`",
     )
 
 
@@ -49,48 +48,37 @@ def run(args: argparse.Namespace) -> None:
     parser = _parser(role)
     actions = settings.actions_by_key(parser)
     settings.apply(parser, args.flags)
-    _add_root(parser)
+    _add_own_arguments(parser, role)
     options = parser.parse_args(args.flags)
     values = dict(_AGENT_DEFAULTS) if role == "agent" else {}
     values |= settings.load(options.settings, actions) if options.settings else {}
     values |= _as_typed(role, args.flags)
-    root: Path = options.root.resolve()
-    live = root == Path("/")
-    _check(role, options)
+    target = ServiceTarget(
+        role, options.root.resolve(), options.python and options.python.absolute()
+    )
+    _CHECKS[role](options)
     _check_written(role, values)
-    _check_machine(live)
-
-    folder = root / units.settings_folder(role).relative_to("/")
+    target.check()
     files = _gather_files(values, actions)
-    for path in (root / "etc", folder.parent):
-        path.mkdir(parents=True, exist_ok=True)
-    folder.parent.chmod(0o755)
-    folder.mkdir(0o700, exist_ok=True)
-    for name, content in (files | {"settings.toml": settings.dump(values)}).items():
-        (folder / name).parent.mkdir(0o700, exist_ok=True)
-        write_atomically(folder / name, content, 0o600)
-    for name, text in units.system_files(role, sys.executable, _sensor_groups(root)).items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(root / name, text.encode())
+    if role == "agent":
+        files |= _gather_input_files(values, _input_files(options))
+        if options.doctor:
+            _consult_doctor(options, target)
 
-    name = f"lociq-{role}"
-    _call("systemctl", f"--root={root}", "enable", f"{name}.service")
-    if live:
-        _call("systemd-sysusers", f"{name}.conf")
-        _call("systemd-tmpfiles", "--create", f"{name}.conf")
-        _call("systemctl", "daemon-reload")
-        _call("systemctl", "restart", name)
-    print(f"{name} {'is running' if live else 'will start when this system boots'}")
-    print(f"settings: {folder}/settings.toml\nlog: journalctl -u {name}")
+    target.install(files | {"settings.toml": dump_settings(values)})
+    print(
+        f"{target.unit} {'is running' if target.is_live else 'will start when this system boots'}"
+    )
+    print(f"settings: {target.settings_folder}/settings.toml\nlog: journalctl -u {target.unit}")
 
 
 def _parser(role: str) -> argparse.ArgumentParser:
-    parser = _Parser(prog=f"lociq install {role}", allow_abbrev=False)
+    parser = _RoleParser(prog=f"lociq install {role}", allow_abbrev=False)
     import_module(f"lociq.cli.{role}").add_arguments(parser)
     return parser
 
 
-def _add_root(parser: argparse.ArgumentParser) -> None:
+def _add_own_arguments(parser: argparse.ArgumentParser, role: str) -> None:
     parser.add_argument(
         "--root",
         type=Path,
@@ -98,56 +86,89 @@ def _add_root(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="write into a mounted SD card or image, and start nothing",
     )
+    parser.add_argument(
+        "--python",
+        type=Path,
+        metavar="PATH",
+        help="the service's Python (default: an image's /opt/lociq/bin/python, or else this one)",
+    )
+    if role == "agent":
+        parser.add_argument(
+            "--doctor", action="store_true", help="install only if `lociq doctor` finds no fault"
+        )
+        doctor.add_wait_argument(parser)
 
 
-def _as_typed(role: str, flags: list[str]) -> dict[str, settings.Value]:
+def _as_typed(role: str, flags: list[str]) -> dict[str, SettingValue]:
     """Only the flags that were given, unconverted, so that a later lociq's defaults apply."""
     parser = _parser(role)
     actions = settings.actions_by_key(parser)
     for action in actions.values():
         action.type, action.choices, action.default, action.required = None, None, None, False
         if not action.option_strings:
-            action.nargs = "?"
+            action.nargs = "*" if action.nargs in ("*", "+") else "?"
     parser.add_argument("--settings")
-    _add_root(parser)
+    _add_own_arguments(parser, role)
     typed = vars(parser.parse_args(flags))
     return {
         key: True if action.nargs == 0 else typed[action.dest]
         for key, action in actions.items()
-        if typed[action.dest] is not None
+        if typed[action.dest] not in (None, [])
     }
 
 
-def _check(role: str, options: argparse.Namespace) -> None:
-    """Find now what would otherwise keep the service restarting."""
-    broker_from(options).client("")
-    if role == "agent":
-        AgentSettings(options.id, options.group, options.role, options.heartbeat, options.keepalive)
-        if options.input == "-":
-            raise LociqError("a service has no standard input; use --input 'cmd:YOUR PROGRAM'")
+def _check_agent(options: argparse.Namespace) -> None:
+    doctor.agent_settings(options)
+    address, topics = link_address_from(options), Topics(options.prefix)
+    open_link(address, topics, options.id, keepalive_s=options.keepalive).close()
+    if options.input == "-":
+        raise LociqError("a service has no standard input; use --input 'cmd:YOUR PROGRAM'")
+    if not _input_files(options):
         with chdir("/"):  # the service does not start in this folder
-            open_input(options.input).close()
-    else:
-        _check_central(options)
+            _input_files(options)
+
+
+def _input_files(options: argparse.Namespace) -> tuple[Path, ...]:
+    with closing(input_from(options)) as source:
+        return source.files
 
 
 def _check_central(options: argparse.Namespace) -> None:
     # A device's install cannot import these.
-    from lociq.budget.costs import LinkProfile, refuse_hopeless_budgets
-    from lociq.cli.central_options import models_from, plugins_from, settings_from
+    from lociq.cli import central
     from lociq.cli.http_options import token_from
 
-    model = next(iter(models_from(options).values()))
-    wanted = replace(settings_from(options), devices=options.devices)
-    refuse_hopeless_budgets(LinkProfile(tls=broker_from(options).tls), model, wanted)
-    plugins_from(options, model, live=True)
+    broker_from(options).tls_context()
+    central.check(options)
     if options.http and not (token_from(options) or options.http.is_loopback):
         raise LociqError(f"other machines can reach {options.http.host}; add --http-token-file")
-    if options.http and 0 < options.http.port < 1024:
-        raise LociqError("the service may not listen below port 1024; choose another --http")
+    if options.http:
+        _check_port(options.http.port, "--http")
 
 
-def _check_written(role: str, values: dict[str, settings.Value]) -> None:
+def _check_gateway(options: argparse.Namespace) -> None:
+    from lociq.cli.gateway import key_from
+    from lociq.transport.coap.keys import load_device_list
+
+    broker_from(options).tls_context()
+    key_from(options)
+    _check_port(options.listen.port, "--listen")
+    load_device_list(path := options.device_list)
+    closed = closed_folder_above(path) if options.root == Path("/") else None
+    if closed or not path.stat().st_mode & 0o004:
+        raise LociqError(f"the service's user cannot read {closed or path}; use /etc/lociq/fleet")
+
+
+_CHECKS = {"agent": _check_agent, "central": _check_central, "gateway": _check_gateway}
+"""Each finds now what would otherwise keep the service restarting."""
+
+
+def _check_port(port: int, flag: str) -> None:
+    if 0 < port < 1024:
+        raise LociqError(f"the service may not listen below port 1024; choose another {flag}")
+
+
+def _check_written(role: str, values: dict[str, SettingValue]) -> None:
     writable = (f"/var/lib/lociq-{role}", f"/run/lociq-{role}")
     for key in _WRITTEN:
         text = str(values.get(key, writable[0]))
@@ -157,22 +178,20 @@ def _check_written(role: str, values: dict[str, settings.Value]) -> None:
             )
 
 
-def _check_machine(live: bool) -> None:
-    if live and not Path("/run/systemd/system").is_dir():
-        raise LociqError("systemd is not running here; on Termux, see docs/deploy.md")
-    if live and os.geteuid():
-        raise LociqError("installing a service needs root; run the same command with sudo")
-    for path in (Path(sys.executable), Path(sys.prefix, "lib"), Path(__file__)):
-        if closed := closed_folder_above(path):
-            problem = f"the service's user cannot enter {closed}; install lociq under /opt/lociq"
-            if live:
-                raise LociqError(problem)
-            log.warning("%s", problem)
-            return
+def _consult_doctor(options: argparse.Namespace, target: ServiceTarget) -> None:
+    """A service that runs holds the sensor and the device's id, so it pauses meanwhile."""
+    if was_active := target.is_live and systemd.is_active(target.unit):
+        systemd.call("systemctl", "stop", target.unit)
+    try:
+        if doctor.run(options):
+            raise LociqError("nothing was installed; mend that, or go without the doctor")
+    finally:
+        if was_active:
+            systemd.call("systemctl", "start", target.unit)
 
 
 def _gather_files(
-    values: dict[str, settings.Value], actions: dict[str, argparse.Action]
+    values: dict[str, SettingValue], actions: dict[str, argparse.Action]
 ) -> dict[str, bytes]:
     """Read the files that `values` name, and point those at copies that the service can read."""
     files: dict[str, bytes] = {}
@@ -181,10 +200,14 @@ def _gather_files(
         lead, path = settings.path_in(actions[key], text)
         if path is None or key in _WRITTEN:
             return text
+        if key in _FOLLOWED:
+            return str(path.absolute())
         name = key.removesuffix("-file") + path.suffix
-        if key == "expert":
-            name = f"experts/{path.name}"  # an expert goes by its file's name
-        files[name] = path.read_bytes()
+        if key in ("expert", "model"):  # these go by their file's name
+            name = f"{key}s/{path.name}"
+        content = path.read_bytes()
+        if files.setdefault(name, content) != content:
+            raise LociqError(f"two different files are named {path.name}; rename one")
         return lead + name
 
     for key, value in values.items():
@@ -196,17 +219,27 @@ def _gather_files(
         if key in actions and key not in values and (secret := os.environ.get(variable)):
             values[key] = name = key.removesuffix("-file")
             files[name] = f"{secret}\n".encode()
+    if (url := str(values.get("db", ""))).startswith("postgres") and (
+        lines := postgres_passwords(url)
+    ):
+        files[units.POSTGRES_PASSWORDS] = lines
     return files
 
 
-def _sensor_groups(root: Path) -> list[str]:
-    """A unit that names a group which the system lacks does not start."""
-    table = root / "etc/group"
-    lines = table.read_text().splitlines() if table.exists() else []
-    return [name for line in lines if (name := line.partition(":")[0]) in units.SENSOR_GROUPS]
+def _gather_input_files(
+    values: dict[str, SettingValue], named: tuple[Path, ...]
+) -> dict[str, bytes]:
+    """The same for the options of the input's spec, where a path must be whole."""
+    files: dict[str, bytes] = {}
 
+    def copied(option: re.Match[str]) -> str:
+        if (path := Path(option["value"])) not in named:
+            return option[0]
+        name = f"input/{option['name'].removesuffix('-file')}{path.suffix}"
+        files[name] = path.read_bytes()
+        return f"{option['name']}={units.settings_folder('agent') / name}"
 
-def _call(*words: str) -> None:
-    result = subprocess.run(words, capture_output=True, text=True, check=False)
-    if result.returncode:
-        raise LociqError(f"`{' '.join(words)}` failed: {result.stderr.strip()}")
+    values["input"] = re.sub(
+        r"(?<=[?&])(?P<name>[\w-]+)=(?P<value>[^&]*)", copied, str(values["input"])
+    )
+    return files

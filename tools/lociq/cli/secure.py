@@ -2,26 +2,28 @@
 
 import argparse
 import ipaddress
-import logging
-import os
 import re
-import secrets
 import shlex
-import shutil
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from lociq.cli import settings
 from lociq.common.errors import LociqError
-from lociq.common.files import write_atomically
-from lociq.deploy import mosquitto
-from lociq.deploy.access import closed_folder_above
-from lociq.deploy.authority import Authority
-from lociq.deploy.roster import Account, Roster
-from lociq.protocol.topics import DEFAULT_PREFIX, Topics, checked_name
-from lociq.transport.mqtt.broker import Broker
+from lociq.deploy import installer, mosquitto
+from lociq.deploy.fleet_folder import FleetFolder
+from lociq.deploy.joined_broker import (
+    SYSTEM_CONF,
+    JoinedBroker,
+    tell_central_of,
+    write_for_mosquitto,
+)
+from lociq.deploy.roster import AccountKind, AccountRoster
+from lociq.protocol.topics import DEFAULT_PREFIX, Topics
+from lociq.transport.coap.address import DEFAULT_PORT as DEFAULT_COAP_PORT
 
-log = logging.getLogger(__name__)
+DEFAULT_PORT = 8883
+_MAX_LIST_BYTES = 1 << 23
+_KIND_BY_LINK = {"mqtt": AccountKind.DEVICE, "coap": AccountKind.COAP_DEVICE}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,70 +33,96 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--device", "ID", "devices to add"),
         ("--operator", "NAME", "further accounts that read states and send labels"),
         ("--central", "NAME", "further accounts with all of the central's rights"),
+        ("--gateway", "NAME", "the gateway's account (default: gateway, once a device needs one)"),
         ("--revoke", "NAME", "accounts to shut out; add one again to give it new credentials"),
     ):
         parser.add_argument(
             flag, action="extend", nargs="+", default=[], metavar=metavar, help=meaning
         )
-    parser.add_argument("--port", type=int, help="the broker's port (default: 8883)")
-    parser.add_argument("--prefix", help=f"the first level of topics (default: {DEFAULT_PREFIX})")
-    parser.add_argument(
-        "--certificates", action="store_true", help="use client certificates, not passwords"
+    add = parser.add_argument
+    add("--devices-from", type=Path, metavar="FILE", help="devices to add, one id on each line")
+    add("--link", choices=_KIND_BY_LINK, help="the link of these devices (default: mqtt)")
+    add(
+        "--installers",
+        type=Path,
+        metavar="FOLDER",
+        help="write ID.pyz there for each of these devices: the one file that it needs",
     )
+    add(
+        "--join",
+        type=Path,
+        nargs="?",
+        const=SYSTEM_CONF,
+        metavar="CONF",
+        help=f"add the fleet to this mosquitto, beside its clients (default: {SYSTEM_CONF})",
+    )
+    add("--bind", metavar="ADDRESS", help="listen on this address alone (default: all)")
+    add("--port", type=int, help=f"the broker's port (default: {DEFAULT_PORT})")
+    add("--coap-port", type=int, help=f"the gateway's port (default: {DEFAULT_COAP_PORT})")
+    add("--prefix", help=f"the first level of topics (default: {DEFAULT_PREFIX})")
+    add("--certificates", action="store_true", help="use client certificates, not passwords")
 
 
 def run(args: argparse.Namespace) -> None:
-    folder: Path = args.folder.resolve()
-    if not str(folder).isprintable() or " " in str(folder):
-        raise LociqError(f"mosquitto cannot read a path with a space, as {str(folder)!r} has")
-    fresh = not (folder / "fleet.json").exists()
-    roster = _new_roster(args, folder) if fresh else _same_roster(args, folder)
-    hosts = [host for host in dict.fromkeys(map(_host, args.host)) if host not in roster.hosts]
-    roster.hosts += hosts
-    for name in dict.fromkeys(args.revoke):
-        _revoke(roster, name)
-    wanted = _wanted(args, roster, fresh)
+    path: Path = args.folder.resolve()
+    for named in filter(None, (path, args.join and args.join.absolute())):
+        if not str(named).isprintable() or " " in str(named):
+            raise LociqError(f"mosquitto cannot read a path with a space, as {str(named)!r} has")
+    roster = _same_roster(args, path) if FleetFolder.exists(path) else _new_roster(args, path)
+    listener_before = [*roster.hosts], roster.bind, roster.mosquitto_conf
+    _set_listener(args, roster)
+    fleet = FleetFolder(path, roster)
+    devices = _request_accounts(args, fleet)
+    joined = JoinedBroker(roster, path) if roster.mosquitto_conf else None
 
-    authority = _create_authority(folder) if fresh else _load_authority(folder)
-    if hosts or not (folder / "broker/server.key").exists():
-        issued = authority.for_broker(roster.hosts)
-        _write(folder / "broker", {"server.crt": issued.certificate, "server.key": issued.key})
-    for name in args.revoke:
-        shutil.rmtree(folder / "clients" / name, ignore_errors=True)
-    for name, kind in wanted.items():
-        roster.accounts[name] = _enrol(name, kind, roster, authority, folder)
-    roster.save(folder / "fleet.json")
-    _write_broker(roster, authority, folder)
-
-    print(f"{len(wanted)} accounts added, {len(roster.accounts)} in all, in {folder}/clients/")
-    if fresh:
-        link = shlex.quote(f"{folder}/broker/lociq.conf")
-        print(f"next: ln -s {link} /etc/mosquitto/conf.d/ && systemctl restart mosquitto")
+    fleet.save(new_hosts=roster.hosts != listener_before[0])
+    print(f"{len(fleet.added)} accounts added, {len(roster.accounts)} in all, in {path}/clients/")
+    if args.installers:
+        _write_installers(args.installers, fleet, devices)
+    new_listener = (roster.hosts, roster.bind, roster.mosquitto_conf) != listener_before
+    if joined:
+        _update_joined(joined, fleet, make_room=bool(args.join), new_listener=new_listener)
     else:
-        verb = "restart" if hosts or (args.revoke and roster.certificates) else "reload"
-        print(f"next: systemctl {verb} mosquitto")
+        _update_unjoined(fleet, new_listener)
 
 
-def _new_roster(args: argparse.Namespace, folder: Path) -> Roster:
+def _new_roster(args: argparse.Namespace, folder: Path) -> AccountRoster:
     if folder.exists() and any(folder.iterdir()):
         raise LociqError(f"{folder} holds files but no fleet.json; choose a new folder")
     if not args.host:
         raise LociqError("a new fleet needs --host: the broker's name or address, for its devices")
-    port = 8883 if args.port is None else args.port
-    if not 0 < port < 1 << 16:
-        raise LociqError(f"{port} is no port; give 1 to 65535")
-    return Roster([], port, Topics(args.prefix or DEFAULT_PREFIX).prefix, args.certificates)
+    prefix = Topics(args.prefix or DEFAULT_PREFIX).prefix
+    roster = AccountRoster([], _port(args.port, DEFAULT_PORT), prefix, args.certificates)
+    roster.coap_port = _port(args.coap_port, DEFAULT_COAP_PORT)
+    roster.login_suffix = "" if prefix == DEFAULT_PREFIX else f"@{prefix}"
+    return roster
 
 
-def _same_roster(args: argparse.Namespace, folder: Path) -> Roster:
-    roster = Roster.load(folder / "fleet.json")
-    for flag in ("port", "prefix", "certificates"):
-        if getattr(args, flag) and getattr(args, flag) != getattr(roster, flag):
+def _same_roster(args: argparse.Namespace, folder: Path) -> AccountRoster:
+    roster = AccountRoster.load(folder / "fleet.json")
+    if not roster.named(AccountKind.GATEWAY):
+        roster.coap_port = _port(args.coap_port, roster.coap_port)
+    for name in ("port", "coap_port", "prefix", "certificates"):
+        if getattr(args, name) and getattr(args, name) != getattr(roster, name):
             raise LociqError(
-                f"this fleet was made with another --{flag}, and changing that would cut off its"
-                " devices; leave the flag out, or choose a new folder"
+                f"this fleet was made with another --{name.replace('_', '-')}, and changing that"
+                " would cut off its devices; leave the flag out, or choose a new folder"
             )
     return roster
+
+
+def _set_listener(args: argparse.Namespace, roster: AccountRoster) -> None:
+    roster.hosts = list(dict.fromkeys([*roster.hosts, *map(_host, args.host)]))
+    if args.bind is not None:
+        roster.bind = args.bind and _host(args.bind)
+    if args.join:
+        roster.mosquitto_conf = str(args.join.absolute())
+
+
+def _port(given: int | None, default: int) -> int:
+    if given is not None and not 0 < given < 1 << 16:
+        raise LociqError(f"{given} is no port; give 1 to 65535")
+    return given or default
 
 
 def _host(text: str) -> str:
@@ -105,80 +133,74 @@ def _host(text: str) -> str:
     return text.lower()
 
 
-def _revoke(roster: Roster, name: str) -> None:
-    if name not in roster.accounts:
-        raise LociqError(f"this fleet has no account {name!r}; fleet.json lists them")
-    account = roster.accounts.pop(name)
-    if roster.certificates:
-        roster.revoked_serials.append(account.proof)
-
-
-def _wanted(args: argparse.Namespace, roster: Roster, fresh: bool) -> dict[str, str]:
-    """The accounts to add, each with its kind."""
-    wanted = {"central": "central", "operator": "operator"} if fresh else {}
-    for kind in ("central", "operator", "device"):
+def _request_accounts(args: argparse.Namespace, fleet: FleetFolder) -> list[str]:
+    """Return the devices that were named."""
+    for name in dict.fromkeys(args.revoke):
+        fleet.revoke(name)
+    for kind in (AccountKind.CENTRAL, AccountKind.OPERATOR, AccountKind.GATEWAY):
         for name in getattr(args, kind):
-            known = roster.accounts.get(checked_name(name, "an account's name"))
-            if (other := known.kind if known else wanted.setdefault(name, kind)) != kind:
-                raise LociqError(f"{name} is a {other}'s account; give the {kind} another name")
-    return wanted
+            fleet.request(name, kind)
+    devices = list(dict.fromkeys([*args.device, *_listed(args.devices_from)]))
+    for name in devices:
+        had_coap = (fleet.kind_of(name) or fleet.revoked.get(name)) is AccountKind.COAP_DEVICE
+        fleet.request(name, _KIND_BY_LINK[args.link or ("coap" if had_coap else "mqtt")])
+        if args.installers and name not in fleet.added and not fleet.client_folder(name).exists():
+            raise LociqError(f"the credentials of {name} were deleted; add --revoke {name}")
+    fleet.complete()
+    if args.installers and not devices:
+        raise LociqError("--installers needs devices; add --device or --devices-from")
+    return devices
 
 
-def _create_authority(folder: Path) -> Authority:
-    issued = Authority.create()
-    folder.mkdir(parents=True, exist_ok=True)
-    folder.chmod(0o755)  # mosquitto's user must pass through, whatever the umask
-    write_atomically(folder / "ca.key", issued.key, 0o600)
-    write_atomically(folder / "ca.crt", issued.certificate)
-    return Authority.load(issued.key)
+def _listed(path: Path | None) -> list[str]:
+    if path is None:
+        return []
+    with path.open("rb") as file:
+        content = file.read(_MAX_LIST_BYTES + 1)
+    if len(content) > _MAX_LIST_BYTES:
+        raise LociqError(f"{path} is over {_MAX_LIST_BYTES >> 20} MiB; is it a list of ids?")
+    lines = (line.strip() for line in content.decode("utf-8-sig", "replace").splitlines())
+    return [line for line in lines if line and not line.startswith("#")]
 
 
-def _load_authority(folder: Path) -> Authority:
-    try:
-        return Authority.load((folder / "ca.key").read_bytes())
-    except (ValueError, TypeError):
-        raise LociqError(f"{folder}/ca.key is damaged; restore it from a backup") from None
+def _write_installers(folder: Path, fleet: FleetFolder, devices: list[str]) -> None:
+    created = [] if folder.exists() else [folder]
+    for name in devices:
+        created.append(folder / f"{name}.pyz")
+        coap = fleet.kind_of(name) is AccountKind.COAP_DEVICE
+        installer.write_installer(created[-1], fleet.client_folder(name), coap)
+    installer.give_to_sudo_user(created)
+    print(f"copy {folder}/ID.pyz to each device, and there: sudo python3 ID.pyz --input SPEC")
 
 
-def _enrol(name: str, kind: str, roster: Roster, authority: Authority, folder: Path) -> Account:
-    files = {"ca.crt": (folder / "ca.crt").read_bytes()}
-    flags = {"id": name} if kind == "device" else {}
-    broker = Broker(roster.hosts[0], roster.port, tls=True)
-    flags |= {"broker": str(broker), "prefix": roster.prefix, "ca-file": "ca.crt"}
-    if roster.certificates:
-        issued = authority.for_client(name)
-        files |= {"client.crt": issued.certificate, "client.key": issued.key}
-        flags |= {"cert-file": "client.crt", "key-file": "client.key"}
-        proof = f"{issued.serial:x}"
+def _update_joined(
+    joined: JoinedBroker, fleet: FleetFolder, make_room: bool, new_listener: bool
+) -> None:
+    changed = joined.make_room() if make_room else []
+    for file in changed:
+        print(f"changed {file}, and kept a copy beside it")
+    joined.write(fleet.broker_files())
+    # A reload leaves a revoked certificate its connection, and its TLS session to resume.
+    needs_restart = new_listener or bool(changed) or (fleet.revoked and fleet.roster.certificates)
+    reloaded = not (new_listener or changed) and joined.reload()
+    if reloaded and (devices := [name for name, kind in fleet.revoked.items() if kind.is_device]):
+        with TemporaryDirectory() as scratch:
+            tell_central_of(devices, fleet.notifier(Path(scratch)), Topics(fleet.roster.prefix))
+    if needs_restart or not reloaded:
+        print("mosquitto was restarted" if joined.restart() else "next: restart mosquitto")
     else:
-        password = secrets.token_urlsafe(24)
-        files["password"] = f"{password}\n".encode()
-        flags |= {"username": name, "password-file": "password"}
-        proof = mosquitto.hashed(password)
-    _write(folder / "clients" / name, files | {"settings.toml": settings.dump(flags)})
-    return Account(kind, proof)
+        print("mosquitto was reloaded")
 
 
-def _write_broker(roster: Roster, authority: Authority, folder: Path) -> None:
-    broker = folder / "broker"
-    files = {"acl": mosquitto.acl(roster).encode()}
-    if roster.certificates:
-        serials = (int(serial, 16) for serial in roster.revoked_serials)
-        files["revoked.crl"] = authority.revocation_list(serials)
-        files["ca.crt"] = (folder / "ca.crt").read_bytes()
+def _update_unjoined(fleet: FleetFolder, new_listener: bool) -> None:
+    folder = fleet.path / "broker"
+    conf = mosquitto.configuration(fleet.roster, folder).encode()
+    write_for_mosquitto(folder, fleet.broker_files() | {"lociq.conf": conf}, "mosquitto")
+    if fleet.is_new:
+        print(f"next: lociq secure {shlex.quote(str(fleet.path))} --join")
+        print(f"or, for a mosquitto of its own: mosquitto -c {shlex.quote(f'{folder}/lociq.conf')}")
     else:
-        files["passwords"] = mosquitto.passwords(roster).encode()
-    _write(broker, files | {"lociq.conf": mosquitto.configuration(roster, broker).encode()})
-    if os.geteuid() == 0:
-        # Started by root, mosquitto turns into its own user before it reads any of these.
-        with suppress(LookupError):
-            for path in (broker, *broker.iterdir()):
-                shutil.chown(path, "mosquitto")
-        if closed := closed_folder_above(broker):
-            log.warning("the user mosquitto cannot enter %s; use /etc/mosquitto/fleet", closed)
-
-
-def _write(folder: Path, files: dict[str, bytes]) -> None:
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    for name, content in files.items():
-        write_atomically(folder / name, content, 0o600)
+        # After a reload, the central would go on showing a revoked device's last state.
+        print(
+            f"next: systemctl {'restart' if new_listener or fleet.revoked else 'reload'} mosquitto"
+        )

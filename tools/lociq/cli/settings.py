@@ -4,7 +4,6 @@ A flag on the command line wins over the file. A relative path starts at the fil
 """
 
 import argparse
-import json
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -13,11 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from lociq.common.errors import LociqError
+from lociq.deploy.settings_file import VERSION, SettingValue
 
-VERSION = 1
 MAX_BYTES = 1 << 20
-
-Value = str | bool | list[str]
 
 
 def apply(parser: argparse.ArgumentParser, words: Sequence[str]) -> None:
@@ -48,10 +45,10 @@ def actions_by_key(parser: argparse.ArgumentParser) -> dict[str, argparse.Action
     }
 
 
-def load(path: Path, actions: Mapping[str, argparse.Action]) -> dict[str, Value]:
+def load(path: Path, actions: Mapping[str, argparse.Action]) -> dict[str, SettingValue]:
     """The file's values as they would be typed on the command line, with whole paths."""
     table = _table(path)
-    values: dict[str, Value] = {}
+    values: dict[str, SettingValue] = {}
     for written, value in table.items():
         key = written.replace("_", "-")
         if key not in actions:
@@ -78,12 +75,6 @@ def path_in(action: argparse.Action, text: str) -> tuple[str, Path | None]:
     if action.type is Path or (action.dest == "db" and "://" not in text):
         return "", Path(text)
     return text, None
-
-
-def dump(values: Mapping[str, Value]) -> bytes:
-    # JSON's strings, booleans and arrays are TOML's too, but for one control character.
-    lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in values.items()]
-    return "".join([f"version = {VERSION}\n", *lines]).replace("\x7f", "\\u007f").encode()
 
 
 def _anchored(action: argparse.Action, text: str, folder: Path) -> str:
@@ -118,7 +109,7 @@ def _repeats(action: argparse.Action) -> bool:
     return isinstance(action, argparse._AppendAction) or action.nargs in ("*", "+")
 
 
-def _converted(action: argparse.Action, value: Value) -> object:
+def _converted(action: argparse.Action, value: SettingValue) -> object:
     if isinstance(value, bool):
         return action.const if value else action.default
     if isinstance(value, list):

@@ -1,1 +1,1 @@
-"""What `lociq secure` and `lociq install` write: certificates, broker files and units."""
+"""What `lociq secure`, `install` and `doctor` do: credentials, broker files, units and checks."""

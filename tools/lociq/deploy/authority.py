@@ -23,18 +23,18 @@ _AUTHORITY, _BROKER = "lociq authority", "lociq broker"
 _PEM = serialization.Encoding.PEM
 
 
-class Issued(NamedTuple):
+class IssuedCertificate(NamedTuple):
     certificate: bytes
     key: bytes
     serial: int
 
 
 @dataclass(frozen=True)
-class Authority:
+class CertificateAuthority:
     key: ec.EllipticCurvePrivateKey
 
     @classmethod
-    def create(cls) -> Issued:
+    def create(cls) -> IssuedCertificate:
         key = ec.generate_private_key(ec.SECP256R1())
         signs_only = x509.KeyUsage(
             key_cert_sign=True,
@@ -60,11 +60,11 @@ class Authority:
             raise ValueError("not an elliptic-curve key")
         return cls(key)
 
-    def for_broker(self, hosts: Iterable[str]) -> Issued:
+    def for_broker(self, hosts: Iterable[str]) -> IssuedCertificate:
         names = x509.SubjectAlternativeName(map(_general_name, hosts))
         return self._issue(_BROKER, x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), names)
 
-    def for_client(self, name: str) -> Issued:
+    def for_client(self, name: str) -> IssuedCertificate:
         """Good for a client only: a stolen device must not be able to pose as the broker."""
         return self._issue(name, x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]))
 
@@ -78,7 +78,7 @@ class Authority:
         )
         return builder.sign(self.key, hashes.SHA256()).public_bytes(_PEM)
 
-    def _issue(self, name: str, *extensions: x509.ExtensionType) -> Issued:
+    def _issue(self, name: str, *extensions: x509.ExtensionType) -> IssuedCertificate:
         key = ec.generate_private_key(ec.SECP256R1())
         builder = _begin(name, key)
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key())
@@ -86,10 +86,12 @@ class Authority:
             builder = builder.add_extension(extension, critical=False)
         return self._sign(builder, key)
 
-    def _sign(self, builder: x509.CertificateBuilder, key: ec.EllipticCurvePrivateKey) -> Issued:
+    def _sign(
+        self, builder: x509.CertificateBuilder, key: ec.EllipticCurvePrivateKey
+    ) -> IssuedCertificate:
         certificate = builder.sign(self.key, hashes.SHA256())
         plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        return Issued(
+        return IssuedCertificate(
             certificate.public_bytes(_PEM),
             key.private_bytes(_PEM, *plain),
             certificate.serial_number,

@@ -1,10 +1,12 @@
-"""The files that make the agent or the central a systemd service, with a user of its own."""
+"""The files that make a role a systemd service, with a user of its own."""
 
 import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 SENSOR_GROUPS = ("dialout", "gpio", "i2c", "spi")
+POSTGRES_PASSWORDS = "pgpass"
+"""A file in the settings' folder."""
 
 # MemoryDenyWriteExecute is missing on purpose: Numba and ONNX Runtime generate code.
 _UNIT = """\
@@ -59,11 +61,12 @@ _AGENT = """\
 RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK AF_BLUETOOTH AF_CAN
 SupplementaryGroups={groups}
 """
-_CENTRAL = """\
+_SERVER = """\
 RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK
 PrivateDevices=yes
 ProtectClock=yes
 StateDirectoryMode=0750
+Environment=PGPASSFILE={passwords}
 """
 
 
@@ -82,7 +85,9 @@ def system_files(role: str, python: str, groups: Sequence[str]) -> dict[str, str
         name=name,
         command=" ".join(map(_quoted, words)),
         restart_s=60 if is_agent else 5,  # each start of an agent costs a handshake
-        particular=_AGENT.format(groups=" ".join(groups)) if is_agent else _CENTRAL,
+        particular=(_AGENT if is_agent else _SERVER).format(
+            groups=" ".join(groups), passwords=folder / POSTGRES_PASSWORDS
+        ),
     )
     return {
         f"etc/systemd/system/{name}.service": unit,

@@ -30,6 +30,8 @@ class Broker:
     _: KW_ONLY
     websocket_path: str | None = None
     """Where the broker takes MQTT over WebSockets. None is MQTT straight over TCP."""
+    mqtt5: bool = True
+    """False if it is known to have no MQTT 5, which spares an attempt."""
 
     def __post_init__(self) -> None:
         if not self.tls and (self.ca_file or self.cert_file or self.key_file):

@@ -23,6 +23,8 @@ from lociq.transport.tariff import Traffic
 from lociq.transport.waiter import Waiter
 
 HANDSHAKE_S = 60.0
+V5_CONNACK_S = 5.0
+"""A broker without MQTT 5 may neither answer nor close, as amqtt does when there is a will."""
 ANSWER_S = 120.0
 """The longest wait for TCP's acknowledgement, or for the answer to a keepalive."""
 MESSAGES_PER_POLL = 256
@@ -160,7 +162,8 @@ class MqttConnection:
 
     def _next_timer(self) -> float:
         if not self.connected:
-            return self.opened_at + HANDSHAKE_S
+            in_doubt = self.v5 and not self._awaited_subacks
+            return self.opened_at + (V5_CONNACK_S if in_doubt else HANDSHAKE_S)
         if math.isfinite(self._ping_expires_at):
             return self._ping_expires_at
         earlier, later = sorted((self._sent_at, self.heard_at))

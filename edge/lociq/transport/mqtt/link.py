@@ -40,6 +40,8 @@ class Link:
         """Whether to connect when not connected."""
         self.patient = True
         """Whether to try again after failing to connect. If not, `poll` raises LociqError."""
+        self.quiet = False
+        """Whether to keep failed attempts out of the log."""
         self.fault = ""
         """Why the last attempt failed."""
         self._dialler, self._client_id, self._topics = Dialler(broker), client_id, topics
@@ -48,7 +50,7 @@ class Link:
         self._backoff = Backoff(*((120, 900) if metered else (5, 30)), random.Random())
         self._connection: MqttConnection | None = None
         self._retry_at = 0.0
-        self._expiry = self._dialler.v5 = expiry
+        self._expiry = self._dialler.v5 = expiry and broker.mqtt5
         self._waiter = Waiter()
 
     @property
@@ -154,7 +156,7 @@ class Link:
             log.warning("lost the broker%s", hint if self._backoff.flapping else "")
             return
         self._retry_at = now + self._backoff.after_failure()
-        if self.patient and fault != self.fault:
+        if self.patient and not self.quiet and fault != self.fault:
             log.warning("cannot use the broker at %s (%s); will keep trying", broker, fault)
         self.fault = fault
         if not self.patient:

@@ -1,0 +1,124 @@
+"""The doctor's short connection as the device itself. It sends no reading and writes no file."""
+
+import random
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from lociq.agent.driver import AgentDriver
+from lociq.agent.folder import StateFolder
+from lociq.agent.machine import OLD_CENTRAL, Agent
+from lociq.agent.settings import AgentSettings
+from lociq.agent.state import AgentState
+from lociq.agent.storage import AgentStorage
+from lociq.common.errors import LociqError
+from lociq.deploy.checks import quiet_log
+from lociq.inference.backend import load_backend
+from lociq.protocol.frames import BOOT_IDS
+from lociq.protocol.part import DevicePart
+from lociq.protocol.topics import Topics
+from lociq.transport.connect import LinkAddress, open_link
+from lociq.transport.mqtt.broker import Broker
+from lociq.transport.mqtt.connection import HANDSHAKE_S
+
+_NETWORK_REMEDIES = {
+    "service not known|name resolution|No address": "check the host's name, and this device's DNS",
+    "timed out|unreachable|No route": "check this device's network, and the server's firewall",
+}
+_BROKER_REMEDIES = {
+    "mismatch": "use a name that `lociq secure --host` was given",
+    "not yet valid|has expired": "set this device's clock, or renew the broker's certificate",
+    "CERTIFICATE_VERIFY_FAILED": "--ca-file must be this fleet's ca.crt",
+    "Not authorized|Bad user": "check --username and --password-file, and reload mosquitto",
+    "Connection refused": "start mosquitto, and check the port",
+    "subscription": "this account may not use that --id or --prefix",
+    "WebSocket": "check ws:// against mqtt://, and the URL's path",
+    **_NETWORK_REMEDIES,
+    "": "check mqtt:// against mqtts://, and whether the broker wants a --cert-file",
+}
+_GATEWAY_REMEDIES = {
+    "Connection refused": "start `lociq gateway`, and check the port",
+    "does not know": "the key is revoked, or the gateway reads another --device-list",
+    "key is not": "--key-file must come from this fleet's `lociq secure`",
+    **_NETWORK_REMEDIES,
+    "": "see the gateway's log",
+}
+
+
+class _StoredModels(StateFolder):
+    """The device's folder with nothing but its models, which spare a download."""
+
+    def read(self, name: str) -> bytes | None:
+        return super().read(name) if name in ("model", "spare-model") else None
+
+    def write(self, name: str, content: bytes) -> None:
+        """The agent's own files stay as they are."""
+
+
+def stored_state(folder: Path) -> AgentState:
+    with quiet_log():
+        return AgentStorage(_StoredModels(folder), "", time.monotonic()).state
+
+
+class Visit:
+    def __init__(
+        self, settings: AgentSettings, address: LinkAddress, topics: Topics, state: AgentState
+    ) -> None:
+        self._address = address
+        self._link = link = open_link(
+            address, topics, settings.id, settings.group, keepalive_s=settings.keepalive_s
+        )
+        boot, backend = random.SystemRandom().randrange(1, BOOT_IDS), load_backend("numpy")
+        now = time.monotonic()
+        self._agent = Agent(settings, link.costs, backend, boot, now, state, lambda: "not needed")
+        self._driver = AgentDriver(self._agent, link)
+
+    def log_in(self) -> str:
+        link, address = self._link, self._address
+        self._serve_until(lambda: link.connected or link.fault, HANDSHAKE_S)
+        if not link.connected:
+            fault = link.fault or "timed out"
+            remedies = _BROKER_REMEDIES if isinstance(address, Broker) else _GATEWAY_REMEDIES
+            remedy = next(text for sign, text in remedies.items() if re.search(sign, fault))
+            raise LociqError(f"{address}: {fault}; {remedy}")
+        in_clear = isinstance(address, Broker) and not address.tls
+        return f"logged in at {address}" + ", without TLS" * in_clear
+
+    def meet_central(self, columns: tuple[str, ...], wait_s: float) -> DevicePart | None:
+        """An answer proves the prefix, the ACL in both directions, and that a central runs."""
+        agent, link, models = self._agent, self._link, self._agent.state.models
+        if columns:
+            agent.see_columns(columns, time.monotonic())
+
+        def settled() -> bool:
+            # With no model yet, the central may still be choosing one by the columns.
+            has_heard_all = agent.part or time.monotonic() >= agent.quiet_at()
+            return bool(agent.sender.answered and not models.downloading and has_heard_all)
+
+        self._serve_until(lambda: settled() or agent.met_old_central or link.fault, wait_s)
+        if agent.met_old_central:
+            raise LociqError(OLD_CENTRAL)
+        if not agent.sender.answered:
+            raise LociqError(
+                f"{link.fault or 'no answer came'}; check that `lociq central` runs with this"
+                " --prefix, that --id is the account's name, and the central's log"
+            )
+        if models.downloading:
+            raise LociqError("it answers, but its model has not all come; raise --wait")
+        if models.refused:
+            raise LociqError("this lociq cannot read the central's model; upgrade the device")
+        return agent.part
+
+    def close(self) -> None:
+        with quiet_log():
+            self._driver.stop(time.monotonic())
+            self._link.close()
+
+    def _serve_until(self, done: Callable[[], object], wait_s: float) -> None:
+        deadline = time.monotonic() + wait_s
+        with quiet_log():
+            while not done() and (now := time.monotonic()) < deadline:
+                self._driver.tick(now)
+                for event in self._link.poll(min(deadline - now, 0.25)):
+                    self._driver.handle(event, time.monotonic())
