@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sql
@@ -9,12 +10,13 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from lociq.common.errors import LociqError
-from lociq.fleet.events import Change, Status
+from lociq.fleet.events import Change, Status, Values
 from lociq.store import schema
 from lociq.store.batches import MAX_HISTORY_ROWS
 from lociq.store.history import Store
+from lociq.store.shard import ShardConnection
 from tests.support.fleet import small_model
-from tests.support.recorder import table_of
+from tests.support.recorder import Recorder, table_of
 
 DAY_S = 86400.0
 
@@ -128,3 +130,83 @@ def test_what_waits_for_the_store_is_bounded(recorder):
         MAX_HISTORY_ROWS,
         7,
     )
+
+
+def test_a_stretch_has_its_true_beginning_behind_many_rows(recorder):
+    recorder.note(5, "pumping")
+    recorder.note(10, "idle")
+    for at in range(11, 400):
+        recorder.builder.note_change(Change("a", at, "idle", 0.9, False))
+    recorder.save(400)
+    assert recorder.spans(390, 400) == [(10, 400, "idle")]
+    assert recorder.spans(0, 10) == [(5, 10, "pumping")]
+
+
+def test_a_late_stretch_with_no_state_takes_its_place_in_the_history(recorder, lociq, place):
+    recorder.note(10, "idle")
+    recorder.save(50)
+    for at, state in ((20, ""), (30, "worn"), (30, "pumping")):
+        recorder.builder.note_change(Change("a", at, state, 0.9, late=True))
+    recorder.save(60)
+    assert recorder.spans(0, 60) == [(10, 20, "idle"), (20, 30, None), (30, 60, "pumping")]
+    rows = table_of(lociq("export", "--db", place))
+    assert [row["state"] for row in rows] == ["idle", "", "worn", "pumping"]
+
+
+def test_a_refused_row_takes_nothing_else_with_it(recorder):
+    recorder.desk.show("idle")
+    for at, state in enumerate(("idle", "\ud800", "pumping")):
+        recorder.note(at, state)
+    recorder.save(10, other_bytes=1000.0)
+    device = recorder.desk.central.devices["a"]
+    assert recorder.receipt.lost_rows == 1
+    assert recorder.spans(0, 10) == [(0, 2, "idle"), (2, 10, "pumping")]
+    spent = (0, device.data_bytes + 1000, device.upkeep_bytes)
+    assert recorder.store.spending(0, DAY_S) == [spent]
+
+
+def test_time_that_no_central_ran_through_deletes_no_history(recorder):
+    for day, state in enumerate(("idle", "pumping", "idle", "pumping")):
+        recorder.note(100 + day * DAY_S, state)
+    recorder.builder.note_outage(4 * DAY_S, 24 * DAY_S)
+    recorder.save(24 * DAY_S)
+    recorder.maintain(24 * DAY_S)
+    assert len(recorder.spans(0, 24 * DAY_S)) == 4
+    recorder.maintain(32.5 * DAY_S)
+    assert [state for *_, state in recorder.spans(0, 32 * DAY_S) if state] == ["idle", "pumping"]
+
+
+def test_values_are_exported_and_thinned_with_their_peaks(recorder, lociq, place):
+    for at in range(1000):
+        level = {300: 9.5, 700: -2.0}.get(at, 1 + at % 7 / 10)
+        recorder.builder.note_values(Values("a", at, {"level": level, "=x": 0.25}))
+    recorder.save(1000)
+    drawn = recorder.store.values("a", 0, 1000, max_points=50)["level"]
+    assert len(drawn) <= 50 and {(300, 9.5), (700, -2.0), (999, 1.5)} <= set(drawn)
+    rows = table_of(lociq("export", "values", "--db", place, "--since", "1970-01-01T00:05"))
+    assert [(row["column"], row["value"]) for row in rows[:2]] == [("level", "9.5"), ("'=x", "0.25")]
+
+
+def test_alerts_are_saved_and_deleted_with_their_batch(recorder):
+    recorder.save(1, alerts={"a": "open", "b": "open"})
+    recorder.save(2, alerts={"a": None, "b": "sent"})
+    recorder.restart()
+    assert recorder.saved.alerts == {"b": "sent"}
+
+
+@pytest.mark.parametrize("settings", [(), ("server_round_robin = 1", "min_pool_size = 2")])
+def test_a_pooler_in_transaction_mode_is_refused(postgres, lociq, settings):
+    small_model().save(Path("m.model"))
+    with postgres.pooled(postgres.new_database(), "transaction", *settings) as url:
+        outcome = lociq("central", "m.model", "--broker", "mqtt://127.0.0.1:1", "--db", url)
+    assert outcome.status and "pool_mode = session" in outcome.err
+
+
+def test_a_pooler_in_session_mode_keeps_two_centrals_apart(postgres):
+    with postgres.pooled(postgres.new_database(), "session") as url, Store.open(url) as store:
+        first = Recorder(store)
+        with closing(first.shard), closing(ShardConnection(store.database, (3,), DAY_S)) as second:
+            assert second.take_over(0.0, as_standby=False) is None
+            first.note(1, "idle")
+            first.save(2)
+            assert first.spans(0, 2) == [(1, 2, "idle")]
