@@ -1,7 +1,7 @@
 """Thousands of devices in one process, each on a connection of its own, in states that we choose.
 
 Real agents and paho cost more per frame than the central does, so they could not load it. These
-send real frames, pay for them from a real purse, and answer the central as an agent would.
+send real packets, keep their changes until those are stored, and answer the central as an agent would.
 """
 
 import json
@@ -12,14 +12,16 @@ import time
 from collections import deque
 from functools import cache
 
-from lociq.agent.credit import CreditAccount
 from lociq.inference.backend import load_backend
 from lociq.inference.bayes import Classifier
-from lociq.protocol import frames
+from lociq.protocol import frames, packets, v1
 from lociq.protocol.reference import Reference
 from lociq.protocol.topics import Topics
+from lociq.protocol.terms import Terms, TermsFlags
+from lociq.transport.costs import mqtt_costs
 
 BOOT = 77
+_COSTS = mqtt_costs(Topics(), "d00000", keepalive_s=frames.DEFAULT_KEEPALIVE_S)
 
 
 def allow_many_sockets():
@@ -75,46 +77,99 @@ class Connection:
 class Puppet:
     def __init__(self, crowd, name, state):
         self.name, self.state = name, state
-        self.purse, self.seq, self.connections = CreditAccount(), 0, 0
-        self.link = None
+        self.terms, self.link = Terms(), None
+        self.journal = [(state, time.monotonic())]
+        """Every change, with its time."""
+        self.stored = 0
+        """How many of them the central has acknowledged."""
         self._crowd, self._uplink = crowd, Topics().uplink(name)
-        self._owes_keyframe = True
+        self._seq = self._connections = self._sent_changes = self._told_serial = 0
+        self._welcomed = False
 
     def connect(self, port):
-        self.connections += 1
-        will = self._uplink, frames.encode(frames.Gone(BOOT, self.connections, False))
+        self._connections += 1
+        gone = packets.UplinkPacket(0, [frames.Gone(BOOT, self._connections)])
+        will = self._uplink, packets.encode_uplink(gone)
         self.link = Connection(port, self.name, Topics().heard_by(self.name), will)
+        self._welcomed = False
         self._send_keyframe()
 
-    def change(self):
+    def change(self, tell=True):
         """Go on to the next state."""
         self.state = (self.state + 1) % len(self._crowd.names)
-        if self.link and self.purse.terms.credit and not self._owes_keyframe:
-            self._send(frames.Delta(self._stamp(), 1, False, *self._crowd.delta_to(self.state)))
-        else:
-            self._owes_keyframe = True
+        self.journal.append((self.state, time.monotonic()))
+        if self.link and self._welcomed and tell:
+            self.tell()
+
+    def tell(self):
+        only_one = self._sent_changes == len(self.journal) - 1
+        vector = frames.Vector(self._crowd.vectors[self.state])
+        self._send([self._crowd.delta_to(self.state) if only_one else vector])
 
     def obey(self, payload):
-        frame = frames.decode_downlink(payload)
-        if isinstance(frame, frames.NewTerms):
-            self.purse.accept(frame, 1)
-        if isinstance(frame, frames.Resync) or self._owes_keyframe:
+        if payload == v1.ROLL_CALL:
             self._send_keyframe()
-
-    def _stamp(self):
-        self.seq += 1
-        return frames.Stamp(1, self.seq)
+            return
+        for frame in packets.decode_downlink(payload).frames:
+            if isinstance(frame, Terms):
+                self.terms = frame
+            elif isinstance(frame, frames.Welcome):
+                self._welcomed = True
+            elif isinstance(frame, frames.Stored):
+                self.stored = frame.through.seq
+            elif isinstance(frame, frames.Recall):
+                self._sent_changes = frame.after.seq
+                self._send([])
+            elif isinstance(frame, frames.Resync):
+                self._send_keyframe()
+        if self._welcomed and self._sent_changes < len(self.journal):
+            self.tell()
+        elif self.terms.flags & TermsFlags.CONFIRM and self._told_serial < self.terms.serial:
+            self._send([])
 
     def _send_keyframe(self):
-        self._owes_keyframe = not self.purse.terms.credit
-        vector = b"" if self._owes_keyframe else self._crowd.vectors[self.state]
-        identity = self._stamp(), BOOT, self.connections, 0, self._crowd.part.id, 0
-        pace = self.purse.terms, 1, 0, frames.DEFAULT_HEARTBEAT_S, frames.DEFAULT_KEEPALIVE_S
-        self._send(frames.Keyframe(*identity, *pace, "", "", frames.NEVER, (), vector))
+        self._told_serial = self.terms.serial
+        keyframe = frames.Keyframe(
+            frames.Stamp(1, self._seq + 1),
+            BOOT,
+            self._connections,
+            0 if self._welcomed else frames.Flags.UNANSWERED,
+            self._crowd.part.id,
+            self.terms.serial,
+            _stamp(len(self.journal)),
+            frames.DEFAULT_HEARTBEAT_S,
+            _COSTS.uplink_bytes,
+            _COSTS.downlink_bytes,
+            _COSTS.connection_bytes,
+            round(86400 * _COSTS.keepalive_bytes_per_s),
+        )
+        self._send([keyframe, frames.Vector(self._crowd.vectors[self.state])])
 
-    def _send(self, frame):
-        payload = frames.encode(self.purse.pay(frame))
+    def _send(self, contents):
+        if self._told_serial < self.terms.serial:
+            self._told_serial = self.terms.serial
+            contents.append(frames.TermsTaken(self.terms.serial))
+        if unsent := self.journal[self._sent_changes :]:
+            ends = [at for _, at in unsent[1:]] + [time.monotonic()]
+            pasts = tuple(
+                frames.Past(self._crowd.codes[state], 99, int((end - at) * frames.TICKS_PER_S))
+                for (state, at), end in zip(unsent, ends, strict=True)
+            )
+            first = frames.NEVER if self._sent_changes else _stamp(1)
+            contents.append(frames.Changes(_stamp(self._sent_changes), pasts, first))
+            self._sent_changes = len(self.journal)
+        if self.terms.watched:
+            columns = range(len(self.terms.watched))
+            values = (frames.ColumnValue(n, 0, self._seq + n / 8) for n in columns)
+            contents.append(frames.Values(tuple(values)))
+        self._seq += 1
+        seq = packets.short_seq(frames.Stamp(1, self._seq), BOOT)
+        payload = packets.encode_uplink(packets.UplinkPacket(seq, contents, readings=1))
         self.link.socket.sendall(publish_packet(self._uplink, payload))
+
+
+def _stamp(changes):
+    return frames.Stamp(1, changes) if changes else frames.NEVER
 
 
 class Crowd:
@@ -127,6 +182,7 @@ class Crowd:
         classifier = Classifier(codebook)
         by_state = {classifier.decide(classifier.score(bins))[0]: bins for bins in likeliest}
         self.names = [model.classes[state] for state in by_state]
+        self.codes = [frames.FIRST_CLASS + state for state in by_state]
         self._bins = list(by_state.values())
         self.vectors = [self._reference(n).pack() for n in range(len(self.names))]
         self.delta_to = cache(self._delta_to)
@@ -182,7 +238,7 @@ class Crowd:
                     puppet.obey(payload)
 
     def published(self, puppet):
-        return json.loads(self._latest.get(Topics().state(puppet.name), b"{}"))
+        return json.loads(self._latest.get(Topics().state(puppet.name)) or b"{}")
 
     def is_right(self, puppet):
         told = self.published(puppet)
@@ -207,11 +263,10 @@ class Crowd:
         return sum(not self.is_right(puppet) for puppet in self.puppets)
 
     def _reference(self, state):
-        return Reference(self._bins[state].tolist(), self.part.codebook.value_bits, BOOT)
+        return Reference(self._bins[state].tolist(), self.part.codebook.value_bits)
 
     def _delta_to(self, state):
         """With every value that differs from the state before."""
         reference, bins = self._reference(state - 1), self._bins[state]
         changes = load_backend("numpy").pack_changes(bins, reference.bins)
-        bits = reference.encode(bins, changes, reference.vectors, range(len(bins)))
-        return reference.check(), bits
+        return frames.Delta(reference.encode(bins, changes, reference.vectors, range(len(bins))))

@@ -84,7 +84,7 @@ class LiveCentral:
         self._overload = OverloadControl(central.controller, central.counts)
         self._echo_topic = topics.side(f"echo/{settings.name}")
         filters = [topics.uplinks(share) for share in settings.shares]
-        filters += {topics.side(path) for plugin in central.plugins for path in plugin.topics}
+        filters += map(topics.side, central.side_topics)
         filters += [self._echo_topic, *self._publisher.filters]
         will = self._publisher.will
         self._link = Link(broker, settings.client_id, filters, will=will, expiry=True)
@@ -148,13 +148,21 @@ class LiveCentral:
                     return
                 self._resume(*saved)
                 until_saving.pop_all()
-            stack.callback(lambda: self._persistence.close(self._now()))
+            stack.callback(self._save_last_batch)
             for observer in self.observers:
                 stack.callback(observer.close)
             while not self._stopping:
                 self._turn(min(watchdog.interval_s, LONGEST_TURN_S))
                 watchdog.feed()
             self._publisher.sign_off(self._link)
+
+    def _save_last_batch(self) -> None:
+        now = self._now()
+        if self._persistence.finish():
+            self._collect_receipt(now)
+        self._dispatch(now)
+        self._recall_dropped_changes(now)
+        self._persistence.close(now)
 
     def _now(self) -> float:
         return self._clock.read(time.time(), elapsed_s())
@@ -242,7 +250,9 @@ class LiveCentral:
         if self._save_soon:
             self._save_soon = False
             persistence.hurry()
-        persistence.submit_if_due(now)
+        if now >= persistence.next_wake():
+            self._recall_dropped_changes(now)
+            persistence.submit(now)
         self._note_health(now)
 
     def _next_wake(self) -> float:
@@ -296,7 +306,8 @@ class LiveCentral:
     def _collect_receipt(self, now: float) -> None:
         if not (saved := self._persistence.collect(now)):
             return
-        central, (_, receipt) = self.central, saved
+        central, (batch, receipt) = self.central, saved
+        central.stored(batch.state.devices, now)
         if receipt.restored_file:
             self._restored_at = now
             central.notify(FILE_RESTORED, now)
@@ -307,6 +318,13 @@ class LiveCentral:
                 central.notify(f"rollout{f' of {kind}' if kind else ''}: {plan}", now)
             except LociqError as error:
                 central.notify(f"cannot follow the rollout: {error}", now)
+
+    def _recall_dropped_changes(self, now: float) -> None:
+        """A device keeps its changes until they are stored, so a long loss of the store loses none."""
+        builder, devices = self._persistence.builder, self.central.devices
+        if kept := {name for name in builder.incomplete if name in devices and devices[name].journals}:
+            builder.drop_changes(kept)
+            self.central.lost(kept, now)
 
     def _follow_registry(self, rows: Sequence[RegistryRow], now: float) -> None:
         if not (rows := [row for row in rows if row.revision > self._registry_revision]):

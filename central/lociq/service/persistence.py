@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from lociq.budget.controller import BudgetController
 from lociq.budget.quota import ShardQuota
+from lociq.budget.saving import save_budget
 from lociq.fleet.plans import RolloutPlan
 from lociq.fleet.records import save_device
 from lociq.fleet.shadow import DeviceShadow
@@ -55,10 +56,10 @@ class Persistence:
         """Send the next batch as soon as the last is saved."""
         self._due_at = -math.inf
 
-    def submit_if_due(self, now: float) -> None:
-        if now >= self.next_wake():
-            self._due_at = now + BATCH_S
-            self._writer.submit(self._batch(now, last=False))
+    def submit(self, now: float) -> None:
+        """Call it when `next_wake` is due, and every event so far has been noted."""
+        self._due_at = now + BATCH_S
+        self._writer.submit(self._batch(now, last=False))
 
     def collect(self, now: float) -> tuple[Batch, Receipt] | None:
         """A batch that has been committed. Its receipt has only the plans that are news."""
@@ -73,10 +74,15 @@ class Persistence:
         news = self._unsaved(receipt.plans)
         return batch, receipt._replace(plans=news)
 
+    def finish(self) -> bool:
+        """Before closing, wait for the batch under way. Return whether it can be collected."""
+        return self._writer.finish()
+
     def close(self, now: float) -> None:
-        if self._writer.finish():
+        if not self._writer.under_way:
             self._writer.submit(self._batch(now, last=True))
-            self._writer.finish()
+            if self._writer.finish():
+                self._writer.collect()
         if self.unsaved_rows:
             log.warning("%d rows of history could not be saved", self.unsaved_rows)
         self._writer.close()
@@ -86,10 +92,10 @@ class Persistence:
         if last or now >= self._plugins_due_at:
             plugins, self._plugins_due_at = self._save_plugins(now), now + PLUGIN_SAVE_S
         state = CentralState(
-            budget=self._controller.save(now),
-            other_bytes=self._controller.summary(now).other_bytes,
+            budget=save_budget(self._controller, now),
+            other_bytes=self._controller.other_bytes,
             quota=self._quota.claim(now),
-            devices=[save_device(device) for device in self._touched.values()],
+            devices=[save_device(device, self._controller) for device in self._touched.values()],
             plans=self._unsaved(self._plans),
             plugins=plugins,
             alerts={k: row for each in self._observers for k, row in each.take_unsaved().items()},

@@ -3,7 +3,7 @@
 import json
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -75,14 +75,24 @@ class BatchBuilder:
     ) -> None:
         self.rows = PendingRows()
         self.dropped_rows = 0
+        self.incomplete: set[str] = set()
+        """The subjects that have had changes dropped since the last batch."""
         self._statuses = StatusLog(last_statuses)
+        self._dropped_statuses: dict[str, StatusRow] = {}
+        """The last of each subject is saved after all, or a wrong one would stay in force."""
         self._booked = {device.id: (device.data_bytes, device.upkeep_bytes) for device in devices}
         self._first_share, self._booked_other_bytes = first_share, 0.0
         self._reading_bytes = self._number = 0
 
     def note_change(self, change: Change) -> None:
         if self._has_room():
-            self.rows.changes.append(change if change.state else change._replace(state=""))
+            self.rows.changes.append(change)
+        else:
+            self.incomplete.add(change.subject)
+
+    def drop_changes(self, subjects: Collection[str]) -> None:
+        """Take back those that wait, since their devices will send them all again."""
+        self.rows.changes = [change for change in self.rows.changes if change.subject not in subjects]
 
     def note_report(self, report: Report) -> None:
         self._note_status(report.subject, report.status.value, report.at)
@@ -133,15 +143,20 @@ class BatchBuilder:
     def batch(self, state: CentralState, now: float, urgent: bool = False) -> Batch:
         """Call it between turns, when every event so far has been noted."""
         rows, self.rows, self._reading_bytes = self.rows, PendingRows(), 0
-        rows.statuses += self._statuses.settle(now)
+        self.incomplete.clear()
+        rows.statuses += [*self._dropped_statuses.values(), *self._statuses.settle(now)]
+        self._dropped_statuses.clear()
         rows.spending = self._spending(state, now)
         self._number += 1
         changed = *vars(rows).values(), state.devices, state.plans, state.plugins, state.alerts
         return Batch(self._number, now, rows, state, urgent or self._number == 1 or any(changed))
 
     def _note_status(self, subject: str, status: str, at: float) -> None:
-        if (row := self._statuses.note(subject, status, at)) and self._has_room():
-            self.rows.statuses.append(row)
+        if row := self._statuses.note(subject, status, at):
+            if self._has_room():
+                self.rows.statuses.append(row)
+            else:
+                self._dropped_statuses[subject] = row
 
     def _has_room(self) -> bool:
         if len(self.rows.changes) + len(self.rows.statuses) < MAX_HISTORY_ROWS:

@@ -54,9 +54,7 @@ class StoreWriter:
         """Wait for the batch under way, which is not tried again. Return whether it is saved."""
         self._closing.set()
         ended = self.under_way and wait([self._receipt], CLOSING_S).done
-        if ended and not self._receipt.exception():
-            self.under_way = None
-        return self.under_way is None
+        return not self.under_way or bool(ended and not self._receipt.exception())
 
     def close(self) -> None:
         self._jobs.put(None)

@@ -10,7 +10,7 @@ import sys
 import time
 from dataclasses import replace
 
-from lociq.budget.costs import LinkProfile, refuse_hopeless_budgets
+from lociq.budget.feasibility import refuse_hopeless_budgets
 from lociq.cli import plugins
 from lociq.cli.broker_options import add_broker_arguments, broker_from
 from lociq.cli.central_options import add_central_arguments, models_from, settings_from
@@ -25,7 +25,6 @@ from lociq.service.live import LiveCentral
 from lociq.service.pacing import known_limit
 from lociq.store.history import Store
 from lociq.store.plans import models_after_launch
-from lociq.transport.mqtt.broker import Broker
 
 log = logging.getLogger(__name__)
 
@@ -70,13 +69,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def check(args: argparse.Namespace) -> None:
     """Refuse all that `run` would, short of opening the store and the network."""
     launched = models_from(args)
-    _settings(args, launched, broker_from(args))
+    broker_from(args)
+    _settings(args, launched)
     plugins.build(args, launched, live=True)
 
 
 def run(args: argparse.Namespace) -> None:
     launched, broker = models_from(args), broker_from(args)
-    settings = _settings(args, launched, broker)
+    settings = _settings(args, launched)
     place = str(default_path(broker, args.prefix)) if args.db is None else args.db
     with Store.open(place) as store:
         with store.database.reading() as connection:
@@ -92,11 +92,11 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _settings(
-    args: argparse.Namespace, models: dict[str, Model], broker: Broker
+    args: argparse.Namespace, models: dict[str, Model]
 ) -> CentralSettings:
     settings = replace(settings_from(args), devices=args.devices)
-    for model in models.values():
-        refuse_hopeless_budgets(LinkProfile(tls=broker.tls), model, settings)
+    parts = (role.part for model in models.values() for role in model.roles)
+    refuse_hopeless_budgets(settings, max((len(part.blob) for part in parts), default=0))
     return replace(
         settings,
         devices=args.devices and math.ceil(args.devices * len(args.shares) / SHARES),
@@ -104,6 +104,7 @@ def _settings(
         retention_s=args.retention,
         home_assistant=args.home_assistant,
         background_jobs=True,
+        has_store=True,
     )
 
 
