@@ -10,7 +10,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from lociq.common.errors import LociqError
-from lociq.fleet.events import Change, Status, Values
+from lociq.fleet.events import Change, Status, ValuesRead
 from lociq.store import schema
 from lociq.store.batches import MAX_HISTORY_ROWS
 from lociq.store.history import Store
@@ -179,12 +179,15 @@ def test_time_that_no_central_ran_through_deletes_no_history(recorder):
 def test_values_are_exported_and_thinned_with_their_peaks(recorder, lociq, place):
     for at in range(1000):
         level = {300: 9.5, 700: -2.0}.get(at, 1 + at % 7 / 10)
-        recorder.builder.note_values(Values("a", at, {"level": level, "=x": 0.25}))
+        recorder.builder.note_values(ValuesRead("a", at, {"level": level, "=x": 0.25}))
     recorder.save(1000)
     drawn = recorder.store.values("a", 0, 1000, max_points=50)["level"]
     assert len(drawn) <= 50 and {(300, 9.5), (700, -2.0), (999, 1.5)} <= set(drawn)
     rows = table_of(lociq("export", "values", "--db", place, "--since", "1970-01-01T00:05"))
-    assert [(row["column"], row["value"]) for row in rows[:2]] == [("level", "9.5"), ("'=x", "0.25")]
+    assert [(row["column"], row["value"]) for row in rows[:2]] == [
+        ("level", "9.5"),
+        ("'=x", "0.25"),
+    ]
 
 
 def test_alerts_are_saved_and_deleted_with_their_batch(recorder):

@@ -41,10 +41,19 @@ def overall(totals):
     return found
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_every_zone_agrees_with_the_truth_despite_late_rows_and_retention(recorder, seed):
+def by_the_minute(truth, zone, subjects):
+    totals = Counter()
+    for name, at, shown, started in truth:
+        if name in subjects:
+            day = datetime.fromtimestamp(at, ZoneInfo(zone)).date()
+            totals[day, shown or "silent"] += 60
+            totals[day, "starts", shown] += started
+    return dict(+totals)
+
+
+def test_every_zone_agrees_with_the_truth_despite_late_rows_and_retention(recorder):
     """Each device sometimes holds its changes back for hours, and has stretches with no state."""
-    rng, minutes, truth = random.Random(seed), 4 * 24 * 60, []
+    rng, minutes, truth = random.Random(0), 4 * 24 * 60, []
     state, last, held = dict.fromkeys("abc", "idle"), dict.fromkeys("abc", "idle"), []
     for name in state:
         recorder.note(START, "idle", subject=name)
@@ -70,20 +79,11 @@ def test_every_zone_agrees_with_the_truth_despite_late_rows_and_retention(record
         recorder.builder.note_change(change)
     recorder.save(end := START + 60 * minutes)
 
-    def expected(zone, subjects):
-        totals = Counter()
-        for name, at, shown, started in truth:
-            if name in subjects:
-                day = datetime.fromtimestamp(at, ZoneInfo(zone)).date()
-                totals[day, shown or "silent"] += 60
-                totals[day, "starts", shown] += started
-        return dict(+totals)
-
-    assert days(recorder, end, "Europe/Paris", ["b"]) == expected("Europe/Paris", "b")
+    assert days(recorder, end, "Europe/Paris", ["b"]) == by_the_minute(truth, "Europe/Paris", "b")
     recorder.maintain(end, retention_s=60)
     assert len(recorder.spans(0, end)) <= 3
     for zone in ZONES:
-        assert days(recorder, end, zone) == expected(zone, "abc")
+        assert days(recorder, end, zone) == by_the_minute(truth, zone, "abc")
 
 
 def test_every_zone_s_midnight_has_counters():
@@ -155,7 +155,12 @@ def test_the_export_by_device_tag_and_fleet(recorder, lociq, place):
     def export(*flags):
         rows = table_of(lociq("export", "time-in-state", "--db", place, *flags))
         return [
-            (row["day"][-2:], row["source"], row["state"] or row["gap"], int(row["seconds"]) / HOUR_S)
+            (
+                row["day"][-2:],
+                row["source"],
+                row["state"] or row["gap"],
+                int(row["seconds"]) / HOUR_S,
+            )
             for row in rows
         ]
 

@@ -1,7 +1,7 @@
 """Thousands of devices in one process, each on a connection of its own, in states that we choose.
 
 Real agents and paho cost more per frame than the central does, so they could not load it. These
-send real packets, keep their changes until those are stored, and answer the central as an agent would.
+send real packets, keep a journal of changes, and answer the central as an agent would.
 """
 
 import json
@@ -16,8 +16,8 @@ from lociq.inference.backend import load_backend
 from lociq.inference.bayes import Classifier
 from lociq.protocol import frames, packets, v1
 from lociq.protocol.reference import Reference
-from lociq.protocol.topics import Topics
 from lociq.protocol.terms import Terms, TermsFlags
+from lociq.protocol.topics import Topics
 from lociq.transport.costs import mqtt_costs
 
 BOOT = 77

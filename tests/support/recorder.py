@@ -7,6 +7,7 @@ import pytest
 
 from lociq.budget.quota import QuotaRequest
 from lociq.fleet.events import Change, Report, Status
+from lociq.fleet.records import save_device
 from lociq.protocol.topics import SHARES
 from lociq.store import counters, retention
 from lociq.store.batches import BatchBuilder, CentralState
@@ -45,7 +46,7 @@ class Recorder:
 
     def save(self, now, **state):
         touched = self.desk.central.touched
-        devices = [self.desk.central.save_device(device) for device in touched.values()]
+        devices = [save_device(device, self.desk.central.controller) for device in touched.values()]
         touched.clear()
         usual = CentralState("", 0.0, QuotaRequest(1, 1, 1), devices, {}, {}, {})
         batch = self.builder.batch(usual._replace(**state), now)

@@ -25,7 +25,7 @@ from lociq.fleet.events import (
     Retired,
     Samples,
     Send,
-    Values,
+    ValuesRead,
 )
 from lociq.fleet.plans import Registration
 from lociq.model.model import Model
@@ -320,9 +320,11 @@ class LiveCentral:
                 central.notify(f"cannot follow the rollout: {error}", now)
 
     def _recall_dropped_changes(self, now: float) -> None:
-        """A device keeps its changes until they are stored, so a long loss of the store loses none."""
+        """A device keeps its changes until they are stored, so it can send them again."""
         builder, devices = self._persistence.builder, self.central.devices
-        if kept := {name for name in builder.incomplete if name in devices and devices[name].journals}:
+        if kept := {
+            name for name in builder.incomplete if name in devices and devices[name].journals
+        }:
             builder.drop_changes(kept)
             self.central.lost(kept, now)
 
@@ -373,7 +375,7 @@ class LiveCentral:
             builder.note_report(event)
         elif isinstance(event, Change):
             builder.note_change(event)
-        elif isinstance(event, Values):
+        elif isinstance(event, ValuesRead):
             builder.note_values(event)
         elif isinstance(event, Renamed):
             builder.note_renamed(event)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lociq.budget.quota import QuotaRequest
-from lociq.fleet.events import Change, Features, Renamed, Report, Values
+from lociq.fleet.events import Change, Features, Renamed, Report, ValuesRead
 from lociq.fleet.loaded import LoadedModel
 from lociq.fleet.plans import RolloutPlan
 from lociq.fleet.records import SavedDevice
@@ -92,7 +92,9 @@ class BatchBuilder:
 
     def drop_changes(self, subjects: Collection[str]) -> None:
         """Take back those that wait, since their devices will send them all again."""
-        self.rows.changes = [change for change in self.rows.changes if change.subject not in subjects]
+        self.rows.changes = [
+            change for change in self.rows.changes if change.subject not in subjects
+        ]
 
     def note_report(self, report: Report) -> None:
         self._note_status(report.subject, report.status.value, report.at)
@@ -109,7 +111,7 @@ class BatchBuilder:
         if self._has_room_for_reading(len(vector)):
             self.rows.features.append((device, at, model.model.id, model.role.name, raw, vector))
 
-    def note_values(self, values: Values) -> None:
+    def note_values(self, values: ValuesRead) -> None:
         device, at, by_column = values
         numbers = json.dumps(by_column)
         if self._has_room_for_reading(len(numbers)):

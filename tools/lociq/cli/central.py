@@ -91,9 +91,7 @@ def run(args: argparse.Namespace) -> None:
             live.run(launched)
 
 
-def _settings(
-    args: argparse.Namespace, models: dict[str, Model]
-) -> CentralSettings:
+def _settings(args: argparse.Namespace, models: dict[str, Model]) -> CentralSettings:
     settings = replace(settings_from(args), devices=args.devices)
     parts = (role.part for model in models.values() for role in model.roles)
     refuse_hopeless_budgets(settings, max((len(part.blob) for part in parts), default=0))

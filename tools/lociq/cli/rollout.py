@@ -14,7 +14,7 @@ from lociq.cli.store_options import add_db_argument, existing_store
 from lociq.cli.values import whole_number
 from lociq.common.errors import LociqError
 from lociq.fleet.events import Status
-from lociq.fleet.plans import RolloutPlan, Stage, kind_for
+from lociq.fleet.plans import RolloutPlan, RolloutStage, kind_for
 from lociq.model.model import Model
 from lociq.protocol.topics import checked_name
 from lociq.store import plans, registry
@@ -110,7 +110,7 @@ def _changed(
     if chosen is None:
         raise LociqError("no model is staged; name the one to roll out")
     members = store.groups() if chosen.fused else [d.id for d in store.devices() if d.kind == kind]
-    stage = _stage(connection, members, Stage() if model else plan.stage, args)
+    stage = _stage(connection, members, RolloutStage() if model else plan.stage, args)
     if chosen.id == plan.current.id and stage.percent < 100:
         raise LociqError(f"{chosen.id} is the fleet's model already; stage another")
     unknown = sorted(set(chosen.inputs) - set(plan.current.inputs))
@@ -123,8 +123,8 @@ def _changed(
 
 
 def _stage(
-    connection: Connection, members: list[str], before: Stage, args: argparse.Namespace
-) -> Stage:
+    connection: Connection, members: list[str], before: RolloutStage, args: argparse.Namespace
+) -> RolloutStage:
     """Those that were named or tagged `before` stay in it."""
     entries = registry.registrations(connection)
     first = {subject.strip() for given in args.first or () for subject in given.split(",")}
@@ -132,7 +132,7 @@ def _stage(
         raise LociqError(f"the kind has no {min(strangers)!r}; `lociq devices` lists the devices")
     registry.tagged(entries, args.tag or ())
     percent = args.percent or (before.percent if first or args.tag else 100)
-    return Stage.of(percent, members, before.first | first, before.tags.union(args.tag or ()))
+    return RolloutStage.of(percent, members, before.first | first, before.tags.union(args.tag or ()))
 
 
 def _show(store: Store, by_kind: Mapping[str, RolloutPlan]) -> None:
