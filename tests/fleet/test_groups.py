@@ -5,12 +5,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from lociq.fleet.catalog import LoadedModel
-from lociq.fleet.events import Status
+from lociq.fleet.loaded import LoadedModel
+from lociq.fleet.events import Retired, Status
 from lociq.fleet.groups import Group
 from lociq.model.fusion import group_prior
 from lociq.protocol.codebook import STEPS_PER_NAT
 from lociq.sim.pumps import FEATURES, TYPICAL
+from lociq.protocol import frames
+from lociq.protocol.packets import UplinkPacket, encode_uplink
+from tests.support.direct import DirectFleet, new_agent
 from tests.support.fleet import States, sensor_trace, write_csv
 from tests.support.groups import group_model
 
@@ -66,6 +69,41 @@ def test_a_role_passes_on_only_once_its_holder_is_offline():
     group, spare = group_of(LIVE, (Status.OFFLINE, "idle")), object()
     assert not group.seat(spare, "node0")
     assert group.seat(spare, "node1")
+
+
+def whole_group(*more):
+    members = [new_agent(f"m{n}", group="g", role=f"node{n}") for n in range(3)]
+    fleet = DirectFleet(*members, *more, models=group_model())
+    fleet.show("idle")
+    return fleet
+
+
+def test_a_spare_takes_the_role_at_its_next_heartbeat_and_its_problem_ends():
+    fleet = whole_group(new_agent("spare", group="g", role="node0", heartbeat_s=20))
+    assert fleet.report("spare").problem == "another device is node0 of g"
+    fleet.central.receive("m0", encode_uplink(UplinkPacket(0, [frames.Gone(1, 1)])), fleet.now)
+    del fleet.agents["m0"]
+    fleet.show("idle", rows=25)
+    assert fleet.report("spare").problem == fleet.central.groups["g"].shown.problem == ""
+
+
+def test_a_restart_does_not_move_the_start_of_a_groups_state():
+    fleet = whole_group()
+    fleet.show("pumping", rows=30)
+    before, changes = fleet.central.groups["g"].shown, len(fleet.history)
+    fleet.now += 5
+    fleet.restart(fleet.save())
+    fleet.central.roll_call(fleet.now)
+    fleet.settle()
+    assert fleet.central.groups["g"].shown.repeats(before)
+    assert len(fleet.history) == changes
+
+
+def test_retiring_a_group_retires_its_members():
+    fleet = whole_group()
+    fleet.central.retire("group/g", fleet.now)
+    retired = [event.subject for event in fleet.central.drain() if isinstance(event, Retired)]
+    assert (retired, fleet.central.reports()) == (["m0", "m1", "m2", "group/g"], [])
 
 
 def test_a_fused_replay_counts_every_device_and_decides_once_a_row(lociq, tmp_path):

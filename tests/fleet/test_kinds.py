@@ -171,6 +171,11 @@ def test_a_retired_device_is_forgotten_and_only_its_own_packets_bring_it_back():
     assert len(central.controller.accounts) == 1
     fleet.show("pumping")
     assert fleet.shown() == (Status.LIVE, "pumping")
+    assert [c.state for c in fleet.history if c.subject == "a"] == ["idle", "pumping"]
+    central.retire("a", fleet.now)
+    fleet.connect(new_agent(boot=2, now=fleet.now))
+    fleet.show("cavitating")
+    assert [c.state for c in fleet.history if c.subject == "a"][2:] == ["cavitating"]
     with pytest.raises(LociqError, match="no device"):
         central.retire("c", fleet.now)
 

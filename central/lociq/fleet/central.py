@@ -27,7 +27,7 @@ from lociq.fleet.records import SavedDevice, SavedFleet, restore_device, stored_
 from lociq.fleet.reporter import Reporter
 from lociq.fleet.runner import PluginRunner
 from lociq.fleet.settings import CentralSettings
-from lociq.fleet.shadow import DeviceShadow
+from lociq.fleet.shadow import DeviceShadow, HistoryPosition
 from lociq.fleet.v1_adapter import V1Adapter
 from lociq.model.model import Model
 from lociq.protocol import frames, packets, v1
@@ -56,6 +56,8 @@ class Central:
         self.devices: dict[str, DeviceShadow] = {}
         self.groups: dict[str, Group] = {}
         self._deadlines = Deadlines()
+        self._retired: dict[str, HistoryPosition] = {}
+        """So that one which joins again does not repeat the changes that it still holds."""
         self._outbox = outbox = Outbox()
         self._runner = runner = PluginRunner(self.plugins, outbox)
         self._reporter = reporter = Reporter(self.groups, catalog.plans, outbox, runner.on_report)
@@ -234,6 +236,9 @@ class Central:
             self._provisioner.leave_group(device, device.group, now)
             device.connected = False
             del self.devices[device.id]
+            self._retired[device.id] = device.history
+            if len(self._retired) > MAX_DEVICES:
+                del self._retired[next(iter(self._retired))]
             self.touched.pop(device.id, None)
             self._downloads.forget(device)
             self.fetcher.forget(device)
@@ -276,7 +281,7 @@ class Central:
         restore_budget(self.controller, saved.budget, saved.ledger_bytes)
         for name, group in self.groups.items():
             group.recorded = saved.groups.get(name, ("", ""))[1] or None
-            group.since = max((m.since for m in group.members.values() if m.since), default=None)
+            group.since = max((member.group_since for member in group.members.values()), default=0.0) or None
         for device in self.devices.values():
             self._reporter.report(device, saved.at)
             self._watch(device)
@@ -287,6 +292,7 @@ class Central:
             raise MalformedError("a device that cannot be admitted")
         account = self.controller.open(device_id, now)
         device = self.devices[device_id] = DeviceShadow(device_id, account)
+        device.history = self._retired.pop(device_id, device.history)
         return device
 
     def _watch(self, device: DeviceShadow) -> None:

@@ -14,7 +14,7 @@ from lociq.fleet.provisioning import Provisioner
 from lociq.fleet.reporter import Reporter
 from lociq.fleet.runner import PluginRunner
 from lociq.fleet.sequence import Place
-from lociq.fleet.shadow import DeviceShadow
+from lociq.fleet.shadow import DeviceShadow, HistoryPosition
 from lociq.fleet.v1_adapter import V1Adapter, lacks_reading
 from lociq.fleet.v1_session import V1Session
 from lociq.protocol import frames, v1
@@ -156,6 +156,8 @@ class Receiver:
         self, device: DeviceShadow, keyframe: frames.Keyframe, in_v1: bool, now: float
     ) -> None:
         former_group = device.group
+        if not device.keyframe and keyframe.last_change < device.history.taken:
+            device.history = HistoryPosition()  # a new device has the id of one that was retired
         self._intake.keyframe(device, keyframe, now)
         if in_v1:
             device.v1 = device.v1 or V1Session()
@@ -188,13 +190,20 @@ class Receiver:
             elif isinstance(frame, frames.InputColumns):
                 self._provisioner.reconsider(device, now)
                 self._plugins.on_columns(device, now)
-        if device.problems and now >= device.clone_seen_at + device.heartbeat_s:
-            device.problems.pop("clone", None)
+        if device.problems:
+            self._review_problems(device, now)
         self._provisioner.serve(device, now, piece)
         self._changes.recall(device, now)
         self._fetcher.catch_up(device, now)
         if has_evidence and device.current:
             self._plugins.on_evidence(device, packet.readings, now)
+
+    def _review_problems(self, device: DeviceShadow, now: float) -> None:
+        """These two can end without a keyframe from the device that has them."""
+        if now >= device.clone_seen_at + device.heartbeat_s:
+            device.problems.pop("clone", None)
+        if "role" in device.problems:
+            self._provisioner.reconsider(device, now)
 
 
 def _needs_answer(device: DeviceShadow, packet: UplinkPacket) -> bool:

@@ -75,6 +75,8 @@ def save_device(device: DeviceShadow, controller: BudgetController) -> SavedDevi
         "since": device.since,
         "account": save_account(controller, device.account),
     }
+    if device.group:
+        saved["group_since"] = device.group_since
     if device.columns:
         saved["columns"] = device.columns
     if device.wishes.watched and device.values_serial < math.inf:
@@ -124,7 +126,7 @@ def restore_device(
     elif saved["version"] != VERSION:
         raise LociqError("a later lociq has saved these devices; upgrade lociq")
     device.kind, device.recorded, device.since = record.kind, record.state or None, saved["since"]
-    plan = catalog.plan_of(device)
+    device.group_since, plan = saved.get("group_since", 0.0), catalog.plan_of(device)
     device.state = (plan and plan.class_of(record.state)) or device.recorded
     device.position, device.heard_at = Stamp(*saved["position"]), record.heard_at
     taken = Stamp(*saved["taken"])

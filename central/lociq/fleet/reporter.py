@@ -70,6 +70,7 @@ class Reporter:
         self._announce(device, report)
         if device.group and (group := self._groups.get(device.group)):
             self.report_group(group, now)
+            device.group_since = group.since or 0.0
 
     def report_group(self, group: Group, now: float) -> None:
         report = group.report(now, partial(self._name_of, group.kind))

@@ -117,6 +117,8 @@ class DeviceShadow:
     recorded: str | None = None
     """The last state that went into the history."""
     since: float | None = None
+    group_since: float = 0.0
+    """Its group's `since`, which is saved with the members."""
     problems: dict[str, str] = field(default_factory=dict)
     """By cause."""
     shown: Report | None = None

@@ -121,17 +121,19 @@ def models_from(args: argparse.Namespace) -> dict[str, Model]:
 
 
 def _watched_column(text: str) -> tuple[str, float]:
-    """A column's own name may hold a colon, so only a number after the last one is a step."""
-    name, colon, tail = text.rpartition(":")
-    try:
-        step = float(tail.replace(",", ".")) if colon else None
-    except ValueError:
-        step = None
-    if step is None:
-        name = text
-    if not 0 < len(name.strip()) <= MAX_COLUMN_NAME or not (step is None or 0 < step < math.inf):
+    """A column's own name may hold a colon, so what follows one is a step unless it is a word."""
+    name, colon, tail = (part.strip() for part in text.rpartition(":"))
+    step: float | None = None
+    if not colon or (tail[:1].isalpha() and tail.lower() not in ("nan", "inf")):
+        name = text.strip()
+    else:
+        try:
+            step = float(tail.replace(",", "."))
+        except ValueError:
+            step = 0.0
+    if not 0 < len(name) <= MAX_COLUMN_NAME or not (step is None or 0 < step < math.inf):
         raise LociqError(f"{text!r} is no column with a step above zero; write it like level:0.05")
-    return name.strip(), step or 0.0
+    return name, step or 0.0
 
 
 def _watched_columns(given: list[tuple[str, float]]) -> tuple[tuple[str, float], ...]:
