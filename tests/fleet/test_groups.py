@@ -5,14 +5,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from lociq.fleet.loaded import LoadedModel
 from lociq.fleet.events import Retired, Status
 from lociq.fleet.groups import Group
+from lociq.fleet.loaded import LoadedModel
 from lociq.model.fusion import group_prior
-from lociq.protocol.codebook import STEPS_PER_NAT
-from lociq.sim.pumps import FEATURES, TYPICAL
 from lociq.protocol import frames
+from lociq.protocol.codebook import STEPS_PER_NAT
 from lociq.protocol.packets import UplinkPacket, encode_uplink
+from lociq.sim.pumps import FEATURES, TYPICAL
 from tests.support.direct import DirectFleet, new_agent
 from tests.support.fleet import States, sensor_trace, write_csv
 from tests.support.groups import group_model

@@ -7,7 +7,7 @@ import pytest
 
 from lociq.budget.limit import Budget
 from lociq.fleet.central import REVOKED_PROBLEM, ROLL_CALL_S
-from lociq.fleet.events import Send, Status, ValuesRead
+from lociq.fleet.events import Notice, Send, Status, ValuesRead
 from lociq.fleet.receiver import CLONE_PROBLEM
 from lociq.protocol import frames
 from lociq.protocol.conditions import ColumnFault, Condition, InputVerdict, Reason
@@ -79,6 +79,14 @@ def test_a_fault_names_its_columns_until_it_is_over(condition, status, state):
     assert f"{FEATURES[2]} is stuck" in fleet.report().problem
     inject(fleet, InputVerdict(), throttled=True)
     assert (fleet.report().problem, fleet.report().state) == ("", state)
+
+
+def test_a_fault_that_keeps_returning_is_one_notice():
+    fleet = running()
+    for column in range(4):
+        inject(fleet, InputVerdict(Condition.UNSOUND, (ColumnFault(column, Reason.STUCK),)))
+        inject(fleet, InputVerdict())
+    assert sum(isinstance(event, Notice) for event in fleet.central.drain()) == 1
 
 
 def test_blank_columns_leave_no_state_and_a_stretch_without_one_in_the_history():

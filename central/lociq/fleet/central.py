@@ -138,8 +138,10 @@ class Central:
         except MalformedError:
             self._receiver.refuse(device, now)
             return
+        keyframe = device.keyframe
         self._receiver.take(device, message, len(payload), now)
-        self._watch(device)
+        if device.keyframe is not keyframe:  # nothing else can bring its deadline forward
+            self._watch(device)
 
     def receive_side(self, path: str, payload: bytes, now: float) -> None:
         """Take a message from one of the `side_topics`."""
@@ -281,7 +283,9 @@ class Central:
         restore_budget(self.controller, saved.budget, saved.ledger_bytes)
         for name, group in self.groups.items():
             group.recorded = saved.groups.get(name, ("", ""))[1] or None
-            group.since = max((member.group_since for member in group.members.values()), default=0.0) or None
+            group.since = (
+                max((member.group_since for member in group.members.values()), default=0.0) or None
+            )
         for device in self.devices.values():
             self._reporter.report(device, saved.at)
             self._watch(device)
@@ -318,11 +322,8 @@ class Central:
         self._serve(devices, now)
 
     def _serve(self, devices: list[DeviceShadow], now: float) -> None:
-        """One that is out of reach, or has yet to answer a roll call, is served when it speaks."""
         for device in devices:
-            if device.in_step and self._downlinks.reaches(device):
-                self._provisioner.serve(device, now)
-            self._reporter.report(device, now)
+            self._provisioner.update(device, now)
 
     def _rename(self, kind: str, names: dict[str, str]) -> None:
         subjects: dict[str, DeviceShadow | Group] = {g.subject: g for g in self.groups.values()}

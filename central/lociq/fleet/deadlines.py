@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 
 class Deadlines:
-    """A deadline that moves later is not rescheduled, so a packet costs one comparison here."""
+    """A deadline that moves later keeps its former time, at which the caller sets it anew."""
 
     def __init__(self) -> None:
         self._heap: list[tuple[float, str]] = []

@@ -17,23 +17,28 @@ class Downlinks:
     def __init__(self, controller: BudgetController, adapter: V1Adapter, outbox: Outbox) -> None:
         self._controller, self._adapter, self._outbox = controller, adapter, outbox
         self._answering: DeviceShadow | None = None
-        self._answer: list[frames.Downlink] = []
+        self._queued: dict[DeviceShadow, list[frames.Downlink]] = {}
 
     def reaches(self, device: DeviceShadow) -> bool:
         return device is self._answering or device.listening
 
-    def send(self, device: DeviceShadow, *contents: frames.Downlink, now: float) -> None:
-        """Only to a device that it `reaches`."""
-        if device is self._answering:
-            self._answer += contents
-        else:
-            self._transmit(device, list(contents), device.v1 is not None, False, now)
+    def queue(self, device: DeviceShadow, frame: frames.Downlink) -> None:
+        """For a device that it `reaches`. The frame leaves with the answer, or at `flush`."""
+        self._queued.setdefault(device, []).append(frame)
+
+    def flush(self, device: DeviceShadow, now: float) -> None:
+        if device is not self._answering:
+            self._transmit(device, device.v1 is not None, False, now)
+
+    def send(self, device: DeviceShadow, frame: frames.Downlink, now: float) -> None:
+        self.queue(device, frame)
+        self.flush(device, now)
 
     def resync(self, device: DeviceShadow, now: float) -> None:
         if now >= device.resync_at:
             device.resync_at = now + RESYNC_PAUSE_S
             boot = device.keyframe.boot if device.keyframe else 0
-            self.send(device, frames.Resync(boot, device.position.epoch), now=now)
+            self.send(device, frames.Resync(boot, device.position.epoch), now)
 
     def begin_answer(self, device: DeviceShadow) -> None:
         """The device has just spoken, so it hears what is sent until `end_answer`."""
@@ -41,17 +46,11 @@ class Downlinks:
 
     def end_answer(self, device: DeviceShadow, in_v1: bool, required: bool, now: float) -> None:
         """A `required` answer goes even if it is empty."""
-        contents, self._answer, self._answering = self._answer, [], None
-        self._transmit(device, contents, in_v1, required, now)
+        self._answering = None
+        self._transmit(device, in_v1, required, now)
 
-    def _transmit(
-        self,
-        device: DeviceShadow,
-        contents: list[frames.Downlink],
-        in_v1: bool,
-        required: bool,
-        now: float,
-    ) -> None:
+    def _transmit(self, device: DeviceShadow, in_v1: bool, required: bool, now: float) -> None:
+        contents = self._queued.pop(device, [])
         if in_v1:
             for message in self._adapter.messages(device, contents, now):
                 self._emit(device, Send(device.id, message, v1.encode(message)), now)

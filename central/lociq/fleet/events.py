@@ -160,8 +160,6 @@ class Job:
             self.outcome = error
 
 
-Values = ValuesRead  # until the store has moved
-
 Event = (
     Send
     | Publish

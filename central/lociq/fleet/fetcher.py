@@ -92,7 +92,7 @@ class Fetcher:
     def catch_up(self, device: DeviceShadow, now: float) -> None:
         """The device has just spoken."""
         for request in self._deferred.pop(device.id, ()):
-            self._downlinks.send(device, request(now), now=now)
+            self._downlinks.send(device, request(now), now)
 
     def forget(self, device: DeviceShadow) -> None:
         self._deferred.pop(device.id, None)
@@ -117,7 +117,7 @@ class Fetcher:
         if not self._controller.approve(purpose, wire_bytes, now, device.account):
             return False
         if self._downlinks.reaches(device):
-            self._downlinks.send(device, request(now), now=now)
+            self._downlinks.send(device, request(now), now)
         else:
             self._deferred.setdefault(device.id, deque(maxlen=MAX_DEFERRED)).append(request)
         return True

@@ -6,7 +6,6 @@ restarts recalls exactly those that it lost.
 """
 
 import math
-from itertools import accumulate
 
 from lociq.common.errors import MalformedError
 from lociq.fleet.downlink import Downlinks
@@ -14,7 +13,7 @@ from lociq.fleet.events import Change
 from lociq.fleet.reporter import Reporter
 from lociq.fleet.shadow import DeviceShadow
 from lociq.protocol import frames
-from lociq.protocol.frames import FIRST_CLASS, TICKS_PER_S, Stamp
+from lociq.protocol.frames import TICKS_PER_S, Stamp
 
 LATE_S = 2.0
 RECALL_PAUSE_S = 5.0
@@ -30,17 +29,19 @@ class ChangeIntake:
         if frame.after > history.taken or not device.loaded_model:
             history.announced = max(history.announced, frame.through)
             return
-        states = ("",) * FIRST_CLASS + device.loaded_model.part.classes + frame.other_classes
-        if any(past.state >= len(states) for past in frame.changes):
-            raise MalformedError("a change to an unknown class")
-        ages = list(accumulate(past.ticks for past in reversed(frame.changes)))[::-1]
-        first = frame.first_stamp
-        for index, (past, ticks) in enumerate(zip(frame.changes, ages, strict=True)):
-            if first.advanced(index) > history.taken:
+        states, ticks = device.loaded_model.journal_states + frame.other_classes, 0
+        for past in frame.changes:
+            if past.state >= len(states):
+                raise MalformedError("a change to an unknown class")
+            ticks += past.ticks
+        epoch, seq = frame.first_stamp
+        for past in frame.changes:
+            if (epoch, seq) > history.taken:
                 history.unacknowledged += 1
                 self._take_one(device, states[past.state], past.percent, ticks / TICKS_PER_S, now)
+            seq, ticks = seq + 1, ticks - past.ticks
         # The device is sending from here on, so whatever else it has will follow.
-        history.announced = history.taken = max(history.taken, frame.through)
+        history.announced = history.taken = max(history.taken, Stamp(epoch, seq - 1))
         if not self._has_store:
             history.stored = history.taken
 
@@ -49,13 +50,13 @@ class ChangeIntake:
         history = device.history
         if history.announced > history.taken and device.loaded_model and now >= history.recall_at:
             history.recall_at = now + RECALL_PAUSE_S
-            self._downlinks.send(device, frames.Recall(history.taken), now=now)
+            self._downlinks.send(device, frames.Recall(history.taken), now)
 
     def stored(self, device: DeviceShadow, through: Stamp, now: float) -> None:
         history = device.history
         history.stored = max(history.stored, min(through, history.taken))
         if device.listening:
-            self._downlinks.send(device, now=now)
+            self._downlinks.flush(device, now)
 
     def lost(self, device: DeviceShadow, now: float) -> None:
         """Changes that were taken will never be stored, so the device has to send them again."""

@@ -3,7 +3,6 @@
 import numpy as np
 
 from lociq.common.arrays import Ints
-from lociq.fleet.shadow import DeviceShadow
 from lociq.model.model import Model
 from lociq.protocol.part import window_features
 
@@ -29,7 +28,3 @@ def alike(first: Model, second: Model) -> bool:
         return of.classes, of.inputs, roles
 
     return first is second or shape(first) == shape(second)
-
-
-def subject_of(device: DeviceShadow) -> str:
-    return device.subject

@@ -8,7 +8,7 @@ from lociq.inference.bayes import Classifier
 from lociq.inference.encoder import Encoder
 from lociq.inference.onnx import OnnxClassifier
 from lociq.model.model import Model, Role
-from lociq.protocol.frames import Flags
+from lociq.protocol.frames import FIRST_CLASS, Flags
 
 
 class LoadedModel:
@@ -16,6 +16,8 @@ class LoadedModel:
 
     def __init__(self, model: Model, role: Role) -> None:
         self.model, self.role, self.part = model, role, role.part
+        self.journal_states = ("",) * FIRST_CLASS + role.part.classes
+        """By the number that a device's journal gives each. Empty ones stand for no state."""
         self._classifier = Classifier(role.part.codebook)
         onnx_codebook = role.part.onnx_codebook
         self._onnx_classifier = Classifier(onnx_codebook) if onnx_codebook else None

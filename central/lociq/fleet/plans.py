@@ -169,9 +169,6 @@ class RolloutPlan(NamedTuple):
         return self._replace(names={c: name for c, name in renamed.items() if name != c})
 
 
-Stage = RolloutStage  # until `lociq rollout` has moved
-
-
 def same_roles(first: Model, second: Model) -> bool:
     return {role.name for role in first.roles} == {role.name for role in second.roles}
 

@@ -65,32 +65,39 @@ class Provisioner:
     def serve(
         self, device: DeviceShadow, now: float, piece: frames.WantPiece | None = None
     ) -> None:
-        """Send whatever the device lacks. It must be within reach."""
+        """Queue whatever the device lacks. It must be within reach."""
         assert device.keyframe
-        contents: list[frames.Downlink | None] = []
-        welcome = device.awaits_welcome
+        queue, welcome = self._downlinks.queue, device.awaits_welcome
         if not device.v1:
             terms = self._controller.terms_for(device.account, device.wishes, now, welcome)
             if welcome:
                 self._reporter.set_problem(device, "share", "" if terms else SHARE_PROBLEM, now)
                 if not terms:
                     return
-                contents.append(frames.Welcome(device.keyframe.boot, int(now)))
                 device.awaits_welcome = False
+                queue(device, frames.Welcome(device.keyframe.boot, int(now)))
             if terms:
                 device.values_serial = min(device.values_serial, terms.serial)
-            contents += terms, self._calibration(device, welcome, now)
+                queue(device, terms)
+            if not device.calibrated and (welcome or now >= device.calibrate_at):
+                self._send_calibration(device, now)
         if piece:
-            contents.append(self.downloads.piece(device, piece, now))
+            download = self.downloads.piece(device, piece, now)
         else:
-            contents.append(self.downloads.offer(device, now, afresh=welcome))
-        self._downlinks.send(device, *(f for f in contents if f is not None), now=now)
+            download = self.downloads.offer(device, now, afresh=welcome)
+        if download:
+            queue(device, download)
 
     def calibrate(self, device: DeviceShadow, part_id: int, blob: bytes, now: float) -> None:
         """Have the device correct its readings while it runs that part. An empty blob ends it."""
         device.calibration_wanted, device.calibrate_at = frames.Calibrate(part_id, blob), now
+        self.update(device, now)
+
+    def update(self, device: DeviceShadow, now: float) -> None:
+        """One that is out of reach, or has yet to answer a roll call, is served when it speaks."""
         if device.in_step and self._downlinks.reaches(device):
             self.serve(device, now)
+            self._downlinks.flush(device, now)
         self._reporter.report(device, now)
 
     def leave_group(self, device: DeviceShadow, name: str, now: float) -> None:
@@ -126,15 +133,12 @@ class Provisioner:
             watched=tuple(WatchedColumn(*column) for column in settings.values),
         )
 
-    def _calibration(
-        self, device: DeviceShadow, afresh: bool, now: float
-    ) -> frames.Calibrate | None:
-        if device.calibrated or not (afresh or now >= device.calibrate_at):
-            return None
+    def _send_calibration(self, device: DeviceShadow, now: float) -> None:
         assert device.keyframe
         frame, account = device.calibration_wanted, device.account
         if frame.model != device.keyframe.model:
             frame = frames.Calibrate(device.keyframe.model)
         device.calibrate_at = now + CALIBRATION_PAUSE_S
-        wire_bytes = account.costs.downlink_bytes + len(frame.blob) + account.packet_bytes
-        return frame if self._controller.approve(Purpose.FETCH, wire_bytes, now, account) else None
+        wire_bytes = account.costs.down(len(frame.blob)) + account.packet_bytes
+        if self._controller.approve(Purpose.FETCH, wire_bytes, now, account):
+            self._downlinks.queue(device, frame)

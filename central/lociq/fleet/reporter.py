@@ -1,5 +1,6 @@
 """What is said of each device and group: its report when that changes, and its history."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 
@@ -8,6 +9,9 @@ from lociq.fleet.groups import Group
 from lociq.fleet.outbox import Outbox
 from lociq.fleet.plans import RolloutPlan
 from lociq.fleet.shadow import DeviceShadow
+
+NOTICE_PAUSE_S = 3600.0
+"""A problem that comes and goes would otherwise crowd out all other notices."""
 
 
 class Reporter:
@@ -29,7 +33,9 @@ class Reporter:
             device.problems.pop(cause, None)
             return
         device.problems[cause] = text
-        if not device.shown or text not in device.shown.problem:
+        is_new = not device.shown or text not in device.shown.problem
+        if is_new and now >= device.notified_at.get(cause, -math.inf) + NOTICE_PAUSE_S:
+            device.notified_at[cause] = now
             self._outbox.notify(f"{device.id}: {text}", now)
 
     def record(self, device: DeviceShadow, change: Change, latest: bool = True) -> None:

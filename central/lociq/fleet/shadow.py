@@ -121,6 +121,7 @@ class DeviceShadow:
     """Its group's `since`, which is saved with the members."""
     problems: dict[str, str] = field(default_factory=dict)
     """By cause."""
+    notified_at: dict[str, float] = field(default_factory=dict)
     shown: Report | None = None
 
     def __post_init__(self) -> None:
