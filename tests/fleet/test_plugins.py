@@ -1,6 +1,7 @@
 """Whatever a plug-in or a model at the centre raises, the fleet goes on."""
 
 import math
+from pathlib import Path
 
 import pytest
 
@@ -91,6 +92,15 @@ def test_a_model_that_raises_on_a_reading_leaves_that_device_without_a_state(mon
     assert "NaN in the input" in problem_of(fleet, "a")
     fleet.show("pumping")
     assert (fleet.shown(), problem_of(fleet, "a")) == ((Status.LIVE, "pumping"), "")
+
+
+def test_the_example_in_the_docs_works():
+    page, names = (Path(__file__).parents[2] / "docs/architecture.md").read_text(), {}
+    exec(page.split("```python")[1].split("```")[0], names)
+    fleet = DirectFleet(new_agent(), plugins=[names["IdleReadings"]()])
+    for state in ("idle", "pumping", "idle"):
+        fleet.show(state)
+    assert fleet.central.overviews(fleet.now) == {"idle readings": {"headline": "2 readings"}}
 
 
 def test_slow_work_is_left_to_the_driver_and_its_exception_comes_back():
