@@ -1,5 +1,8 @@
 """Devices of protocol version 1, played by an agent that was written from its page alone."""
 
+from dataclasses import replace
+from functools import cache
+
 import numpy as np
 import pytest
 
@@ -7,6 +10,7 @@ from lociq.agent.journal import Journal, JournalEntry
 from lociq.agent.state import AgentState
 from lociq.budget.limit import Budget
 from lociq.fleet.events import Send, Status
+from lociq.model.model import Role
 from lociq.protocol import v1
 from lociq.protocol.frames import Stamp
 from lociq.protocol.terms import Policy
@@ -18,9 +22,17 @@ from tests.support.fleet import small_model
 STATES = ["pumping", "idle", "cavitating", "idle", "pumping"]
 
 
+@cache
+def unchecked_model(seed=0):
+    """Without input checks, as the first release trained them."""
+    model = small_model(seed)
+    part = replace(model.roles[0].part, sensor_limits=None, novelty_limits=None)
+    return replace(model, roles=(Role("", part),))
+
+
 class V1Fleet(DirectFleet):
     def __init__(self, **options):
-        super().__init__(**options)
+        super().__init__(models=unchecked_model(), **options)
         self.old, self.losing = PlainV1Agent(boot=7, heartbeat_s=60), False
         self.old.connected()
         self.exchange()
@@ -73,7 +85,7 @@ def test_its_credit_keeps_it_under_a_cap_and_it_shows_as_throttled():
 
 
 def test_a_model_too_large_for_the_broker_is_a_problem_and_is_never_sent():
-    limit = len(small_model().roles[0].part.blob)
+    limit = len(unchecked_model().roles[0].part.blob)
     fleet = V1Fleet(max_packet_bytes=limit)
     fleet.play("idle", rows=100)
     assert "upgrade the agent, or raise --max-packet" in fleet.report().problem
@@ -84,7 +96,7 @@ def test_a_download_that_does_not_fit_the_budget_is_no_problem_after_a_rollback(
     fleet = V1Fleet()
     fleet.play("idle")
     monkeypatch.setattr(fleet.central.controller, "approve", lambda *_: False)
-    fleet.central.deploy(small_model(1), fleet.now)
+    fleet.central.deploy(unchecked_model(1), fleet.now)
     assert "does not fit the budget" in fleet.report().problem
     fleet.central.roll_back(fleet.now)
     assert fleet.report().problem == ""
@@ -103,7 +115,7 @@ def test_its_upgraded_agent_does_not_repeat_the_changes_in_its_spool():
     fleet.play(*STATES[:3])
     fleet.losing = True
     fleet.play(STATES[3])
-    classes = small_model().classes
+    classes = unchecked_model().classes
     spool = [JournalEntry(Stamp(*s), at, classes[n], sure) for s, at, n, sure in fleet.old.changes]
     state = AgentState(epoch=2, journal=Journal(spool, spool[-1].stamp))
     fleet.connect(new_agent(boot=8, now=fleet.now, state=state))
