@@ -40,6 +40,35 @@ def test_outside_files_are_refused_wherever_they_are_named(place, path):
         read_onnx(path)
 
 
+def save_apart(path, location):
+    """As PyTorch's exporter does by default."""
+    model = onnx.ModelProto.FromString(BLOB)
+    onnx.save(model, path, save_as_external_data=True, location=location, size_threshold=0)
+
+
+def test_weights_in_a_data_file_beside_the_model_are_taken_in(path):
+    save_apart(path, "model.onnx.data")
+    assert read_onnx(path) == BLOB
+    data = path.with_name("model.onnx.data")
+    data.write_bytes(data.read_bytes()[:-1])
+    with pytest.raises(LociqError, match="cut short"):
+        read_onnx(path)
+    data.unlink()
+    with pytest.raises(LociqError, match=r"model\.onnx\.data'; copy that beside it"):
+        read_onnx(path)
+
+
+@pytest.mark.parametrize("location", ["../other.data", "/other.data", "link.data", "password"])
+def test_no_other_file_is_taken_in(path, location):
+    path.with_name("password").write_bytes(bytes(99))
+    path.with_name("link.data").symlink_to("password")
+    model = onnx.ModelProto.FromString(BLOB)
+    model.graph.initializer[0].external_data.add(key="location", value=location)
+    path.write_bytes(model.SerializeToString())
+    with pytest.raises(LociqError, match=r"outside file.*external_data=False"):
+        read_onnx(path)
+
+
 @pytest.mark.parametrize("content", [b"", b"time,label\n", BLOB[:-30], b"\x80\x04\x95 a pickle"])
 def test_other_files_are_refused(content, path):
     path.write_bytes(content)

@@ -1,4 +1,4 @@
-"""Loggers' exports: the order of their dates, their zones, their units of time and their headers."""
+"""Loggers' exports: the order of dates, zones, units of time, and headers of several rows."""
 
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -168,7 +168,8 @@ def test_a_campbell_logger_has_four_rows_of_header(read, sensors):
         ["", "", *["Avg"] * sensors],
     ]
     export = "".join('"' + '","'.join(row) + '"\n' for row in rows)
-    export += f'"2026-03-07 08:00:00",0{",1.5" * sensors}\n"2026-03-07 09:00:00",1{",2" * (sensors - 1)},"NAN"\n'
+    export += f'"2026-03-07 08:00:00",0{",1.5" * sensors}\n'
+    export += f'"2026-03-07 09:00:00",1{",2" * (sensors - 1)},"NAN"\n'
     trace = read(export)
     assert (trace.features, trace.times_s.tolist()) == (tuple(names), seconds(moments(2)))
     assert np.isnan(trace.values).sum() == 1

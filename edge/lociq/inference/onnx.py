@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lociq.common.arrays import Floats, Readings
+from lociq.common.arrays import Floats, Ints, Readings
 from lociq.common.errors import LociqError
 from lociq.inference.child import run_python
+from lociq.inference.softmax import softmax
 
 _INPUT_TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64}
 _SCORE_TYPES = ("seq(map(", "tensor(float", "tensor(double")
+_LABEL_TYPES = ("tensor(string)", "tensor(int64)")
 _BATCH_ROWS = 2048
 _MAX_FIXED_BATCH_ROWS = 4096
 _IMPORT_TIMEOUT_S = 120
@@ -70,6 +72,14 @@ class OnnxClassifier:
         labels = self._keys or self._unlisted_labels(probe, width, classes)
         self.classes = tuple(map(str, labels) if classes is None else classes)
         self._columns = list(range(width)) if classes is None else _match(labels, classes)
+        self._labels, self._class_of_label = labels, np.argsort(self._columns).astype(np.int64)
+        if self._logits and scores.shape[1] == 2 and self._is_reversed(probe, scores):
+            self._columns.reverse()
+
+    def own_labels(self, rows: Readings) -> Ints | None:
+        """What the model's label output says, as indices into `classes`, if that can be told."""
+        columns = self._labelled_columns(rows)
+        return None if columns is None else self._class_of_label[columns]
 
     def posteriors(self, rows: Readings, unscored: float | None = None) -> Floats:
         """One row of probabilities per reading.
@@ -86,11 +96,31 @@ class OnnxClassifier:
             # Classes are few, and NumPy reduces a short last axis slowly.
             by_class = np.ascontiguousarray(scores.T[self._columns])
             if self._logits:
-                by_class = np.exp(by_class - by_class.max(axis=0))
+                by_class = softmax(by_class, axis=0)
             np.maximum(by_class, 0.0, out=by_class)
             by_class /= by_class.sum(axis=0)
         by_class[:, np.isnan(by_class).any(axis=0)] = unscored or 1 / len(by_class)
         return np.ascontiguousarray(by_class.T)
+
+    def _is_reversed(self, probe: Floats, scores: Floats) -> bool:
+        """skl2onnx gives a two-class SVC the right label, and each class the other's score."""
+        columns = self._labelled_columns(probe)
+        if columns is None or not np.allclose(scores[:, 0], -scores[:, 1], equal_nan=True):
+            return False
+        return bool(np.mean(scores.argmax(axis=1) == columns) < 0.5)
+
+    def _labelled_columns(self, rows: NDArray[Any]) -> Ints | None:
+        """For each row, the place of its label among the model's labels."""
+        outputs = [out.name for out in self._session.get_outputs() if out.type in _LABEL_TYPES]
+        if not outputs:
+            return None
+        step, said = self._fixed_rows or _BATCH_ROWS, []
+        for start in range(0, len(rows), step):
+            batch = rows[start : start + step]
+            said += self._run(outputs[:1], batch).ravel().tolist()[: len(batch)]
+        if len(said) != len(rows) or not set(said) <= set(self._labels):
+            return None
+        return np.array([self._labels.index(label) for label in said], np.int64)
 
     def _scores(self, rows: NDArray[Any]) -> Floats:
         step = self._fixed_rows or _BATCH_ROWS
@@ -127,11 +157,14 @@ class OnnxClassifier:
         self, probe: Floats, width: int, classes: Sequence[str] | None
     ) -> list[Any]:
         """The columns' labels where no ZipMap lists them. scikit-learn keeps its classes sorted."""
-        named = [out.name for out in self._session.get_outputs() if out.type == "tensor(string)"]
-        if not named or classes is None:
+        outputs = [out for out in self._session.get_outputs() if out.type in _LABEL_TYPES]
+        if not outputs or classes is None:
             return list(range(width))
-        said = set(self._run(named[:1], probe[: self._fixed_rows or None]).ravel())
-        return sorted(classes if said <= set(classes) else said)
+        said = set(self._run([outputs[0].name], probe[: self._fixed_rows or None]).ravel().tolist())
+        if outputs[0].type == "tensor(string)":
+            return sorted(classes if said <= set(classes) else said)
+        numbers = {int(name) for name in classes if name.removeprefix("-").isdecimal()}
+        return sorted(numbers) if said <= numbers and len(numbers) == width else list(range(width))
 
 
 def _open(blob: bytes) -> Any:
@@ -160,7 +193,7 @@ def _open(blob: bytes) -> Any:
 def _input_of(session: Any, features: int) -> tuple[str, type, int]:
     """The input's name, its type, and its batch size if that is fixed, or else 0."""
     inputs = session.get_inputs()
-    remedy = f"export it with one float32 input of shape [None, {features}]"
+    remedy = f"export it with one input of floats, of shape [None, {features}]"
     if len(inputs) != 1:
         raise LociqError(f"the ONNX model has {len(inputs)} inputs; {remedy}")
     name, kind, shape = inputs[0].name, inputs[0].type, inputs[0].shape or [None, None]
