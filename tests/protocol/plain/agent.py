@@ -195,7 +195,8 @@ class PlainAgent:
         if is_keyframe:
             frames.append(("Usage", {"wire_bytes": self.wire_bytes}))
         is_late = self.now >= self.sent_at + self.heartbeat_s
-        for_history = self.unsent and self.policy != POLLED and not (frames or is_late)
+        for_history = self.unsent and self.policy != POLLED and not (is_keyframe or is_late)
+        for_history = for_history and condition == self.told_condition
         frames += [*answers, *self.changes_frame(has_evidence or self.state is None)]
         self.number += 1
         if is_keyframe:
