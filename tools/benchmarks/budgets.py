@@ -1,8 +1,5 @@
 """What the controller buys with part of the uncapped spend, against fixed prices in hindsight."""
 
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
 import numpy as np
 
 from benchmarks.scoring import report, trace_path
@@ -13,7 +10,16 @@ from lociq.model.train import train
 from lociq.sim.replay import Replay, ReplayOptions
 from lociq.traces.read import read_traces
 
-TRACES = ("occupancy", "room_occupancy", "dsa", "arem", "hydraulic", "wall_robot", "gas_drift", "elec2")
+TRACES = (
+    "occupancy",
+    "room_occupancy",
+    "dsa",
+    "arem",
+    "hydraulic",
+    "wall_robot",
+    "gas_drift",
+    "elec2",
+)
 SHARES = (0.5, 0.75, 1.25)
 
 
@@ -36,7 +42,9 @@ def compare(model, trace, prices):
     """For each share: the controller's accuracy, and the best that it is held against."""
     accuracy, spent = prices[0]
     for share in SHARES:
-        best = accuracy if share > 1 else max((a for a, b in prices if b <= share * spent), default=0)
+        best = (
+            accuracy if share > 1 else max((a for a, b in prices if b <= share * spent), default=0)
+        )
         try:
             ours, used = played(model, trace, budget=Budget(share * spent, "reading"))
         except LociqError:  # it cannot pay for one packet from each device
@@ -48,8 +56,14 @@ def compare(model, trace, prices):
 def run():
     for name in TRACES:
         model = train(read_traces([trace_path(name, "train")]))
-        trace = read_traces([trace_path(name, "test")], remembered=model.columns, features=model.inputs)
+        trace = read_traces(
+            [trace_path(name, "test")], remembered=model.columns, features=model.inputs
+        )
         prices = fixed_prices(model, trace, SHARES[0] * played(model, trace)[1])
         for share, ours, best in compare(model, trace, prices):
             rival, margin = ("no budget", 0.005) if share > 1 else ("the best fixed price", 0.04)
-            report(f"{name} at {share} of uncapped: accuracy, against {best:.3f} for {rival}", ours, round(best - margin, 3))
+            report(
+                f"{name} at {share} of uncapped: accuracy, against {best:.3f} for {rival}",
+                ours,
+                round(best - margin, 3),
+            )

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from lociq.budget.account import Account
@@ -99,6 +100,7 @@ def _restore_window(fresh: SpendingWindow | None, saved: Any) -> SpendingWindow 
     return SpendingWindow.from_parts(fresh.limit, parts, position)
 
 
+@lru_cache(1024)
 def _pack_terms(terms: Terms) -> str:
     return packets.encode_downlink(packets.DownlinkPacket(0, [terms])).hex()
 

@@ -12,8 +12,6 @@ import math
 import zlib
 from collections.abc import Callable
 
-from lociq.parsing.selection import select
-
 from lociq.agent.decider import Columns, Decider, Decision
 from lociq.agent.sampling import sample_runs
 from lociq.agent.sender import FIRST_RETRY_S, Sender
@@ -25,6 +23,7 @@ from lociq.common.errors import MalformedError
 from lociq.inference.backend import Backend
 from lociq.inference.calibration import Calibration
 from lociq.inference.onnx import onnxruntime_fault
+from lociq.parsing.selection import select
 from lociq.protocol import frames, packets, v1
 from lociq.protocol.conditions import SILENT, Condition
 from lociq.protocol.frames import Flags, Stamp
@@ -205,8 +204,10 @@ class Agent:
             if not self.part:
                 return len(rows)
             columns = self.part.columns
-        self.tick(times.item(0))
         count = min(len(rows), MOST_ROWS)
+        if times.item(0) >= self.next_wake():
+            self.tick(times.item(0))
+            count = 1  # what the timer has brought about must not wait for later rows
         if times.item(count - 1) >= sender.wake_at:
             count = max(int(times[:count].searchsorted(sender.wake_at)), 1)
         if values.names:
@@ -375,6 +376,7 @@ class Agent:
         alarms = {name for name, weight in weights.items() if weight > min(weights.values())}
         self.sender.pacer.alarms, self.state.account.has_alarms = alarms, bool(alarms)
         self.sender.demand_keyframe()
+        self.sender.replan(now)
         if self.decider.verdict != SILENT or self._journalled != frames.NO_INPUT:
             self._note_decision(now)
 

@@ -5,7 +5,8 @@ change, it waits: a new state is told once it has led the told one by so many re
 finds that wait by looking back. For each wait it counts the packets that its latest stretches would
 have cost, and the readings that those would have put right.
 
-States with a class weight above the least are alarms. They wait only once all others wait for good.
+States with a class weight above the least are alarms. They wait only if the bytes are too few even
+for them alone.
 """
 
 from collections import Counter, deque
@@ -13,6 +14,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
+
+from lociq.common.arrays import Floats, Ints
 
 REMEMBERED_STRETCHES = 256
 WAITS = np.unique(np.rint(2.0 ** np.arange(-2, 20.5, 0.5)))
@@ -50,10 +53,10 @@ class Pacer:
         self._leads.clear()
 
     def readings_to_wait(self, state: str, least_wait_readings: int) -> int:
-        wait = max(self.wait_readings, least_wait_readings)
+        wait = max(self.wait_readings * (self._told is not None), least_wait_readings)
         if state in self.alarms:
             wait = self.alarm_wait_readings
-        if not wait or self._told in (None, state):
+        if not wait or state == self._told:
             return 0
         return max(wait + 1 - self._leads[state], 0)
 
@@ -68,25 +71,25 @@ class Pacer:
             return
         names, states = np.unique([s.state for s in self._stretches], return_inverse=True)
         is_alarm = np.isin(names, list(self.alarms))[states]
-        waits = WAITS[: np.searchsorted(WAITS, lengths.max()) + 1, None]
-        wait = _best_wait(states, lengths, np.where(is_alarm, 0, waits), paid_for)
-        self.wait_readings = int(waits[wait, 0])
-        if _packets(states, is_alarm[None])[0] > paid_for / 2:  # the end of each is a packet too
-            wait = _best_wait(
-                states, lengths, np.broadcast_to(waits, (len(waits), len(states))), paid_for
-            )
-            self.alarm_wait_readings = min(int(waits[wait, 0]), self.wait_readings)
+        waits = WAITS[: np.searchsorted(WAITS, lengths.max()) + 1]
+        best = _best_wait(states, lengths, waits[:, None] * ~is_alarm, paid_for)
+        self.wait_readings = int(waits[best])
+        # The end of each alarm takes a packet too.
+        if 2 * np.count_nonzero(is_alarm) > paid_for:
+            best = _best_wait(states, lengths, waits[:, None], paid_for)
+            self.alarm_wait_readings = min(int(waits[best]), self.wait_readings)
 
 
-def _best_wait(states: np.ndarray, lengths: np.ndarray, waits: np.ndarray, paid_for: float) -> int:
-    """The row of `waits` that puts most readings right before the bytes run out."""
+def _best_wait(states: Ints, lengths: Ints, waits: Floats, paid_for: float) -> int:
+    """The row of `waits` under which the central is right for most readings.
+
+    Once the bytes have run out, it is right only by chance.
+    """
     told = lengths > waits
-    right = np.where(told, lengths - waits, 0).sum(axis=1)
-    lasts = np.minimum(paid_for / np.maximum(_packets(states, told), 1), 1)
-    return int((right * lasts).argmax())
-
-
-def _packets(states: np.ndarray, told: np.ndarray) -> np.ndarray:
-    """For each row of `told`: how often a stretch that it marks differs from the last marked."""
-    latest = np.maximum.accumulate(np.where(told, np.arange(len(states)), 0), axis=1)
-    return np.asarray(np.count_nonzero(np.diff(states[latest], axis=1), axis=1))
+    latest_told = np.maximum.accumulate(np.where(told, np.arange(len(states)), 0), axis=1)
+    is_news = states[latest_told[:, :-1]] != states[1:]
+    wrong = (np.minimum(lengths, waits)[:, 1:] * is_news).sum(axis=1) / lengths.sum()
+    packets = np.count_nonzero(is_news & told[:, 1:], axis=1)
+    chance = np.square(np.bincount(states, lengths) / lengths.sum()).sum()
+    lasts = np.minimum(paid_for / np.maximum(packets, 1), 1)
+    return int((lasts * (1 - wrong - chance)).argmax())

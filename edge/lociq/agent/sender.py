@@ -19,7 +19,7 @@ from lociq.agent.composer import (
     Request,
 )
 from lociq.agent.decider import Decider
-from lociq.agent.pacing import Pacer
+from lociq.agent.pacing import WAITS, Pacer
 from lociq.agent.state import AgentState
 from lociq.protocol import frames
 from lociq.protocol.packets import UplinkPacket, encode_uplink, frame_bytes, short_seq
@@ -31,6 +31,8 @@ FIRST_RETRY_S = 10.0
 SLOWEST_LINK_BYTES_PER_S = 2000
 BURST_SHARE = 0.125
 """A device may run ahead of its pace by this share of its spare bytes before it holds news back."""
+LAST_PACKET_WAIT = 1 / 16
+"""With one packet left, a state must last this share of the readings that a packet has to do for."""
 REVIEWS_PER_HEARTBEAT = 8
 """A throttled device looks this often whether it still is."""
 RECOVERY_PACKETS = 8
@@ -83,6 +85,7 @@ class Sender:
         self._state, self._decider, self._boot, self._keyframe = state, decider, boot, keyframe
         self._calm_at, self._calm_s = -math.inf, 0.0
         self._recovered = False
+        self._least_wait_readings = 0
 
     def demand_keyframe(self) -> None:
         self.owes_keyframe = True
@@ -92,6 +95,14 @@ class Sender:
         account = self._state.account
         if account.windows or self.pacer.wait_readings:
             self.pacer.plan(partial(account.packets_paid_for, slack=BURST_SHARE, now=now), now)
+        self._least_wait_readings, part = (
+            self._state.terms.least_wait_readings,
+            self._state.models.current,
+        )
+        if part and account.packets_paid_for(0, 0, 1, now) < 2:
+            per_reading = account.packets_paid_for(part.period_s, 1, 0, now)
+            wait = LAST_PACKET_WAIT / max(per_reading, 1 / WAITS[-1])
+            self._least_wait_readings = max(self._least_wait_readings, math.ceil(wait))
 
     def act(self, now: float) -> None:
         """Send what is due. If the link is down, note whether it is worth bringing up."""
@@ -165,8 +176,9 @@ class Sender:
         if not (decision and pipeline):
             return None
         if told is None or (decision.state != told and pipeline.policy.tells_changes):
-            least_wait = self._state.terms.least_wait_readings
-            wait = self.throttled and self.pacer.readings_to_wait(decision.state, least_wait)
+            wait = self.throttled and self.pacer.readings_to_wait(
+                decision.state, self._least_wait_readings
+            )
             if not wait:
                 return self._evidence_priority()
             self.wake_in_readings = min(self.wake_in_readings, wait)
@@ -254,7 +266,7 @@ class Sender:
         state, pipeline = self._state, self._decider.pipeline
         if not (pipeline and pipeline.policy.tells_changes):
             return False
-        if self.pacer.wait_readings or state.terms.least_wait_readings:
+        if self.pacer.wait_readings or self._least_wait_readings:
             return True
         if not state.account.windows:
             return False

@@ -10,6 +10,7 @@ import zlib
 from functools import partial
 from pathlib import Path
 
+_CODES = dict(zip("i1 u1 i2 u2 i4 u4 i8 u8 f4 f8".split(), "bBhHiIqQfd", strict=True))
 DOCS = Path(__file__).parents[3] / "docs"
 PAGE = (DOCS / "protocol.md").read_text()
 TABLES = "stand inside frames", "From the device,", "To the device,"
@@ -150,7 +151,7 @@ def unpack_model(blob):
     head = json.loads(stream.read(*struct.unpack(">I", stream.read(4))))
     model = head["meta"]
     for name, kind, shape in head["arrays"]:
-        code = {"i1": "b", "u1": "B", "i2": "h", "u2": "H", "f4": "f"}[kind[1:]]
+        code = _CODES[kind[1:]]
         layout = struct.Struct(f"<{math.prod(shape)}{code}")
         items = list(layout.unpack(stream.read(layout.size)))
         for length in reversed(shape[1:]):
