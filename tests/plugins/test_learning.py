@@ -58,11 +58,11 @@ def test_without_drift_nothing_is_downloaded_and_nothing_lost(replay):
     assert told["accuracy"] > told["learning"]["frozen_accuracy"] - 0.005
 
 
-def test_drift_is_noticed_without_a_label(lociq, tmp_path, caplog):
+def test_drift_is_noticed_without_a_label(lociq, tmp_path):
     small_model().save(tmp_path / "m.model")
     write_csv(drifted(6000), tmp_path / "t.csv")
-    lociq("replay", "m.model", "t.csv", "--learn=auto")
-    assert "readings of d0 are unlike the training's" in caplog.text
+    told = json.loads(lociq("replay", "m.model", "t.csv", "--learn=auto", "--json").out)
+    assert "readings of d0 are unlike the training's" in told["learning"]["warnings"][0]
 
 
 def test_a_warning_names_the_one_device_of_many_that_drifts():
