@@ -12,9 +12,9 @@ from lociq.model.fusion import group_prior
 from lociq.protocol import frames
 from lociq.protocol.codebook import STEPS_PER_NAT
 from lociq.protocol.packets import UplinkPacket, encode_uplink
-from lociq.sim.pumps import FEATURES, TYPICAL
+from lociq.sim.pumps import FEATURES
 from tests.support.direct import DirectFleet, new_agent
-from tests.support.fleet import States, sensor_trace, write_csv
+from tests.support.fleet import States, readings_of, sensor_trace, write_csv
 from tests.support.groups import group_model
 
 
@@ -25,7 +25,11 @@ def group_of(*views):
         score = STEPS_PER_NAT * (group_prior(model) + 8 * (np.array(model.classes) == state))
         connected = status is not Status.OFFLINE
         member = SimpleNamespace(
-            status=status, loaded_model=LoadedModel(model, role), score=score, connected=connected
+            status=status,
+            loaded_model=LoadedModel(model, role),
+            score=score,
+            connected=connected,
+            problems={},
         )
         assert group.seat(member, role.name)
     return group
@@ -87,6 +91,14 @@ def test_a_spare_takes_the_role_at_its_next_heartbeat_and_its_problem_ends():
     assert fleet.report("spare").problem == fleet.central.groups["g"].shown.problem == ""
 
 
+def test_a_group_names_the_failed_columns_of_its_members():
+    fleet = whole_group()
+    fleet.show([np.nan] * 6, rows=100)
+    report = fleet.central.groups["g"].shown
+    assert (report.status, report.state) == (Status.STALE, None)
+    assert all(column in report.problem for column in FEATURES)
+
+
 def test_a_restart_does_not_move_the_start_of_a_groups_state():
     fleet = whole_group()
     fleet.show("pumping", rows=30)
@@ -136,9 +148,8 @@ def test_five_agents_give_one_state(mosquitto, spawn, tmp_path):
 
     def feed(state):
         """Each agent sees its own columns only."""
-        reading = dict(zip(FEATURES, TYPICAL[state], strict=True))
         for role, agent in agents.items():
-            agent.stdin.write(60 * (json.dumps({c: reading[c] for c in role.part.columns}) + "\n"))
+            agent.stdin.write(readings_of(state, columns=role.part.columns))
             agent.stdin.flush()
 
     with States(mosquitto.url) as states:

@@ -69,6 +69,11 @@ def test_it_gets_its_model_and_its_lost_changes_are_recalled(policy):
     assert all(v1.is_v1(send.payload) for send in fleet.all_of(Send))
 
 
+def test_under_a_monthly_budget_it_gets_its_model_at_once():
+    fleet = V1Fleet(budget=Budget.parse("20MB/month"))
+    assert fleet.report().model == unchecked_model().id
+
+
 def test_a_heartbeat_between_raw_readings_leaves_the_state_standing():
     fleet = V1Fleet(policy=Policy.RAW)
     fleet.play("idle")

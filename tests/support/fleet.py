@@ -2,6 +2,7 @@
 
 import csv
 import json
+import random
 from functools import cache
 
 from lociq.model.train import train
@@ -10,6 +11,7 @@ from lociq.transport.mqtt.broker import Broker
 from tests.support.processes import eventually
 
 sensor_trace = simulate_pumps
+_NOISE = random.Random(0)
 
 
 @cache
@@ -18,9 +20,11 @@ def small_model(seed=0):
     return train(sensor_trace(3, 500, seed=seed, dwell_rows=25))
 
 
-def readings_of(state, count=60):
-    """JSON lines that leave no doubt of `state`."""
-    return (json.dumps(dict(zip(FEATURES, TYPICAL[state], strict=True))) + "\n") * count
+def readings_of(state, count=60, columns=FEATURES):
+    """JSON lines that leave no doubt of `state`. They vary a little, or they would seem stuck."""
+    typical = dict(zip(FEATURES, TYPICAL[state], strict=True))
+    rows = ({c: typical[c] * _NOISE.gauss(1, 1e-3) for c in columns} for _ in range(count))
+    return "".join(json.dumps(row) + "\n" for row in rows)
 
 
 def feed(agent, state, count=60):

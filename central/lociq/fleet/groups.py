@@ -62,9 +62,16 @@ class Group:
             for member, own_status in zip(self.members.values(), statuses, strict=True)
             if own_status in counted and member.loaded_model and member.score is not None
         ]
+        faults = [
+            f"{role}: {member.problems['input']}"
+            for role, member in self.members.items()
+            if member.connected and "input" in member.problems
+        ]
         if not present:
             last = self.shown or Report(self.subject, now, status, None, 0.0, "", "")
-            return last._replace(at=now, status=status, last_state=self.recorded, problem="")
+            return last._replace(
+                at=now, status=status, last_state=self.recorded, problem="; ".join(faults)
+            )
         model = present[0][0].model
         # While a rollout changes the classes, scores over the old and the new cannot be added.
         present = [(e, score) for e, score in present if e.model.classes == model.classes]
@@ -79,6 +86,6 @@ class Group:
         confidence = float(probabilities[state]) * math.sqrt(len(heard) / len(model.roles))
         if self.overruled and not absent:
             state, confidence = self.overruled
-        problem = f"nothing current from {', '.join(absent)}" if absent else ""
+        lacking = [f"nothing current from {', '.join(absent)}"] if absent else []
         decided = name_of(model.classes[state]), round(confidence, 3)
-        return Report(self.subject, now, status, *decided, model.id, problem)
+        return Report(self.subject, now, status, *decided, model.id, "; ".join(lacking + faults))

@@ -161,6 +161,8 @@ class V1Adapter:
         part, account = device.wanted.part, device.account
         blob = b"" if device.spare_model == part.id else part.blob
         wire_bytes = account.costs.downlink_bytes + len(blob) + 2 * account.packet_bytes
+        # First, since it is what gives a new device its share of the budget.
+        terms = self._controller.v1_terms(account, device.wishes, session.terms, now, always=True)
         problem = ""
         if part.window_bands:
             problem = "its agent cannot run a model with spectral bands; upgrade the agent"
@@ -174,7 +176,6 @@ class V1Adapter:
         self._reporter.set_problem(device, "download", problem, now)
         if problem:
             return None
-        terms = self._controller.v1_terms(account, device.wishes, session.terms, now, always=True)
         session.terms = terms or session.terms
         return v1.V1NewModel(device.position, session.terms, part.id, blob)
 
