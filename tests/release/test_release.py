@@ -84,7 +84,16 @@ def test_a_plan_runs_and_packs():
 
 
 def test_settings_are_read():
-    lociq("install", "agent", "--settings", "agent.toml", "--root", "root")
+    lociq(
+        "install",
+        "agent",
+        "--settings",
+        "agent.toml",
+        "--root",
+        "root",
+        "--python",
+        "/opt/lociq/bin/python",
+    )
     written = next(Path("root").rglob("settings.toml")).read_text()
     assert missing(Path("agent.toml").read_text().splitlines()[1:], written.splitlines()) == []
 

@@ -20,7 +20,7 @@ _SAME_PACE = 1.5
 def about_trace(model: Model, trace: Trace) -> Iterator[str]:
     """How the trace differs from the model's, where that would skew a replay unnoticed."""
     step_s, usual_s = model.period_s / (model.roles[0].part.window_rows or 1), usual_period_s(trace)
-    if getattr(trace, "pace_is_guessed", False):
+    if trace.pace_is_guessed:
         yield (
             f"The trace has no times, so its rows are taken to be {usual_s:g} s apart, and the "
             "month is a guess; give --time-unit."

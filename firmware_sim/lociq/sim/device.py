@@ -27,7 +27,7 @@ class SimDevice:
         self._period_s = period_s
         gaps = np.flatnonzero(np.diff(track.times) > gap_s(period_s)) + 1
         self._stops: list[int] = [len(track.times), *gaps[::-1].tolist()]
-        self._read_until = self._powered_at = 0.0
+        self._read_until = self._powered_at = self._ticked_at = 0.0
         self._off_at = math.inf
         self._owes_tick = False
 
@@ -55,8 +55,8 @@ class SimDevice:
         self._read_until, link = now, self.link
         if not self.powered:
             self.powered, self._powered_at, self.meter.joining_at = True, now, now
-        elif self._owes_tick:
-            pass
+        elif self._owes_tick or self._ticked_at < self.driver.next_wake() <= now:
+            pass  # what is due goes out before the agent reads ahead
         elif link.events:
             self.driver.handle(link.events.popleft(), now)
         elif now >= link.timer_at:
@@ -68,6 +68,7 @@ class SimDevice:
             return
         self._owes_tick = self._read_until > now
         if not self._owes_tick:
+            self._ticked_at = now
             self.driver.tick(now)
 
     def _next_timer(self) -> float:

@@ -33,7 +33,7 @@ def embedded_broker() -> Iterator[Broker]:
     thread.start()
     server = asyncio.run_coroutine_threadsafe(start(), loop).result()
     try:
-        yield Broker("127.0.0.1", port)
+        yield Broker("127.0.0.1", port, mqtt5=False)
     finally:
         asyncio.run_coroutine_threadsafe(server.shutdown(), loop).result()
         loop.call_soon_threadsafe(loop.stop)

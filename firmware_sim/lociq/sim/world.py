@@ -26,8 +26,6 @@ class World(Scheduler):
         super().__init__()
         self.central = central
         self.central_up = True
-        self.central_ahead_s = 0.0
-        """The central's clock, less the true one."""
         self.network = network
         self.topics = central.settings.topics
         self.devices: dict[str, SimDevice] = {}
@@ -44,7 +42,8 @@ class World(Scheduler):
 
     @property
     def central_now(self) -> float:
-        return self.now + self.central_ahead_s
+        """The time by the central's own clock."""
+        return self.now
 
     def link_for(self, track: Track, options: ReplayOptions) -> SimLink:
         kind = SimCoapLink if options.link == "coap" else SimMqttLink
@@ -87,7 +86,9 @@ class World(Scheduler):
                 self._dispatch()
 
     def _in_world_time(self, central_time: float) -> float:
-        return max(central_time - self.central_ahead_s, self.now) if self.central_up else math.inf
+        if not self.central_up:
+            return math.inf
+        return max(central_time - (self.central_now - self.now), self.now)
 
     def _arrive(self, device_id: str, payload: bytes) -> None:
         if self.central_up:

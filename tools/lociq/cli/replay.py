@@ -130,7 +130,7 @@ def play(args: argparse.Namespace, model: Model, trace: Trace) -> Outcome:
         replay = Replay(model, trace, options, plugins_from(args, model, live=False), network)
         if args.label_every:
             replay.feed_labels(args.label_every, args.label_delay)
-        finish = prepare(args, replay)
+        finish = prepare(args, replay, play)
         bar = tqdm(total=replay.rows_to_play, unit=" rows", leave=False, disable=None)
         outcome = replay.run(stack.enter_context(bar).update)
     for notice in replay.notices[:MAX_NOTICES]:

@@ -12,7 +12,7 @@ from lociq.drawing.svg import add
 from lociq.sim.outcome import Outcome
 from lociq.sim.report.charts import colour, inline
 from lociq.sim.summary import format_duration
-from lociq.traces.trace import UNLABELLED
+from lociq.traces.trace import UNLABELLED, is_date
 
 MOST_SOURCES = 30
 _CELLS = 800
@@ -76,7 +76,7 @@ def timelines(outcomes: dict[str, Outcome], origins_s: list[float]) -> list[Sour
 
 
 def _time_label(origin_s: float, elapsed_s: float, span_s: float) -> str:
-    if not 6e8 < origin_s < 1e11:
+    if not is_date(origin_s):
         return format_duration(elapsed_s)
     moment = datetime.fromtimestamp(origin_s + elapsed_s, UTC)
     return f"{moment:%d %b %H:%M}" if span_s > 3600 else f"{moment:%H:%M:%S}"
