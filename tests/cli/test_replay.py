@@ -64,7 +64,7 @@ def test_the_figures_are_those_of_the_decisions(lociq, trace, policy):
 
 def test_the_summary_shows_upkeep_beside_data(lociq, trace):
     lines = dict(
-        line.split("  ", 1) for line in lociq("replay", "m.model", "t.csv").out.splitlines()
+        line.partition("  ")[::2] for line in lociq("replay", "m.model", "t.csv").out.splitlines()
     )
     found = figures(lociq, "m.model", "t.csv")
     assert f"{found['data_bytes'] / 400:.2f} B/reading" in lines["data"]
@@ -165,6 +165,27 @@ def test_a_trace_unlike_the_models_is_warned_of(lociq, trace, caplog):
     assert "no class 'flooded'" in caplog.text
 
 
+@pytest.mark.parametrize("flags", ["", "--policy raw", "--policy pull", "--policy debounce"])
+def test_coap_gives_the_same_decisions_for_fewer_bytes(lociq, trace, flags):
+    words = "m.model", "t.csv", *flags.split(), "--decisions"
+    mqtt, coap = (
+        figures(lociq, *words, f"{link}.csv", "--link", link) for link in ("mqtt", "coap")
+    )
+    if "pull" not in flags:  # a device on CoAP can be asked only in answer to a packet
+        assert rows_of("coap.csv") == rows_of("mqtt.csv")
+    assert coap["accuracy"] > 0.8
+    assert (coap["link"], coap["mqtt_bytes"]) == ("coap", 0)
+    assert sum(coap["month"].values()) < sum(mqtt["month"].values())
+
+
+def test_a_watched_column_need_not_be_a_feature(lociq, trace):
+    write_rows("v.csv", [row | {"level": n // 20} for n, row in enumerate(rows_of("t.csv"))])
+    plain = figures(lociq, "m.model", "v.csv")
+    watching = figures(lociq, "m.model", "v.csv", "--value", "level:1")
+    assert watching["accuracy"] == plain["accuracy"]
+    assert plain["messages"] + 10 < watching["messages"] <= plain["messages"] + 20
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
@@ -174,6 +195,9 @@ def test_a_trace_unlike_the_models_is_warned_of(lociq, trace, caplog):
         ("m.model narrow.csv", "flow_l_min"),
         ("m.model t.csv --policy psychic", "invalid choice"),
         ("m.model t.csv --budget 3", "no budget"),
+        ("m.model t.csv --link lora", "invalid choice"),
+        ("m.model t.csv --idle-limit 1s", "30s or more"),
+        ("m.model t.csv --link coap --broker mqtt://localhost", "leave out --broker"),
         ("m.model t.csv --fleet 0", "no whole number"),
         ("m.model t.csv --dead node0", "trained with --device"),
         ("group.model t.csv --dead node7", "node0, node1, node2"),
@@ -196,7 +220,7 @@ def test_a_trace_unlike_the_models_is_warned_of(lociq, trace, caplog):
 def test_a_mistake_gets_one_line_before_anything_is_played(lociq, trace, monkeypatch, words, cause):
     Path("narrow.csv").write_text("time,current_a,label\n0,1,idle\n1,1,idle\n")
     before = {path: path.read_bytes() for path in Path().iterdir()}
-    for player in ("Replay", "Arena"):
+    for player in ("Replay", "RivalInputs"):
         monkeypatch.setattr(replay, player, lambda *_: pytest.fail("it played"))
     outcome = lociq("replay", *words.split())
     assert outcome.status

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
+from lociq.budget.limit import format_bytes
 from lociq.cli import replay
 from lociq.fleet.plugin import Plugin
 from lociq.sim.pumps import simulate_pumps
-from lociq.sim.report import survey, timeline
+from lociq.sim.report import comparison, timeline
 from tests.support.fleet import small_model, write_csv
 from tests.support.groups import group_model
 from tests.support.needs import program
@@ -34,17 +35,18 @@ def trace():
 @pytest.fixture
 def report(lociq, browser):
     """Returns the open page and the JSON. The page must load nothing else, and log nothing."""
-    page, noise = browser.new_page(viewport={"width": 400, "height": 800}), []
+    page, noise = browser.new_page(viewport={"width": 390, "height": 800}), []
     page.on("console", lambda line: noise.append(line.text))
     page.on("request", lambda request: request.url.endswith("r.html") or noise.append(request.url))
 
     def make(model, trace, *flags):
         model.save(Path("m.model"))
-        write_csv(trace, Path("t.csv"))
+        if trace is not None:
+            write_csv(trace, Path("t.csv"))
         outcome = lociq("replay", "m.model", "t.csv", "--json", "--report", "r.html", *flags)
         assert outcome.status == 0, outcome.err
         page.goto(Path("r.html").resolve().as_uri(), timeout=120_000)
-        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
         return page, json.loads(outcome.out)
 
     yield make
@@ -53,7 +55,8 @@ def report(lociq, browser):
 
 
 def table(page, section):
-    return [row.split("\t") for row in page.locator(f"{section} tbody tr").all_inner_texts()]
+    rows = page.locator(f"{section} tbody tr").all()
+    return [[cell.strip() for cell in row.locator("th, td").all_inner_texts()] for row in rows]
 
 
 def cells(page, section):
@@ -65,16 +68,16 @@ def cells(page, section):
 
 
 def test_every_row_of_the_page_can_be_played_again(report, lociq, trace):
-    page, found = report(small_model(), trace, "--budget", "6B/reading")
+    page, found = report(small_model(), trace, "--budget", "9B/reading")
     assert page.inner_text("h1") == found["verdict"]["headline"]
-    accuracy, _, month, _ = page.locator("#verdict dd").all_inner_texts()
+    accuracy, month, *_ = page.locator("#verdict dd").all_inner_texts()
     assert accuracy == f"{found['accuracy']:.1%}"
-    assert month == f"{sum(found['month'].values()) / 1e6:.2f}MB"
+    assert month == format_bytes(sum(found["month"].values()))
     assert {row[0].strip(): row[1].strip() for row in table(page, "#recall")} == {
         name: f"{recall:.1%}" for name, recall in found["recall"].items()
     }
-    assert table(page, "#delay")[0][3] == str(found["detection"]["missed"])
-    assert found["sleeping"]["headline"] in page.inner_text("#month")
+    assert table(page, "#delay")[0][1] == str(found["detection"]["missed"])
+    assert found["sleeping"]["headline"] in page.inner_text("#plans")
     assert page.locator("#timelines svg").count() == 2 * 3
 
     rivals, budgets = cells(page, "#rivals"), cells(page, "#budgets")
@@ -82,13 +85,25 @@ def test_every_row_of_the_page_can_be_played_again(report, lociq, trace):
         *("pull", "raw", "raw-forest", "batch", "periodic", "deadband", "on-change", "debounce")
     ]
     assert len(budgets) >= 5
-    for flags, (accuracy, *_, spent, _) in (
-        budgets | {f: c[:4] for f, c in rivals.items()}
-    ).items():
+    for flags, (accuracy, *_, month) in (budgets | {f: c[:4] for f, c in rivals.items()}).items():
         words = flags.replace("no budget", "").split()
         again = json.loads(lociq("replay", "m.model", "t.csv", "--json", *words).out)
         assert accuracy == f"{again['accuracy']:.1%}", flags
-        assert float(spent.split()[0]) == pytest.approx(again["data_bytes"] / 300, rel=0.01), flags
+        assert month == format_bytes(sum(again["month"].values())), flags
+
+
+def test_each_link_has_its_chart_and_its_plan(report, lociq, trace):
+    page, found = report(small_model(), trace, "--link", "coap", "--tls")
+    assert page.locator("#accuracy h3").all_inner_texts() == ["Over CoAP", "Over MQTT with TLS"]
+    for row, (link, plan) in zip(
+        table(page, "#plans"), found["verdict"]["plans"].items(), strict=True
+    ):
+        again = json.loads(
+            lociq("replay", "m.model", "t.csv", "--json", "--tls", "--link", link).out
+        )
+        assert plan["month_bytes"] == pytest.approx(sum(again["month"].values()))
+        assert row[4:6] == [format_bytes(plan["month_bytes"]), format_bytes(plan["plan_bytes"])]
+        assert format_bytes(plan["plan_bytes"]) in found["verdict"]["reasons"][0]
 
 
 def test_a_dot_stands_where_the_axes_say(report, trace):
@@ -99,33 +114,126 @@ def test_a_dot_stands_where_the_axes_say(report, trace):
         return box[axis] + box["width" if axis == "x" else "height"] / 2
 
     def tick(label, axis):
-        return middle(page.locator("#accuracy svg").get_by_text(label, exact=True), axis)
+        return middle(page.locator("#accuracy .chart").first.get_by_text(label, exact=True), axis)
 
-    dot = page.locator("#accuracy circle").last
-    decades = (middle(dot, "x") - tick("10B", "x")) / (tick("100B", "x") - tick("10B", "x"))
+    dot = page.locator("#accuracy .chart").first.locator("circle").last
+    decades = (middle(dot, "x") - tick("10MB", "x")) / (tick("100MB", "x") - tick("10MB", "x"))
     tenths = (middle(dot, "y") - tick("90%", "y")) / (tick("100%", "y") - tick("90%", "y"))
-    assert 10 * 10**decades == pytest.approx(found["data_bytes_per_reading"], rel=0.02)
+    assert 1e7 * 10**decades == pytest.approx(sum(found["month"].values()), rel=0.03)
     assert 0.9 + tenths / 10 == pytest.approx(found["accuracy"], abs=0.005)
 
 
 def test_it_says_so_when_a_rival_wins(report, trace, monkeypatch):
-    monkeypatch.setattr(survey, "MOST_CHATTY_READINGS", 0)
+    monkeypatch.setattr(comparison, "MOST_CHATTY_READINGS", 0)
     page, found = report(small_model(), trace, "--price", "1000", "--budget", "100MB/month")
     assert found["verdict"]["winner"] == "rival"
     assert page.inner_text("h1").startswith("A rival wins")
     assert "More bytes buy more" in page.inner_text("#verdict")
     assert "too long for --policy pull" in page.inner_text("#rivals")
-    assert table(page, "#rivals")[0][3].endswith("MB/month")
 
 
-def test_a_group_stands_beside_the_vote_and_its_best_unit(report, trace, monkeypatch):
-    monkeypatch.setattr(survey, "MOST_CHATTY_READINGS", 0)
+@pytest.mark.parametrize("cap", ["--budget=6MB/month", "--device-cap=3MB/month"])
+def test_nothing_that_would_overspend_wins_or_is_said_to_fit(report, trace, cap):
+    page, found = report(small_model(), trace, cap)
+    assert cap.split("=")[1] in page.inner_text("main > p")
+    assert cap[2:].split("=")[0].replace("-", " ") in page.inner_text("#accuracy")
+    if sum(found["month"].values()) > 3e6:
+        assert found["verdict"]["winner"] == "unknown"
+        assert "would overspend" in found["verdict"]["headline"]
+    rows = page.locator("#rivals tr:has(code)").all()
+    fitting = [month_bytes(row) for row in rows if "quiet" not in row.get_attribute("class")]
+    assert 0 < len(fitting) < len(rows)
+    assert max(fitting) <= 3e6
+
+
+def month_bytes(row):
+    text = row.locator("td").nth(3).inner_text().split()[0]
+    return float(text[:-2]) * {"kB": 1e3, "MB": 1e6, "GB": 1e9}[text[-2:]]
+
+
+def test_barely_beating_a_guess_is_no_win_and_missed_changes_hide_no_delay(report, trace):
+    labels = np.random.default_rng(0).integers(0, 4, len(trace) // 3).repeat(3)
+    page, found = report(small_model(), replace(trace, label=labels))
+    assert found["verdict"]["winner"] in ("unknown", "rival")
+    changes, missed = found["detection"]["changes"], found["detection"]["missed"]
+    assert missed > changes / 2
+    assert f"{changes - missed} of {changes}" in page.inner_text("#verdict dl")
+    assert "delay" not in page.inner_text("#verdict dl")
+
+
+def test_every_doubt_reaches_the_verdict_and_the_json(report, trace):
+    classes = tuple(name.replace("pumping", "flooded") for name in trace.classes)
+    labels = np.where(np.arange(len(trace)) % 14 == 10, trace.label, -1)
+    lines = write_csv(replace(trace, classes=classes, label=labels), Path("t.csv")).read_text()
+    Path("t.csv").write_text("\n".join(line.partition(",")[2] for line in lines.splitlines()))
+    page, found = report(small_model(), None, "--loss", "10%")
+    assert (found["verdict"]["winner"], found["labelled_rows"]) == ("unknown", 21)
+    for words in ("no class 'flooded'", "has no times", "10.0% of this replay's", "Only 21 rows"):
+        assert any(words in caution for caution in found["cautions"])
+        assert any(words in reason for reason in found["verdict"]["reasons"])
+        assert words in page.inner_text("#verdict")
+
+
+def test_under_a_rivals_policy_this_replay_is_the_rivals(report, trace):
+    page, found = report(small_model(), trace, "--policy", "periodic", "--setting", "40")
+    this, ours = table(page, "#rivals")[:2]
+    assert this[:2] == [f"this replay: {found['rival']['headline']}", f"{found['accuracy']:.1%}"]
+    assert ours[0] == "lociq push"
+    assert ours[1] != this[1] == page.locator("#verdict dd").first.inner_text()
+    assert table(page, "#delay")[0][1] == str(found["detection"]["missed"])
+    assert [row[1] for row in table(page, "#recall")] == [
+        f"{r:.1%}" for r in found["recall"].values()
+    ]
+
+
+def test_all_is_in_view_on_a_phone_and_on_paper(report, trace):
+    page, _ = report(small_model(), trace, "--policy", "periodic", "--setting", "40")
+    beyond = """() => [...document.querySelectorAll('section :is(td, th, .chart, .axis)')].filter(
+        e => e.getBoundingClientRect().right > e.closest('section').getBoundingClientRect().right
+    ).length"""
+    assert page.evaluate(beyond) == 0
+    bars = page.locator("#recall td.bar").all()
+    shares = [float(bar.inner_text().strip("%\n ")) for bar in bars]
+    widths = [bar.locator("i").evaluate("e => e.offsetWidth") for bar in bars]
+    assert min(shares) < 70
+    assert np.array(widths) / max(widths) == pytest.approx(np.array(shares) / max(shares), abs=0.05)
+    assert page.locator("#accuracy text").first.bounding_box()["height"] >= 8
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 680, "height": 1000})  # A4 within margins of 15 mm
+    assert page.evaluate(beyond) == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 680
+
+
+def test_a_policy_keeps_its_colour_and_a_timeline_has_times(report, trace, monkeypatch):
+    def colours(page):
+        keys = page.locator("#accuracy .legend").first.locator("span").all()
+        return {key.inner_text(): key.locator("i").get_attribute("style") for key in keys}
+
+    page, _ = report(small_model(), trace)
+    every = colours(page)
+    assert len(set(every.values())) == len(every)
+    assert page.locator(".axis").first.locator("span").all_text_contents()[::4] == ["0s", "2.5min"]
+    monkeypatch.setattr(comparison, "MOST_CHATTY_READINGS", 0)
+    page, _ = report(small_model(), replace(trace, times_s=trace.times_s + 1.7e9))
+    assert colours(page).items() < every.items()
+    assert page.locator(".axis span").first.text_content() == "22:13:20"
+
+
+def test_a_group_stands_beside_the_vote_and_its_best_unit(report, lociq, trace, monkeypatch):
+    monkeypatch.setattr(comparison, "MOST_CHATTY_READINGS", 0)
     monkeypatch.setattr(timeline, "MOST_SOURCES", 1)
     page, found = report(group_model(), trace, "--dead", "node2", "--policy", "vote")
     assert {"vote", "best-unit"} < {flags.split()[1] for flags in cells(page, "#rivals")}
     assert table(page, "#group")[2][0] == "node2 (dead in this replay)"
     timelines = page.inner_text("#timelines")
-    assert f"The rival is {found['rival']['headline']}" in timelines
+    assert "Under this replay stands lociq push" in timelines
+    best = page.locator("#rivals tr", has_text="--policy best-unit")
+    words = best.locator("code").inner_text().split()
+    alone = json.loads(lociq("replay", "m.model", "t.csv", "--json", "--dead", "node2", *words).out)
+    assert month_bytes(best) == pytest.approx(sum(alone["month"].values()), rel=0.001)
+    assert month_bytes(page.locator("#rivals .ours")) == pytest.approx(
+        2 * sum(found["month"].values()), rel=0.001
+    )
     assert "the 1 least accurate of 2" in timelines
 
 
@@ -143,7 +251,7 @@ class Gossip(Plugin):
 
 
 def test_any_overview_is_drawn_and_all_text_stays_text(report, trace, monkeypatch):
-    monkeypatch.setattr(survey, "MOST_CHATTY_READINGS", 0)
+    monkeypatch.setattr(comparison, "MOST_CHATTY_READINGS", 0)
     monkeypatch.setattr(replay, "plugins_from", lambda *_, **__: [Gossip()])
     role, classes = small_model().roles[0], tuple(name + MARKUP for name in trace.classes)
     model = replace(small_model(), roles=(replace(role, part=replace(role.part, classes=classes)),))
@@ -165,4 +273,4 @@ def test_a_trace_that_cannot_be_judged_still_shows_its_bytes(report, trace, fiel
     assert found["verdict"]["winner"] == "unknown"
     assert words in page.inner_text("h1")
     assert page.locator("#rivals").count() == 0
-    assert "upkeep" in page.inner_text("#month")
+    assert len(table(page, "#plans")) == 2

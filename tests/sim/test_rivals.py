@@ -9,14 +9,17 @@ import pytest
 
 from lociq.agent.settings import AgentSettings
 from lociq.budget.limit import Budget
+from lociq.fleet.settings import CentralSettings
 from lociq.model.forest import rival_forest
+from lociq.sim.options import ReplayOptions
 from lociq.sim.playlist import Playlist
 from lociq.sim.pumps import simulate_pumps
-from lociq.sim.replay import ReplayOptions
-from lociq.sim.rivals.arena import Arena
+from lociq.sim.replay import Replay
+from lociq.sim.rivals.billing import billed
+from lociq.sim.rivals.catalogue import RIVALS
 from lociq.sim.rivals.choice import merit_within
+from lociq.sim.rivals.inputs import RivalInputs
 from lociq.sim.rivals.labels import floor
-from lociq.sim.rivals.roster import RIVALS
 from tests.support.fleet import small_model
 from tests.support.groups import group_model
 
@@ -32,8 +35,10 @@ def trace():
     return replace(made, times_s=made.times_s + 3600 * np.isin(np.arange(2 * ROWS), STREAMS[1]))
 
 
-def arena_of(model, trace, **options):
-    return Arena(Playlist(model, trace), ReplayOptions(**options))
+def play(policy, setting, model, trace, **options):
+    options = ReplayOptions(**options)
+    inputs = RivalInputs(Playlist(model, trace), options.dead_roles)
+    return RIVALS[policy].play(inputs, setting, options)[0]
 
 
 def on_change(labels, repeats):
@@ -66,7 +71,7 @@ def test_the_centre_judges_the_last_reading_sent(trace, policy, setting):
                 due = (moved > setting * trace.values.std(axis=0)).any()
             sent += [row] * bool(due)
             held.append(sent[-1])
-    outcome = RIVALS[policy].play(arena_of(model, trace), setting)
+    outcome = play(policy, setting, model, trace)
     expected = rival_forest(model).posteriors(trace.values[held]).argmax(axis=1)
     assert outcome.states.tolist() == expected.tolist()
     assert outcome.bill.data_bytes == len(sent) * (EMPTY_MESSAGE_BYTES + 4 * 6)
@@ -78,7 +83,7 @@ def test_batches_carry_every_reading_and_tell_nothing_early(trace, monkeypatch):
     monkeypatch.setattr(zlib, "compress", lambda raw, **k: packed.append(raw) or compress(raw, **k))
     playlist = Playlist(small_model(), trace)
     packed.clear()
-    outcome = RIVALS["batch"].method(Arena(playlist, ReplayOptions()), 16)
+    outcome = RIVALS["batch"].play(RivalInputs(playlist), 16, ReplayOptions())[0]
     batches = [np.frombuffer(raw, "<f4").reshape(6, -1).T for raw in packed]
     assert np.array_equal(np.concatenate(batches), trace.values)
     assert max(map(len, batches)) == 16
@@ -93,7 +98,7 @@ def test_batches_carry_every_reading_and_tell_nothing_early(trace, monkeypatch):
 def test_a_label_is_sent_once_it_has_held(trace, policy, repeats):
     model = small_model()
     held, messages = on_change(own_labels(model, trace, model.roles[0]), repeats)
-    outcome = RIVALS[policy].play(arena_of(model, trace), repeats)
+    outcome = play(policy, repeats, model, trace)
     assert outcome.states.tolist() == held.tolist()
     assert outcome.bill.data_bytes == messages * (EMPTY_MESSAGE_BYTES + 1)
 
@@ -101,13 +106,14 @@ def test_a_label_is_sent_once_it_has_held(trace, policy, repeats):
 @pytest.mark.parametrize("dead", [(), ("node0",)])
 def test_the_vote_and_the_best_unit(trace, dead):
     model = group_model()
-    arena = arena_of(model, trace, dead_roles=dead)
     roles = [role for role in model.roles if role.name not in dead]
     units = [on_change(own_labels(model, trace, role), 2) for role in roles]
     units.sort(key=lambda unit: -np.mean(unit[0] == trace.label))
     votes = [Counter(said).most_common(1)[0][0] for said in np.stack([held for held, _ in units]).T]
 
-    vote, best = (RIVALS[policy].play(arena, 2) for policy in ("vote", "best-unit"))
+    vote, best = (
+        play(policy, 2, model, trace, dead_roles=dead) for policy in ("vote", "best-unit")
+    )
     assert vote.states.tolist() == votes
     assert vote.bill.messages == sum(messages for _, messages in units)
     assert best.states.tolist() == units[0][0].tolist()
@@ -116,7 +122,8 @@ def test_the_vote_and_the_best_unit(trace, dead):
 
 
 def test_the_floor_is_one_message_for_each_true_change(trace):
-    outcome = floor(arena_of(small_model(), trace))
+    inputs = RivalInputs(Playlist(small_model(), trace))
+    outcome = billed(inputs, floor(inputs), ReplayOptions())
     assert outcome.accuracy == 1
     assert outcome.bill.messages == on_change(trace.label, 1)[1]
 
@@ -124,30 +131,49 @@ def test_the_floor_is_one_message_for_each_true_change(trace):
 @pytest.mark.parametrize("policy", ["batch", "periodic", "deadband", "debounce"])
 def test_the_order_of_a_files_rows_changes_nothing(trace, policy):
     order = np.random.default_rng(0).permutation(len(trace))
-    plain, shuffled = (
-        RIVALS[policy].play(arena_of(small_model(), each), 2) for each in (trace, trace.take(order))
-    )
+    plain, shuffled = (play(policy, 2, small_model(), each) for each in (trace, trace.take(order)))
     assert shuffled.states.tolist() == plain.states[order].tolist()
     assert shuffled.bill == plain.bill
 
 
-def test_rivals_pay_for_tls_and_for_sleeping(trace):
-    def bill(**settings):
-        arena = arena_of(small_model(), trace, device=AgentSettings("d0", **settings))
-        return RIVALS["debounce"].play(arena, 3).bill
+def test_rivals_pay_for_tls_for_sleeping_and_for_keepalives(trace):
+    def bill(tls=False, **settings):
+        device = AgentSettings("d0", **settings)
+        return play("debounce", 3, small_model(), trace, device=device, tls=tls).bill
 
     plain = bill()
     assert bill(tls=True).data_bytes == plain.data_bytes + 22 * plain.messages
     assert bill(sleeps=True).connections == plain.messages
-    assert bill(keepalive_s=50).upkeep_bytes == plain.upkeep_bytes + (2 + 1 + 3) * 160
+    assert bill(keepalive_s=50).recurring_bytes == pytest.approx(2 * ROWS / 50 * 160)
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        {},
+        {"link": "coap"},
+        {"tls": True, "idle_limit_s": 120},
+        {"device": AgentSettings("d0", sleeps=True)},
+    ],
+    ids=str,
+)
+def test_with_nothing_to_tell_a_rival_has_the_same_upkeep_as_lociq(link):
+    model, week = small_model(), simulate_pumps(1, 2000, seed=1, dwell_rows=1e9, period_s=300)
+    role = model.roles[0]
+    model = replace(model, roles=(replace(role, part=replace(role.part, period_s=300)),))
+    ours = Replay(model, week, ReplayOptions(**link)).run().month
+    rival = play("debounce", 8, model, week, **link).month
+    # lociq's heartbeat has a header of a few bytes, and a rival's is empty.
+    assert 0.93 * ours.upkeep_bytes < rival.upkeep_bytes <= ours.upkeep_bytes
 
 
 def test_the_best_setting_is_the_most_accurate_that_fits_or_else_the_cheapest(trace):
-    rival, arena = RIVALS["periodic"], arena_of(small_model(), trace)
-    attempts = [rival.play(arena, setting) for setting in (2, 8, 16, 64)]
+    attempts = [play("periodic", setting, small_model(), trace) for setting in (2, 8, 16, 64)]
 
     def chosen(budget):
-        best = max(attempts, key=merit_within(budget and Budget.parse(budget)))
+        best = max(
+            attempts, key=merit_within(CentralSettings(budget=budget and Budget.parse(budget)))
+        )
         return best.extras["rival"]["setting"]
 
     assert chosen(None) == 2

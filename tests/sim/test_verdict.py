@@ -1,29 +1,45 @@
 import pytest
 
-from lociq.sim.report.survey import Point
-from lociq.sim.report.verdict import contest
+from lociq.sim.report.comparison import Point
+from lociq.sim.report.verdict import cheaper_setting, contest, dearer_setting, plan_bytes
 
-
-def point(title, accuracy, cost, upkeep_bytes=0):
-    return Point(title, "", accuracy, cost, cost, cost + upkeep_bytes)
-
-
-OURS = point("ours", 0.9, 2, upkeep_bytes=3)
+OURS = Point("ours", "", 0.9, 200)
 
 
 @pytest.mark.parametrize(
-    ("accuracy", "cost", "winner", "words"),
+    ("accuracy", "month_bytes", "winner", "words"),
     [
-        (0.95, 2.9, "rival", "A rival wins: it is more accurate within the budget"),
-        (0.898, 1, "rival", "A rival wins: it is as accurate for fewer bytes"),
-        (0.903, 2.2, "tie", "It is a tie: it does as well"),
-        (0.9, 4, "tie", "once upkeep is counted, it does as well"),
-        (0.95, 8, "lociq", "a rival needs 4.0 times the bytes"),
-        (0.89, 0.1, "lociq", "no rival is as accurate at any cost"),
+        (0.95, 290, "rival", "A rival wins: it is more accurate within the budget"),
+        (0.898, 100, "rival", "A rival wins: it is as accurate for fewer bytes"),
+        (0.903, 220, "tie", "It is a tie: it does as well"),
+        (0.95, 800, "lociq", "a rival needs 4.0 times the bytes"),
+        (0.89, 10, "lociq", "no rival is as accurate at any cost"),
     ],
 )
-def test_who_wins_within_three_bytes(accuracy, cost, winner, words):
-    rivals = [point("a poor one", 0.5, 0.5), point("it", accuracy, cost)]
-    found, headline, _ = contest(OURS, rivals, 3, "within the budget")
+def test_who_wins_within_300_bytes(accuracy, month_bytes, winner, words):
+    rivals = [
+        Point("a poor one", "", 0.5, 50),
+        Point("it", "", accuracy, month_bytes, month_bytes <= 300),
+    ]
+    found, headline, _ = contest(OURS, rivals, "within the budget")
     assert found == winner
     assert words in headline
+
+
+def pushes(**accuracies):
+    return [Point("push", name, accuracy, int(name[1:])) for name, accuracy in accuracies.items()]
+
+
+def test_advice_never_rests_on_one_lucky_setting():
+    assert cheaper_setting(OURS, pushes(b180=0.85, b120=0.91, b80=0.9)) is None
+    assert cheaper_setting(OURS, pushes(b120=0.91, b80=0.7)) is None
+    assert cheaper_setting(OURS, pushes(b180=0.9, b120=0.91, b80=0.9, b40=0.6)).flags == "b120"
+    assert dearer_setting(OURS, pushes(b250=0.89, b300=0.97, b400=0.9)) is None
+    assert dearer_setting(OURS, pushes(b250=0.89, b300=0.97, b400=0.95)).flags == "b400"
+
+
+@pytest.mark.parametrize(
+    ("month", "plan"), [(80e3, 100e3), (90e3, 200e3), (4e6, 5e6), (4.5e6, 1e7)]
+)
+def test_a_plan_is_a_round_size_with_room_to_spare(month, plan):
+    assert plan_bytes(month) == plan

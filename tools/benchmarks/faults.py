@@ -1,19 +1,29 @@
-"""Seeded schedules of loss, duplication, reordering, partitions, restarts and clock steps."""
+"""The three promises over seeded schedules of faults. See docs/faults.md."""
+
+import os
 
 from benchmarks.scoring import report
-from tests.support.fault_schedules import Schedule
+from tests.sim.faults.promises import check
+from tests.sim.faults.schedule import Schedule
 
-SCHEDULES = 1000
+SCHEDULES = int(os.environ.get("LOCIQ_SCHEDULES", 10_000))
 
 
 def run():
-    failed, late_changes = [], 0
+    failed, found = [], []
     for seed in range(SCHEDULES):
         try:
-            late_changes += Schedule(seed).check()
+            found.append(check(Schedule(seed).run()))
         except AssertionError:
             failed.append(seed)
-    report(
-        f"of {SCHEDULES} schedules, those that broke a rule {failed[:8]}", len(failed), at_most=0
-    )
-    report("changes that reached the history from a spool", late_changes)
+    name = f"of {SCHEDULES:,} schedules, those that broke a promise {failed[:8]}"
+    report(name, len(failed), at_most=0)
+    for link in sorted({each.link for each in found}):
+        worst = max((each for each in found if each.link == link), key=lambda e: e.wrong_share)
+        report(
+            f"{link}: longest wrong state, as a share of its limit", worst.wrong_share, at_most=1
+        )
+        report("  in seconds", worst.wrong_s)
+    report("the greatest share of a cap that was spent", max(e.cap_share for e in found), at_most=1)
+    report("changes in the histories", sum(each.changes for each in found))
+    report("  of which late", sum(each.late_changes for each in found))

@@ -1,0 +1,253 @@
+"""A seeded fleet, and a seeded schedule of everything that can go wrong with it."""
+
+import math
+import random
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from lociq.agent.settings import AgentSettings
+from lociq.budget.limit import Budget
+from lociq.fleet.plans import RolloutStage
+from lociq.fleet.settings import CentralSettings
+from lociq.plugins.loadstar.polling import Measure, Polling
+from lociq.plugins.pull import Pull, Select
+from lociq.protocol.terms import Policy
+from lociq.sim.network import Faults, FaultyNetwork
+from lociq.sim.options import ReplayOptions
+from lociq.sim.playlist import Track
+from tests.sim.faults import sensors
+from tests.sim.faults.central import FailingWorld
+from tests.sim.faults.devices import Device, FirstVersionDevice
+from tests.sim.faults.sensors import COLUMNS, PERIOD_S, SENSOR_FAULTS
+
+HEARTBEAT_S, KEEPALIVE_S = 900, 300
+MAX_DELAY_S = 20
+LONGEST_FAULT_S = 1200
+FAULTS_END_S = 4800
+CHANGES_END_S = 6000
+END_S = 12_000
+"""By then every back-off has run out, and every limit has paid for what was held back."""
+PLUGINS = {
+    Policy.PULL: lambda: [Pull(32, 2, Select.Q, 0.0)],
+    Policy.POLLED: lambda: [Polling(Measure.Q1, 1.0)],
+}
+
+
+@dataclass(frozen=True)
+class Setup:
+    link: str
+    sleeps: bool
+    policy: Policy
+    grouped: bool
+    has_first_version: bool
+    limit: str
+    dwell_rows: int
+    network: Faults
+    commit_s: int
+    faults: int
+
+    @classmethod
+    def draw(cls, rng, seed):
+        def chance(share):
+            return rng.random() < share
+
+        link, sleeps = rng.choice(
+            [("mqtt", False), ("mqtt", False), ("mqtt", True), ("coap", False), ("coap", False)]
+        )
+        policies = Policy.PUSH, Policy.RAW, Policy.PULL, Policy.POLLED
+        (policy,) = rng.choices(policies, (22, 1, 1, 1))
+        is_calm, grouped = chance(0.1), chance(0.15)
+        network = Faults(
+            loss=rng.choice([0, 0, 0.05, 0.3]),
+            duplication=rng.choice([0, 0.2]),
+            delay=rng.choice([0, 0, 0.3]),
+            max_delay_s=MAX_DELAY_S,
+            until=FAULTS_END_S,
+            seed=seed,
+        )
+        return cls(
+            link=link,
+            sleeps=sleeps,
+            policy=policy,
+            grouped=grouped,
+            has_first_version=link == "mqtt"
+            and policy == Policy.PUSH
+            and not grouped
+            and chance(0.15),
+            limit=rng.choice(["none", "none", "device cap", "device cap", "budget", "per reading"]),
+            dwell_rows=rng.choice([5, 20, 20, 60]),
+            network=Faults() if is_calm else network,
+            commit_s=rng.choice([1, 1, 1, 90]),
+            faults=0 if is_calm else rng.randrange(1, 9),
+        )
+
+
+class Schedule:
+    """Two devices, alone or as one group. `run` plays them to the end."""
+
+    def __init__(self, seed):
+        self.rng = rng = random.Random(seed)
+        self.setup = setup = Setup.draw(rng, seed)
+        self.story = []
+        """What was done and when, for whoever reads a failure."""
+        self.outages = []
+        """Stretches in which something between the devices and the central was broken."""
+        if setup.network.loss or setup.network.delay or setup.network.duplication:
+            self.outages.append((0, FAULTS_END_S + MAX_DELAY_S))
+        self.model = sensors.model(0, setup.grouped)
+        tracks, broken = self._tracks(np.random.default_rng(seed))
+        self.settings = self._settings(tracks)
+        plugins, network = PLUGINS.get(setup.policy, list), FaultyNetwork(setup.network)
+        self.world = world = FailingWorld(
+            self.model, self.settings, plugins, network, setup.commit_s
+        )
+        device = AgentSettings("d0", heartbeat_s=HEARTBEAT_S, keepalive_s=KEEPALIVE_S)
+        options = ReplayOptions(self.settings, device, link=setup.link)
+        for track in tracks:
+            is_old = setup.has_first_version and track is tracks[-1]
+            named = replace(device, id=track.id, group=track.group, role=track.role)
+            named = replace(named, sleeps=setup.sleeps and not is_old)
+            kind = FirstVersionDevice if is_old else Device
+            world.add(kind(track, world.link_for(track, options), named, rng))
+            world.devices[track.id].broken = broken[track.id]
+        self.devices = list(world.devices.values())
+        faults = [self._go_out_of_reach, self._cut, self._kill_agent, self._kill_agent]
+        faults += [self._kill_central, self._restart_broker, self._roll_out, self._step_clock]
+        for _ in range(setup.faults):
+            world.at(rng.uniform(5, FAULTS_END_S - LONGEST_FAULT_S), rng.choice(faults))
+
+    def run(self):
+        self.world.run(until=END_S)
+        return self
+
+    def _tracks(self, rng):
+        tracks, broken, rows = [], {}, END_S // PERIOD_S + 2
+        calm_from = CHANGES_END_S // PERIOD_S
+        for number in range(2):
+            if not (number and self.setup.grouped):
+                labels, values = sensors.readings(rng, rows, self.setup.dwell_rows)
+                typical = np.array(list(sensors.TYPICAL.values()), np.float32)
+                values[calm_from:] += typical[labels[calm_from]] - typical[labels[calm_from:]]
+            role = self.model.roles[number % len(self.model.roles)]
+            own = values[:, [COLUMNS.index(name) for name in role.part.columns]].copy()
+            times, name = np.arange(rows, dtype=float) * PERIOD_S, f"d{number}"
+            broken[name], kept = [], np.ones(rows, bool)
+            is_old = self.setup.has_first_version and number
+            for _ in range(0 if is_old else self.rng.choice([0, 0, 1, 3])):
+                start = self.rng.randrange(1, calm_from - 40)
+                stretch = slice(start, start + self.rng.randrange(1, 40))
+                if (fault := self.rng.choice([*SENSOR_FAULTS, "stopped"])) == "stopped":
+                    kept[stretch] = False
+                else:
+                    own[stretch] = SENSOR_FAULTS[fault](own[stretch])
+                    broken[name].append((times[start], times[stretch.stop]))
+                self.story.append(
+                    (times[start], f"{name} reads {fault} until {times[stretch.stop]}")
+                )
+            group = "g" * self.setup.grouped
+            tracks.append(
+                Track(name, group, role.name, times[kept], np.ascontiguousarray(own[kept]))
+            )
+        return tracks, broken
+
+    def _settings(self, tracks):
+        settings, rng = (
+            CentralSettings(self.setup.policy, devices=len(tracks), has_store=True),
+            self.rng,
+        )
+        hour_bytes = rng.choice([6, 12, 30] if self.setup.link == "coap" else [12, 20, 50]) * 1000
+        if self.setup.limit == "device cap":
+            return replace(settings, device_cap=Budget(hour_bytes, "hour"))
+        if self.setup.limit == "budget":
+            return replace(settings, budget=Budget(len(tracks) * hour_bytes, "hour"))
+        if self.setup.limit == "per reading":
+            return replace(settings, budget=Budget(rng.choice([8, 16, 40]), "reading"))
+        return settings
+
+    def _for_a_while(self, what, ending):
+        now = self.world.now
+        until = now + self.rng.choice([2, 100, LONGEST_FAULT_S]) * self.rng.random()
+        self.story.append((now, f"{what} until {until:.1f}"))
+        self.outages.append((now, until))
+        self.world.at(until, ending)
+
+    def _go_out_of_reach(self):
+        link = self.rng.choice(self.devices).link
+        link.set_reachable(False)
+        self._for_a_while(f"{link.device} is out of reach", partial(link.set_reachable, True))
+
+    def _cut(self):
+        """Once, or again and again."""
+        link, silently = self.rng.choice(self.devices).link, self.rng.random() < 0.5
+        times = self.world.now + 65 * np.arange(self.rng.choice([1, 1, 15]))
+        for at in times.tolist():
+            self.world.at(at, partial(link.cut, silently))
+        self.story.append((times[0], f"{link.device} is cut {len(times)} times, {silently=}"))
+        self.outages.append((times[0], times[-1]))
+
+    def _kill_agent(self, device=None, more=None):
+        """Once, or in a crash loop."""
+        device, world, rng = device or self.rng.choice(self.devices), self.world, self.rng
+        if not device.running:
+            return
+        power_cut = rng.random() < 0.5
+        loses_disk = more is None and rng.random() < 0.1
+        more = rng.choice([0, 0, 0, 8]) if more is None else more
+        device.kill(world.now, power_cut, loses_disk)
+        world.reschedule(device.track.id)
+
+        def restart():
+            device.restart(world.now)
+            world.reschedule(device.track.id)
+            if more and world.now < FAULTS_END_S - LONGEST_FAULT_S:
+                world.at(
+                    world.now + rng.uniform(1, 40), partial(self._kill_agent, device, more - 1)
+                )
+
+        self._for_a_while(f"{device.track.id} is killed, {power_cut=}, {loses_disk=},", restart)
+
+    def _kill_central(self):
+        self.world.kill_central()
+        self._for_a_while("the central is dead", self.world.start_central)
+
+    def _restart_broker(self):
+        """The gateway too. Wills are lost, since the central is not there to hear them."""
+        world = self.world
+        if not world.central_up:
+            return
+        world.central_up = False
+        for device in self.devices:
+            device.link.cut(silently=False)
+
+        def reconnect():
+            world.central_up = True
+            world.central.roll_call(world.central_now)
+
+        world.at(world.now, reconnect)
+        self.story.append((world.now, "the broker restarts"))
+        self.outages.append((world.now, world.now))
+
+    def _roll_out(self):
+        world, subjects = self.world, [device.track.id for device in self.devices]
+        if world.plan.previous and self.rng.random() < 0.5:
+            plan, what = world.plan.rolled_back(), "a rollback"
+        elif world.plan.current is self.model:
+            stage = RolloutStage.of(50, subjects) if self.rng.random() < 0.3 else None
+            plan, what = (
+                world.plan.deployed(sensors.model(1, self.setup.grouped), stage),
+                "a rollout",
+            )
+        else:
+            return
+        self.story.append((world.now, what))
+        world.follow(plan)
+
+    def _step_clock(self):
+        world, ahead_s = self.world, self.rng.choice([-3 * 86400, -100, 7200, 3e7])
+        world.step_wall_clock(ahead_s)
+        undone_s = self.rng.choice([8, math.inf])
+        if undone_s < math.inf:
+            world.at(world.now + undone_s, partial(world.step_wall_clock, 0))
+        self.story.append((world.now, f"the central's clock steps by {ahead_s} s for {undone_s} s"))
