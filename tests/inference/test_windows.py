@@ -4,14 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import welch
 
-from lociq.inference.windows import Windower, _waves, feature_names, summarise
+from lociq.inference.windows import Windower, _waves, summarise
+from lociq.protocol.part import window_features
 
 NAN = float("nan")
 
 
 def test_statistics_of_one_window():
     rows = np.array([[1, 10], [3, 10], [2, 10], [6, 10], [99, 99]], np.float32)
-    features = dict(zip(feature_names(("a", "b")), summarise(rows, 4)[0], strict=True))
+    features = dict(zip(window_features(("a", "b"), 0), summarise(rows, 4)[0], strict=True))
     assert features == pytest.approx(
         {"a_mean": 3, "a_std": 3.5**0.5, "a_min": 1, "a_max": 6, "a_jerk": 7 / 3}
         | {"b_mean": 10, "b_std": 0, "b_min": 10, "b_max": 10, "b_jerk": 0}
@@ -32,10 +33,12 @@ def test_a_device_gets_the_trainers_bits_however_the_rows_arrive(window_rows, co
     windower, windows, ends, start = Windower(window_rows, columns, bands), [], [], 0
     while start < len(rows):
         piece = rows[start : start + random.integers(1, 3 * window_rows)]
-        features, taken = windower.extend(piece)
-        windows.extend(features)
-        ends.extend(start + taken)
-        start += len(piece)
+        features, needed = windower.lookahead(piece, 3)
+        taken = random.integers(1, len(piece) + 1)
+        windower.advance(piece[:taken])
+        windows.extend(features[needed <= taken])
+        ends.extend(start + needed[needed <= taken])
+        start += taken
     np.testing.assert_array_equal(windows, summarise(rows, window_rows, bands))
     assert ends == [window_rows * n for n in range(1, 6)]
 
@@ -54,7 +57,7 @@ def test_bands_are_welchs_spectrum(bands):
 def test_a_tone_shows_in_its_band_with_its_rms():
     tone = np.float32(9.8 + 2 * np.sin(2 * np.pi * 1500 * np.arange(1200) / 12000))
     features = summarise(tone[:, None], 1200, 8)[0]
-    named = dict(zip(feature_names(("x",), 8), features, strict=True))
+    named = dict(zip(window_features(("x",), 8), features, strict=True))
     assert named["x_band2"] == pytest.approx(2**0.5, rel=1e-4)
     assert named["x_band5"] < 1e-4
 

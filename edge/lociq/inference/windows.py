@@ -10,15 +10,16 @@ processor: samples and sine waves are rounded to whole numbers, so every sum of 
 from functools import cache
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from lociq.common.arrays import Floats, Ints, Readings
 from lociq.protocol.part import WINDOW_STATISTICS
 
 _SAMPLE_STEPS = 1 << 20
 _WAVE_STEPS = 1 << 16
-_VALUES_AT_ONCE = 1 << 18
-"""Bounds the memory of the intermediate arrays, however long the trace is."""
+_MOST_AHEAD = 32
+"""A caller may stop at any window, and those after it are then computed again."""
+_VALUES_AT_ONCE = 1 << 14
+"""Keeps the intermediate arrays in the processor's cache, however long the trace is."""
 
 
 def feature_names(columns: tuple[str, ...], bands: int = 0) -> tuple[str, ...]:
@@ -44,36 +45,44 @@ def summarise(rows: Readings, window_rows: int, bands: int = 0) -> Readings:
 
 def _features(readings: Readings, bands: int) -> Floats:
     """(windows, rows, columns) gives (windows, columns, features)."""
-    windows = readings.astype(np.float64)
-    windows[np.isinf(windows)] = np.nan
-    mean = _mean(windows)
-    centred = windows - mean[:, None]
-    least, greatest = np.fmin.reduce(windows, axis=1), np.fmax.reduce(windows, axis=1)
-    jerk = _mean(np.abs(np.diff(windows, axis=1)))
-    statistics = np.stack((mean, np.sqrt(_mean(centred**2)), least, greatest, jerk), axis=2)
+    series = np.ascontiguousarray(readings.transpose(0, 2, 1))  # NumPy is fast along the last axis
+    least, greatest, mean_of = series.min(axis=2), series.max(axis=2), _mean
+    if not (complete := np.isfinite(least).all() and np.isfinite(greatest).all()):
+        series = np.where(np.isfinite(series), series, np.float32("nan"))
+        least, greatest = np.fmin.reduce(series, axis=2), np.fmax.reduce(series, axis=2)
+        mean_of = _mean_of_present
+    values = series.astype(np.float64)
+    steps = values[..., 1:] - values[..., :-1]
+    jerk, mean = mean_of(np.abs(steps, out=steps)), mean_of(values)
+    values -= mean[..., None]
+    statistics = np.stack((mean, np.sqrt(mean_of(values * values)), least, greatest, jerk), axis=2)
     if not bands:
         return statistics
-    return np.concatenate((statistics, _spectrum(centred, greatest - least, bands)), axis=2)
+    centred = values if complete else np.nan_to_num(values)
+    spectrum = _spectrum(centred, greatest.astype(np.float64) - least, bands)
+    return np.concatenate((statistics, spectrum), axis=2)
 
 
-def _mean(windows: Floats) -> Floats:
-    missing = np.isnan(windows)
-    if not missing.any():
-        return np.asarray(windows.sum(axis=1) / windows.shape[1])
-    return np.asarray(np.where(missing, 0.0, windows).sum(axis=1) / (~missing).sum(axis=1))
+def _mean(values: Floats) -> Floats:
+    return np.asarray(values.sum(axis=2) / values.shape[2])
+
+
+def _mean_of_present(values: Floats) -> Floats:
+    present = ~np.isnan(values)
+    return np.asarray(np.where(present, values, 0.0).sum(axis=2) / present.sum(axis=2))
 
 
 def _spectrum(centred: Floats, span: Floats, bands: int) -> Floats:
     """Over segments of 2 × `bands` rows that overlap by half. A missing value is the mean."""
-    step = span / _SAMPLE_STEPS
-    samples = np.rint(centred / step[:, None]).transpose(0, 2, 1)
-    samples[np.isnan(samples)] = 0.0
-    segments = sliding_window_view(samples, 2 * bands, axis=2)[:, :, ::bands]
-    sums = (segments.reshape(-1, 2 * bands) @ _waves(bands)).reshape(segments.shape)
-    power = (sums * sums).sum(axis=2) / segments.shape[2]
+    step = span[..., None] / _SAMPLE_STEPS
+    samples = centred[..., : centred.shape[2] // bands * bands] / np.where(step > 0, step, 1.0)
+    halves = np.rint(samples, out=samples).reshape(*span.shape, -1, bands)
+    segments = np.concatenate((halves[:, :, :-1], halves[:, :, 1:]), axis=3)
+    sums = _waves(bands).T @ segments.swapaxes(2, 3)
+    power = np.square(sums, out=sums).sum(axis=3) / sums.shape[3]
     # With this factor, a sine wave at a band's centre gives its own RMS.
     factor = np.sqrt(2.0) / (bands * _WAVE_STEPS)
-    return np.asarray(np.sqrt(power[..., :bands] + power[..., bands:]) * factor * step[..., None])
+    return np.asarray(np.sqrt(power[..., :bands] + power[..., bands:]) * factor * step)
 
 
 @cache
@@ -101,20 +110,27 @@ class Windower:
 
     def add(self, rows: Readings) -> Readings | None:
         """Take at most `wanted` rows. Return the window's features, as one row, once it is full."""
-        features, _ = self.extend(rows)
+        features, _ = self.lookahead(rows, 1)
+        self.advance(rows)
         return features if len(features) else None
 
-    def extend(self, rows: Readings) -> tuple[Readings, Ints]:
-        """Return the features of each window that `rows` complete, and the rows taken by then."""
-        window_rows, features = len(self._rows), self._no_features
-        ends = np.arange(self.wanted, len(rows) + 1, window_rows, dtype=np.int64)
-        if len(ends):
-            whole = np.concatenate((self._rows[: self._filled], rows[: ends[-1]]))
-            features = summarise(whole, window_rows, self._bands)
-            rows, self._filled = rows[ends[-1] :], 0
-        self._rows[self._filled : self._filled + len(rows)] = rows
-        self._filled += len(rows)
-        return features, ends
+    def lookahead(self, rows: Readings, most: int) -> tuple[Readings, Ints]:
+        """The features of the first windows that `rows` would complete, and the rows that each
+        needs. One pass over many windows costs little more than over one."""
+        window_rows, most = len(self._rows), min(most, _MOST_AHEAD)
+        last = min(len(rows), self.wanted + (most - 1) * window_rows)
+        ends = np.arange(self.wanted, last + 1, window_rows, dtype=np.int64)
+        if not len(ends):
+            return self._no_features, ends
+        whole = np.concatenate((self._rows[: self._filled], rows[: ends[-1]]))
+        return summarise(whole, window_rows, self._bands), ends
+
+    def advance(self, rows: Readings) -> None:
+        """Take `rows`, and keep those of the window that is not yet whole."""
+        filled = (self._filled + len(rows)) % len(self._rows)
+        kept = min(filled, len(rows))
+        self._rows[filled - kept : filled] = rows[len(rows) - kept :]
+        self._filled = filled
 
     def discard(self) -> None:
         """Drop a partial window, which must not straddle a gap."""

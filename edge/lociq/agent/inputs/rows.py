@@ -12,6 +12,7 @@ import numpy as np
 
 from lociq.agent.inputs.block import Block, ParsedLine, Reject
 from lociq.agent.inputs.cells import CellReader, LineLayout, line_layout
+from lociq.agent.inputs.decimals import read_decimals
 from lociq.common.arrays import Floats
 from lociq.parsing.headers import HEAD_LINES, TableHeader, find_header, is_value, split_cells
 from lociq.parsing.names import by_position, fold, has_role, tidy
@@ -21,6 +22,8 @@ from lociq.protocol.codebook import MAX_FEATURES
 _MOST_CELLS = MAX_FEATURES + 3
 _MOST_WAITING = 20
 """Lines kept while no row of data has come, as the header is among the last of them."""
+_VALUES_WORTH_A_PASS = 1000
+"""Below this, the fixed cost of `read_decimals` is more than it saves."""
 _DECIMAL_COMMA = str.maketrans(",.", ".!")
 
 
@@ -76,14 +79,15 @@ class CsvLines:
         self, lines: list[str], header: TableHeader, layout: LineLayout
     ) -> Floats | None:
         separator, width = header.separator, len(header.names)
-        only_values = len(layout.values) == width
-        if not only_values and (
-            separator == " "
-            or any(
-                line.count(separator) != width - 1 or '"' in line or line[0] == "#"
-                for line in lines
-            )
-        ):
+        only_values, text = len(layout.values) == width, "\n".join([*lines, ""])
+        if not only_values and (separator == " " or '"' in text or "#" in text):
+            return None
+        if len(lines) * width >= _VALUES_WORTH_A_PASS and self._cells.mark != separator:
+            mark = self._cells.mark or "."
+            values = read_decimals(text.encode(), separator, mark, width, layout.values)
+            if values is not None:
+                return values
+        if not only_values and any(line.count(separator) != width - 1 for line in lines):
             return None
         if self._cells.mark == ",":
             lines = [line.translate(_DECIMAL_COMMA) for line in lines]

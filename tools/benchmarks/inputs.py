@@ -1,0 +1,116 @@
+"""A live agent's rate from its standard input: CSV against a bare loop, and binary against CSV."""
+
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import psutil
+
+from benchmarks.scoring import report
+from benchmarks.speed import stream
+from lociq.model.train import TrainOptions, train
+from tests.support.processes import LOCIQ, Mosquitto, eventually
+
+BARE_LOOP = """
+import sys
+next(sys.stdin)
+for line in sys.stdin:
+    list(map(float, line.split(",")))
+"""
+
+
+def run():
+    with TemporaryDirectory() as folder:
+        wide_lines(Path(folder))
+        fast_samples(Path(folder))
+
+
+def wide_lines(folder):
+    model, rows = train(stream(50, 3000, dwell_rows=50)), stream(50, 20_000, seed=1).values
+    header, lines = csv(model.inputs, rows, "{:.3f}")
+    with ExitStack() as stack:
+        agent = start_agent(stack, folder / "wide", model, "-", header, lines)
+        bare = start(stack, sys.executable, "-c", BARE_LOOP)
+        bare.stdin.write(header + lines)
+        # In turns, so that both meet the same load on the machine.
+        costs = [[cost_s(process, lines, 5) for process in (agent, bare)] for _ in range(3)]
+    agent_us, bare_us = 1e6 * np.min(costs, axis=0) / len(rows)
+    report("µs for a line of 50 columns, in the agent", agent_us)
+    report("µs for the same in a bare loop", bare_us)
+    report("the agent's rate against the loop's", bare_us / agent_us, at_least=0.75)
+
+
+def fast_samples(folder):
+    """Three axes at 12 kHz, in windows of 0.1 s with 16 spectral bands."""
+    trace = stream(3, 240_000, dwell_rows=12_000)
+    trace.values[:], trace.times_s[:] = np.rint(trace.values * 1000), trace.times_s / 12_000
+    model = train(trace, TrainOptions(window_s=0.1, bands=16))
+    header, lines = csv(model.inputs, trace.values, "{:.0f}")
+    samples = trace.values.astype("<i2").tobytes()
+    binary = f"pcm:-?format=s16le&names={','.join(model.inputs)}"
+    costs_us = []
+    for name, spec, first, data, repeats in (
+        ("lines", "-", header, lines, 4),
+        ("binary", binary, b"", samples, 20),
+    ):
+        with ExitStack() as stack:
+            agent = start_agent(stack, folder / name, model, spec, first, data)
+            costs_us.append(1e6 * min(cost_s(agent, data, repeats) for _ in range(3)) / len(trace))
+        report(f"µs for a sample of three axes, as {name}", costs_us[-1])
+    report("the rate of binary samples against lines", costs_us[0] / costs_us[1], at_least=10)
+
+
+def csv(names, rows, number):
+    lines = (",".join(map(number.format, row)) + "\n" for row in rows.tolist())
+    return f"{','.join(names)}\n".encode(), "".join(lines).encode()
+
+
+def start(stack, *command):
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=0)
+    stack.callback(process.wait)
+    stack.callback(process.kill)
+    return process
+
+
+def start_agent(stack, folder, model, spec, header, data):
+    """An agent that has its model from a real central, and has decided on `data`."""
+    folder.mkdir()
+    broker, decisions = Mosquitto(folder), folder / "decision"
+    stack.callback(broker.kill)
+    model.save(folder / "model")
+    database = folder / "central.db"
+    start(stack, *LOCIQ, "central", folder / "model", "--broker", broker.url, "--db", database)
+    agent = start(
+        stack,
+        *(*LOCIQ, "agent", "--id", "d", "--broker", broker.url, "--input", spec),
+        *("--state-dir", folder / "state", "--decision-file", decisions, "--stale-after", "1h"),
+    )
+    eventually(lambda: any((folder / "state").glob("model*")), timeout_s=300)
+    agent.stdin.write(header + data)
+    eventually(lambda: decisions.exists() and '"state": "' in decisions.read_text(), timeout_s=300)
+    return agent
+
+
+def cost_s(process, data, repeats):
+    """The CPU time that all the threads of `process` spend on one copy of `data`."""
+    before_s = idle_cpu_s(process)
+    for _ in range(repeats):
+        process.stdin.write(data)
+    return (idle_cpu_s(process) - before_s) / repeats
+
+
+def idle_cpu_s(process):
+    """Its CPU time so far, once it has nothing left to do."""
+    watched, last_s = psutil.Process(process.pid), None
+    while True:
+        threads = Path(f"/proc/{process.pid}/task").glob("*/stat")
+        asleep = all(stat.read_text().rpartition(") ")[2][0] == "S" for stat in threads)
+        used_s = sum(watched.cpu_times()[:2])
+        if asleep and used_s == last_s:
+            return used_s
+        last_s = used_s
+        time.sleep(0.2)
