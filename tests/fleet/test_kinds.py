@@ -81,6 +81,14 @@ def test_an_empty_central_takes_columns_and_readings_and_then_a_model_for_one_ki
         (Status.STALE, None),
     )
     assert f"the nearest needs {FEATURES[0]}" in fan.shown.problem
+    fleet.restart(fleet.save())
+    fleet.columns["fan-2"] = FAN_COLUMNS
+    fleet.connect(new_agent("fan-2", now=fleet.now))
+    fleet.show("idle")
+    assert (fleet.central.devices["fan-2"].columns, fleet.report("fan-2").model) == (
+        FAN_COLUMNS,
+        "",
+    )
 
 
 @pytest.mark.parametrize("size", [1, 5, 7, 200])

@@ -23,12 +23,12 @@ class Catalog:
         self._loaded: dict[int, LoadedModel] = {}
         for kind, model in ({"": models} if isinstance(models, Model) else models).items():
             self.follow(RolloutPlan(model), kind)
-        self._started_empty = not self.plans
+        self.expects_new_kinds = not self.plans
 
     @property
     def needs_columns(self) -> bool:
         """Whether devices may be of several kinds. If not, they need not tell their columns."""
-        return self._started_empty or len(self.plans) > 1
+        return self.expects_new_kinds or len(self.plans) > 1
 
     @property
     def period_s(self) -> float:

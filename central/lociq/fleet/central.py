@@ -279,6 +279,8 @@ class Central:
         for record in saved.devices:
             device = self._admit(record.id, now)
             restore_device(device, record, self.settings, self.catalog, self.controller, now)
+            # A fleet that began with no model may have a single one by now, and more kinds to come.
+            self.catalog.expects_new_kinds |= bool(device.columns)
             self._provisioner.reconsider(device, now)
         restore_budget(self.controller, saved.budget, saved.ledger_bytes)
         for name, group in self.groups.items():

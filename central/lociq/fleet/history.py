@@ -62,7 +62,7 @@ class ChangeIntake:
         """Changes that were taken will never be stored, so the device has to send them again."""
         history = device.history
         history.announced, history.taken = max(history.announced, history.taken), history.stored
-        history.changed_at = 0.0
+        history.changed_at, history.recall_at = 0.0, now
         if device.listening:
             self.recall(device, now)
 
