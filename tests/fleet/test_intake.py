@@ -7,7 +7,7 @@ import pytest
 
 from lociq.budget.limit import Budget
 from lociq.fleet.central import REVOKED_PROBLEM, ROLL_CALL_S
-from lociq.fleet.events import Notice, Send, Status, ValuesRead
+from lociq.fleet.events import Notice, Samples, Send, Status, ValuesRead
 from lociq.fleet.receiver import CLONE_PROBLEM
 from lociq.protocol import frames
 from lociq.protocol.conditions import ColumnFault, Condition, InputVerdict, Reason
@@ -167,6 +167,22 @@ def test_values_are_reported_with_their_times():
     ((name, (value, at)),) = fleet.report().values.items()
     assert (name, value) == (FEATURES[1], pytest.approx(TYPICAL["pumping"][1], rel=0.01))
     assert fleet.all_of(ValuesRead)[-1] == ValuesRead("a", at, {name: value})
+
+
+def test_absurd_ages_give_no_time_before_1970():
+    fleet = running(values=((FEATURES[0], 0.0),))
+    fetched = frames.Fetched(1, (1 << 48,), bytes(4 * len(FEATURES)))
+    inject(fleet, frames.Values((frames.ColumnValue(0, 1 << 48, 1.0),)), fetched)
+    (samples,) = [event for event in fleet.central.drain() if isinstance(event, Samples)]
+    assert samples.times[0] == fleet.report().values[FEATURES[0]].at == 0
+
+
+def test_a_keyframe_cannot_claim_costs_that_would_spend_the_fleets_budget():
+    fleet = running(budget=Budget.parse("20MB/month"))
+    device = fleet.central.devices["a"]
+    inject(fleet, device.keyframe._replace(stamp=device.position.advanced(), uplink_bytes=10**8))
+    assert fleet.central.counts["malformed"] == 1
+    assert fleet.central.controller.summary(fleet.now).spent_bytes < 100_000
 
 
 def test_no_mutated_packet_raises():

@@ -31,7 +31,7 @@ class ChangeIntake:
             return
         states, ticks = device.loaded_model.journal_states + frame.other_classes, 0
         for past in frame.changes:
-            if past.state >= len(states):
+            if past.state >= len(states) or "\0" in states[past.state]:  # no database takes that
                 raise MalformedError("a change to an unknown class")
             ticks += past.ticks
         epoch, seq = frame.first_stamp

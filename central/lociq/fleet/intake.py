@@ -28,6 +28,8 @@ from lociq.protocol.runs import unpack_run
 from lociq.protocol.topics import is_name
 
 ONNX_PROBLEM = "its ONNX model does not run, so it uses naive Bayes; see `lociq doctor`"
+MAX_COST_BYTES = 200_000
+"""A connection at the highest `--overhead` costs less. The budget books what a keyframe claims."""
 
 
 class Intake:
@@ -59,7 +61,8 @@ class Intake:
 
     def keyframe(self, device: DeviceShadow, frame: frames.Keyframe, now: float) -> None:
         names = filter(None, (frame.group, frame.role, frame.kind))
-        if not (frame.heartbeat_s and all(map(is_name, names))):
+        costs = frame.uplink_bytes, frame.downlink_bytes, frame.connection_bytes
+        if not (frame.heartbeat_s and all(map(is_name, names)) and max(costs) <= MAX_COST_BYTES):
             raise MalformedError("a keyframe with settings that no agent has")
         device.describe(frame, self._catalog.loaded_model(frame.model))
         device.reference, device.current, device.evidence_at = None, False, -math.inf
@@ -131,7 +134,9 @@ class Intake:
         for index, age_s, number in frame.values:
             if math.isfinite(number):
                 # A float32 holds seven digits, and as a double it would seem to hold seventeen.
-                by_time.setdefault(now - age_s, {})[watched[index][0]] = float(f"{number:.7g}")
+                by_time.setdefault(max(now - age_s, 0.0), {})[watched[index][0]] = float(
+                    f"{number:.7g}"
+                )
         for at, numbers in by_time.items():
             latest = {name: Measurement(number, at) for name, number in numbers.items()}
             device.values = {**device.values, **latest}
@@ -147,7 +152,7 @@ class Intake:
 
     def _fetched(self, device: DeviceShadow, frame: frames.Fetched, now: float) -> None:
         if device.features:
-            times = now - np.array(frame.ages_ms, np.float64) / 1000
+            times = np.maximum(now - np.array(frame.ages_ms, np.float64) / 1000, 0.0)
             samples = Samples(
                 device.id, frame.request, times, _rows(device, frame.values, len(times))
             )
@@ -157,7 +162,7 @@ class Intake:
     def _sample_run(self, device: DeviceShadow, frame: frames.SampleRun, now: float) -> None:
         if device.features:
             rows, last_at = unpack_run(frame.packed, device.features), now - frame.age_ms / 1000
-            times = np.linspace(last_at - frame.span_ms / 1000, last_at, len(rows))
+            times = np.linspace(last_at - frame.span_ms / 1000, last_at, len(rows)).clip(0.0)
             self._plugins.on_run(device, times, rows, frame.unusual, now)
 
 
