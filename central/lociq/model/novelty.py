@@ -31,8 +31,10 @@ _BLOCKS = 8
 _WANDER_MARGIN, _SLOW_WANDER_MARGIN = 3.0, 30.0
 """In spreads of a signal's means over `_BLOCKS` blocks of time. The second counts in proportion to
 the share of the signal's variance that lies between the blocks."""
-_DISTANCE_MARGIN = 0.1
-"""The factor on that margin for the distance, which gives little weight to wandering features."""
+_SIGNALS_SHARE = 0.2
+"""Of the false alarms, for the signals of single features, which later rows exceed most often."""
+_STEP_FACTOR = 2.0
+"""On the limits for steps, since a sound sensor's noise varies with the conditions."""
 _FARTHEST_RANGES = 1.5
 """However much a feature wandered, this many ranges beyond training's is unfamiliar."""
 _SEVERAL_STATES_FACTOR = 2.0
@@ -57,24 +59,32 @@ def fit_novelty_limits(rows: LabelledRows, false_alarms: float | None = None) ->
     held_out = _held_out_signals(rows, limits)
     features, width = limits.features, held_out.shape[1] // 3
 
-    by_state = (held_out[rows.labels == state] for state in np.unique(rows.labels))
+    states = np.unique(rows.labels)
+    by_state = (held_out[rows.labels == state] for state in states)
     noise = np.sqrt(np.max([_mean(np.diff(own, axis=0) ** 2) for own in by_state], axis=0) / 2)
     threshold = _THRESHOLD_NOISES * np.maximum(noise, 1.0)
     strict = one_state or false_alarms is not None
     rate = false_alarms or (ONE_STATE_FALSE_ALARMS if one_state else 0.0)
+    single, distance = held_out[:, :-1], held_out[:, -1]
+    if strict:
+        limit = _limits_for(np.ascontiguousarray(single), rows, threshold, _SIGNALS_SHARE * rate)
+    else:
+        single[:, 2 * width :] = np.nan  # the steps are not checked
+        limit = np.fmax.reduce(single)
+    wander, slow_share = _wander(single, rows.labels)
+    limit += wander * (_WANDER_MARGIN + _SLOW_WANDER_MARGIN * slow_share)
+    limit[2 * width :] *= _STEP_FACTOR
+    # A limit within the distance's noise would add up the slightest drift of many features.
+    farthest = max(np.quantile(distance[rows.labels == state], 1 - rate) for state in states)
+    limit = np.append(limit, farthest)
     if not strict:
-        held_out[:, 2 * width : -1] = np.nan  # the steps
-    # Half of the rate is left for what training has not shown.
-    limit = _limits_for(held_out, rows, threshold, rate / 2) + _wander_margin(held_out, rows.labels)
-    if not strict:
-        limit[:-1] = np.fmax(limit, np.fmax.reduce(held_out))[:-1]
         limit += (_SEVERAL_STATES_FACTOR - 1) * (limit - _mean(held_out))
     limit[np.isnan(held_out).all(axis=0)] = np.inf
 
     top, bottom = np.nan_to_num((extremes - limits.center) * limits.gain)
     beyond = _FARTHEST_RANGES * (top - bottom) + 1
-    for start, farthest in ((0, top + beyond), (width, beyond - bottom)):
-        np.minimum(limit[start : start + features], farthest, out=limit[start : start + features])
+    for start, most in ((0, top + beyond), (width, beyond - bottom)):
+        np.minimum(limit[start : start + features], most, out=limit[start : start + features])
     threshold[np.isinf(limit)] = 1.0
     return replace(limits, limit=_coarse(limit), threshold=_coarse(threshold))
 
@@ -189,13 +199,6 @@ def _wander(columns: Floats, labels: Ints) -> tuple[Floats, Floats]:
     blocks = np.array_split(deviations, min(_BLOCKS, len(deviations)))
     between = np.var([_mean(block) for block in blocks], axis=0)
     return np.sqrt(between), between / np.maximum(_mean(deviations**2), 1e-12)
-
-
-def _wander_margin(held_out: Floats, labels: Ints) -> Floats:
-    wander, slow_share = _wander(held_out, labels)
-    margin = wander * (_WANDER_MARGIN + _SLOW_WANDER_MARGIN * slow_share)
-    margin[-1] *= _DISTANCE_MARGIN
-    return margin
 
 
 def _limits_for(held_out: Floats, rows: LabelledRows, threshold: Floats, rate: float) -> Floats:

@@ -18,7 +18,7 @@ STRIKE, STRIKES_TO_FAIL = 4.0, 3
 """A value out of range adds `STRIKE` and one within takes 1, so one bad value in five adds up."""
 LARGEST_SHARE = 0.34
 """Of its threshold, the most that one reading adds to a signal's sum: a lone glitch is no alarm."""
-MOST_SPREADS = 6.0
+MOST_SPREADS = 12.0
 """A feature counts no more in the distance, so that one drifting sensor cannot dominate it."""
 _DISTANCE_STEPS = 1 << 20
 
