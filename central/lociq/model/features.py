@@ -33,19 +33,24 @@ def streams(trace: Trace, period_s: float) -> list[Ints]:
     return pieces
 
 
-def windowed(trace: Trace, window_rows: int, bands: int = 0) -> Trace:
-    """One row of statistics per window, with the time and the label of the window's last row.
-
-    No window spans two sources or a gap. With `window_rows` 0, the trace is returned as it is.
-    """
-    if not window_rows:
-        return trace
+def window_indices(trace: Trace, window_rows: int) -> Ints:
+    """The row numbers of each whole window. No window spans two sources or a gap."""
     whole = [
         rows[: len(rows) - len(rows) % window_rows]
         for rows in streams(trace, usual_period_s(trace) * window_rows)
     ]
     windows = np.concatenate([np.empty(0, np.int64), *whole]).reshape(-1, window_rows)
-    windows = windows[np.argsort(windows[:, -1])]
+    return np.asarray(windows[np.argsort(windows[:, -1])])
+
+
+def windowed(trace: Trace, window_rows: int, bands: int = 0) -> Trace:
+    """One row of statistics per window, with the time and the label of the window's last row.
+
+    With `window_rows` 0, the trace is returned as it is.
+    """
+    if not window_rows:
+        return trace
+    windows = window_indices(trace, window_rows)
     return replace(
         trace.take(windows[:, -1]),
         features=window_features(trace.features, bands),

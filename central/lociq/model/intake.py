@@ -85,10 +85,10 @@ def check_labels(trace: Trace) -> None:
         )
 
 
-def labelled_rows(trace: Trace, period_s: float, class_weight: Floats) -> tuple[LabelledRows, str]:
-    """The rows of a (windowed) trace to learn from, and what their folds hold out."""
-    found = in_streams(trace, period_s, class_weight)
-    return found.labelled, found.held_out
+def warn_of_rare_classes(rows: LabelledRows, classes: tuple[str, ...]) -> None:
+    counts = np.bincount(rows.labels, minlength=len(classes))
+    if few := [name for name, count in zip(classes, counts, strict=True) if count < _FEW_ROWS]:
+        log.warning("fewer than %d rows of %s: expect misses there", _FEW_ROWS, listed(few))
 
 
 def in_streams(trace: Trace, period_s: float, class_weight: Floats) -> TrainingStreams:
@@ -107,10 +107,6 @@ def in_streams(trace: Trace, period_s: float, class_weight: Floats) -> TrainingS
         raise LociqError(
             "fewer than two states have a whole window of rows; shorten --window, or record more"
         )
-    if few := [
-        name for name, count in zip(trace.classes, counts, strict=True) if count < _FEW_ROWS
-    ]:
-        log.warning("fewer than %d rows of %s: expect misses there", _FEW_ROWS, listed(few))
 
     pieces = streams(trace, period_s)
     stream = np.repeat(np.arange(len(pieces)), [len(piece) for piece in pieces])

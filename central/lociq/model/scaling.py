@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from lociq.common.arrays import Floats, Ints, Readings
+from lociq.common.arrays import Floats, Ints, Mask, Readings
 from lociq.model.hyperparameters import Scaling
 from lociq.protocol.codebook import INPUT_LIMIT, STEPS_PER_SPREAD
 
@@ -44,9 +44,13 @@ class Scaler:
         return np.asarray(np.clip(scaled, -INPUT_LIMIT, INPUT_LIMIT, out=scaled))
 
 
-def fit_scaler(values: Readings, scaling: Scaling) -> Scaler:
+def fit_scaler(values: Readings, scaling: Scaling, may_root: Mask | bool = True) -> Scaler:
     """`roots` takes one or two square roots of each column that they make less skewed."""
-    fitted = [_fit_column(column.astype(np.float64), scaling) for column in values.T]
+    rooting = np.broadcast_to(may_root & (scaling == "roots"), values.shape[1])
+    fitted = [
+        _fit_column(column.astype(np.float64), root)
+        for column, root in zip(values.T, rooting, strict=True)
+    ]
     roots, center, spread = np.array(fitted).T
     largest = float(np.finfo(np.float32).max)
     gain = np.minimum(STEPS_PER_SPREAD / np.where(spread > 0, spread, np.inf), largest)
@@ -58,7 +62,7 @@ def in_spreads(scaled: Floats) -> Floats:
     return np.clip(scaled / STEPS_PER_SPREAD, -_WILD_SPREADS, _WILD_SPREADS)
 
 
-def _fit_column(column: Floats, scaling: Scaling) -> tuple[int, float, float]:
+def _fit_column(column: Floats, may_root: bool) -> tuple[int, float, float]:
     column = column[np.isfinite(column)]
     if not len(column) or column.min() == column.max():
         return 0, 0.0, 0.0
@@ -68,7 +72,7 @@ def _fit_column(column: Floats, scaling: Scaling) -> tuple[int, float, float]:
     if low < high:
         column = np.clip(column, low, high)
     roots = 0
-    while scaling == "roots" and roots < 2:
+    while may_root and roots < 2:
         rooted = _root(column)
         if _skew(rooted) > _skew(column) - _SKEW_WORTH_A_ROOT:
             break

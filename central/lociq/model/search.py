@@ -71,6 +71,11 @@ def choose(rows: LabelledRows) -> Candidate:
     return _best(_blend(scorer, plain, trees, share) for share in _PLAIN_SHARES)
 
 
+def quick_score(rows: LabelledRows) -> float:
+    """The score of one cheap recipe, for comparing sets of features."""
+    return _best(_candidates(rows, Scorer(rows), "roots", _PLAIN[:1])).score
+
+
 def balanced(rows: LabelledRows, best: Candidate) -> Candidate:
     """Flatten the prior as far as it pays.
 

@@ -3,6 +3,8 @@
 import numpy as np
 
 from lociq.inference.checks import column_importance
+from lociq.model.description import describe
+from lociq.model.features import windowed
 from lociq.model.hyperparameters import recipe_of
 from lociq.model.model import Model
 from lociq.model.novelty import ONE_STATE_FALSE_ALARMS
@@ -21,11 +23,21 @@ def summary(model: Model, trace: Trace) -> str:
     return "\n\n".join("\n".join(lines) for lines in sections)
 
 
+def described_states(model: Model, trace: Trace) -> str:
+    part = model.roles[0].part
+    states = describe(windowed(trace, part.window_rows, part.window_bands))
+    lines = [f"  {state.name}: {state.sentence}" for state in states]
+    return "\n".join([f"Found {_count(len(states), 'state')}. Name them with --name:", *lines])
+
+
 def _used(model: Model, trace: Trace) -> list[str]:
-    window_rows = model.roles[0].part.window_rows
+    part = model.roles[0].part
+    readings = f"windows of {part.window_rows} rows" if part.window_rows else "rows"
+    if part.window_bands:
+        width_hz = part.window_rows / part.period_s / 2 / part.window_bands
+        readings += f" with {part.window_bands} spectral bands of {width_hz:.3g} Hz"
     lines = [
-        f"Learned from {sum(model.notes['rows']):,} labelled "
-        f"{f'windows of {window_rows} rows' if window_rows else 'rows'}, {model.period_s:g} s "
+        f"Learned from {sum(model.notes['rows']):,} labelled {readings}, {model.period_s:g} s "
         f"apart, from {_count(len(trace.sources), 'source')}.",
         *(f"  {line}" for line in trace.describe()),
         f"  {_count(len(model.inputs), 'column')}: {listed(model.inputs)}",

@@ -8,13 +8,17 @@ import numpy as np
 
 from lociq.common.errors import LociqError
 from lociq.model import intake
+from lociq.model.bands import choose_bands
 from lociq.model.classifiers import RoleSpec, fit_classifiers
+from lociq.model.discovery import discover
 from lociq.model.features import usual_period_s, windowed
 from lociq.model.groups import matching_columns, split_columns
 from lociq.model.imported import Imported
 from lociq.model.input_checks import with_input_checks
 from lociq.model.model import Model
 from lociq.model.threads import single_threaded
+from lociq.protocol.codebook import MAX_FEATURES
+from lociq.protocol.part import WINDOW_STATISTICS
 from lociq.traces.trace import Trace
 
 
@@ -33,10 +37,11 @@ class TrainOptions:
     may_rest: tuple[str, ...] = ()
     """Globs for the columns that may hold one value for any length of time."""
     bands: int | None = None
-    """Spectral bands per column and window."""
+    """Spectral bands per column and window. None leaves the choice to the trainer."""
 
 
 DEFAULTS = TrainOptions()
+_DISCOVERY_BANDS, _ROWS_PER_BAND = 16, 32
 
 
 @single_threaded()
@@ -55,18 +60,17 @@ def train(trace: Trace, options: TrainOptions = DEFAULTS) -> Model:
     }
     columns = split_columns(trace.features, options.devices) or {"": trace.features}
     trace = _narrowed(trace, {column for own in columns.values() for column in own})
-    period_s, window_rows, bands = usual_period_s(trace), 0, 0
-    if options.window_s:
-        window_rows = intake.rows_per_window(options.window_s, period_s, len(trace.features))
-        period_s *= window_rows
-        bands = options.bands or 0
-        if 2 * bands > window_rows:
-            raise LociqError(
-                f"a window of {window_rows} rows has at most {window_rows // 2} bands; "
-                "lower --bands, or lengthen --window"
-            )
-    recording = intake.in_streams(windowed(trace, window_rows, bands), period_s, class_weight)
+    period_s, window_rows = _window(trace, options)
+
+    def streams(bands: int) -> intake.TrainingStreams:
+        return intake.in_streams(windowed(trace, window_rows, bands), period_s, class_weight)
+
+    bands = options.bands or 0
+    if window_rows and options.bands is None and not options.onnx and len(trace.classes) > 1:
+        bands = choose_bands(lambda n: streams(n).labelled, window_rows, len(trace.features))
+    recording = streams(bands)
     rows = recording.labelled
+    intake.warn_of_rare_classes(rows, trace.classes)
     onnx = options.onnx and Imported.admit(options.onnx, rows.values.shape[1], trace.classes)
 
     specs = [RoleSpec(name, own, period_s, window_rows, bands) for name, own in columns.items()]
@@ -81,6 +85,29 @@ def train(trace: Trace, options: TrainOptions = DEFAULTS) -> Model:
         model = replace(model, roles=(replace(role, part=replace(role.part, patience=None)),))
         return onnx.at_central(model, priced_rows, devices[0])
     return model
+
+
+def with_discovered_states(trace: Trace, count: int | None, options: TrainOptions) -> Trace:
+    """The trace, labelled by `discover` on the readings that these options would make of it."""
+    _, window_rows = _window(trace, options)
+    bands = options.bands
+    if bands is None:  # no labels can choose them yet
+        room = MAX_FEATURES // len(trace.features) - len(WINDOW_STATISTICS)
+        bands = max(min(window_rows // _ROWS_PER_BAND, _DISCOVERY_BANDS, room), 0)
+    return discover(trace, count, window_rows, bands)
+
+
+def _window(trace: Trace, options: TrainOptions) -> tuple[float, int]:
+    """The time between two readings, and the rows in a window or 0."""
+    period_s, rows = usual_period_s(trace), 0
+    if options.window_s:
+        rows = intake.rows_per_window(options.window_s, period_s, len(trace.features))
+    if 2 * (options.bands or 0) > rows:
+        raise LociqError(
+            f"a window of {rows} rows has at most {rows // 2} bands; "
+            "lower --bands, or lengthen --window"
+        )
+    return period_s * (rows or 1), rows
 
 
 def _narrowed(trace: Trace, wanted: set[str]) -> Trace:

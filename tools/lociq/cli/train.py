@@ -1,4 +1,4 @@
-"""`lociq train`: fit a model to labelled traces."""
+"""`lociq train`: fit a model to traces."""
 
 import argparse
 import re
@@ -8,10 +8,12 @@ from lociq.cli.outputs import check_output
 from lociq.cli.trace_options import add_trace_arguments, read_trace_arguments
 from lociq.common.durations import parse_duration
 from lociq.common.errors import LociqError
+from lociq.model.discovery import renamed
 from lociq.model.intake import ALARM_WEIGHT
-from lociq.model.summary import summary
-from lociq.model.train import TrainOptions, train
+from lociq.model.summary import described_states, summary
+from lociq.model.train import TrainOptions, train, with_discovered_states
 from lociq.protocol.part import MAX_WINDOW_BANDS
+from lociq.traces.names import class_name
 
 _MOST_FALSE_ALARMS = 0.25
 
@@ -19,6 +21,23 @@ _MOST_FALSE_ALARMS = 0.25
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="MODEL", type=Path, required=True, help="the file to write")
+    add(
+        "--discover",
+        metavar="N",
+        nargs="?",
+        const=0,
+        type=_states,
+        help="find the states of traces that have few labels or none: N of them, or as many as "
+        "are clearly apart",
+    )
+    add(
+        "--name",
+        metavar="OLD=NEW",
+        type=_name,
+        action="append",
+        default=[],
+        help="rename a state, such as 'state 1=idle'; states with one name are merged",
+    )
     add(
         "--window",
         metavar="TIME",
@@ -93,10 +112,31 @@ def run(args: argparse.Namespace) -> None:
         may_rest=tuple(args.may_rest),
         bands=args.bands,
     )
+    if args.discover is not None:
+        trace = with_discovered_states(trace, args.discover or None, options)
+    if args.name:
+        trace = renamed(trace, dict(args.name))
     model = train(trace, options)
     model.save(args.output)
     print(summary(model, trace))
+    if args.discover is not None:
+        print(f"\n{described_states(model, trace)}")
     print(f"\nWrote {args.output} (model {model.id}).")
+
+
+def _states(text: str) -> int:
+    if not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is no number of states; give 1 or more, and put the traces before --discover"
+        )
+    return int(text)
+
+
+def _name(text: str) -> tuple[str, str]:
+    old, _, new = map(class_name, text.partition("="))
+    if not (old and new):
+        raise argparse.ArgumentTypeError(f"{text!r} is not OLD=NEW, such as 'state 1=idle'")
+    return old, new
 
 
 def _bands(text: str) -> int:

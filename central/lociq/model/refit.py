@@ -1,0 +1,140 @@
+"""Changing a model's states without its trace: from feature rows, such as the model's own sample.
+
+Such rows do not tell how states and sensors behave in time, so that is kept from the old model.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lociq.common.arrays import Floats, Ints, Readings
+from lociq.common.errors import LociqError
+from lociq.inference.check_tables import lay_out_novelty
+from lociq.inference.checks_numpy import levels_and_residuals, signals
+from lociq.inference.default_limits import default_limits
+from lociq.model.classifiers import RoleSpec, fit_classifiers
+from lociq.model.folds import LabelledRows, assign_folds
+from lociq.model.input_checks import with_input_checks
+from lociq.model.intake import ALARM_WEIGHT, TrainingStreams
+from lociq.model.model import Model
+from lociq.model.threads import single_threaded
+from lociq.protocol.codebook import MAX_CLASSES
+from lociq.protocol.limits import SensorLimits
+from lociq.protocol.part import DevicePart
+from lociq.traces.names import class_key
+
+_FAMILIAR_SHARE, _HEADROOM = 0.98, 0.5
+"""Limits are widened for this share of the rows, and by this share of the rows' spread beyond."""
+
+
+def with_states(model: Model, rows: Readings, names: Sequence[str]) -> Model:
+    """Learn these rows too, each under its name. New names follow the model's classes."""
+    _check_refittable(model)
+    classes = {class_key(name): name for name in model.classes}
+    for name in names:
+        classes.setdefault(class_key(name), name)
+    index = {key: number for number, key in enumerate(classes)}
+    labels = np.append(model.arrays["sample.label"], [index[class_key(name)] for name in names])
+    values = np.vstack([model.arrays["sample.values"], rows], dtype=np.float32)
+    return refit(model, values, labels.astype(np.int64), tuple(classes.values()))
+
+
+@single_threaded()
+def refit(
+    model: Model,
+    rows: Readings,
+    labels: Ints,
+    classes: tuple[str, ...],
+    alarms: Collection[str] | None = None,
+) -> Model:
+    """A model of the same columns and windows. Without `alarms`, weights stay with their names."""
+    _check_refittable(model)
+    if len(classes) > MAX_CLASSES:
+        raise LociqError(f"a model has at most {MAX_CLASSES} states; merge some")
+    stream = np.zeros(len(labels), np.int64)
+    fold, held_out = assign_folds(labels, stream, stream, len(classes))
+    weights = _class_weights(model, classes, alarms)
+    labelled = LabelledRows(rows, labels, stream, fold, np.ones(len(labels)), weights)
+    specs = [
+        RoleSpec(role.name, part.columns, part.period_s, part.window_rows, part.window_bands)
+        for role in model.roles
+        for part in [role.part]
+    ]
+    fitted, _, _ = fit_classifiers(labelled, classes, model.inputs, specs)
+    fitted.notes["validation"]["held_out"] = held_out
+    streams = TrainingStreams(rows, stream, labels >= 0, labelled, held_out)
+    fitted = with_input_checks(fitted, streams, model.notes.get("false_alarms"), ())
+    roles = tuple(
+        replace(new, part=_with_timing_of(old.part, new.part))
+        for old, new in zip(model.roles, fitted.roles, strict=True)
+    )
+    curve = model.curve if len(model.classes) > 1 else fitted.curve
+    notes = model.notes | fitted.notes
+    return replace(fitted, roles=roles, curve=curve, columns=model.columns, notes=notes)
+
+
+def widened(part: DevicePart, rows: Readings) -> DevicePart:
+    """With limits that take these readings as sound and familiar. They need not be consecutive."""
+    values = np.where(np.isfinite(rows), rows, np.nan).astype(np.float64)
+    sensors, novelty = part.sensor_limits or default_limits(part.codebook), part.novelty_limits
+    low, high = -_raised(-sensors.low, -values), _raised(sensors.high, values)
+    if novelty:
+        tables, _ = lay_out_novelty(novelty)
+        current = levels_and_residuals(values, tables)
+        found = signals(current, np.full_like(current, np.nan), tables)
+        novelty = replace(novelty, limit=_raised(novelty.limit, found))
+    return replace(part, sensor_limits=replace(sensors, low=low, high=high), novelty_limits=novelty)
+
+
+def _raised(limit: Readings, columns: Floats) -> Readings:
+    raised = limit.copy()
+    for j in np.flatnonzero((columns > limit).any(axis=0)):
+        known = columns[~np.isnan(columns[:, j]), j]
+        middle, top = np.quantile(known, [0.5, _FAMILIAR_SHARE], method="higher")
+        raised[j] = max(limit[j], top + _HEADROOM * max(top - middle, top - limit[j]))
+    return raised
+
+
+def _check_refittable(model: Model) -> None:
+    if "sample.values" not in model.arrays or "onnx" in model.notes:
+        raise LociqError(
+            "this model's states are those of its ONNX classifier; "
+            "train that on the new states, and then run `lociq train` again"
+        )
+
+
+def _class_weights(
+    model: Model, classes: tuple[str, ...], alarms: Collection[str] | None
+) -> Floats:
+    before = dict(zip(model.classes, model.roles[0].part.codebook.class_weight, strict=True))
+    weights = np.array([before.get(name, 1.0) for name in classes], np.float64)
+    if alarms is None:
+        return weights
+    raised = np.where(weights > 1, weights, ALARM_WEIGHT)
+    return np.where(np.isin(classes, list(alarms)), raised, np.minimum(weights, 1))
+
+
+def _with_timing_of(old: DevicePart, new: DevicePart) -> DevicePart:
+    assert new.sensor_limits
+    limits = _merged(old.sensor_limits or default_limits(old.codebook), new.sensor_limits)
+    patience = old.patience if old.classes == new.classes else None
+    return replace(new, sensor_limits=limits, patience=patience)
+
+
+def _merged(old: SensorLimits, new: SensorLimits) -> SensorLimits:
+    """A feature may be missing as before, and may hold still as long as either allows."""
+    rest = (old.rest_low + old.rest_high) / 2
+    same_rest = (new.rest_low <= rest) & (rest <= new.rest_high)
+    was_checked = old.importance > 0
+    return replace(
+        new,
+        missing_readings=np.where(was_checked, old.missing_readings, new.missing_readings),
+        intermittent=old.intermittent | new.intermittent,
+        still_readings=np.maximum(
+            new.still_readings, np.where(same_rest, old.still_readings, old.rest_readings)
+        ),
+        rest_readings=np.maximum(old.rest_readings, new.rest_readings),
+        companion=old.companion,
+        companion_readings=old.companion_readings,
+    )
