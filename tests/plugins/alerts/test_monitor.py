@@ -9,8 +9,8 @@ from lociq.common.errors import LociqError
 from lociq.fleet.events import Change, Report, Status
 from lociq.plugins.alerts import saving
 from lociq.plugins.alerts.monitor import SETTLING_S, AlertMonitor
-from lociq.plugins.alerts.outbox import MAX_MESSAGES, SAVE_TIMEOUT_S, Outbox, QueuedMessage
-from lociq.plugins.alerts.rules import Identity, parse_rules
+from lociq.plugins.alerts.outbox import MAX_MESSAGES, SAVE_TIMEOUT_S, AlertOutbox, QueuedMessage
+from lociq.plugins.alerts.rules import SubjectIdentity, parse_rules
 
 START = 1_800_000_000.0
 
@@ -26,7 +26,7 @@ class Plant:
         self.wait(SETTLING_S)
 
     def restart(self):
-        outbox = Outbox({rule.name: {"phone"} for rule in self.rules})
+        outbox = AlertOutbox({rule.name: {"phone"} for rule in self.rules})
         self.monitor = AlertMonitor(self.rules, outbox, self._identify)
         self.monitor.start(self.now)
         for key in saving.restore(self.monitor, self.rows, self.now):
@@ -61,7 +61,7 @@ class Plant:
         return [message.title for message in self.received[before:]]
 
     def _identify(self, subject):
-        return self.identities.get(subject, Identity())
+        return self.identities.get(subject, SubjectIdentity())
 
 
 HELD = 'name = "cavitation"\nstate = "cavitating"\nfor = "2min"'
@@ -69,7 +69,7 @@ HELD = 'name = "cavitation"\nstate = "cavitating"\nfor = "2min"'
 
 def test_an_alert_waits_for_its_hold_time_names_its_evidence_and_says_when_it_is_over():
     plant = Plant(HELD)
-    plant.identities["p"] = Identity("North well")
+    plant.identities["p"] = SubjectIdentity("North well")
     plant.show("p", "cavitating")
     assert plant.wait(119) == []
     plant.show("p", "pumping")
@@ -174,6 +174,16 @@ def test_an_alarm_from_the_spool_alerts_if_it_ran_its_time(newest_first, lasted_
         assert message.alerts[0]["late"]
 
 
+@pytest.mark.parametrize(("lasted_s", "alerts"), [(300, 1), (100, 0)])
+def test_time_with_no_state_does_not_count_as_held(lasted_s, alerts):
+    plant = Plant(HELD)
+    plant.show("p", "pumping", "offline")
+    plant.wait(1000)
+    for state, ago_s in (("cavitating", 900), ("", 900 - lasted_s), ("idle", 10)):
+        plant.recall("p", state, ago_s)
+    assert plant.wait(60) == ["Late alert: p: cavitation"] * alerts
+
+
 def test_a_late_alarm_that_goes_on_counts_its_time_from_its_start():
     plant = Plant(HELD)
     plant.show("p", "pumping", "offline")
@@ -219,7 +229,7 @@ def test_a_changed_tag_or_a_retirement_ends_an_alert():
         plant.show(subject, "cavitating")
     assert plant.wait(5) == []
     for subject in ("a", "b"):
-        plant.identities[subject] = Identity(tags={"north"})
+        plant.identities[subject] = SubjectIdentity(tags={"north"})
         plant.monitor.reidentify(subject, plant.now)
     assert plant.wait(5) == ["Alert: 2 devices: cavitating"]
     del plant.identities["a"]

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from lociq.common.errors import LociqError
-from lociq.plugins.alerts.rules import Identity, parse_rules
+from lociq.plugins.alerts.rules import SubjectIdentity, parse_rules
 
 SECRET = "hunter2-token"
 
@@ -40,14 +40,14 @@ def test_rules_take_their_defaults_and_get_distinct_names():
 def test_a_rule_covers_its_devices_and_its_tags():
     (rule,) = parse_rules('[[alert]]\nstate = 3\ndevices = "pump-1?"\ntags = ["north", 7]')
     assert rule.condition.states == ("3",)
-    assert rule.covers("pump-12", Identity())
-    assert rule.covers("well", Identity(tags={"7"}))
-    assert not rule.covers("pump-2", Identity(tags={"south"}))
+    assert rule.covers("pump-12", SubjectIdentity())
+    assert rule.covers("well", SubjectIdentity(tags={"7"}))
+    assert not rule.covers("pump-2", SubjectIdentity(tags={"south"}))
 
 
 def test_a_group_has_the_state_and_its_members_the_status():
     state, status = parse_rules('[[alert]]\nstate = "idle"\n[[alert]]\nstatus = "offline"')
-    group, member = ("group/hall", Identity()), ("pi", Identity(is_member=True))
+    group, member = ("group/hall", SubjectIdentity()), ("pi", SubjectIdentity(is_member=True))
     assert (state.covers(*group), state.covers(*member)) == (True, False)
     assert (status.covers(*group), status.covers(*member)) == (False, True)
 

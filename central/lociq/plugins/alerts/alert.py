@@ -23,6 +23,8 @@ class Alert:
     """More than one, if the condition came back before its end was announced."""
     announced: bool = False
     acknowledged_at: float | None = None
+    interrupted_at: float | None = None
+    """Since then the device itself has had no state, so the time does not count as held."""
 
     @property
     def is_open(self) -> bool:

@@ -25,7 +25,7 @@ class Observation:
     verdict: str | None = None
 
 
-class Condition(Protocol):
+class AlertCondition(Protocol):
     def holds(self, seen: Observation, is_raised: bool) -> bool | None: ...
 
     def evidence(self, seen: Observation) -> str:

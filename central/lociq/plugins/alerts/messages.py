@@ -78,10 +78,10 @@ def in_two_units(seconds: float) -> str:
 def _account(alert: Alert, event: AlertEvent, now: float) -> str:
     evidence = alert.evidence.removesuffix(".")
     if alert.ended_at is None:
-        said = f"{evidence}, since {_clock(alert.since)} ({in_two_units(now - alert.since)})."
+        said = f"{evidence}, since {clock_time(alert.since)} ({in_two_units(now - alert.since)})."
     else:
         lasted = in_two_units(alert.ended_at - alert.since)
-        said = f"over at {_clock(alert.ended_at)}, after {lasted}. It was: {evidence}."
+        said = f"over at {clock_time(alert.ended_at)}, after {lasted}. It was: {evidence}."
     if alert.episodes > 1:
         said += f" It came {alert.episodes:,} times."
     if alert.late and event is AlertEvent.RAISED:
@@ -89,7 +89,7 @@ def _account(alert: Alert, event: AlertEvent, now: float) -> str:
     return said
 
 
-def _clock(at: float) -> str:
+def clock_time(at: float) -> str:
     """In the central's time zone."""
     return datetime.fromtimestamp(at).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
 

@@ -10,8 +10,8 @@ from lociq.fleet.events import Change, Report, Status
 from lociq.plugins.alerts.alert import BUDGET_SUBJECT, Alert, Mute
 from lociq.plugins.alerts.conditions import BudgetIs, InState, Observation, PastLimit
 from lociq.plugins.alerts.messages import AlertEvent, compose
-from lociq.plugins.alerts.outbox import Outbox, QueuedMessage
-from lociq.plugins.alerts.rules import Identity, Rule
+from lociq.plugins.alerts.outbox import AlertOutbox, QueuedMessage
+from lociq.plugins.alerts.rules import AlertRule, SubjectIdentity
 from lociq.plugins.alerts.tracker import RuleTracker
 
 SETTLING_S = 35.0
@@ -25,7 +25,7 @@ KEPT_ENDED_ALERTS = 100
 class _Watched:
     """One subject, and the rules that cover it."""
 
-    identity: Identity
+    identity: SubjectIdentity
     seen: Observation = field(default_factory=Observation)
     on_state: tuple[RuleTracker, ...] = ()
     on_values: tuple[RuleTracker, ...] = ()
@@ -35,7 +35,10 @@ class _Watched:
 
 class AlertMonitor:
     def __init__(
-        self, rules: Sequence[Rule], outbox: Outbox, identify: Callable[[str], Identity]
+        self,
+        rules: Sequence[AlertRule],
+        outbox: AlertOutbox,
+        identify: Callable[[str], SubjectIdentity],
     ) -> None:
         self.outbox = outbox
         self.mutes: dict[str, Mute] = {}
@@ -44,7 +47,7 @@ class AlertMonitor:
         self.ended: deque[Alert] = deque(maxlen=KEPT_ENDED_ALERTS)
         self.ended_is_saved = True
         self._identify = identify
-        self._watched = {BUDGET_SUBJECT: _Watched(Identity())}
+        self._watched = {BUDGET_SUBJECT: _Watched(SubjectIdentity())}
         self._alarm_states: set[str] = set()
         self._unanswered: dict[str, Report] = {}
         self._backlogs: dict[str, float] = {}
@@ -83,9 +86,12 @@ class AlertMonitor:
             seen = Observation(alarm_states=self._alarm_states)
         else:
             seen, watched.changed_at = watched.seen, change.at
-        seen.state, seen.confidence = change.state, change.confidence
+        seen.state, seen.confidence = change.state or None, change.confidence
         for tracker in watched.on_state:
-            tracker.observe((subject, is_past), seen, change.at, change.late, now)
+            if change.state:
+                tracker.observe((subject, is_past), seen, change.at, change.late, now)
+            else:
+                tracker.interrupt((subject, is_past), change.at, change.late, now)
         if not (seen.status and seen.status.has_state):
             seen.state = None
 

@@ -20,7 +20,7 @@ class QueuedMessage:
     is_saved: bool = False
 
 
-class Outbox:
+class AlertOutbox:
     def __init__(self, receivers_by_rule: Mapping[str, Collection[str]]) -> None:
         self.queue: dict[str, QueuedMessage] = {}
         self.unsaved: set[str] = set()

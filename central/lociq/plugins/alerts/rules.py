@@ -1,5 +1,6 @@
 """The rules of `--alerts FILE.toml`. No message about the file repeats a receiver's URL."""
 
+import hashlib
 import math
 import tomllib
 from collections.abc import Collection
@@ -12,8 +13,8 @@ from lociq.common.durations import parse_duration
 from lociq.common.errors import LociqError
 from lociq.fleet.events import Status
 from lociq.plugins.alerts.conditions import (
+    AlertCondition,
     BudgetIs,
-    Condition,
     HasProblem,
     HasStatus,
     InState,
@@ -37,7 +38,7 @@ _STATUSES = {status.value: (status,) for status in Status} | {
 _Table = dict[str, Any]
 
 
-class Identity(NamedTuple):
+class SubjectIdentity(NamedTuple):
     """What decides which rules cover a subject, and what messages call it."""
 
     name: str = ""
@@ -47,10 +48,10 @@ class Identity(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
+class AlertRule:
     name: str
     """Unique in its file. Open alerts are saved under it."""
-    condition: Condition
+    condition: AlertCondition
     hold_s: float = 0.0
     devices: tuple[str, ...] = ()
     """Patterns of ids."""
@@ -61,7 +62,11 @@ class Rule:
     notify: tuple[str, ...] = field(default=(), repr=False)
     """Apprise URLs, which hold secrets."""
 
-    def covers(self, subject: str, identity: Identity) -> bool:
+    @property
+    def receiver_keys(self) -> set[str]:
+        return set(map(receiver_key, self.notify))
+
+    def covers(self, subject: str, identity: SubjectIdentity) -> bool:
         if isinstance(self.condition, BudgetIs):
             return False
         # A group has the state, and its members have the links and the sensors.
@@ -77,7 +82,12 @@ class Rule:
         )
 
 
-def parse_rules(text: str) -> list[Rule]:
+def receiver_key(url: str) -> str:
+    """Stands for the URL in the database."""
+    return hashlib.sha256(url.encode()).hexdigest()[:12]
+
+
+def parse_rules(text: str) -> list[AlertRule]:
     try:
         document = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -91,7 +101,7 @@ def parse_rules(text: str) -> list[Rule]:
     if len(tables) > MAX_RULES:
         raise LociqError(f"it has more than {MAX_RULES} rules; select devices by their tags")
     notify = _texts(document, "notify")
-    rules: dict[str, Rule] = {}
+    rules: dict[str, AlertRule] = {}
     for number, table in enumerate(tables, 1):
         try:
             rule = _rule(table, notify)
@@ -105,7 +115,7 @@ def parse_rules(text: str) -> list[Rule]:
     return list(rules.values())
 
 
-def _rule(table: _Table, default_notify: tuple[str, ...]) -> Rule:
+def _rule(table: _Table, default_notify: tuple[str, ...]) -> AlertRule:
     _refuse_other_keys(table, _KEYS)
     condition = _condition(table)
     devices, tags = _texts(table, "devices"), _texts(table, "tags")
@@ -116,7 +126,7 @@ def _rule(table: _Table, default_notify: tuple[str, ...]) -> Rule:
     if not (isinstance(name, str) and name.strip()):
         raise LociqError("`name` takes a text in quotes")
     gather_s = STATUS_GATHER_S if isinstance(condition, HasStatus) else GATHER_S
-    return Rule(
+    return AlertRule(
         name=name.strip()[:MAX_NAME_CHARACTERS],
         condition=condition,
         hold_s=hold_s,
@@ -128,7 +138,7 @@ def _rule(table: _Table, default_notify: tuple[str, ...]) -> Rule:
     )
 
 
-def _condition(table: _Table) -> Condition:
+def _condition(table: _Table) -> AlertCondition:
     given = [key for key in _CONDITIONS if key in table]
     if len(given) != 1:
         raise LociqError(f"give it exactly one of {', '.join(_CONDITIONS)}")

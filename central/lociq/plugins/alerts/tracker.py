@@ -13,7 +13,7 @@ from collections.abc import Callable
 from lociq.plugins.alerts.alert import Alert, Mute
 from lociq.plugins.alerts.conditions import Observation
 from lociq.plugins.alerts.messages import AlertEvent
-from lociq.plugins.alerts.rules import Rule
+from lociq.plugins.alerts.rules import AlertRule
 
 LULL_SHARE = 1 / 30
 """A message goes early, once no alert has joined it for this share of the rule's `gather`."""
@@ -27,7 +27,7 @@ Slot = tuple[str, bool]
 
 
 class RuleTracker:
-    def __init__(self, rule: Rule, mutes: dict[str, Mute]) -> None:
+    def __init__(self, rule: AlertRule, mutes: dict[str, Mute]) -> None:
         self.rule = rule
         self.alerts: dict[Slot, Alert] = {}
         self.unsaved: set[Slot] = set()
@@ -49,9 +49,18 @@ class RuleTracker:
                 self._raise_if_due(slot, alert, at, now)
         elif holds is False:
             self.end(slot, at, late, now)
-        elif holds and alert.ended_at is not None:
-            alert.ended_at, alert.episodes = None, alert.episodes + 1
-            self._note(slot, alert, now)
+        elif holds:
+            alert.interrupted_at = None
+            if alert.ended_at is not None:
+                alert.ended_at, alert.episodes = None, alert.episodes + 1
+                self._note(slot, alert, now)
+
+    def interrupt(self, slot: Slot, at: float, late: bool, now: float) -> None:
+        """The device's record says that it had no state from `at` on."""
+        alert = self._waiting.get(slot)
+        if alert and alert.interrupted_at is None:
+            alert.interrupted_at, alert.late = at, alert.late or late
+            self._raise_if_due(slot, alert, at, now)
 
     def end(self, slot: Slot, at: float, late: bool, now: float) -> None:
         alert = self.alerts.get(slot)
@@ -60,7 +69,9 @@ class RuleTracker:
         if alert.raised_at is None:
             # Only the device's own record can show that it ran its time while nobody heard.
             alert.late |= late
-            if not (alert.late and self._raise_if_due(slot, alert, at, now)):
+            if not (
+                alert.late and self._raise_if_due(slot, alert, alert.interrupted_at or at, now)
+            ):
                 self.forget(slot)
                 return
         alert.ended_at = max(at, alert.since)

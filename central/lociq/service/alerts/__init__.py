@@ -1,0 +1,1 @@
+"""Driving the alert rules in a live central, and delivering their messages."""

@@ -1,0 +1,118 @@
+"""Receivers, through Apprise. Their URLs hold secrets, so they go by a scheme and a number."""
+
+import logging
+import re
+import threading
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
+
+from lociq.common.errors import LociqError
+from lociq.plugins.alerts.messages import AlertEvent, AlertMessage
+from lociq.plugins.alerts.rules import AlertRule, receiver_key
+
+MAX_RECEIVERS = 64
+FIRST_RETRY_S, LONGEST_RETRY_S = 1.0, 60.0
+_NOTIFY_TYPES = {AlertEvent.RAISED: "failure", AlertEvent.RESOLVED: "success"}
+
+log = logging.getLogger(__name__)
+
+
+class AlertReceiver:
+    def __init__(self, url: str, number: int) -> None:
+        import apprise  # it takes a second, which a central without receivers is spared
+
+        # Both quote URLs in their logs, and hide only what they recognise as a secret.
+        for library in ("apprise", "urllib3"):
+            logging.getLogger(library).propagate = False
+        # Without images, no message makes its reader fetch one from Apprise's site.
+        asset = apprise.AppriseAsset(
+            app_id="lociq", app_desc="lociq", app_url="", image_url_mask="", image_url_logo=""
+        )
+        service = apprise.Apprise.instantiate(url, asset=asset)
+        if service is None:
+            raise LociqError("Apprise does not take it; see its documentation for the URL's form")
+        if service.overflow_mode == apprise.OverflowMode.UPSTREAM:
+            # A message that a service refuses for its length would hold up all after it.
+            service.overflow_mode = apprise.OverflowMode.TRUNCATE
+        self._apprise = apprise.Apprise(service, asset=asset)
+        self.key = receiver_key(url)
+        self.name = f"receiver {number} ({url.partition(':')[0].lower()[:12]})"
+
+    def send(self, title: str, text: str, notify_type: str = "info") -> str:
+        """Blocks. Returns why it failed, or nothing."""
+        with self._apprise.notify(text, title, notify_type, body_format="text") as result:
+            if result:
+                return ""
+            logged = " ".join(entry.message for entry in result.logs())
+        if status := re.search(r"error=(\d{3})\b", logged):
+            return f"it answered with the HTTP status {status[1]}"
+        unreached = re.search(r"(?i)connection error|timed out", logged)
+        return "it cannot be reached, or does not answer" if unreached else "it refused"
+
+
+def open_receivers(rules: Sequence[AlertRule]) -> list[AlertReceiver]:
+    """One for each distinct URL, numbered in the order of the file."""
+    receivers: dict[str, AlertReceiver] = {}
+    for number, rule in enumerate(rules, 1):
+        for place, url in enumerate(rule.notify, 1):
+            if url in receivers:
+                continue
+            if len(receivers) == MAX_RECEIVERS:
+                raise LociqError(f"it has more than {MAX_RECEIVERS} receivers")
+            try:
+                receivers[url] = AlertReceiver(url, len(receivers) + 1)
+            except LociqError as error:
+                raise LociqError(f"rule {number}, URL {place} of `notify`: {error}") from None
+    return list(receivers.values())
+
+
+class DeliveryThread:
+    """Sends one message at a time to one receiver, so that a slow one holds up nothing else."""
+
+    def __init__(self, receiver: AlertReceiver, wake: Callable[[], None]) -> None:
+        self.receiver = receiver
+        self.fault = ""
+        self._wake = wake
+        self._under_way: AlertMessage | None = None
+        self._retry_at, self._retry_s = 0.0, FIRST_RETRY_S
+        self._messages: SimpleQueue[AlertMessage | None] = SimpleQueue()
+        self._faults: SimpleQueue[str] = SimpleQueue()
+        self._thread = threading.Thread(target=self._work, name="alerts", daemon=True)
+        self._thread.start()
+
+    def is_free(self, now: float) -> bool:
+        return self._under_way is None and now >= self._retry_at
+
+    def send(self, message: AlertMessage) -> None:
+        self._under_way = message
+        self._messages.put(message)
+
+    def collect(self, now: float) -> AlertMessage | None:
+        """The message that has been delivered since the last call."""
+        if self._faults.empty():
+            return None
+        message, self._under_way, fault = self._under_way, None, self._faults.get()
+        if fault and not self.fault:
+            log.warning("alerts wait for %s: %s; will keep trying", self.receiver.name, fault)
+        elif self.fault and not fault:
+            log.info("%s takes alerts again", self.receiver.name)
+        self.fault = fault
+        if not fault:
+            self._retry_s = FIRST_RETRY_S
+            return message
+        self._retry_at = now + self._retry_s
+        self._retry_s = min(2 * self._retry_s, LONGEST_RETRY_S)
+        return None
+
+    def stop(self, timeout_s: float) -> None:
+        self._messages.put(None)
+        self._thread.join(max(timeout_s, 0))
+
+    def _work(self) -> None:
+        while message := self._messages.get():
+            notify_type = _NOTIFY_TYPES.get(AlertEvent(message.event), "warning")
+            try:
+                self._faults.put(self.receiver.send(message.title, message.text, notify_type))
+            except Exception as error:  # its text may quote the URL
+                self._faults.put(f"Apprise raised {type(error).__name__}")
+            self._wake()

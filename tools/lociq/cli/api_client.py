@@ -1,0 +1,93 @@
+"""For the commands that ask a running central: its API, and tables for a terminal."""
+
+import argparse
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection, HTTPException
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from lociq.cli.http_token import TOKEN_VARIABLE, add_token_argument, token_from
+from lociq.cli.values import parsed_by
+from lociq.common.errors import LociqError
+from lociq.service.web.address import Address
+
+TIMEOUT_S = 30
+MAX_ANSWER_BYTES = 64 << 20
+
+Json = dict[str, Any]
+
+
+def add_client_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--http",
+        type=parsed_by(Address.parse),
+        required=True,
+        metavar="HOST:PORT",
+        help="as given to `lociq central --http`",
+    )
+    add_token_argument(parser)
+
+
+class ApiClient:
+    """On http.client, which sends the token to no proxy and follows no redirect."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._address: Address = args.http
+        self._token = token_from(args)
+
+    def get(self, path: str, **query: object) -> Json:
+        return self._ask("GET", f"{path}?{urlencode(query, errors='replace')}", None)
+
+    def send(self, method: str, path: str, body: Json | None = None) -> Json:
+        return self._ask(method, quote(path, errors="replace"), json.dumps(body or {}))
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Around code that takes an answer apart."""
+        try:
+            yield
+        except (LookupError, TypeError, ValueError):
+            raise self._not_a_central() from None
+
+    def _ask(self, method: str, path: str, body: str | None) -> Json:
+        url, headers = self._address.url, {"Content-Type": "application/json"}
+        if self._token:
+            headers["Authorization"] = f"Bearer {self._token}"
+        try:
+            with closing(HTTPConnection(*self._address, timeout=TIMEOUT_S)) as connection:
+                connection.request(method, f"/api/v1/{path}", body, headers)
+                response = connection.getresponse()
+                answer = json.loads(response.read(MAX_ANSWER_BYTES))
+        except OSError as error:
+            raise LociqError(
+                f"no central answers at {url} ({error.strerror or error}); "
+                "start `lociq central` with --http, and give the same here"
+            ) from None
+        except (HTTPException, ValueError, RecursionError):
+            raise self._not_a_central() from None
+        if response.status == 401:
+            raise LociqError(
+                f"the central at {url} wants {'another' if self._token else 'a'} token; "
+                f"give it with --http-token-file or {TOKEN_VARIABLE}"
+            )
+        if not isinstance(answer, dict) or (response.status, method) == (404, "GET"):
+            raise self._not_a_central()
+        if response.status != 200:
+            raise LociqError(printable(f"the central at {url} says: {answer.get('detail')}"))
+        return answer
+
+    def _not_a_central(self) -> LociqError:
+        return LociqError(f"what answers at {self._address.url} is no lociq central; check --http")
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def printable(text: str) -> str:
+    """A class name must not move the cursor, or start a line of its own."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
