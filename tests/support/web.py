@@ -1,9 +1,11 @@
 """A live central with its store and its web server, in this process, on a free loopback port."""
 
+import json
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -14,14 +16,21 @@ from lociq.fleet.central import Central
 from lociq.fleet.plugin import Plugin
 from lociq.fleet.settings import CentralSettings
 from lociq.inference.backend import load_backend
+from lociq.inference.bayes import Classifier
 from lociq.inference.encoder import Encoder
+from lociq.plugins.alerts.rules import parse_rules
+from lociq.plugins.labels.plugin import Labels
 from lociq.protocol import frames
+from lociq.protocol.conditions import InputVerdict
+from lociq.protocol.packets import UplinkPacket, encode_uplink, short_seq
 from lociq.protocol.reference import Reference
-from lociq.protocol.terms import Policy, Terms
+from lociq.service.alerts.receivers import open_receivers
+from lociq.service.alerts.service import AlertService
 from lociq.service.live import LiveCentral
 from lociq.service.web.address import LOOPBACK, Address
 from lociq.service.web.app import create_app
 from lociq.service.web.listener import listening
+from lociq.service.web.view import FleetView
 from lociq.sim.pumps import FEATURES, TYPICAL
 from lociq.store.history import Store
 from lociq.transport.mqtt.broker import Broker
@@ -29,6 +38,8 @@ from tests.support.fleet import small_model
 from tests.support.processes import eventually
 
 BOOT = 5
+SECRET = "s3cr3t"
+TOKEN = "0123456789abcdef"
 HOSTILE = (
     "<img src=x onerror=\"document.title='broken'\">",
     "</script><b>\"'&amp;#a=b&\\",
@@ -37,53 +48,88 @@ HOSTILE = (
 )
 
 
-def hostile_model():
+def renamed_model(classes):
     """The small model, with its classes renamed in their order."""
     role = small_model().roles[0]
-    renamed = replace(role, part=replace(role.part, classes=HOSTILE))
+    renamed = replace(role, part=replace(role.part, classes=tuple(classes)))
     return replace(small_model(), roles=(renamed,))
 
 
 @cache
-def _vector(part, state):
+def _evidence(part, state):
+    """The vector of a pump in `state`, and the class that it gives."""
     reading = dict(zip(FEATURES, TYPICAL[state], strict=True))
     rows = np.array([[reading[column] for column in part.columns]], np.float32)
-    bins = Encoder(part.codebook, load_backend("numpy")).encode(rows)[0]
-    return Reference(bins.tolist(), part.codebook.value_bits, BOOT).pack()
+    bins = Encoder(part.codebook, load_backend("numpy")).encode(rows)[0].tolist()
+    classifier = Classifier(part.codebook)
+    decided, _ = classifier.decide(classifier.score(bins))
+    return frames.Vector(Reference(bins, part.codebook.value_bits).pack()), decided
 
 
-def speak(central, now, device, state, group="", role="", flags=0):
-    """Hand the central the keyframe of a device whose pump is in `state`."""
-    model = next(iter(central.catalog.plans.values())).current
-    part = next(each.part for each in model.roles if each.name == role)
+def speak(central, now, device, state, model=None, values=(), throttled=False, **keyframe):
+    """Hand the central a keyframe, as from a device whose pump is in `state`.
+
+    `state` may be an `InputVerdict` instead, and `values` are those of the watched columns.
+    """
+    model = model or next(iter(central.catalog.plans.values())).current
+    part = next(each.part for each in model.roles if each.name == keyframe.get("role", ""))
     known = central.devices.get(device)
-    stamp = frames.Stamp(1, known.position.seq + 1 if known else 1)
-    terms = known.account.terms if known else Terms(Policy.PUSH, 0)
-    vector = b"" if flags & frames.Flags.STALE else _vector(part, state)
-    pace = 1, 0, frames.DEFAULT_HEARTBEAT_S, frames.DEFAULT_KEEPALIVE_S
-    frame = frames.Keyframe(
-        stamp, BOOT, 1, flags, part.id, 0, terms, *pace, group, role, frames.NEVER, (), vector
-    )
-    central.receive(device, frames.encode(frame), now)
+    last = known.history.taken if known else frames.NEVER
+    if isinstance(state, InputVerdict):
+        evidence, code = state, frames.NO_INPUT
+    else:
+        evidence, decided = _evidence(part, state)
+        code = frames.FIRST_CLASS + decided
+    contents = [evidence]
+    if not known or known.recorded != ("", "", *part.classes)[code]:
+        contents.append(changes := frames.Changes(last, (frames.Past(code, 100, 0),)))
+        last = changes.through
+    is_new = not (known and known.connected)
+    fields = {
+        "stamp": frames.Stamp(1, known.position.seq + 1 if known else 1),
+        "boot": BOOT,
+        "connection": known.keyframe.connection + is_new if known else 1,
+        "model": part.id,
+        "terms_serial": known.values_serial if known and known.values_serial < 1e9 else 0,
+        "last_change": last,
+        "heartbeat_s": frames.DEFAULT_HEARTBEAT_S,
+        "uplink_bytes": 110,
+        "downlink_bytes": 110,
+        "connection_bytes": 900,
+        "keepalive_bytes_per_day": 11_000,
+        **keyframe,
+        "flags": keyframe.get("flags", 0) | frames.Flags.UNANSWERED * is_new,
+    }
+    first = frames.Keyframe(**fields)
+    packet = UplinkPacket(short_seq(first.stamp, BOOT), [first, *contents], 1, throttled)
+    central.receive(device, encode_uplink(packet), now)
+    if values:
+        numbers = tuple(frames.ColumnValue(index, 0, each) for index, each in enumerate(values))
+        taken = frames.TermsTaken(central.devices[device].values_serial)
+        follow_up(central, now, device, taken, frames.Values(numbers))
+
+
+def follow_up(central, now, device, *contents):
+    """Hand the central the device's next packet."""
+    seq = short_seq(central.devices[device].position.advanced(), BOOT)
+    central.receive(device, encode_uplink(UplinkPacket(seq, contents)), now)
 
 
 def vanish(central, now, device):
-    central.receive(device, frames.encode(frames.Gone(BOOT, 1, False)), now)
+    will = frames.Gone(BOOT, central.devices[device].keyframe.connection)
+    central.receive(device, encode_uplink(UplinkPacket(0, [will])), now)
 
 
-class Clerk(Plugin):
+class Recorder(Plugin):
     """Keeps the labels that it is given, and shows whatever it is told to."""
 
-    name = "clerk"
+    name = "recorder"
 
     def __init__(self, **shown):
         self.labels, self.shown = [], shown
 
     def on_label(self, label, now):
         self.labels.append(label)
-
-    def on_labelled(self, label, times, values, now):
-        """Having this is what makes the central accept labels."""
 
     def overview(self):
         return self.shown
@@ -92,11 +138,13 @@ class Clerk(Plugin):
 @dataclass
 class Site:
     live: LiveCentral
+    view: FleetView
     address: Address
     http: httpx.Client
+    stop: Callable
 
     def do(self, action, *arguments, **options):
-        return self.live.call(lambda central, now: action(central, now, *arguments, **options), 60)
+        return self.view.change(lambda central, now: action(central, now, *arguments, **options))
 
     def get(self, path, **query):
         return self.http.get(f"api/v1/{path}", params=query).raise_for_status().json()
@@ -106,12 +154,19 @@ class Site:
 
 
 @contextmanager
-def running_site(broker_url, folder, model=None, plugins=(), token="", **settings):
+def running_site(
+    broker_url, db, model=None, plugins=(), token="", rules="", device_metrics=False, **settings
+):
+    """`model` may be several by kind. The labels and the states are always among the plug-ins."""
     with ExitStack() as stack:
-        store = stack.enter_context(Store.open(str(folder / "site.db")))
-        central = Central(model or small_model(), CentralSettings(**settings), time.time(), plugins)
+        store = stack.enter_context(Store.open(str(db)))
+        models = small_model() if model is None else model
+        plugins = [Labels(), *plugins]
+        central = Central(models, CentralSettings(**settings), time.time(), plugins)
         live = LiveCentral(central, Broker.parse(broker_url), store)
-        app = create_app(live, store, token)
+        rules = parse_rules(rules) if rules else []
+        view = FleetView(live, store, AlertService(live, rules, open_receivers(rules)))
+        app = create_app(view, token, device_metrics)
         thread = threading.Thread(target=live.run, daemon=True)
         thread.start()
         stack.callback(thread.join)
@@ -119,11 +174,21 @@ def running_site(broker_url, folder, model=None, plugins=(), token="", **setting
         address = stack.enter_context(listening(app, Address(LOOPBACK, 0)))
         # There is no TLS here, and loading the certificates would be most of a test's time.
         http = httpx.Client(base_url=address.url, timeout=60, trust_env=False, verify=False)
-        eventually(lambda: live.health().connected)
-        yield Site(live, address, stack.enter_context(http))
+        eventually(lambda: live.health().connected or live.health().standby)
+        yield Site(live, view, address, stack.enter_context(http), stack.close)
 
 
 @contextmanager
+def _serving(handler):
+    handler.log_message = lambda *_: None
+    with ThreadingHTTPServer((LOOPBACK, 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
+
+
 def another_site(content):
     """A server that answers every GET with `content`. Gives its port."""
 
@@ -134,12 +199,43 @@ def another_site(content):
             self.end_headers()
             self.wfile.write(content.encode())
 
-        def log_message(self, *_):
-            pass
+    return _serving(Handler)
 
-    with ThreadingHTTPServer((LOOPBACK, 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield server.server_port
-        finally:
-            server.shutdown()
+
+@dataclass
+class Webhook:
+    """Takes what Apprise posts to a json:// URL, while its `status` is 200 and it is `awake`."""
+
+    url: str = ""
+    status: int = 200
+    attempts: int = 0
+    taken: list = field(default_factory=list)
+    awake: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def titles(self):
+        return [message["title"] for message in self.taken]
+
+
+@contextmanager
+def webhook():
+    hook = Webhook()
+    hook.awake.set()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            message = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            hook.attempts += 1
+            if not hook.awake.is_set():
+                hook.awake.wait(60)
+                return
+            status = hook.status
+            if status == 200:
+                hook.taken.append(message)
+            self.send_response(status)
+            self.end_headers()
+
+    with _serving(Handler) as port:
+        hook.url = f"json://user:{SECRET}@{LOOPBACK}:{port}/{SECRET}?rto=60"
+        yield hook
+        hook.awake.set()

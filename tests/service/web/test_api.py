@@ -7,17 +7,18 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from lociq.budget.limit import Budget
 from lociq.fleet.events import Label
+from lociq.protocol.conditions import Condition, InputVerdict
 from lociq.protocol.frames import Flags
 from lociq.service.calls import BusyError
 from lociq.service.web import readings
-from lociq.service.web.view import Recent
+from lociq.service.web.view import TimedCache
 from lociq.sim.pumps import FEATURES, TYPICAL
 from lociq.store.database import StoreError
 from lociq.store.history import Store
 from tests.support.fleet import feed, small_model
 from tests.support.groups import group_model
 from tests.support.processes import eventually
-from tests.support.web import HOSTILE, Clerk, hostile_model, speak, vanish
+from tests.support.web import HOSTILE, Recorder, renamed_model, speak, vanish
 
 
 def mixed_fleet(central, now):
@@ -25,7 +26,7 @@ def mixed_fleet(central, now):
     speak(central, now, "pump-2", "pumping", flags=Flags.SLEEPS)
     speak(central, now, "pump-1", "pumping")
     speak(central, now, "well", "idle")
-    speak(central, now, "well", "idle", flags=Flags.STALE)
+    speak(central, now, "well", InputVerdict(Condition.SILENT))
     speak(central, now, "pump-11", "cavitating")
     vanish(central, now, "pump-11")
 
@@ -39,7 +40,9 @@ def test_a_silent_device_has_no_state_and_counts_for_none(serve):
     site = serve()
     site.do(mixed_fleet)
     fleet, gone = site.get("fleet"), site.get("subjects/pump-11")
-    assert fleet["statuses"] == {"live": 2, "asleep": 1, "throttled": 0, "stale": 1, "offline": 1}
+    assert fleet["statuses"] == {"live": 2, "asleep": 1, "stale": 1, "offline": 1} | dict.fromkeys(
+        ("throttled", "unknown"), 0
+    )
     assert (fleet["devices"], fleet["silent"]) == (5, 2)
     counts = {each["state"]: each["count"] for each in fleet["states"]}
     assert counts == {"cavitating": 0, "idle": 1, "pumping": 2, "worn bearing": 0}
@@ -67,10 +70,10 @@ def test_search_filters_order_and_pages(serve):
 def test_a_group_counts_once_and_lists_its_members(serve):
     site = serve(model=group_model())
     for role in ("node0", "node2"):
-        site.do(speak, f"pi-{role}", "idle", "hall", role)
+        site.do(speak, f"pi-{role}", "idle", group="hall", role=role)
     fleet, group = site.get("fleet"), site.get("subjects/group/hall")
     assert (fleet["devices"], fleet["groups"]) == (2, 1)
-    assert {"state": "idle", "count": 1} in fleet["states"]
+    assert {"state": "idle", "count": 1, "alarm": False} in fleet["states"]
     assert [member["role"] for member in group["members"]] == ["node0", "node2"]
     assert group["data_bytes"] == sum(member["data_bytes"] for member in group["members"])
     assert group["problem"] == "nothing current from node1"
@@ -110,7 +113,7 @@ def test_a_real_agents_raw_reading_is_fetched_charged_and_kept(serve, mosquitto,
 def test_a_fetch_says_why_it_brings_nothing(serve, monkeypatch):
     site = serve()
     site.do(mixed_fleet)
-    monkeypatch.setattr(readings, "PATIENCE_S", 0.05)
+    monkeypatch.setattr(readings, "TIMEOUT_S", 0.05)
     for device, status, reason in [
         ("pump-2", 202, "when it next wakes"),
         ("pump-11", 409, "is offline"),
@@ -125,28 +128,32 @@ def test_a_fetch_says_why_it_brings_nothing(serve, monkeypatch):
 def test_fetches_stop_at_the_budget(serve, monkeypatch):
     site = serve(budget=Budget.parse("1B/reading"))
     site.do(speak, "p", "idle")
-    monkeypatch.setattr(readings, "PATIENCE_S", 0)
+    monkeypatch.setattr(readings, "TIMEOUT_S", 0)
     refusal = eventually(lambda: (a := site.post("readings/p")).status_code == 409 and a.json())
     assert "the budget cannot spare" in refusal["detail"]
-    assert site.do(lambda c, now: c.controller.allowance.left(c.controller.outlook, now)) >= 0
+    spent = site.get("subjects/p")["data_bytes"]
+    assert (site.post("readings/p").status_code, site.get("subjects/p")["data_bytes"]) == (
+        409,
+        spent,
+    )
 
 
 def test_a_device_is_asked_once_at_a_time(serve, monkeypatch):
     site = serve()
     site.do(speak, "p", "idle")
-    monkeypatch.setattr(readings, "PATIENCE_S", 1)
+    monkeypatch.setattr(readings, "TIMEOUT_S", 1)
     with ThreadPoolExecutor(4) as pool:
         statuses = set(pool.map(lambda _: site.post("readings/p").status_code, range(4)))
     assert statuses == {429, 504}
 
 
 def test_labels_are_given_and_withdrawn(serve):
-    site = serve(plugins=[clerk := Clerk()])
+    site = serve(plugins=[recorder := Recorder()])
     site.do(speak, "p", "idle")
     site.post("labels", subject="p", state="idle", start="2026-01-01T00:00:00Z", end=1767225660)
     site.post("labels", subject="p", state=None, time=1767225630)
     now = site.post("labels", subject="p", state="pumping").json()["end"]
-    assert clerk.labels == [
+    assert recorder.labels == [
         Label("p", 1767225600, 1767225660, "idle"),
         Label("p", 1767225630, 1767225630, None),
         Label("p", now, now, "pumping"),
@@ -155,10 +162,11 @@ def test_labels_are_given_and_withdrawn(serve):
 
 
 def test_bad_requests_get_one_line_and_change_nothing(serve):
-    site = serve(plugins=[clerk := Clerk()])
+    site = serve(plugins=[recorder := Recorder()])
     site.do(speak, "p", "idle")
     bodies = [
-        '{"subject": "p", "state": "asleep"}',
+        '{"subject": "p", "state": ""}',
+        '{"subject": "p", "state": null}',
         '{"subject": "p", "state": "\\ud800"}',
         '{"subject": "q", "state": "idle"}',
         '{"subject": "p"}',
@@ -177,28 +185,22 @@ def test_bad_requests_get_one_line_and_change_nothing(serve):
     for answer in answers:
         assert answer.status_code in (400, 404, 422), answer.request
         assert len(answer.json()["detail"].splitlines()) == 1
-    assert clerk.labels == []
-
-
-def test_a_label_that_nothing_would_learn_from_is_refused(serve):
-    site = serve()
-    site.do(speak, "p", "idle")
-    assert "--learn" in site.post("labels", subject="p", state="idle").json()["detail"]
+    assert recorder.labels == []
 
 
 def test_overviews_notices_and_a_rollout_are_passed_on(serve):
-    site = serve(plugins=[Clerk(headline="fine", score=math.nan)])
+    site = serve(plugins=[Recorder(headline="fine", score=math.nan)])
     site.do(speak, "p", "idle")
     site.do(lambda central, now: central.notify("drift", now))
     site.do(lambda central, now, model: central.deploy(model, now), small_model(1))
     fleet = site.get("fleet")
-    assert site.get("plugins") == {"clerk": {"headline": "fine", "score": None}}
+    assert site.get("plugins")["recorder"] == {"headline": "fine", "score": None}
     assert fleet["notices"][0]["text"] == "drift"
     assert (fleet["rollout"]["current"], fleet["rollout"]["waiting"]) == (small_model(1).id, 1)
 
 
 def test_metrics_agree_with_the_api_and_keep_class_names_whole(serve):
-    site = serve(model=hostile_model(), budget=Budget.parse("1GB/month"))
+    site = serve(model=renamed_model(HOSTILE), budget=Budget.parse("1GB/month"))
     site.do(mixed_fleet)
     site.do(lambda central, now: central.receive("pump-1", b"?", now))
     found, items = samples(site), site.get("subjects")["items"]
@@ -243,7 +245,7 @@ def test_callers_share_one_wait_for_a_stalled_central():
         calls.append(release.wait(60))
         raise BusyError("busy")
 
-    recent = Recent(stall)
+    recent = TimedCache(stall)
     with ThreadPoolExecutor(8) as pool:
         waiting = [pool.submit(recent.get) for _ in range(8)]
         release.set()

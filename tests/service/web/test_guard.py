@@ -3,13 +3,13 @@ import socket
 
 import pytest
 
-from lociq.cli.http_options import TOKEN_VARIABLE, add_http_arguments, serving
+from lociq.cli.http_options import add_http_arguments, serving
+from lociq.cli.http_token import TOKEN_VARIABLE
 from lociq.common.errors import LociqError
 from lociq.service.web.address import Address
 from lociq.service.web.listener import listening
-from tests.support.web import Clerk, speak
+from tests.support.web import TOKEN, Recorder, speak
 
-TOKEN = "0123456789abcdef"
 LABEL = {"subject": "p", "state": "idle"}
 
 
@@ -67,7 +67,7 @@ def test_without_a_token_only_a_loopback_name_is_served(serve):
 
 @pytest.mark.parametrize("token", ["", TOKEN])
 def test_another_site_cannot_act_even_if_the_browser_adds_the_token(serve, token):
-    site = serve(plugins=[clerk := Clerk()], token=token)
+    site = serve(plugins=[recorder := Recorder()], token=token)
     site.do(speak, "p", "idle")
 
     def post(**headers):
@@ -79,7 +79,7 @@ def test_another_site_cannot_act_even_if_the_browser_adds_the_token(serve, token
     for relation in ("cross-site", "same-site"):
         assert post(sec_fetch_site=relation).status_code == 403
     assert post(content_type="text/plain").status_code == 415
-    assert clerk.labels == []
+    assert recorder.labels == []
     assert post(origin=site.address.url.removesuffix("/")).status_code == 200
 
 
@@ -92,6 +92,6 @@ def test_a_link_from_another_site_opens_the_page_and_nothing_else(serve):
 
 def test_bodies_are_bounded_and_only_the_pages_files_are_served(serve):
     site = serve()
-    assert site.post("labels", subject="p" * 5000).status_code == 413
+    assert site.post("labels", subject="p" * 20_000).status_code == 413
     assert site.http.post("api/v1/labels", content=iter([b"{}"])).status_code == 413
     assert site.http.get("static/%2e%2e/app.py").status_code == 404

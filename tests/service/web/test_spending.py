@@ -5,9 +5,7 @@ import pytest
 
 from lociq.budget.limit import Budget
 from lociq.budget.summary import BudgetSummary
-from lociq.fleet.events import Report, Status
-from lociq.service.web.snapshot import Row
-from lociq.service.web.spending import Hour, assess, read_hours
+from lociq.service.web.spending import LedgerStep, forecast, read_ledger
 
 APRIL = datetime(2026, 4, 1, tzinfo=UTC).timestamp()
 DAY_S = 86400
@@ -15,13 +13,15 @@ DAY_S = 86400
 
 def steady(first_day, last_day, data_bytes=1000, upkeep_bytes=360):
     hours = range(24 * first_day, 24 * last_day)
-    return [Hour(APRIL + 3600 * hour, data_bytes, upkeep_bytes) for hour in hours]
+    return [LedgerStep(APRIL + 3600 * hour, data_bytes, upkeep_bytes) for hour in hours]
 
 
-def on_day(day, budget, hours, own_bytes=0.0, devices=(), readings=0):
+def on_day(day, budget, hours, own_bytes=0.0, throttled=False, readings=0):
     """Upkeep runs at 360 bytes an hour."""
-    books = BudgetSummary(budget and Budget.parse(budget), None, own_bytes, readings, 0, 0.1, 0, 0)
-    return assess(SimpleNamespace(at=APRIL + day * DAY_S, books=books, devices=devices), hours)
+    books = BudgetSummary(
+        budget and Budget.parse(budget), None, own_bytes, readings, 2500, 0.1, 0, 0
+    )
+    return forecast(books, hours, throttled, APRIL + day * DAY_S)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_a_fleet_that_has_just_begun_is_paced_from_its_start():
     store = SimpleNamespace(
         spending=lambda *_: [(APRIL, 600, 0)], models=lambda: [SimpleNamespace(added_at=began)]
     )
-    hours = read_hours(store, None, began)
+    hours = read_ledger(store, None, began)
     assert on_day(3010 / DAY_S, "1MB/day", hours).forecast_bytes is None
     assert on_day(3600 / DAY_S, "1MB/day", hours).forecast_bytes == 600 + 23 * 3960
 
@@ -61,9 +61,11 @@ def test_the_centrals_own_count_stands_in_for_a_ledger_that_trails():
     assert on_day(1, "1GB/month", [], own_bytes=5000).spent_bytes == 5000
 
 
-@pytest.mark.parametrize(("status", "verdict"), [("live", "holds"), ("throttled", "tight")])
-def test_a_budget_per_reading_has_no_limit_for_the_month(status, verdict):
-    device = Row(Report("p", 0, Status(status), "idle", 1, "m", ""), 0, 2500, 9000)
-    spending = on_day(1, "3B/reading", steady(0, 1), devices=[device], readings=1000)
+@pytest.mark.parametrize(
+    ("budget", "throttled", "verdict"),
+    [("3B/reading", False, "holds"), ("3B/reading", True, "tight"), ("2B/reading", False, "over")],
+)
+def test_a_budget_per_reading_has_no_limit_for_the_month(budget, throttled, verdict):
+    spending = on_day(1, budget, steady(0, 1), throttled=throttled, readings=1000)
     assert (spending.limit_bytes, spending.period, spending.verdict) == (None, "month", verdict)
     assert "2.5B a reading" in spending.outlook

@@ -4,22 +4,22 @@ import socket
 import subprocess
 
 from lociq.budget.limit import Budget
-from lociq.cli.http_options import TOKEN_VARIABLE
+from lociq.cli.http_token import TOKEN_VARIABLE
 from tests.support.fleet import small_model
-from tests.support.web import Clerk, another_site, hostile_model, speak, vanish
+from tests.support.web import HOSTILE, Recorder, another_site, renamed_model, speak, vanish
 
 
 def test_the_overview_puts_trouble_first_and_keeps_names_on_their_line(serve, lociq):
-    clerk = Clerk(
+    recorder = Recorder(
         headline="all quiet", warnings=["the readings drift"], label_requests=[{"subject": "a"}]
     )
-    site = serve(model=hostile_model(), plugins=[clerk], budget=Budget.parse("1GB/month"))
+    site = serve(model=renamed_model(HOSTILE), plugins=[recorder], budget=Budget.parse("1GB/month"))
     for device in ("a", "b", "c"):
         site.do(speak, device, "pumping")
     site.do(vanish, "c")
     out = lociq("status", "--http", site.address.url, "--limit", 2).out
     lines = [" ".join(line.split()) for line in out.splitlines()]
-    assert {"devices 3: live (2), offline (1)", "clerk all quiet"} < set(lines)
+    assert {"devices 3: live (2), offline (1)", "recorder all quiet"} < set(lines)
     assert {"warning the readings drift", "and 1 more; see --limit and --search"} < set(lines)
     assert lines[-3].startswith(r"c offline unknown (was two\nlines\x1b[2J\u202e)")
     assert "wanted labels for a (1)" in lines

@@ -3,36 +3,21 @@
 import argparse
 import json
 from collections import Counter
-from collections.abc import Iterable
-from contextlib import closing
-from http.client import HTTPConnection, HTTPException
-from typing import Any
-from urllib.parse import urlencode
+from collections.abc import Iterable, Iterator
 
 from lociq.budget.limit import format_bytes
-from lociq.cli.http_options import TOKEN_VARIABLE, add_token_argument, token_from
-from lociq.cli.values import parsed_by, whole_number
-from lociq.common.errors import LociqError
-from lociq.service.web.address import Address
+from lociq.cli.api_client import ApiClient, Json, add_client_arguments, aligned
+from lociq.cli.values import whole_number
+from lociq.plugins.alerts.messages import in_two_units
 
-PATIENCE_S = 30
-MAX_ANSWER_BYTES = 16 << 20
 LISTED_NOTICES = 5
 _HEALTH = {"ok": "running", "standby": "on standby"}
-
-Json = dict[str, Any]
+_COLUMNS = "id name status state for confidence values heard model bytes problem"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_client_arguments(parser)
     add = parser.add_argument
-    add(
-        "--http",
-        type=parsed_by(Address.parse),
-        required=True,
-        metavar="HOST:PORT",
-        help="as given to `lociq central --http`",
-    )
-    add_token_argument(parser)
     add("--search", default="", metavar="WORDS", help="list only what holds these words")
     add(
         "--limit",
@@ -45,75 +30,81 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    query = urlencode({"search": args.search, "limit": args.limit}, errors="replace")
-    paths = {"fleet": "fleet", "subjects": f"subjects?{query}", "plugins": "plugins"}
-    token = token_from(args)
-    answers = {name: _get(args.http, path, token) for name, path in paths.items()}
-    try:
+    client = ApiClient(args)
+    answers = {
+        "fleet": client.get("fleet"),
+        "subjects": client.get("subjects", search=args.search, limit=args.limit, sort="attention"),
+        "plugins": client.get("plugins"),
+        "alerts": client.get("alerts", limit=args.limit),
+    }
+    with client.reading():
         print(json.dumps(answers) if args.json else describe(**answers))
-    except (LookupError, TypeError, ValueError):
-        raise _not_a_central(args.http) from None
 
 
-def describe(fleet: Json, subjects: Json, plugins: Json) -> str:
-    now, health, spending = fleet["time"], fleet["health"], fleet["spending"]
-    states = [(each["state"], each["count"]) for each in fleet["states"]]
+def describe(fleet: Json, subjects: Json, plugins: Json, alerts: Json) -> str:
+    now, health = fleet["time"], fleet["health"]
     groups = f" in {fleet['groups']:,} group{'s' * (fleet['groups'] > 1)}" * bool(fleet["groups"])
-    limit = f" of {format_bytes(spending['limit_bytes'])}" if spending["limit_bytes"] else ""
-    verdict = f": {spending['verdict']}" if spending["verdict"] else ""
-    models = [(each["model"] or "none", each["count"]) for each in fleet["rollout"]["models"]]
     facts = [
         *(["central", text] for text in health["problems"] or [_HEALTH[health["status"]]]),
+        *_attention_facts(fleet, alerts),
         ["devices", f"{fleet['devices']:,}{groups}: {_tally(fleet['statuses'].items())}"],
-        ["states", _tally(states)],
-        ["models", _tally(models)],
-        ["budget", f"{spending['budget'] or 'none'}{verdict}"],
-        ["spent", f"{format_bytes(spending['spent_bytes'])}{limit} this {spending['period']}"],
-        ["forecast", spending["outlook"]],
+        ["states", _tally((each["state"], each["count"]) for each in fleet["states"])],
+        *(["models", _rollout(each)] for each in fleet["rollouts"] or [fleet["rollout"]]),
+        *_spending_facts(fleet["spending"]),
         *(fact for name, shown in plugins.items() for fact in _plugin_facts(name, shown)),
         *(
-            ["notice", f"{_ago(notice['time'], now)}: {notice['text']}"]
+            ["notice", f"{in_two_units(now - notice['time'])} ago: {notice['text']}"]
             for notice in fleet["notices"][:LISTED_NOTICES]
         ),
     ]
-    parts = [_aligned(facts)]
+    parts = [aligned(facts)]
     if items := subjects["items"]:
-        heading = ["id", "status", "state", "confidence", "heard", "model", "bytes", "problem"]
-        parts.append(_aligned([heading, *(_row(item, now) for item in items)]))
+        columns = zip(_COLUMNS.split(), *(_row(item, now) for item in items), strict=True)
+        parts.append(aligned(list(zip(*(each for each in columns if any(each[1:])), strict=True))))
         if more := subjects["total"] - len(items):
             parts[-1] += f"\nand {more:,} more; see --limit and --search"
     return "\n\n".join(parts)
 
 
-def _get(address: Address, path: str, token: str) -> Json:
-    """With http.client, which sends the token to no proxy and follows no redirect."""
-    headers = {"Authorization": f"Bearer {token}"} if token else {}
-    try:
-        with closing(HTTPConnection(*address, timeout=PATIENCE_S)) as connection:
-            connection.request("GET", f"/api/v1/{path}", headers=headers)
-            response = connection.getresponse()
-            answer = json.loads(response.read(MAX_ANSWER_BYTES))
-    except OSError as error:
-        raise LociqError(
-            f"no central answers at {address.url} ({error.strerror or error}); "
-            "start `lociq central` with --http, and give the same here"
-        ) from None
-    except (HTTPException, ValueError, RecursionError):
-        raise _not_a_central(address) from None
-    if response.status == 401:
-        raise LociqError(
-            f"the central at {address.url} wants {'another' if token else 'a'} token; "
-            f"give it with --http-token-file or {TOKEN_VARIABLE}"
-        )
-    if not isinstance(answer, dict) or response.status == 404:
-        raise _not_a_central(address)
-    if response.status != 200:
-        raise LociqError(_printable(f"the central at {address.url} says: {answer.get('detail')}"))
-    return answer
+def _attention_facts(fleet: Json, alerts: Json) -> Iterator[list[str]]:
+    for rule in alerts["rules"]:
+        if rule["open"]:
+            who = _some([alert["subject"] for alert in rule["examples"]], rule["open"])
+            yield [
+                "alert",
+                f"{rule['name']}: {who}{' (acknowledged)' * (not rule['unacknowledged'])}",
+            ]
+    for each in fleet["attention"]:
+        who = _some([subject["id"] for subject in each["examples"]], each["count"])
+        yield ["attention", f"{each['state'] or each['concern']}: {who}"]
+    yield from (["warning", text] for text in alerts["warnings"])
+    yield from (["next", f"{text} See `lociq states list`."] for text in fleet["next_steps"])
 
 
-def _not_a_central(address: Address) -> LociqError:
-    return LociqError(f"what answers at {address.url} is no lociq central; check --http")
+def _some(names: list[str], count: int) -> str:
+    return ", ".join(names) + f" and {count - len(names):,} more" * (count > len(names))
+
+
+def _rollout(rollout: Json) -> str:
+    def called(model: str | None) -> str:
+        return f"staged {model}" if model and model == rollout["candidate"] else model or "none"
+
+    text = _tally((called(each["model"]), each["count"]) for each in rollout["models"])
+    if rollout["waiting"]:
+        goal = called(rollout["candidate"] or rollout["current"])
+        text += f"; {rollout['waiting']:,} waiting, in the rollout of {goal}"
+    return f"{rollout['kind']}: {text}" if rollout["kind"] else text
+
+
+def _spending_facts(spending: Json) -> list[list[str]]:
+    limit = f" of {format_bytes(spending['limit_bytes'])}" if spending["limit_bytes"] else ""
+    verdict = f": {spending['verdict']}" if spending["verdict"] else ""
+    cap = f"; each device {spending['device_cap']}" if spending["device_cap"] else ""
+    return [
+        ["budget", f"{spending['budget'] or 'none'}{verdict}{cap}"],
+        ["spent", f"{format_bytes(spending['spent_bytes'])}{limit} this {spending['period']}"],
+        ["forecast", spending["outlook"]],
+    ]
 
 
 def _plugin_facts(name: str, shown: Json) -> list[list[str]]:
@@ -126,12 +117,16 @@ def _plugin_facts(name: str, shown: Json) -> list[list[str]]:
 
 def _row(item: Json, now: float) -> list[str]:
     was = "" if item["last_state"] is None else f" (was {item['last_state']})"
+    values = ((column, value) for column, value in item["values"].items() if value is not None)
     return [
         item["id"],
-        item["status"],
+        item["name"] or "",
+        item["status"] + ", muted" * bool(item["muted_until"]),
         f"unknown{was}" if item["state"] is None else item["state"],
+        "" if item["since"] is None else in_two_units(now - item["since"]),
         "" if item["confidence"] is None else f"{item['confidence']:.0%}",
-        "never" if item["heard"] is None else _ago(item["heard"], now),
+        " ".join(f"{column}={value:g}" for column, value in values),
+        "never" if item["heard"] is None else f"{in_two_units(now - item['heard'])} ago",
         item["model"] or "",
         format_bytes(item["data_bytes"] + item["upkeep_bytes"]),
         item["problem"] or "",
@@ -140,20 +135,3 @@ def _row(item: Json, now: float) -> list[str]:
 
 def _tally(counts: Iterable[tuple[str, int]]) -> str:
     return ", ".join(f"{name} ({count:,})" for name, count in counts if count) or "none"
-
-
-def _ago(at: float, now: float) -> str:
-    units = (("d", 86400), ("h", 3600), ("min", 60))
-    unit, size = next((pair for pair in units if now - at >= 2 * pair[1]), ("s", 1))
-    return f"{max(now - at, 0) // size:.0f} {unit} ago"
-
-
-def _aligned(rows: list[list[str]]) -> str:
-    rows = [[_printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def _printable(text: str) -> str:
-    """A class name must not move the cursor, or start a line of its own."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -14,19 +14,18 @@ from starlette.types import ASGIApp
 
 from lociq.common.errors import LociqError
 from lociq.service.calls import BusyError
-from lociq.service.live import LiveCentral
-from lociq.service.web.api import Refusal, create_api
-from lociq.service.web.fleet import Health
-from lociq.service.web.guard import Guard, refusal
+from lociq.service.web.api import create_api
+from lociq.service.web.fields import Refusal
+from lociq.service.web.fleet import HealthSummary
+from lociq.service.web.guard import RequestGuard, refusal
 from lociq.service.web.metrics import FleetCollector
-from lociq.service.web.view import View
+from lociq.service.web.view import FleetView
 from lociq.store.database import StoreError
-from lociq.store.history import Store
 
 STATIC = Path(__file__).with_name("static")
 
 
-def create_app(live: LiveCentral, store: Store, token: str) -> ASGIApp:
+def create_app(view: FleetView, token: str, device_metrics: bool = False) -> ASGIApp:
     app = FastAPI(
         title="lociq",
         version=version("lociq"),
@@ -40,11 +39,10 @@ def create_app(live: LiveCentral, store: Store, token: str) -> ASGIApp:
         responses={"4XX": {"model": Refusal}},
         exception_handlers={LociqError: _refuse, RequestValidationError: _refuse_invalid},
     )
-    view = View(live, store)
     app.include_router(create_api(view), prefix="/api/v1", responses={503: {"model": Refusal}})
     app.mount("/static", StaticFiles(directory=STATIC))
     registry = CollectorRegistry()
-    registry.register(FleetCollector(view))
+    registry.register(FleetCollector(view, device_metrics))
     ProcessCollector(registry=registry)
 
     @app.get("/", include_in_schema=False)
@@ -52,10 +50,10 @@ def create_app(live: LiveCentral, store: Store, token: str) -> ASGIApp:
         return FileResponse(STATIC / "index.html")
 
     # Not on a worker thread, so that it answers while all of those wait for a stalled central.
-    @app.get("/health", responses={503: {"model": Health}})
-    async def health(response: Response) -> Health:
+    @app.get("/health", responses={503: {"model": HealthSummary}})
+    async def health(response: Response) -> HealthSummary:
         """503 while there is a problem with the broker, the store or the central's pace."""
-        found = Health.of(live.health())
+        found = HealthSummary.of(view.live.health())
         response.status_code = 503 if found.problems else 200
         return found
 
@@ -65,7 +63,7 @@ def create_app(live: LiveCentral, store: Store, token: str) -> ASGIApp:
         encode, kind = choose_encoder(request.headers.get("accept", ""))
         return Response(encode(registry), media_type=kind)
 
-    return Guard(app, token)
+    return RequestGuard(app, token)
 
 
 async def _refuse(request: Request, error: LociqError) -> Response:

@@ -1,29 +1,41 @@
 """The fleet at a glance, which the page, `lociq status` and the metrics all show."""
 
-from collections import Counter
-from typing import Literal, Self
+from collections import Counter, defaultdict
+from typing import Any, Literal, Self, get_args
 
+from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from lociq.fleet.events import Status
-from lociq.service import health
-from lociq.service.web.snapshot import Snapshot
-from lociq.service.web.spending import Spending
+from lociq.fleet.plans import RolloutPlan
+from lociq.service.health import Health
+from lociq.service.web.snapshot import Concern, FleetSnapshot, SubjectRow
+from lociq.service.web.spending import SpendingForecast
+from lociq.service.web.states import next_steps
+from lociq.service.web.view import FleetView
+
+EXAMPLES = 4
 
 
-class Health(BaseModel):
+class HealthSummary(BaseModel):
     status: Literal["ok", "standby", "unwell"]
     problems: list[str]
 
     @classmethod
-    def of(cls, found: health.Health) -> Self:
-        if problems := found.problems:
+    def of(cls, health: Health) -> Self:
+        if problems := health.problems:
             return cls(status="unwell", problems=problems)
-        return cls(status="standby" if found.standby else "ok", problems=[])
+        return cls(status="standby" if health.standby else "ok", problems=[])
 
 
 class StateCount(BaseModel):
     state: str
+    count: int
+    alarm: bool
+
+
+class KindCount(BaseModel):
+    kind: str
     count: int
 
 
@@ -32,59 +44,140 @@ class ModelCount(BaseModel):
     count: int
 
 
-class Rollout(BaseModel):
-    current: str
-    candidate: str | None
-    percent: int = Field(description="The share of the fleet that is to get the candidate.")
-    waiting: int = Field(description="Devices that run neither of the two.")
+class ConcernedSubject(BaseModel):
+    id: str
+    name: str | None
+    problem: str | None
+
+
+class ConcernCount(BaseModel):
+    concern: Concern
+    state: str | None = Field(description="Which, if the concern is `alarm`.")
+    count: int
+    examples: list[ConcernedSubject]
+
+
+class RolloutProgress(BaseModel):
+    kind: str
+    current: str | None = Field(description="Null while there is no model.")
+    candidate: str | None = Field(description="The staged model.")
+    percent: int = Field(description="The share of the kind that is to get the candidate.")
+    targeted: int = Field(description="Devices that are to run the candidate, or else `current`.")
+    waiting: int = Field(description="Devices that do not yet run the model that they should.")
     models: list[ModelCount]
 
 
-class Notice(BaseModel):
+class NoticeEntry(BaseModel):
     time: float
     text: str
 
 
-class Fleet(BaseModel):
+class FleetSummary(BaseModel):
     time: float
-    health: Health
+    health: HealthSummary
+    attention: list[ConcernCount] = Field(
+        description="The worst first, without muted devices and what /alerts already says."
+    )
+    next_steps: list[str] = Field(description="What waits for an operator among /states.")
     devices: int
     groups: int
     statuses: dict[Status, int] = Field(description="Of the devices.")
     silent: int = Field(description="Devices that are stale or offline.")
     problems: int = Field(description="Devices that have a problem.")
-    states: list[StateCount] = Field(
-        description="Every class of the model. It counts groups if the model fuses, else devices."
-    )
-    spending: Spending
-    rollout: Rollout
-    notices: list[Notice] = Field(description="The latest first. Warnings of drift are here.")
+    muted: int
+    states: list[StateCount] = Field(description="All that the models have. A group counts once.")
+    kinds: list[KindCount]
+    tags: list[str]
+    spending: SpendingForecast
+    rollout: RolloutProgress = Field(description="The first of `rollouts`.")
+    rollouts: list[RolloutProgress] = Field(description="One for each kind that has a model.")
+    notices: list[NoticeEntry] = Field(description="The latest first. They may be over.")
 
 
-def summarise(snapshot: Snapshot, spending: Spending, found: health.Health) -> Fleet:
-    reports = [row.report for row in snapshot.devices]
+def add_routes(api: APIRouter, view: FleetView) -> None:
+    @api.get("/fleet")
+    def get_fleet() -> FleetSummary:
+        """What needs attention; counts by status, state and model; spending, with a forecast."""
+        return summarise(view)
+
+    @api.get("/plugins", response_model=dict[str, dict[str, Any]])
+    def get_plugins() -> Response:
+        """By name: a `headline`, and any `warnings`, `tables`, `charts` and `label_requests`."""
+        return Response(view.overviews.get(), media_type="application/json")
+
+
+def summarise(view: FleetView) -> FleetSummary:
+    snapshot = view.snapshot.get()
+    rows, reports = snapshot.groups + snapshot.devices, [row.report for row in snapshot.devices]
     statuses = Counter(report.status for report in reports)
-    models = Counter(report.model for report in reports)
-    # Devices that still run an earlier model may be in a state that the current one lacks.
-    states = Counter(dict.fromkeys(snapshot.classes, 0))
-    deciding = snapshot.groups if snapshot.fused else snapshot.devices
-    states.update(filter(None, (row.report.state for row in deciding)))
-    return Fleet(
+    kinds = Counter(report.kind or "" for report in reports)
+    rollouts = [_progress(kind, plan, snapshot) for kind, plan in sorted(snapshot.plans.items())]
+    return FleetSummary(
         time=snapshot.at,
-        health=Health.of(found),
+        health=HealthSummary.of(view.live.health()),
+        attention=_attention(rows),
+        next_steps=next_steps(view.kinds.get()),
         devices=len(reports),
         groups=len(snapshot.groups),
         statuses={status: statuses[status] for status in Status},
-        silent=sum(count for status, count in statuses.items() if not status.has_state),
+        silent=sum(count for status, count in statuses.items() if is_silent(status)),
         problems=sum(bool(report.problem) for report in reports),
-        states=[StateCount(state=state, count=count) for state, count in states.items()],
-        spending=spending,
-        rollout=Rollout(
-            current=snapshot.current,
-            candidate=snapshot.candidate,
-            percent=snapshot.percent,
-            waiting=len(reports) - models[snapshot.current] - models[snapshot.candidate or "-"],
-            models=[ModelCount(model=m or None, count=n) for m, n in sorted(models.items())],
-        ),
-        notices=[Notice(time=at, text=text) for at, text in reversed(snapshot.notices)],
+        muted=sum(row.mute is not None for row in rows),
+        states=_states(snapshot, rows),
+        kinds=[KindCount(kind=kind, count=count) for kind, count in sorted(kinds.items())],
+        tags=sorted(set().union(*(row.entry.tags for row in rows))),
+        spending=view.spending(),
+        rollout=rollouts[0] if rollouts else _progress("", None, snapshot),
+        rollouts=rollouts,
+        notices=[NoticeEntry(time=at, text=text) for at, text in reversed(snapshot.notices)],
+    )
+
+
+def is_silent(status: Status) -> bool:
+    return status in (Status.STALE, Status.OFFLINE)
+
+
+def _states(snapshot: FleetSnapshot, rows: list[SubjectRow]) -> list[StateCount]:
+    counts = Counter({state: 0 for plan in snapshot.plans.values() for state in plan.states})
+    # Devices that still run an earlier model may be in a state that the current one lacks.
+    counts.update(filter(None, (row.report.state for row in rows if not row.group)))
+    alarms = snapshot.annotations.alarm_states
+    return [StateCount(state=state, count=n, alarm=state in alarms) for state, n in counts.items()]
+
+
+def _attention(rows: list[SubjectRow]) -> list[ConcernCount]:
+    found: defaultdict[tuple[Concern, str | None], list[SubjectRow]] = defaultdict(list)
+    for row in rows:
+        for concern in row.concerns:
+            found[concern, row.report.state if concern == "alarm" else None].append(row)
+    found.pop(("alert", None), None)
+    return [
+        ConcernCount(
+            concern=concern,
+            state=state,
+            count=len(found[concern, state]),
+            examples=list(map(_example, found[concern, state][:EXAMPLES])),
+        )
+        for concern, state in sorted(found, key=lambda key: (get_args(Concern).index(key[0]), key))
+    ]
+
+
+def _example(row: SubjectRow) -> ConcernedSubject:
+    name, problem = row.entry.name or None, row.report.problem or None
+    return ConcernedSubject(id=row.report.subject, name=name, problem=problem)
+
+
+def _progress(kind: str, plan: RolloutPlan | None, snapshot: FleetSnapshot) -> RolloutProgress:
+    rows = [row for row in snapshot.devices if (row.report.kind or "") == kind]
+    models = Counter(row.report.model for row in rows)
+    current = plan.current.id if plan else None
+    candidate = plan.candidate.id if plan and plan.candidate else None
+    return RolloutProgress(
+        kind=kind,
+        current=current,
+        candidate=candidate,
+        percent=plan.percent if plan else 0,
+        targeted=sum(row.wanted_model == (candidate or current) for row in rows),
+        waiting=sum(row.is_waiting for row in rows),
+        models=[ModelCount(model=m or None, count=n) for m, n in sorted(models.items())],
     )

@@ -16,7 +16,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lociq.service.web.address import is_loopback
 
-MAX_BODY_BYTES = 4096
+MAX_BODY_BYTES = 16 << 10
+MAX_CSV_BYTES = 16 << 20
 _RESPONSE_HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
@@ -30,7 +31,7 @@ _RESPONSE_HEADERS = {
 }
 
 
-class Guard:
+class RequestGuard:
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token.encode()
 
@@ -52,13 +53,17 @@ class Guard:
             answer = refusal(401, "the token is wrong or missing; send it as a bearer token")
             answer.headers["www-authenticate"] = 'Basic realm="lociq: the password is the token"'
             return answer
+        is_csv = scope["path"].endswith("/v1/registry.csv")
+        wanted, most = (
+            ("text/csv", MAX_CSV_BYTES) if is_csv else ("application/json", MAX_BODY_BYTES)
+        )
         # h11 has checked that the length is a number.
-        if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
-            return refusal(413, f"a body needs a Content-Length of at most {MAX_BODY_BYTES}")
-        # A form on another site cannot send this type, even from a browser that hides its origin.
+        if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > most:
+            return refusal(413, f"a body needs a Content-Length of at most {most}")
+        # A form on another site can send neither type, even from a browser that hides its origin.
         kind = headers.get("content-type", "").partition(";")[0].strip().lower()
-        if scope["method"] == "POST" and kind != "application/json":
-            return refusal(415, "a POST needs the header Content-Type: application/json")
+        if scope["method"] in ("POST", "PATCH") and kind != wanted:
+            return refusal(415, f"a {scope['method']} needs the header Content-Type: {wanted}")
         return None
 
 

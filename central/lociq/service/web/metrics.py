@@ -1,4 +1,4 @@
-"""Prometheus metrics. None has a series for each device, so a scrape's size is not the fleet's."""
+"""Prometheus metrics. Series for each device are an option, since they swell every scrape."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -9,19 +9,23 @@ from prometheus_client.registry import Collector
 
 from lociq.fleet.events import Status
 from lociq.service.calls import BusyError
-from lociq.service.web.view import View
+from lociq.service.web.fleet import summarise
+from lociq.service.web.view import FleetView
 
 _OUTCOMES = ("applied", "ignored", "malformed")
 
 
 class FleetCollector(Collector):
-    def __init__(self, view: View) -> None:
-        self._view = view
+    def __init__(self, view: FleetView, per_device: bool) -> None:
+        self._view, self._per_device = view, per_device
 
     def collect(self) -> Iterator[Metric]:
         yield from self._health()
         try:
             yield from self._fleet()
+            yield from self._alerts()
+            if self._per_device:
+                yield from self._subjects()
         except BusyError:
             return  # a stalled central's health is what most needs to be seen
 
@@ -35,7 +39,7 @@ class FleetCollector(Collector):
         yield _counter("store_dropped_rows", "Rows lost while it was away.", health.dropped_rows)
 
     def _fleet(self) -> Iterator[Metric]:
-        fleet, snapshot = self._view.fleet(), self._view.snapshot.get()
+        fleet, snapshot = summarise(self._view), self._view.snapshot.get()
         groups = Counter(row.report.status for row in snapshot.groups)
         by_status = {status.value: count for status, count in fleet.statuses.items()}
         yield _gauge("devices", "Devices.", by_status, "status")
@@ -43,11 +47,11 @@ class FleetCollector(Collector):
         yield _gauge("devices_with_problem", "Devices that have a problem.", fleet.problems)
         states = {each.state: each.count for each in fleet.states}
         yield _gauge("in_state", "Groups, or else devices, now in a state.", states, "state")
-        models = {each.model or "none": each.count for each in fleet.rollout.models}
+        models = Counter(row.report.model or "none" for row in snapshot.devices)
         yield _gauge("devices_on_model", "Devices that run a model.", models, "model")
         frames = {outcome: snapshot.counts.get(outcome, 0) for outcome in _OUTCOMES}
         yield _counter("frames", "Frames received.", frames, "outcome")
-        yield _counter("readings", "Readings that devices have reported.", snapshot.books.readings)
+        yield _counter("readings", "Readings that devices have reported.", snapshot.budget.readings)
         spent = {
             "data": sum(row.data_bytes for row in snapshot.devices),
             "upkeep": sum(row.upkeep_bytes for row in snapshot.devices),
@@ -61,6 +65,40 @@ class FleetCollector(Collector):
         ):
             if value is not None:
                 yield _gauge(f"period_{name}_bytes", meaning, value)
+
+    def _alerts(self) -> Iterator[Metric]:
+        alerts = self._view.alerts
+        rules = Counter({rule.name: 0 for rule in alerts.rules})
+        rules.update(alert.rule for alert in self._view.snapshot.get().annotations.open_alerts)
+        yield _gauge("alerts_open", "Alerts that are open.", rules, "rule")
+        receivers = self._view.live.call(lambda *_: alerts.receiver_health())
+        waiting = {each.name: each.waiting for each in receivers}
+        yield _gauge("alert_messages_waiting", "Messages yet to be taken.", waiting, "receiver")
+
+    def _subjects(self) -> Iterator[Metric]:
+        def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(f"lociq_subject_{name}", meaning, labels=["subject", *labels])
+
+        info = gauge("info", "Always 1.", "name", "kind", "tags")
+        status = gauge("status", "1 for its present status.", "status")
+        state = gauge("state", "1 for its present state; no series while it has none.", "state")
+        heard = gauge("heard_timestamp_seconds", "The time of its last frame.")
+        value = gauge("value", "The latest of a --value column, unless offline.", "column")
+        spent = CounterMetricFamily("lociq_subject_bytes", "Both ways.", labels=["subject", "kind"])
+        snapshot = self._view.snapshot.get()
+        for row in snapshot.devices + snapshot.groups:
+            report, subject, tags = row.report, row.report.subject, sorted(row.entry.tags)
+            info.add_metric([subject, row.entry.name, report.kind or "", ",".join(tags)], 1)
+            status.add_metric([subject, report.status.value], 1)
+            heard.add_metric([subject], max(row.heard_at, 0))
+            spent.add_metric([subject, "data"], row.data_bytes)
+            spent.add_metric([subject, "upkeep"], row.upkeep_bytes)
+            if report.state is not None:
+                state.add_metric([subject, report.state], 1)
+            if report.status is not Status.OFFLINE:
+                for column, latest in report.values.items():
+                    value.add_metric([subject, column], latest.value)
+        yield from (info, status, state, heard, value, spent)
 
 
 def _family(

@@ -1,47 +1,70 @@
 """Asking a device for its raw reading, and waiting for the answer on behalf of a request."""
 
-import math
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from typing import Annotated
 
-from fastapi import HTTPException
+from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from lociq.fleet.central import Central
 from lociq.fleet.events import Notice, Samples
 from lociq.fleet.shadow import DeviceShadow
-from lociq.inference.windows import feature_names
-from lociq.protocol.part import DevicePart
 from lociq.service.live import LiveCentral
-from lociq.service.web.subjects import look_up
+from lociq.service.web.fields import Confirmation, json_number, look_up
+from lociq.service.web.view import FleetView
 
-PATIENCE_S = 15.0
+TIMEOUT_S = 15.0
 MAX_WAITING = 16
 """Each takes one of the forty threads that serve requests."""
 
 
-class Value(BaseModel):
+class FeatureValue(BaseModel):
     feature: str
     value: float | None = Field(description="Null if the sensor gave none.")
 
 
-class Reading(BaseModel):
+class NamedReading(BaseModel):
     time: float
-    values: list[Value] = Field(description="A window's statistics, if the model has windows.")
+    values: list[FeatureValue] = Field(
+        description="A window's statistics, if the model has windows."
+    )
 
 
-class Deferred(BaseModel):
-    detail: str
+def reading_of(names: Sequence[str], at: float, values: Iterable[float]) -> NamedReading:
+    pairs = zip(names, map(json_number, values), strict=True)
+    return NamedReading(time=at, values=[FeatureValue(feature=n, value=v) for n, v in pairs])
 
 
-def reading_of(part: DevicePart, at: float, values: Iterable[float]) -> Reading:
-    names = feature_names(part.columns) if part.window_rows else part.columns
-    # A float32 holds seven digits, and shown as a double it would seem to hold seventeen.
-    shown = (float(f"{value:.7g}") if math.isfinite(value) else None for value in values)
-    pairs = zip(names, shown, strict=True)
-    return Reading(time=at, values=[Value(feature=name, value=value) for name, value in pairs])
+def add_routes(api: APIRouter, view: FleetView) -> None:
+    requests = ReadingRequests(view.live)
+
+    @api.get("/readings/{device}")
+    def list_readings(
+        device: str, limit: Annotated[int, Query(ge=1, le=20)] = 1
+    ) -> list[NamedReading]:
+        """The latest raw readings that the central holds of a device. It costs no bytes."""
+        found = view.live.call(lambda central, now: look_up(central, device))
+        if not (isinstance(found, DeviceShadow) and (loaded_model := found.loaded_model)):
+            return []
+        return [
+            reading_of(loaded_model.part.features, raw.at, raw.values)
+            for raw in view.store.features(device, limit)
+            if (raw.model, raw.role) == (loaded_model.model.id, loaded_model.role.name)
+        ]
+
+    @api.post(
+        "/readings/{device}", responses={202: {"model": Confirmation}}, response_model=NamedReading
+    )
+    def fetch_reading(device: str) -> NamedReading | Response:
+        """Ask a device for its raw reading now, and charge the budget. 202 if it sleeps."""
+        later = Confirmation(
+            detail=f"{device} is not listening, and will be asked when it next wakes."
+        )
+        return requests.fetch(device) or JSONResponse(later.model_dump(), 202)
 
 
 class ReadingRequests:
@@ -52,20 +75,20 @@ class ReadingRequests:
         self._requests: dict[str, int] = {}
         live.listeners.append(self._hear)
 
-    def fetch(self, device: str) -> Reading | None:
+    def fetch(self, device: str) -> NamedReading | None:
         """None if the device sleeps, and will be asked when it wakes."""
         with self._awaiting(device) as answer:
-            part = self._live.call(lambda central, now: self._ask(central, device, now))
-            if part is None:
+            names = self._live.call(lambda central, now: self._ask(central, device, now))
+            if names is None:
                 return None
             try:
-                samples = answer.result(PATIENCE_S)
+                samples = answer.result(TIMEOUT_S)
             except TimeoutError:
-                reason = f"{device} gave no answer in {PATIENCE_S:g} s; a later one will be kept"
+                reason = f"{device} gave no answer in {TIMEOUT_S:g} s; a later one will be kept"
                 raise HTTPException(504, reason) from None
         if not len(samples.times):
             raise HTTPException(409, f"{device} has no recent reading; check its sensor")
-        return reading_of(part, samples.times.item(0), samples.values[0].tolist())
+        return reading_of(names, samples.times.item(0), samples.values[0].tolist())
 
     @contextmanager
     def _awaiting(self, device: str) -> Iterator[Future[Samples]]:
@@ -79,18 +102,20 @@ class ReadingRequests:
             self._requests.pop(device, None)
             del self._answers[device]
 
-    def _ask(self, central: Central, name: str, now: float) -> DevicePart | None:
+    def _ask(self, central: Central, name: str, now: float) -> Sequence[str] | None:
+        """Returns the names of the values that will come, or None if they cannot come soon."""
         device = look_up(central, name)
         if not isinstance(device, DeviceShadow):
             raise HTTPException(409, "a group has no reading of its own; ask its members")
-        if not (device.connected and device.loaded_model):
-            lack = "has no model yet" if device.connected else "is offline"
+        if not (device.connected and device.features):
+            lack = "has yet to tell its columns" if device.connected else "is offline"
             raise HTTPException(409, f"{name} {lack}, so it cannot be asked")
         if (request := central.fetcher.fetch(device, [now], now)) is None:
             cost = central.fetcher.fetch_bytes(device, 1)
             raise HTTPException(409, f"the budget cannot spare {cost} bytes now; raise --budget")
         self._requests[name] = request
-        return device.loaded_model.part if device.listening else None
+        names = device.loaded_model.part.features if device.loaded_model else device.columns
+        return names if device.listening else None
 
     def _hear(self, event: Samples | Notice) -> None:
         if isinstance(event, Samples) and self._requests.get(event.device) == event.request:

@@ -2,18 +2,37 @@
 
 import math
 import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from lociq.budget.summary import BudgetSummary
 from lociq.fleet.central import MAX_DEVICES, Central
-from lociq.fleet.events import Notice, Report
+from lociq.fleet.events import Notice, Report, Status
 from lociq.fleet.groups import Group
+from lociq.fleet.plans import Registration, RolloutPlan
 from lociq.fleet.shadow import DeviceShadow
+from lociq.plugins.alerts.alert import Alert, Mute
+from lociq.plugins.alerts.conditions import HasProblem, HasStatus, InState
+from lociq.service.alerts.service import AlertService
 from lociq.service.live import LiveCentral
 
+Concern = Literal["alert", "alarm", "offline", "stale", "unknown", "throttled", "problem"]
+"""Why a subject needs attention, the worst first."""
 
-class Row(NamedTuple):
+_UNREGISTERED = Registration()
+_STATUS_CONCERNS: dict[Status, Concern] = {
+    Status.OFFLINE: "offline",
+    Status.STALE: "stale",
+    Status.UNKNOWN: "unknown",
+    Status.THROTTLED: "throttled",
+}
+
+
+@dataclass(slots=True)
+class SubjectRow:
     """A device, or a group with its members' figures added up."""
 
     report: Report
@@ -22,43 +41,110 @@ class Row(NamedTuple):
     upkeep_bytes: float
     group: str = ""
     role: str = ""
+    wanted_model: str = ""
+    """Empty for a group, and where the central has no model to give."""
+    # The rest is filled in by `Annotations`, away from the central's thread.
+    entry: Registration = _UNREGISTERED
+    alerts: Sequence[Alert] = ()
+    mute: Mute | None = None
+    is_alarm: bool = False
+    concerns: Sequence[Concern] = ()
 
     @property
-    def is_group(self) -> bool:
-        return self.report.subject.startswith("group/")
+    def is_waiting(self) -> bool:
+        return self.wanted_model not in ("", self.report.model)
 
 
-class Snapshot(NamedTuple):
+class Annotations:
+    """What operators and their rules have to say of the subjects."""
+
+    def __init__(self, live: LiveCentral, alerts: AlertService, now: float) -> None:
+        self.alarm_states: Collection[str] = alerts.alarm_states()
+        self._registry = live.registry
+        self.open_alerts = list(alerts.monitor.open_alerts())
+        self._mutes = {name: mute for name, mute in alerts.monitor.mutes.items() if now < mute.end}
+        self._conditions = {rule.name: type(rule.condition) for rule in alerts.rules}
+
+    def add_to(self, rows: Sequence[SubjectRow]) -> None:
+        by_subject = defaultdict(list)
+        for alert in self.open_alerts:
+            by_subject[alert.subject].append(alert)
+        for row in rows:
+            subject = row.report.subject
+            row.entry = self._registry.get(subject, row.entry)
+            row.alerts, row.mute = by_subject.get(subject, ()), self._mutes.get(subject)
+            row.is_alarm = not row.group and row.report.state in self.alarm_states
+            row.concerns = () if row.mute else self._concerns(row)
+
+    def _concerns(self, row: SubjectRow) -> list[Concern]:
+        """Without what an open alert already says, so that acknowledging that is enough."""
+        report, said = row.report, {self._conditions[alert.rule] for alert in row.alerts}
+        concerns: list[Concern] = []
+        if any(alert.acknowledged_at is None for alert in row.alerts):
+            concerns.append("alert")
+        if row.is_alarm and InState not in said:
+            concerns.append("alarm")
+        # On the first day no device has a model, and that is no fault.
+        is_new = report.status is Status.STALE and not (report.model or report.problem)
+        if report.status in _STATUS_CONCERNS and not (is_new or "/" in report.subject):
+            if HasStatus not in said:
+                concerns.append(_STATUS_CONCERNS[report.status])
+        elif report.problem and HasProblem not in said:
+            concerns.append("problem")
+        return concerns
+
+
+class FleetSnapshot(NamedTuple):
     at: float
-    devices: list[Row]
-    groups: list[Row]
-    classes: tuple[str, ...]
-    fused: bool
-    current: str
-    candidate: str | None
-    percent: int
+    devices: list[SubjectRow]
+    groups: list[SubjectRow]
+    plans: Mapping[str, RolloutPlan]
+    annotations: Annotations
     counts: dict[str, int]
-    books: BudgetSummary
+    budget: BudgetSummary
     notices: list[Notice]
 
 
-def take_snapshot(live: LiveCentral) -> Snapshot:
-    snapshot = live.call(lambda central, now: _copy(central, list(live.notices), now))
+def take_snapshot(live: LiveCentral, alerts: AlertService) -> FleetSnapshot:
+    def copy(central: Central, now: float) -> FleetSnapshot:
+        return FleetSnapshot(
+            at=now,
+            devices=[device_row(each) for each in central.devices.values() if each.shown],
+            groups=[group_row(group) for group in central.groups.values() if group.shown],
+            plans=dict(central.catalog.plans),
+            annotations=Annotations(live, alerts, now),
+            counts=dict(central.counts),
+            budget=central.controller.summary(now),
+            notices=list(live.notices),
+        )
+
+    snapshot = live.call(copy)
     for rows in (snapshot.devices, snapshot.groups):
-        rows.sort(key=lambda row: natural_key(row.report.subject))
+        snapshot.annotations.add_to(rows)
+        rows.sort(key=lambda row: natural_key(row.entry.name or row.report.subject))
     return snapshot
 
 
-def device_row(device: DeviceShadow) -> Row:
+def device_row(device: DeviceShadow) -> SubjectRow:
     assert device.shown
-    spent = device.data_bytes, device.upkeep_bytes
-    return Row(device.shown, device.heard_at, *spent, device.group, device.role)
+    wanted = device.wanted
+    if wanted and device.loaded_model and wanted.part.id == device.loaded_model.part.id:
+        wanted = device.loaded_model  # two models may have this role's part in common
+    return SubjectRow(
+        device.shown,
+        device.heard_at,
+        device.data_bytes,
+        device.upkeep_bytes,
+        device.group,
+        device.role,
+        wanted.model.id if wanted else "",
+    )
 
 
-def group_row(group: Group) -> Row:
+def group_row(group: Group) -> SubjectRow:
     assert group.shown
     members = group.members.values()
-    return Row(
+    return SubjectRow(
         group.shown,
         max((member.heard_at for member in members), default=-math.inf),
         sum(member.data_bytes for member in members),
@@ -70,20 +156,3 @@ def group_row(group: Group) -> Row:
 def natural_key(name: str) -> str:
     """Puts pump-2 before pump-10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name.lower())
-
-
-def _copy(central: Central, notices: list[Notice], now: float) -> Snapshot:
-    plan = next(iter(central.catalog.plans.values()))
-    return Snapshot(
-        at=now,
-        devices=[device_row(device) for device in central.devices.values() if device.shown],
-        groups=[group_row(group) for group in central.groups.values() if group.shown],
-        classes=plan.states,
-        fused=plan.current.fused,
-        current=plan.current.id,
-        candidate=plan.candidate.id if plan.candidate else None,
-        percent=plan.percent,
-        counts=dict(central.counts),
-        books=central.controller.summary(now),
-        notices=notices,
-    )

@@ -9,127 +9,147 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from lociq.budget.limit import LONGEST_PERIOD_S, Budget, format_bytes
-from lociq.fleet.events import Status
-from lociq.service.web.snapshot import Snapshot
+from lociq.budget.limit import Budget, format_bytes
+from lociq.budget.summary import BudgetSummary
 from lociq.store.history import Store
 
-HOUR_S = 3600
-LONGEST_PACE_S = 7 * 86400
+HOUR_S, DAY_S = 3600, 86400
+LONGEST_PACE_S = 7 * DAY_S
 """A week takes in both working days and days off."""
 SHORTEST_PACE_S = 60
+_MONTHLY = Budget.parse("1B/month")
 
-Verdict = Literal["holds", "tight", "over"]
+BudgetVerdict = Literal["holds", "tight", "over"]
+_Judgement = tuple[BudgetVerdict | None, str]
 
 
-class Spending(BaseModel):
+class SpendingForecast(BaseModel):
     budget: str | None
-    period: str = Field(description="`hour`, `day` or `month`, in UTC.")
+    device_cap: str | None
+    period: str = Field(description="Such as `day` or `month`, in UTC.")
     start: float
     end: float
     limit_bytes: int | None = Field(description="Null unless the budget is per time.")
     spent_bytes: int = Field(description="Data and upkeep, over all the centrals of the fleet.")
     forecast_bytes: int | None = Field(description="By the period's end, if prices stood still.")
-    verdict: Verdict | None = Field(
-        description="`tight`: it holds only by making devices say less. `over`: upkeep breaks it."
+    verdict: BudgetVerdict | None = Field(
+        description="`tight`: it holds only by making devices say less. `over`: it does not hold."
     )
     outlook: str = Field(description="The same in a sentence.")
     curve: list[tuple[float, int]] = Field(description="Times, and the bytes spent by then.")
 
 
-class Hour(NamedTuple):
+class LedgerStep(NamedTuple):
+    """An hour, or a day if the period is longer than a month."""
+
     start: float
-    """For the fleet's first hour, the moment at which it began."""
+    """For the fleet's first step, the moment at which the fleet began."""
     data_bytes: float
     upkeep_bytes: float
 
 
-def calendar_of(budget: Budget | None) -> Budget:
-    """Without a budget per time, spending is shown by the month."""
-    return budget if budget and budget.by_time else Budget(0, "month")
+class _Period(NamedTuple):
+    name: str
+    start: float
+    end: float
+
+    @classmethod
+    def of(cls, budget: Budget | None, now: float) -> "_Period":
+        """Without a budget per time, spending is shown by the month."""
+        calendar = budget if budget and budget.by_time else _MONTHLY
+        return cls(calendar.per, *calendar.period_around(now))
+
+    @property
+    def step_s(self) -> int:
+        return HOUR_S if self.end - self.start <= 31 * DAY_S else DAY_S
+
+    def pace_since(self, now: float) -> float:
+        return (now - min(self.end - self.start, LONGEST_PACE_S)) // self.step_s * self.step_s
 
 
-def read_hours(store: Store, budget: Budget | None, now: float) -> list[Hour]:
-    """The ledger of the period, and of enough before it to tell the pace."""
-    calendar = calendar_of(budget)
-    since = min(calendar.period_around(now)[0], _pace_since(calendar, now))
-    hours = [Hour(*step) for step in store.spending(since, now, HOUR_S)]
+def read_ledger(store: Store, budget: Budget | None, now: float) -> list[LedgerStep]:
+    """Of the period, and of enough before it to tell the pace."""
+    period = _Period.of(budget, now)
+    since = min(period.start, period.pace_since(now))
+    steps = [LedgerStep(*step) for step in store.spending(since, now, period.step_s)]
     began = min((version.added_at for version in store.models()), default=since)
-    if hours and 0 < began - hours[0].start < HOUR_S:
-        hours[0] = hours[0]._replace(start=began)
-    return hours
+    if steps and 0 < began - steps[0].start < period.step_s:
+        steps[0] = steps[0]._replace(start=began)
+    return steps
 
 
-def assess(snapshot: Snapshot, hours: list[Hour]) -> Spending:
-    books, now = snapshot.books, snapshot.at
-    budget, calendar = books.budget, calendar_of(books.budget)
-    start, end = calendar.period_around(now)
-    within = [hour for hour in hours if hour.start >= start]
-    totals = list(accumulate((hour.data_bytes + hour.upkeep_bytes for hour in within), initial=0.0))
+def forecast(
+    summary: BudgetSummary, ledger: list[LedgerStep], throttled: bool, now: float
+) -> SpendingForecast:
+    """`throttled` says whether any device is."""
+    budget, period = summary.budget, _Period.of(summary.budget, now)
+    within = [step for step in ledger if step.start >= period.start]
+    totals = list(accumulate((step.data_bytes + step.upkeep_bytes for step in within), initial=0.0))
     # The ledger trails the central by a moment, and by longer while the store is away.
-    spent = max(totals[-1], books.spent_bytes)
-    curve = [(hour.start, round(total)) for hour, total in zip(within, totals, strict=False)]
-    committed = spent + books.upkeep_bytes_per_s * (end - now)
-    pace = _data_bytes_per_s(hours, _pace_since(calendar, now), now)
-    forecast = None if pace is None else committed + pace * (end - now)
-    if budget and not budget.by_time:
-        verdict, outlook = _judge_per_reading(snapshot, forecast)
+    spent = max(totals[-1], summary.spent_bytes)
+    curve = [(step.start, round(total)) for step, total in zip(within, totals, strict=False)]
+    committed = spent + summary.upkeep_bytes_per_s * (period.end - now)
+    pace = _data_bytes_per_s(ledger, period.pace_since(now), now)
+    expected = None if pace is None else committed + pace * (period.end - now)
+    if budget is None:
+        verdict, outlook = None, _expectation(period.name, expected)
+    elif budget.by_time:
+        verdict, outlook = _judge_per_time(budget, spent, committed, expected)
     else:
-        verdict, outlook = _judge_per_time(calendar, committed, forecast)
-    return Spending(
+        verdict, outlook = _judge_per_reading(budget, summary, throttled, expected)
+    return SpendingForecast(
         budget=str(budget) if budget else None,
-        period=calendar.per,
-        start=start,
-        end=end,
-        limit_bytes=round(calendar.bytes) or None,
+        device_cap=str(summary.device_cap) if summary.device_cap else None,
+        period=period.name,
+        start=period.start,
+        end=period.end,
+        limit_bytes=round(budget.bytes) if budget and budget.by_time else None,
         spent_bytes=round(spent),
-        forecast_bytes=None if forecast is None else round(forecast),
+        forecast_bytes=None if expected is None else round(expected),
         verdict=verdict,
         outlook=outlook,
         curve=[*curve, (now, round(spent))],
     )
 
 
-def _pace_since(calendar: Budget, now: float) -> float:
-    return (now - min(LONGEST_PERIOD_S[calendar.per], LONGEST_PACE_S)) // HOUR_S * HOUR_S
-
-
-def _data_bytes_per_s(hours: list[Hour], since: float, now: float) -> float | None:
-    if not hours or (watched_s := now - max(since, hours[0].start)) < SHORTEST_PACE_S:
+def _data_bytes_per_s(ledger: list[LedgerStep], since: float, now: float) -> float | None:
+    if not ledger or (watched_s := now - max(since, ledger[0].start)) < SHORTEST_PACE_S:
         return None
-    return sum(hour.data_bytes for hour in hours if hour.start >= since) / watched_s
+    return sum(step.data_bytes for step in ledger if step.start >= since) / watched_s
 
 
-def _expectation(period: str, forecast: float | None) -> str:
-    if forecast is None:
+def _expectation(period: str, expected: float | None) -> str:
+    if expected is None:
         return "There is too little history for a forecast."
-    return f"At this pace the {period} will cost {format_bytes(forecast)}."
+    return f"At this pace the {period} will cost {format_bytes(expected)}."
 
 
 def _judge_per_time(
-    budget: Budget, committed: float, forecast: float | None
-) -> tuple[Verdict | None, str]:
-    if budget.bytes and committed > budget.bytes:
+    budget: Budget, spent: float, committed: float, expected: float | None
+) -> _Judgement:
+    if spent > budget.bytes:
+        return "over", f"The {budget.per} has cost {format_bytes(spent)} already; raise --budget."
+    if committed > budget.bytes:
         return "over", (
             f"Upkeep will bring the {budget.per} to {format_bytes(committed)} with no more data; "
             "raise --budget, or lengthen the agents' --keepalive and --heartbeat."
         )
-    expectation = _expectation(budget.per, forecast)
-    if forecast is None or not budget.bytes:
+    expectation = _expectation(budget.per, expected)
+    if expected is None:
         return None, expectation
-    if forecast > budget.bytes:
-        return (
-            "tight",
-            f"{expectation} Prices rise to keep within the budget, so states come later.",
-        )
+    if expected > budget.bytes:
+        return "tight", f"{expectation} To keep within the budget, devices will tell changes later."
     return "holds", expectation
 
 
-def _judge_per_reading(snapshot: Snapshot, forecast: float | None) -> tuple[Verdict | None, str]:
-    expectation = _expectation("month", forecast)
-    if not (readings := snapshot.books.readings):
+def _judge_per_reading(
+    budget: Budget, summary: BudgetSummary, throttled: bool, expected: float | None
+) -> _Judgement:
+    expectation = _expectation("month", expected)
+    if not summary.readings:
         return None, expectation
-    each = sum(row.data_bytes for row in snapshot.devices) / readings
-    throttled = any(row.report.status is Status.THROTTLED for row in snapshot.devices)
+    each = summary.data_bytes / summary.readings
     outlook = f"Data has cost {format_bytes(round(each, 2))} a reading so far. {expectation}"
+    if each > budget.bytes:
+        return "over", f"{outlook} A new fleet's first messages cost more than its readings earn."
     return "tight" if throttled else "holds", outlook

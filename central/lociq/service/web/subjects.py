@@ -2,55 +2,102 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
-from fastapi import HTTPException
+from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from lociq.fleet.central import Central
 from lociq.fleet.events import Status
 from lociq.fleet.groups import Group
-from lociq.fleet.shadow import DeviceShadow
-from lociq.service.web.snapshot import Row, Snapshot, device_row, group_row
+from lociq.service.web.alerts import AlertEntry
+from lociq.service.web.fields import json_number, look_up
+from lociq.service.web.fleet import is_silent
+from lociq.service.web.snapshot import (
+    Annotations,
+    Concern,
+    FleetSnapshot,
+    SubjectRow,
+    device_row,
+    group_row,
+)
+from lociq.service.web.view import FleetView
 
 MAX_PAGE_ROWS = 1000
-_TROUBLE = {Status.OFFLINE: 0, Status.STALE: 1, Status.THROTTLED: 2}
-_ORDERS: dict[str, Callable[[Row], Any]] = {
-    "status": lambda row: _TROUBLE.get(row.report.status, 3 if row.report.problem else 4),
+_CONCERNS: tuple[Concern, ...] = get_args(Concern)
+_TROUBLE = {Status.OFFLINE: 0, Status.STALE: 1, Status.UNKNOWN: 2, Status.THROTTLED: 3}
+_ORDERS: dict[str, Callable[[SubjectRow], Any]] = {
+    "attention": lambda row: _CONCERNS.index(row.concerns[0]) if row.concerns else len(_CONCERNS),
+    "status": lambda row: _TROUBLE.get(row.report.status, 4 if row.report.problem else 5),
     "state": lambda row: (row.report.state is None, row.report.state or ""),
+    "since": lambda row: math.inf if row.report.since is None else row.report.since,
     "confidence": lambda row: math.inf if row.report.state is None else row.report.confidence,
     "heard": lambda row: row.heard_at,
     "model": lambda row: row.report.model,
     "bytes": lambda row: row.data_bytes + row.upkeep_bytes,
 }
+_SORTS = [sign + name for name in ("id", *_ORDERS) for sign in ("", "-")]
+_TESTS: dict[str, Callable[[SubjectRow, Any], bool]] = {
+    "status": lambda row, status: (
+        is_silent(row.report.status) if status == "silent" else row.report.status == status
+    ),
+    "state": lambda row, state: row.report.state == state,
+    "model": lambda row, model: model in ("", row.report.model or "none"),
+    "problem": lambda row, has_one: bool(row.report.problem) == has_one,
+    "waiting": lambda row, waits: row.is_waiting == waits,
+    "tag": lambda row, tag: tag in row.entry.tags,
+    "of_kind": lambda row, kind: row.report.kind == kind,
+    "concern": lambda row, concern: concern in row.concerns,
+    "rule": lambda row, rule: any(alert.rule == rule for alert in row.alerts),
+}
 
 
-class Subject(BaseModel):
+class SubjectSummary(BaseModel):
     id: str = Field(description="A device's id, or `group/NAME`.")
+    name: str | None
+    tags: list[str]
+    kind: str | None
     status: Status
-    state: str | None = Field(description="Null while the subject is stale or offline.")
+    state: str | None = Field(description="Null while the status is unknown, stale or offline.")
+    since: float | None = Field(description="When the state began.")
+    alarm: bool = Field(description="Whether the state is marked as one.")
     last_state: str | None
     confidence: float | None
+    values: dict[str, float | None] = Field(description="The latest of each `--value` column.")
+    reading: dict[str, float | None] | None = Field(
+        description="The latest of a device that has no model."
+    )
     heard: float | None = Field(description="The time of its last frame.")
     model: str | None
     problem: str | None
+    alerts: list[str] = Field(description="The rules of its open alerts.")
+    muted_until: float | None
     group: str | None
     role: str | None
     data_bytes: int = Field(description="Since it first joined, as is `upkeep_bytes`.")
     upkeep_bytes: int
 
     @classmethod
-    def of(cls, row: Row, **more: Any) -> Self:
+    def of(cls, row: SubjectRow, reading: dict[str, float | None] | None, **more: Any) -> Self:
         report = row.report
         return cls(
             id=report.subject,
+            name=row.entry.name or None,
+            tags=sorted(row.entry.tags),
+            kind=report.kind or None,
             status=report.status,
             state=report.state,
+            since=None if report.state is None else report.since,
+            alarm=row.is_alarm,
             last_state=report.last_state,
             confidence=None if report.state is None else report.confidence,
+            values={column: json_number(each.value) for column, each in report.values.items()},
+            reading=reading,
             heard=row.heard_at if math.isfinite(row.heard_at) else None,
             model=report.model or None,
             problem=report.problem or None,
+            alerts=[alert.rule for alert in row.alerts],
+            muted_until=row.mute.end if row.mute else None,
             group=row.group or None,
             role=row.role or None,
             data_bytes=round(row.data_bytes),
@@ -59,51 +106,78 @@ class Subject(BaseModel):
         )
 
 
-class Detail(Subject):
-    members: list[Subject] = Field(description="A group's, each with its own view of the state.")
+class SubjectDetail(SubjectSummary):
+    note: str
+    columns: list[str] = Field(description="Those of a device's input, if it has told them.")
+    value_times: dict[str, float] = Field(description="When each of `values` was measured.")
+    states: list[str] = Field(description="Those of its kind.")
+    wanted_model: str | None = Field(description="The model that it should run.")
+    open_alerts: list[AlertEntry]
+    mute_reason: str | None
+    can_label: bool
+    calibration: str | None = Field(description="A sentence, if it has one or is getting one.")
+    members: list[SubjectSummary] = Field(description="A group's, each with its own view.")
     fetch_bytes: int | None = Field(description="The most that fetching a raw reading costs.")
 
 
-class Page(BaseModel):
+class SubjectPage(BaseModel):
     total: int = Field(description="How many match.")
     offset: int
-    items: list[Subject]
+    items: list[SubjectSummary]
 
 
-class Filter(BaseModel):
+class SubjectFilter(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     search: str = Field(
-        "", max_length=200, description="Words that its id, group, state or problem all hold."
+        "",
+        max_length=200,
+        description="Words, each in its id, name, tags, note, kind, group, state or problem.",
     )
     kind: Literal["device", "group"] | None = None
-    status: Literal["live", "asleep", "throttled", "stale", "offline", "silent"] | None = Field(
+    of_kind: str | None = Field(None, description="The kind of device, as its model is named.")
+    status: Literal[*(status.value for status in Status), "silent"] | None = Field(  # type: ignore[valid-type]
         None, description="`silent` is stale or offline."
     )
     state: str | None = None
+    tag: str | None = None
     model: str | None = Field(None, description="A model's id, or `none`.")
+    waiting: bool | None = Field(None, description="For the model that it should run.")
     problem: bool | None = None
-    sort: str = Field(
+    concern: Concern | None = None
+    rule: str | None = Field(None, description="That of an open alert.")
+    sort: Literal[*_SORTS] = Field(  # type: ignore[valid-type]
         "status",
-        pattern=f"^-?({'|'.join(['id', *_ORDERS])})$",
-        description="`status` puts trouble first. A leading `-` reverses the order.",
+        description="`status` puts trouble first, and `attention` alerts and alarms before that. "
+        "`id` goes by the name, where there is one. A leading `-` reverses the order.",
     )
     offset: int = Field(0, ge=0)
     limit: int = Field(50, ge=0, le=MAX_PAGE_ROWS)
 
 
-def find_page(snapshot: Snapshot, wanted: Filter) -> Page:
+def add_routes(api: APIRouter, view: FleetView) -> None:
+    @api.get("/subjects")
+    def list_subjects(wanted: Annotated[SubjectFilter, Query()]) -> SubjectPage:
+        """One page of the devices and groups that match."""
+        found = _matching(view.snapshot.get(), wanted)
+        rows = found[wanted.offset : wanted.offset + wanted.limit]
+        readings = {}
+        if new := [row.report.subject for row in rows if not row.report.model]:
+            readings = view.live.call(lambda *_: {each: _latest(view, each) for each in new})
+        items = [SubjectSummary.of(row, readings.get(row.report.subject)) for row in rows]
+        return SubjectPage(total=len(found), offset=wanted.offset, items=items)
+
+    @api.get("/subjects/{subject:path}")
+    def get_subject(subject: str) -> SubjectDetail:
+        """A device by its id, or `group/NAME`."""
+        return view.live.call(lambda central, now: _describe(central, view, subject, now))
+
+
+def _matching(snapshot: FleetSnapshot, wanted: SubjectFilter) -> list[SubjectRow]:
     rows = snapshot.groups * (wanted.kind != "device") + snapshot.devices * (wanted.kind != "group")
-    if wanted.status == "silent":
-        rows = [row for row in rows if not row.report.status.has_state]
-    elif wanted.status:
-        rows = [row for row in rows if row.report.status == wanted.status]
-    if wanted.state is not None:
-        rows = [row for row in rows if row.report.state == wanted.state]
-    if wanted.model:
-        rows = [row for row in rows if (row.report.model or "none") == wanted.model]
-    if wanted.problem is not None:
-        rows = [row for row in rows if bool(row.report.problem) == wanted.problem]
+    for name, test in _TESTS.items():
+        if (value := getattr(wanted, name)) is not None:
+            rows = [row for row in rows if test(row, value)]
     if words := set(wanted.search.casefold().split()):
         rows = [row for row in rows if all(map(_text(row).__contains__, words))]
     if order := _ORDERS.get(wanted.sort.removeprefix("-")):
@@ -112,27 +186,45 @@ def find_page(snapshot: Snapshot, wanted: Filter) -> Page:
         rows.reverse()
     if words:  # whoever types a whole id wants that one, and not the longer ids that hold it
         rows.sort(key=lambda row: row.report.subject.casefold() not in words)
-    items = [Subject.of(row) for row in rows[wanted.offset : wanted.offset + wanted.limit]]
-    return Page(total=len(rows), offset=wanted.offset, items=items)
+    return rows
 
 
-def look_up(central: Central, subject: str) -> DeviceShadow | Group:
-    name = subject.removeprefix("group/")
-    found = central.devices.get(name) if name == subject else central.groups.get(name)
-    if not (found and found.shown):
-        raise HTTPException(404, f"this central has heard nothing of {subject[:80]!r}")
-    return found
+def _text(row: SubjectRow) -> str:
+    report, entry = row.report, row.entry
+    parts = report.subject, report.kind, row.group, report.state, report.problem
+    return " ".join(filter(None, (*parts, entry.name, entry.note, *entry.tags))).casefold()
 
 
-def describe(central: Central, subject: str) -> Detail:
+def _latest(view: FleetView, device: str) -> dict[str, float | None] | None:
+    if not (latest := view.states and view.states.latest_reading(device)):
+        return None
+    pairs = zip(latest.columns, latest.values, strict=True)
+    return {column: None if value is None else json_number(value) for column, value in pairs}
+
+
+def _describe(central: Central, view: FleetView, subject: str, now: float) -> SubjectDetail:
     found = look_up(central, subject)
     if isinstance(found, Group):
-        members = [Subject.of(device_row(m)) for _, m in sorted(found.members.items()) if m.shown]
-        return Detail.of(group_row(found), members=members, fetch_bytes=None)
-    cost = central.fetcher.fetch_bytes(found, 1) if found.loaded_model else None
-    return Detail.of(device_row(found), members=[], fetch_bytes=cost)
-
-
-def _text(row: Row) -> str:
+        row, columns, cost = group_row(found), [], None
+        members = [device_row(m) for _, m in sorted(found.members.items()) if m.shown]
+    else:
+        row, columns, members = device_row(found), list(found.columns), []
+        cost = central.fetcher.fetch_bytes(found, 1) if found.features else None
+    Annotations(view.live, view.alerts, now).add_to([row, *members])
     report = row.report
-    return f"{report.subject} {row.group} {report.state or ''} {report.problem}".casefold()
+    plan = central.catalog.plans.get(report.kind)
+    return SubjectDetail.of(
+        row,
+        None if report.model else _latest(view, subject),
+        note=row.entry.note,
+        columns=columns,
+        value_times={column: each.at for column, each in report.values.items()},
+        states=list(plan.states) if plan else [],
+        wanted_model=row.wanted_model or None,
+        open_alerts=[AlertEntry.of(alert, row.entry.name) for alert in row.alerts],
+        mute_reason=row.mute.reason if row.mute else None,
+        can_label=view.labels is not None and not row.group,
+        calibration=(view.calibrator and view.calibrator.status(subject)) or None,
+        members=[SubjectSummary.of(member, None) for member in members],
+        fetch_bytes=cost,
+    )

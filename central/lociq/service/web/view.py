@@ -5,16 +5,20 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Generic, TypeVar
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
 
 from pydantic_core import to_json
 
 from lociq.fleet.central import Central
+from lociq.fleet.events import Status
+from lociq.plugins.labels.plugin import Labels
+from lociq.plugins.states.views import KindView
+from lociq.service.alerts.service import AlertService
 from lociq.service.calls import BusyError
 from lociq.service.live import LiveCentral
-from lociq.service.web.fleet import Fleet, summarise
 from lociq.service.web.snapshot import take_snapshot
-from lociq.service.web.spending import Hour, assess, read_hours
+from lociq.service.web.spending import LedgerStep, SpendingForecast, forecast, read_ledger
 from lociq.store.database import StoreError
 from lociq.store.history import Store
 
@@ -25,18 +29,20 @@ DUTY = 0.05
 _Value = TypeVar("_Value")
 
 
-class Recent(Generic[_Value]):
+class TimedCache(Generic[_Value]):
     """Calls `make` for the first that asks, and gives the outcome to all who ask soon after."""
 
     def __init__(self, make: Callable[[], _Value]) -> None:
         self._make = make
         self._lock = threading.Lock()
         self._good_until = -math.inf
+        self._is_expired = False
         self._refusal = ""
 
     def get(self) -> _Value:
         with self._lock:
-            if (start := time.monotonic()) >= self._good_until:
+            if (start := time.monotonic()) >= self._good_until or self._is_expired:
+                self._is_expired = False
                 try:
                     self._value, self._refusal = self._make(), ""
                 except BusyError as error:  # or each request in turn would wait out a stall
@@ -48,30 +54,51 @@ class Recent(Generic[_Value]):
             return self._value
 
     def expire(self) -> None:
-        self._good_until = -math.inf
+        self._is_expired = True
 
 
-class View:
-    def __init__(self, live: LiveCentral, store: Store) -> None:
-        self.live, self.store = live, store
-        self.snapshot = Recent(lambda: take_snapshot(live))
-        self.overviews = Recent(lambda: live.call(_overviews))
-        self._hours = Recent(self._read_hours)
-        self._last_hours: list[Hour] = []
+class FleetView:
+    def __init__(self, live: LiveCentral, store: Store, alerts: AlertService) -> None:
+        self.live, self.store, self.alerts = live, store, alerts
+        plugins = live.central.plugins
+        self.labels = next((each for each in plugins if isinstance(each, Labels)), None)
+        self.states: Any = next((each for each in plugins if each.name == "states"), None)
+        self.calibrator: Any = next((each for each in plugins if each.name == "calibration"), None)
+        self.snapshot = TimedCache(lambda: take_snapshot(live, alerts))
+        self.overviews = TimedCache(lambda: live.call(_overviews))
+        self.kinds: TimedCache[list[KindView]] = TimedCache(
+            lambda: live.call(lambda _, now: self.states.views(now) if self.states else [])
+        )
+        self._ledger = TimedCache(self._read_ledger)
+        self._last_ledger: list[LedgerStep] = []
+        alerts.watch_budget(lambda: attrgetter("verdict", "outlook")(self.spending()))
 
-    def fleet(self) -> Fleet:
+    def change(self, act: Callable[[Central, float], _Value]) -> _Value:
+        """Act on the central's thread. The next request sees the result."""
+        try:
+            return self.live.call(act)
+        finally:
+            self.expire()
+
+    def expire(self) -> None:
+        for cache in (self.snapshot, self.overviews, self.kinds):
+            cache.expire()
+
+    def spending(self) -> SpendingForecast:
         snapshot = self.snapshot.get()
-        return summarise(snapshot, assess(snapshot, self._hours.get()), self.live.health())
+        throttled = any(row.report.status is Status.THROTTLED for row in snapshot.devices)
+        return forecast(snapshot.budget, self._ledger.get(), throttled, snapshot.at)
 
-    def _read_hours(self) -> list[Hour]:
+    def _read_ledger(self) -> list[LedgerStep]:
         """Without the store the page goes on with what it last read, and the health says why."""
         if not self.live.health().store_fault:
             snapshot = self.snapshot.get()
             with suppress(StoreError):
-                self._last_hours = read_hours(self.store, snapshot.books.budget, snapshot.at)
-        return self._last_hours
+                self._last_ledger = read_ledger(self.store, snapshot.budget.budget, snapshot.at)
+        return self._last_ledger
 
 
 def _overviews(central: Central, now: float) -> bytes:
     """Encoded here, as a plug-in may hand out lists that it goes on changing."""
-    return to_json(central.overviews(now), inf_nan_mode="null")
+    found = {name: shown for name, shown in central.overviews(now).items() if shown}
+    return to_json(found, inf_nan_mode="null")

@@ -1,0 +1,148 @@
+"""What the store has of the past: stretches of state, values, and time in state."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import date, datetime, timedelta
+from typing import Annotated, Self
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, ConfigDict, Field
+
+from lociq.common.errors import LociqError
+from lociq.fleet.central import Central
+from lociq.fleet.events import Status
+from lociq.service.web.fields import LATEST_TIME_S, Time, json_number, look_up
+from lociq.service.web.view import FleetView
+from lociq.store.time_in_state import MAX_DAYS, DayInStates, zone_named
+
+MAX_SPANS = MAX_POINTS = 5000
+
+
+class HistorySpan(BaseModel):
+    start: float = Field(description="The first span's may lie before `since`.")
+    end: float
+    state: str | None = Field(description="Null while the subject had none.")
+    status: Status
+    confidence: float
+    late: bool = Field(description="Told after the fact, from the device's spool.")
+    watched: bool = Field(description="False while no central was listening.")
+
+
+class SubjectHistory(BaseModel):
+    spans: list[HistorySpan] = Field(description="The oldest first.")
+    complete: bool = Field(description="False if `limit` has left the oldest out.")
+
+
+class ValueSeries(BaseModel):
+    column: str
+    points: list[tuple[float, float | None]] = Field(description="Times and values.")
+
+
+class ValueHistory(BaseModel):
+    series: list[ValueSeries]
+
+
+class TimeInStates(BaseModel):
+    seconds: dict[str, int] = Field(description="By state, added up over the subjects.")
+    starts: dict[str, int]
+    silent_s: int = Field(description="With no state.")
+    unwatched_s: int = Field(description="While no central was listening.")
+    availability: float | None = Field(description="The share of the watched time with a state.")
+
+    @classmethod
+    def of(cls, day: DayInStates) -> Self:
+        return cls.model_validate(day, from_attributes=True)
+
+
+class DayOfStates(TimeInStates):
+    day: date
+
+
+class DaysOfStates(BaseModel):
+    zone: str
+    days: list[DayOfStates]
+    total: TimeInStates
+
+
+class DaysWanted(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    subject: str | None = Field(None, description="Without this or a tag, all devices.")
+    tag: str | None = None
+    zone: str = Field("UTC", description="Such as Europe/Paris.")
+    last: date | None = Field(None, ge=date(1981, 1, 1), description="Today, if left out.")
+    first: date | None = None
+    days: int = Field(7, ge=1, le=MAX_DAYS, description="How many, if `first` is left out.")
+
+
+def add_routes(api: APIRouter, view: FleetView) -> None:
+    def time_if_known(subject: str) -> float:
+        """A retired subject is known only to the store."""
+
+        def read_clock(central: Central, now: float) -> float:
+            if not has_past:
+                look_up(central, subject)
+            return now
+
+        has_past = subject.isprintable() and view.store.timeline(subject, 0, LATEST_TIME_S, 1).spans
+        return view.live.call(read_clock)
+
+    @api.get("/history/{subject:path}")
+    def get_history(
+        subject: str,
+        since: Time = 0,
+        until: Time = LATEST_TIME_S,
+        limit: Annotated[int, Query(ge=1, le=MAX_SPANS)] = 1000,
+    ) -> SubjectHistory:
+        """The states that a device or a group has been in."""
+        timeline = view.store.timeline(subject, since, min(until, time_if_known(subject)), limit)
+        spans = [HistorySpan(**span._asdict()) for span in timeline.spans]
+        return SubjectHistory(spans=spans, complete=timeline.complete)
+
+    @api.get("/values/{subject:path}")
+    def get_values(
+        subject: str,
+        since: Time = 0,
+        until: Time = LATEST_TIME_S,
+        limit: Annotated[int, Query(ge=4, le=MAX_POINTS)] = 500,
+    ) -> ValueHistory:
+        """Each `--value` column, thinned to `limit` points in a way that keeps the peaks."""
+        found = view.store.values(subject, since, min(until, time_if_known(subject)), limit)
+        return ValueHistory(
+            series=[
+                ValueSeries(column=column, points=[(at, json_number(v)) for at, v in points])
+                for column, points in sorted(found.items())
+            ]
+        )
+
+    @api.get("/time-in-state")
+    def get_time_in_state(wanted: Annotated[DaysWanted, Query()]) -> DaysOfStates:
+        """By day: the time in each state, its starts, and the silent time apart."""
+        zone, subjects = zone_named(wanted.zone), _subjects(view, wanted)
+        now = time_if_known(wanted.subject) if wanted.subject else view.snapshot.get().at
+        last = wanted.last or datetime.fromtimestamp(now, zone).date()
+        first = wanted.first or last - timedelta(wanted.days - 1)
+        days = view.store.time_in_state(subjects, first, last, zone, now)
+        total = TimeInStates.of(_added_up(days))
+        return DaysOfStates(zone=wanted.zone, days=list(map(DayOfStates.of, days)), total=total)
+
+
+def _subjects(view: FleetView, wanted: DaysWanted) -> list[str] | None:
+    if wanted.tag is None:
+        return [wanted.subject] if wanted.subject else None
+    if wanted.subject:
+        raise LociqError("give a subject or a tag, and not both")
+    tagged = [subject for subject, entry in view.live.registry.items() if wanted.tag in entry.tags]
+    if not tagged:
+        raise LociqError(f"no device has the tag {wanted.tag[:80]!r}")
+    return tagged
+
+
+def _added_up(days: Sequence[DayInStates]) -> DayInStates:
+    seconds: Counter[str] = Counter()
+    starts: Counter[str] = Counter()
+    for day in days:
+        seconds.update(day.seconds)
+        starts.update(day.starts)
+    gaps = sum(day.silent_s for day in days), sum(day.unwatched_s for day in days)
+    return DayInStates(days[0].day, seconds, starts, *gaps)
