@@ -1,44 +1,28 @@
-"""The fleet page in headless Chromium. Any error in its console fails the test."""
+"""The fleet page in headless Chromium."""
 
 import json
 import time
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from lociq.budget.limit import Budget
 from lociq.fleet.events import Label
-from lociq.protocol.frames import Fetched, Stamp, encode
+from lociq.protocol.frames import Fetched
 from lociq.sim.pumps import TYPICAL
 from tests.support.groups import group_model
-from tests.support.needs import program
 from tests.support.processes import eventually
-from tests.support.web import HOSTILE, Clerk, another_site, hostile_model, speak, vanish
-
-PATIENCE_MS = 60_000
-TOKEN = "0123456789abcdef"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = program("chromium")
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@pytest.fixture
-def page(browser):
-    credentials = {"username": "", "password": TOKEN}
-    page = browser.new_page(timezone_id="Asia/Kathmandu", http_credentials=credentials)
-    page.set_default_timeout(PATIENCE_MS)
-    page.errors = []
-    page.on("pageerror", lambda error: page.errors.append(error.message))
-    page.on("console", lambda line: line.type == "error" and page.errors.append(line.text))
-    yield page
-    page.close()
-    assert [text for text in page.errors if "Failed to load resource" not in text] == []
+from tests.support.web import (
+    HOSTILE,
+    TOKEN,
+    Recorder,
+    another_site,
+    follow_up,
+    renamed_model,
+    speak,
+    vanish,
+)
 
 
 def test_ten_thousand_devices_are_searched_filtered_and_paged(serve, page):
@@ -55,8 +39,8 @@ def test_ten_thousand_devices_are_searched_filtered_and_paged(serve, page):
     pager, ids = page.locator("#pager"), page.locator("#subjects .id")
     expect(pager).to_contain_text("1–50 of 10,000")
     expect(page).to_have_title("(100 silent) lociq fleet")
-    assert page.locator("*").count() < 1500
-    page.get_by_text("100 silent").click()
+    assert page.locator("*").count() < 2000
+    page.locator("#statuses").get_by_text("100 silent").click()
     expect(pager).to_contain_text("of 100")
     pager.get_by_text("Next").click()
     expect(ids.first).to_have_text("pump-5000")
@@ -72,14 +56,14 @@ def test_hostile_names_stay_text_and_come_back_whole_as_labels(serve, page):
     table = {"title": HOSTILE[0], "columns": HOSTILE, "rows": [HOSTILE]}
     series = {name: [[0, 0], [1, 2]] for name in HOSTILE}
     chart = {"title": HOSTILE[0], "x_label": HOSTILE[1], "y_label": "", "series": series}
-    clerk = Clerk(
+    recorder = Recorder(
         headline=HOSTILE[0],
         warnings=[HOSTILE[0]],
         tables=[table],
         charts=[chart],
         label_requests=[{"subject": "p1", "time": 1000.25, "state": HOSTILE[0]}],
     )
-    site = serve(model=hostile_model(), plugins=[clerk])
+    site = serve(model=renamed_model(HOSTILE), plugins=[recorder])
     for number, state in enumerate(TYPICAL):
         site.do(speak, f"p{number}", state)
     site.do(lambda central, now: central.notify(HOSTILE[0], now))
@@ -89,24 +73,24 @@ def test_hostile_names_stay_text_and_come_back_whole_as_labels(serve, page):
         assert page.locator(place).all_text_contents() == list(HOSTILE)
     for place in ("#alerts", "#notices", "#plugins"):
         expect(page.locator(place)).to_contain_text(HOSTILE[0])
-    page.locator("#requests button").nth(2).click()
+    page.locator("#requests button").nth(1).click()
     expect(page.locator("#requests")).to_contain_text("answered")
-    assert clerk.labels == [Label("p1", 1000.25, 1000.25, HOSTILE[2])]
+    assert recorder.labels == [Label("p1", 1000.25, 1000.25, HOSTILE[1])]
     page.locator("#states a").nth(1).click()
     expect(page.locator("#subjects .id")).to_have_text(["p1"])
     page.locator("#subjects .id").click()
-    expect(page.locator("#timeline bdi")).to_have_text(HOSTILE[1])
+    expect(page.locator("#timeline td bdi")).to_have_text(HOSTILE[1])
     assert page.locator("main img, aside img, body script").count() == 0
     assert page.title() == "lociq fleet"
 
 
 def test_a_device_is_followed_fetched_and_labelled_behind_a_token(serve, page):
-    site = serve(plugins=[clerk := Clerk()], token=TOKEN, budget=Budget.parse("1GB/month"))
+    site = serve(plugins=[recorder := Recorder()], token=TOKEN, budget=Budget.parse("1GB/month"))
     site.do(speak, "p", "idle")
     page.goto(f"{site.address.url}#open=p")
     expect(page.locator("#spending")).to_contain_text("of 1GB")
     site.do(speak, "p", "pumping")
-    expect(page.locator("#timeline bdi")).to_have_text(["pumping", "idle"])
+    expect(page.locator("#timeline td bdi")).to_have_text(["pumping", "idle"])
 
     def data_bytes():
         return site.do(lambda central, now: central.devices["p"].account.data_bytes)
@@ -114,8 +98,8 @@ def test_a_device_is_followed_fetched_and_labelled_behind_a_token(serve, page):
     before = data_bytes()
     page.get_by_text("Fetch it now").click()
     eventually(lambda: data_bytes() > before)
-    answer = Fetched(Stamp(1, 3), 1, (0,), np.array([1.5, 2, 3, 4, 5, np.nan], "<f4").tobytes())
-    site.do(lambda central, now: central.receive("p", encode(answer), now))
+    answer = Fetched(1, (0,), np.array([1.5, 2, 3, 4, 5, np.nan], "<f4").tobytes())
+    site.do(follow_up, "p", answer)
     expect(page.locator("#reading dd")).to_have_text(["1.5", "2", "3", "4", "5", "missing"])
 
     page.locator("#label select").select_option("worn bearing")
@@ -123,24 +107,24 @@ def test_a_device_is_followed_fetched_and_labelled_behind_a_token(serve, page):
     expect(page.locator("#toast")).to_contain_text("Labelled p")
     page.get_by_text("Withdraw labels").click()
     expect(page.locator("#toast")).to_contain_text("Withdrew")
-    given, withdrawn = clerk.labels
+    given, withdrawn = recorder.labels
     assert (given.state, withdrawn) == ("worn bearing", given._replace(state=None))
     assert given.start == pytest.approx(time.time(), abs=600), "whatever the browser's time zone"
 
     site.live.stop()
-    expect(page.locator("#alerts")).to_contain_text("out of date")
+    expect(page.locator("#outage")).to_contain_text("out of date")
 
 
 def test_a_group_leads_to_its_members(serve, page):
     site = serve(model=group_model())
     for role in ("node0", "node1", "node2"):
-        site.do(speak, f"pi-{role}", "idle", "hall", role)
+        site.do(speak, f"pi-{role}", "idle", group="hall", role=role)
     site.do(vanish, "pi-node1")
     page.goto(site.address.url)
     page.locator("#states").get_by_text("idle").click()
     expect(page.locator("#subjects .id")).to_have_text(["group/hall"])
     page.locator("#subjects .id").click()
-    expect(page.locator("#facts .alert")).to_have_text("nothing current from node1")
+    expect(page.locator("#facts .banner")).to_have_text("nothing current from node1")
     expect(page.locator("#raw")).to_be_hidden()
     page.locator("#facts").get_by_text("pi-node1").click()
     expect(page.locator("#facts .big")).to_contain_text("unknown (was idle)")
@@ -148,7 +132,7 @@ def test_a_group_leads_to_its_members(serve, page):
 
 
 def test_another_site_in_the_same_browser_is_refused(serve, page):
-    site = serve(plugins=[clerk := Clerk()])
+    site = serve(plugins=[recorder := Recorder()])
     site.do(speak, "p", "idle")
     url, body = f"{site.address.url}api/v1/labels", json.dumps({"subject": "p", "state": "idle"})
     send = """([url, body]) => fetch(url, {method: "POST", body,
@@ -159,7 +143,7 @@ def test_another_site_in_the_same_browser_is_refused(serve, page):
         assert page.evaluate(send, [url, body]) == "refused"
         page.get_by_text("Send").click()
         expect(page.locator("body")).to_contain_text("comes from another site")
-    assert clerk.labels == []
+    assert recorder.labels == []
     page.goto(site.address.url)
     assert page.evaluate(send, [url, body]) == 200
     page.errors[:] = [text for text in page.errors if "CORS" not in text]

@@ -1,13 +1,14 @@
-// Talking to the central, and the view, which lives in the address so that it can be bookmarked.
+// Talking to the central, and the buttons and forms that do.
 
 import { toast } from "./dom.js";
 
-const PATIENCE_MS = 30000;
+const TIMEOUT_MS = 30000;
 
-async function request(path, options) {
+export async function request(path, options) {
   // Built from its parts, since fetch refuses an address that holds a password.
   const address = new URL(`api/v1/${path}`, location.origin + location.pathname);
-  const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS), ...options });
+  const response = await fetch(address, { signal: AbortSignal.timeout(TIMEOUT_MS), ...options })
+    .catch(() => Promise.reject(new Error("the central cannot be reached")));
   const answer = await response.json();
   if (!response.ok) throw new Error(answer.detail);
   return answer;
@@ -15,34 +16,53 @@ async function request(path, options) {
 
 export const get = (path, query = {}) => request(`${path}?${new URLSearchParams(query)}`);
 
-export const post = (path, body = {}) =>
-  request(path, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+export const send = (method, path, body = {}) =>
+  request(path, { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+
+export const post = (path, body) => send("POST", path, body);
+
+/** For a part of the page that may fail alone. */
+export const orError = (answer) => answer.catch((error) => ({ error: error.message }));
 
 export const subjectPath = (id) => id.split("/").map(encodeURIComponent).join("/");
 
-/** Resolves to whether the central took the label. */
-export async function sendLabel(label) {
+const handlers = new Map();
+const underWay = new Set();
+
+/**
+ * Define what a button or a form does, and get the function that gives such an element its
+ * attributes. The handler takes that function's argument, the form's fields and the button, and
+ * may return a text to confirm with.
+ */
+export function action(name, handler) {
+  handlers.set(name, handler);
+  return (argument = {}) => {
+    const json = JSON.stringify(argument);
+    return { "data-action": name, "data-argument": json, "data-key": `${name} ${json}` };
+  };
+}
+
+async function run(element, button) {
+  const { action: name, argument, key } = element.dataset;
+  if (underWay.has(key)) return;
+  underWay.add(key);
   try {
-    await post("labels", label);
-    toast(label.state === null ? `Withdrew the labels of ${label.subject}.` : `Labelled ${label.subject} as ${label.state}.`);
-    return true;
+    const confirmation = await handlers.get(name)(JSON.parse(argument), element.elements, button);
+    if (confirmation) toast(confirmation);
   } catch (error) {
     toast(error.message, true);
-    return false;
   }
+  underWay.delete(key);
+  dispatchEvent(new Event("refresh"));
 }
 
-export const view = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-
-/** A link to the present view with these changes, of which null removes. */
-export function link(changes) {
-  const kept = Object.entries({ ...view(), ...changes }).filter(([, value]) => value != null && value !== "");
-  return `#${new URLSearchParams(kept)}&`; // a bare # would scroll to the top
-}
-
-/** The attributes of a link that turns a filter on or off, and with it any in `more`. */
-export function toggle(name, value, more = {}) {
-  const on = view()[name] === value;
-  const changes = Object.entries({ [name]: value, ...more }).map(([key, wanted]) => [key, on ? null : wanted]);
-  return { href: link({ ...Object.fromEntries(changes), offset: null }), "aria-current": on };
-}
+addEventListener("click", (event) => {
+  const button = event.target.closest("button");
+  // The second click of a double click would act again, or on what has moved under the pointer.
+  if (button && event.detail > 1) event.preventDefault();
+  else if (button?.dataset.action) run(button, button);
+});
+addEventListener("submit", (event) => {
+  event.preventDefault();
+  run(event.target, event.submitter);
+});

@@ -1,4 +1,4 @@
-// Line charts and stacked bars.
+// Line charts, stacked bars, and a column's range of values.
 
 import { h, svg } from "./dom.js";
 import { figure } from "./format.js";
@@ -49,3 +49,46 @@ function roundSteps(low, high) {
 export const stack = (parts) =>
   h("div", { class: "stack" }, parts.filter(([count]) => count)
     .map(([count, background, title]) => h("i", { title, style: { flexGrow: count, background } })));
+
+/** From a value to its share of the way along an axis that holds all of `values`, with a margin. */
+export function scaleOf(values) {
+  const finite = values.filter(Number.isFinite);
+  const [low, high] = [Math.min(...finite), Math.max(...finite)];
+  const share = (value) => (high > low ? 0.03 + (0.94 * (value - low)) / (high - low) : 0.5);
+  return Object.assign(share, { low, high });
+}
+
+const along = (share) => `${(100 * share).toFixed(2)}%`;
+
+/** One column on `scale`: `bands` of `{ low, high, colour }`, faint `dots`, and a `mark`. */
+export const rangeChart = (scale, { bands, dots = [], mark, colour }) =>
+  svg("svg", { class: "range", "aria-hidden": true },
+    bands.map(({ low, high, colour: fill }) =>
+      svg("rect", { x: along(scale(low)), width: along(Math.max(scale(high) - scale(low), 0.008)), y: 2, height: 14, rx: 3, style: { fill } })),
+    dots.filter(Number.isFinite).map((value, index) =>
+      svg("circle", { cx: along(scale(value)), cy: 4 + ((index * 7) % 11), r: 1.4, style: { fill: colour } })),
+    mark != null && svg("line", { x1: along(scale(mark)), x2: along(scale(mark)), y1: 0, y2: 18 }));
+
+/** A value holds until the next one, so the line goes in steps. It is as wide as the timeline. */
+export function stepChart(title, points, start, end) {
+  const scale = scaleOf(points.map(([, value]) => value));
+  const x = (time) => Math.max((1000 * (time - start)) / (end - start), 0).toFixed(1);
+  const steps = points.map(([time, value], index) => {
+    const y = (100 - 100 * scale(value)).toFixed(1);
+    return index ? `H${x(time)}V${y}` : `M${x(time)} ${y}h0.1`;
+  });
+  return svg("svg", { class: "steps", viewBox: "0 0 1000 100", preserveAspectRatio: "none", role: "img", "aria-label": title },
+    svg("path", { d: steps.join("") }));
+}
+
+/** Each of `clouds` has `points` and a `colour`. */
+export function scatterChart(title, clouds) {
+  const [x, y] = [0, 1].map((axis) => scaleOf(clouds.flatMap(({ points }) => points.map((point) => point[axis]))));
+  const ends = (scale) => [scale.low, scale.high].map((value) => h("span", {}, figure(value, 3)));
+  return h("div", { class: "scatter" },
+    h("div", { class: "axis upright" }, ends(y).reverse()),
+    svg("svg", { role: "img", "aria-label": title }, clouds.map(({ points, colour }) =>
+      svg("g", { style: { fill: colour } }, points.filter((point) => point.every(Number.isFinite))
+        .map(([across, up]) => svg("circle", { cx: along(x(across)), cy: along(1 - y(up)), r: 2.6 }))))),
+    h("div", { class: "axis" }, ends(x)));
+}

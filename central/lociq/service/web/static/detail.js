@@ -1,138 +1,144 @@
-// One device or group: its facts, its timeline, its raw reading, and labels for it.
+// The panel of one device or group. It opens and closes without asking the central.
 
-import { get, link, post, sendLabel, subjectPath, view } from "./api.js";
-import { byId, h, show, table } from "./dom.js";
+import { action, get, orError, post, send, subjectPath } from "./api.js";
+import { acknowledge } from "./attention.js";
+import { byId, fault, field, h, select, show, table } from "./dom.js";
 import * as format from "./format.js";
-import { confidenceCell, stateCell, subjectLink } from "./list.js";
+import { stateCell, statusCell, subjectLink, tagLinks } from "./list.js";
+import { explanation, rawReading } from "./readings.js";
+import { daysInState, loadDays } from "./time.js";
+import { labelForm, loadTimeline, timeline } from "./timeline.js";
+import { link, view } from "./view.js";
 
-const RANGES = { "10 min": 600, hour: 3600, day: 86400, week: 7 * 86400, month: 31 * 86400 };
-const LISTED_SPANS = 8;
+const MUTES = [["1h", "1 hour"], ["8h", "8 hours"], ["1d", "1 day"], ["7d", "1 week"], ["30d", "30 days"]];
 
-const form = byId("label");
-let opened, fetched;
+const panel = byId("detail");
+const narrow = matchMedia("(max-width: 700px)");
+let opened, opener;
 
-export async function loadDetail(now) {
-  const { open, range } = view();
-  if (!open) return null;
-  const since = now - (RANGES[range] ?? RANGES.hour);
-  const failure = (error) => ({ error: error.message });
-  const [subject, history, readings] = await Promise.all([
-    get(`subjects/${subjectPath(open)}`).catch(failure),
-    get(`history/${subjectPath(open)}`, { since }).catch(failure),
-    open.startsWith("group/") ? [] : get(`readings/${subjectPath(open)}`).catch(() => []),
-  ]);
-  return { id: open, subject, history, since, stored: readings[0] };
+export function followOpened() {
+  const { open } = view();
+  const wasInside = panel.contains(document.activeElement);
+  byId("close").href = link({ open: null });
+  panel.hidden = !open;
+  document.querySelector("main").inert = Boolean(open) && narrow.matches; // the panel covers it
+  if (open === opened) return;
+  if (open) {
+    if (!wasInside) opener = document.activeElement;
+    show(byId("detail-title"), open);
+    show(byId("detail-body"), h("section", { class: "quiet" }, "Loading…"));
+    panel.scrollTop = 0;
+    panel.focus();
+  } else if (wasInside || document.activeElement === document.body) {
+    const row = [...document.querySelectorAll("#subjects .id")].find((each) => each.dataset.key === opened);
+    (opener?.isConnected && opener.matches("a") ? opener : row ?? byId("list")).focus();
+  }
+  opened = open;
 }
 
+narrow.addEventListener("change", followOpened);
+
+export async function loadDetail(fleet) {
+  const { open: id } = view();
+  if (!id) return null;
+  const path = subjectPath(id);
+  const subject = await orError(get(`subjects/${path}`));
+  if (subject.error) return { id, subject };
+  const isDevice = !id.startsWith("group/");
+  const [past, days, readings, reasons] = await Promise.all([
+    loadTimeline(id, fleet.time),
+    loadDays({ subject: id }, 7),
+    isDevice ? get(`readings/${path}`).catch(() => []) : [],
+    isDevice && subject.state !== null ? get(`explanations/${path}`).catch(() => null) : null,
+  ]);
+  return { id, subject, past, days, stored: readings[0] ?? latestOf(subject), reasons };
+}
+
+const latestOf = ({ reading }) =>
+  reading && { time: null, values: Object.entries(reading).map(([feature, value]) => ({ feature, value })) };
+
 export function showDetail(detail, fleet) {
-  byId("detail").hidden = !detail;
-  const isNew = detail?.id !== opened;
-  if (isNew) {
-    opened = detail?.id;
-    fetched = undefined;
-    show(byId("fetching"));
-    chooseSpan(fleet.time, fleet.time);
-  }
-  if (!detail) return;
-  const { id, subject } = detail;
-  show(byId("facts"),
-    h("h2", {}, id, h("a", { class: "close", href: link({ open: null }), "aria-label": "Close" }, "×")),
-    subject.error ? h("p", { class: "alert" }, subject.error) : facts(subject, fleet.time));
-  byId("timeline").hidden = Boolean(subject.error);
-  form.hidden = Boolean(subject.error || subject.group); // a label is for the group
-  byId("raw").hidden = subject.fetch_bytes == null;
-  if (subject.error) return;
-  show(byId("timeline"), timeline(detail, fleet.time));
-  show(byId("fetch-cost"), `Costs up to ${format.bytes(subject.fetch_bytes ?? 0)} of the budget.`);
-  // The store trails a fetch by a moment, and may be away.
-  showReading(fetched?.time >= (detail.stored?.time ?? 0) ? fetched : detail.stored);
-  show(form.elements.state, fleet.states.map(({ state }) => h("option", { value: state }, state)));
-  if (isNew && subject.last_state !== null) form.elements.state.value = subject.last_state;
+  if (!detail || detail.id !== opened) return;
+  const { id, subject, past, days, stored, reasons } = detail;
+  show(byId("detail-title"), subject.name ?? id, subject.name && h("small", {}, id));
+  const section = (name, content) => content && h("section", { id: name, "data-key": name }, content);
+  show(byId("detail-body"), subject.error ? section("facts", fault(subject.error)) : [
+    section("facts", facts(subject, fleet.time)),
+    section("timeline", timeline(subject, past, fleet.time)),
+    section("labelling", subject.can_label && labelForm(subject, fleet.time)),
+    section("why", reasons?.columns.length > 0 && explanation(reasons, fleet.time)),
+    section("raw", (subject.fetch_bytes != null || stored) && rawReading(subject, stored)),
+    section("days", days.days?.length > 0 && [h("h3", {}, "The last 7 days"), daysInState(days)]),
+    section("manage", manage(subject)),
+  ]);
 }
 
 function facts(subject, now) {
+  const { id, model, wanted_model: wanted, state } = subject;
   const pairs = [
-    ["Confidence", confidenceCell(subject) || "none"],
+    state !== null && ["Since", subject.since === null ? "unknown" : format.moment(subject.since)],
+    state !== null && ["Confidence", format.percent(subject.confidence)],
     ["Heard", format.ago(subject.heard, now)],
-    ["Model", h("code", {}, subject.model ?? "none")],
+    subject.kind && ["Kind", subject.kind],
+    ["Model", [h("code", {}, model ?? "none"), wanted && wanted !== model && h("div", { class: "under" }, `waits for ${wanted}`)]],
     ["Data", format.bytes(subject.data_bytes)],
     ["Upkeep", format.bytes(subject.upkeep_bytes)],
-    subject.group && [`${subject.role} of`, subjectLink(`group/${subject.group}`)],
+    subject.group && [`${subject.role} of`, subjectLink({ id: `group/${subject.group}` })],
   ];
+  const alertLine = ({ rule, evidence, since, acknowledged }) =>
+    h("div", { class: `item ${acknowledged ? "seen" : "severe"}`, "data-key": rule },
+      h("b", {}, rule),
+      h("span", { class: "quiet" }, `${evidence}, `, format.lasting(since, now)),
+      acknowledged ? h("span", { class: "quiet" }, "acknowledged") : h("button", { class: "plain", ...acknowledge({ rule, subject: id }) }, "Acknowledge"));
   return [
-    h("p", { class: "big" }, stateCell(subject), format.statusTag(subject.status)),
-    subject.problem && h("p", { class: "alert" }, subject.problem),
-    h("dl", {}, pairs.filter(Boolean).map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value)))),
+    h("p", { class: "big" }, stateCell(subject), statusCell(subject)),
+    subject.problem && fault(subject.problem),
+    subject.open_alerts.map(alertLine),
+    (subject.note || subject.tags.length > 0) && h("p", { class: "row", "data-key": "note" }, tagLinks(subject.tags), h("span", { class: "note-text" }, subject.note)),
+    h("dl", {}, pairs.filter(Boolean).map(([name, value]) => h("div", { "data-key": name }, h("dt", {}, name), h("dd", {}, value)))),
+    !model && subject.columns.length > 0 && h("p", { class: "quiet", "data-key": "columns" }, `Its columns: ${subject.columns.join(", ")}`),
     subject.members.length > 0 && table(["Member", "Role", "Its own view", "Status"], subject.members.map((member) =>
-      [subjectLink(member.id), member.role, stateCell(member), format.statusTag(member.status)])),
+      ({ key: member.id, cells: [subjectLink(member), member.role, stateCell(member), format.statusTag(member.status)] }))),
   ];
 }
 
-function timeline({ history, since }, now) {
-  const chosen = view().range ?? "hour";
-  const heading = h("h3", {}, "Timeline", h("span", { class: "chips" }, Object.keys(RANGES).map((range) =>
-    h("a", { href: link({ range }), "aria-current": range === chosen }, range))));
-  if (history.error) return [heading, h("p", { class: "alert" }, history.error)];
-  const start = history.spans[0]?.start ?? since;
-  const length = Math.max(now - start, 1);
-  const block = (entry) => h("i", {
-    class: entry.state === null && "gap",
-    title: `${entry.state ?? entry.status}, from ${format.moment(entry.start)} for ${format.span(entry.end - entry.start)}`,
-    "data-start": entry.start,
-    "data-end": entry.end,
-    style: {
-      left: `${(100 * (entry.start - start)) / length}%`,
-      width: `${(100 * (entry.end - entry.start)) / length}%`,
-      background: entry.state === null ? "" : format.stateColour(entry.state),
-    },
-  });
+const register = action("register", async ({ id }, fields) => {
+  const tags = fields.tags.value.split(",").map((tag) => tag.trim()).filter(Boolean);
+  await send("PATCH", `subjects/${subjectPath(id)}`, { name: fields.called.value, tags, note: fields.note.value });
+  return "Saved.";
+});
+
+const mute = action("mute", async ({ id }, fields) => {
+  const { until } = await post("mutes", { subject: id, for: fields.duration.value, reason: fields.reason.value });
+  return `${id} raises no alert until ${format.moment(until)}.`;
+});
+
+const unmute = action("unmute", async ({ id }) => (await send("DELETE", `mutes/${subjectPath(id)}`)).detail);
+
+const retire = action("retire", async ({ id }) => {
+  const { detail } = await send("DELETE", `subjects/${subjectPath(id)}`);
+  location.hash = link({ open: null });
+  return detail;
+});
+
+function manage({ id, name, tags, note, muted_until: until, mute_reason: reason }) {
   return [
-    heading,
-    h("div", { class: "ribbon" }, history.spans.map(block)),
-    h("div", { class: "axis" }, [0, 0.5, 1].map((share) => h("span", {}, format.tick(start + share * length, length)))),
-    !history.complete && h("p", { class: "quiet" }, "Only the latest changes are drawn; lociq export gives them all."),
-    table(["From", "State", "For"], history.spans.slice(-LISTED_SPANS).reverse().map((entry) => [
-      format.moment(entry.start),
-      entry.state === null ? format.statusTag(entry.status) : format.stateTag(entry.state),
-      format.span(entry.end - entry.start),
-    ])),
+    h("h3", {}, "Name and maintenance"),
+    h("form", { class: "fields", ...register({ id }) },
+      field("Name", { name: "called", value: name ?? "", maxlength: 100, autocomplete: "off" }),
+      field("Tags, with commas between", { name: "tags", value: tags.join(", "), autocomplete: "off" }),
+      h("label", { class: "wide" }, "Note", h("textarea", { name: "note", rows: 2, maxlength: 1000 }, note)),
+      h("button", {}, "Save")),
+    until === null
+      ? h("form", { class: "row ends", ...mute({ id }) },
+        h("label", {}, "Mute its alerts for", select({ name: "duration" }, MUTES)),
+        field("Why", { name: "reason", maxlength: 200, autocomplete: "off" }),
+        h("button", { class: "plain" }, "Mute"))
+      : h("p", { class: "row" }, `Muted until ${format.moment(until)}${reason ? `: ${reason}` : ""}`,
+        h("button", { class: "plain", ...unmute({ id }) }, "Unmute")),
+    h("details", { "data-key": id },
+      h("summary", {}, "Retire it…"),
+      h("p", { class: "quiet" }, "It leaves this list, the broker, Home Assistant and the budget. Its history is kept, and it joins again if it speaks."),
+      h("button", { class: "danger", ...retire({ id }) }, `Retire ${id}`)),
   ];
-}
-
-function chooseSpan(start, end) {
-  const local = (seconds) => 1000 * (Math.floor(seconds) - 60 * new Date(1000 * seconds).getTimezoneOffset());
-  // Rounded inwards, so that it takes in no reading of the state before.
-  form.elements.start.valueAsNumber = local(Math.min(Math.ceil(start), end));
-  form.elements.end.valueAsNumber = local(end);
-}
-
-byId("timeline").addEventListener("click", ({ target: { dataset } }) => {
-  if (dataset.start) chooseSpan(Number(dataset.start), Number(dataset.end));
-});
-
-form.addEventListener("submit", (event) => {
-  event.preventDefault();
-  const { state, start, end } = form.elements;
-  const seconds = (input) => new Date(input.value).getTime() / 1000;
-  const given = event.submitter.name === "give" ? state.value : null;
-  sendLabel({ subject: opened, state: given, start: seconds(start), end: seconds(end) });
-});
-
-byId("fetch").addEventListener("click", async ({ target: button }) => {
-  const device = opened;
-  button.disabled = true;
-  show(byId("fetching"), h("p", { class: "quiet" }, "Asking the device…"));
-  const answer = await post(`readings/${subjectPath(device)}`).catch((error) => ({ error: error.message }));
-  button.disabled = false;
-  if (device !== opened) return;
-  show(byId("fetching"), !answer.values && h("p", { class: answer.error ? "alert" : "quiet" }, answer.error ?? answer.detail));
-  if (answer.values) showReading((fetched = answer));
-});
-
-function showReading(reading) {
-  show(byId("reading"), reading && [
-    h("p", { class: "quiet" }, `Taken ${format.moment(reading.time)}`),
-    h("dl", {}, reading.values.map(({ feature, value }) =>
-      h("div", {}, h("dt", {}, feature), h("dd", {}, value === null ? "missing" : format.figure(value))))),
-  ]);
 }

@@ -18,34 +18,61 @@ export const h = (tag, attributes, ...children) => fill(document.createElement(t
 export const svg = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-/** Give `parent` these children, in place, so that focus, selection and clicks outlive a refresh. */
+/**
+ * Give `parent` these children, in place, so that focus, typing and clicks outlive a refresh.
+ * An element with a `data-key` is only ever reused for the same key: the focus follows its device.
+ */
 export function show(parent, ...children) {
-  const wanted = flat(children).map((child) => (child instanceof Node ? child : new Text(child)));
-  wanted.forEach((fresh, index) => {
-    const old = parent.childNodes[index];
-    if (!old) parent.append(fresh);
-    else if (old.nodeName !== fresh.nodeName || old instanceof Text) {
-      if (!old.isEqualNode(fresh)) old.replaceWith(fresh);
-    } else if (!old.isEqualNode(fresh)) {
-      copyAttributes(old, fresh);
-      show(old, [...fresh.childNodes]);
-    }
+  const hadFocus = parent.contains(document.activeElement);
+  const spare = new Map();
+  for (const old of parent.childNodes) spare.get(identity(old))?.push(old) ?? spare.set(identity(old), [old]);
+  const nodes = flat(children).map((child) => {
+    const fresh = child instanceof Node ? child : new Text(child);
+    const old = spare.get(identity(fresh))?.shift();
+    return old ? update(old, fresh) : fresh;
   });
-  while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+  for (const old of [...spare.values()].flat()) old.remove();
+  arrange(parent, nodes);
+  if (hadFocus && document.activeElement === document.body) parent.closest("[tabindex]")?.focus({ preventScroll: true });
 }
 
-function copyAttributes(old, fresh) {
-  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
+
+function update(old, fresh) {
+  if (old.isEqualNode(fresh)) return old;
+  if (old instanceof Text) return Object.assign(old, { data: fresh.data });
+  const kept = (name) => fresh.hasAttribute(name) || name === "open"; // a <details> that was opened
+  for (const name of old.getAttributeNames()) if (!kept(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) {
     if (name === "style") old.style.cssText = value; // the content policy forbids the attribute
-    else old.setAttribute(name, value);
+    else if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  show(old, [...fresh.childNodes]);
+  return old;
+}
+
+/** Moving an element takes the focus from it, so the others move around the one that has it. */
+function arrange(parent, nodes) {
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    if (node === next || node.contains(document.activeElement)) next = node.nextSibling;
+    else parent.insertBefore(node, next);
   }
 }
 
+/** A row is a list of cells, or `{ key, cells }` if it holds something that can be activated. */
 export const table = (columns, rows) =>
   h("table", {},
     columns.length > 0 && h("thead", {}, h("tr", {}, columns.map((column) => h("th", {}, column)))),
-    h("tbody", {}, rows.map((row) => h("tr", {}, row.map((cell) => h("td", {}, cell))))));
+    h("tbody", {}, rows.map((row) => h("tr", { "data-key": row.key }, (row.cells ?? row).map((cell) => h("td", {}, cell))))));
+
+export const field = (label, attributes) => h("label", {}, label, h("input", attributes));
+
+export const select = (attributes, options, chosen) =>
+  h("select", attributes, options.map(([value, text]) =>
+    h("option", { value, "data-key": value, selected: value === chosen && "" }, text)));
+
+export const fault = (text) => h("p", { class: "banner" }, text);
 
 let toastTimer;
 

@@ -5,25 +5,39 @@ import { h } from "./dom.js";
 export const STATUSES = {
   live: "Connected, and its silence means that nothing has changed",
   asleep: "Disconnected on purpose; its heartbeat is not overdue",
-  throttled: "Out of credit, so its state may be out of date",
-  stale: "Connected, but its sensor is silent",
+  throttled: "Short of bytes, so its state may be out of date",
+  unknown: "Its readings are faulty, or unlike every known state",
+  stale: "Connected, but it has no sound reading to decide on",
   offline: "Not connected",
 };
-const COLOURS = ["#3b82f6", "#a855f7", "#06b6d4", "#ec4899", "#84a80d", "#b7791f", "#6366f1", "#0f766e"];
+// Red and orange are kept for the states that are alarms.
+const COLOURS = ["#3b82f6", "#14a3a3", "#8b5cf6", "#65a30d", "#64748b", "#c084fc", "#0e7490", "#4338ca"];
+const ALARM_COLOURS = ["#e11d48", "#f97316", "#be185d", "#b45309"];
+const TIME_UNITS = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]];
 
-let classes = [];
-export const setClasses = (names) => (classes = names);
+let states = new Map();
 
-export const colour = (index) => COLOURS[index] ?? `hsl(${(index * 137.5) % 360} 55% ${45 + (index % 3) * 8}%)`;
-export const stateColour = (name) => (classes.includes(name) ? colour(classes.indexOf(name)) : "#94a3b8");
+/** From `{ state, alarm }` for each of the fleet's states. */
+export function setStates(all) {
+  let [alarms, others] = [0, 0];
+  states = new Map(all.map(({ state, alarm }) => [state, { alarm, colour: alarm ? alarmColour(alarms++) : colour(others++) }]));
+}
+
+export const colour = (index) => COLOURS[index] ?? `hsl(${90 + ((index * 137.5) % 210)} 55% ${45 + (index % 3) * 8}%)`;
+export const alarmColour = (index) => ALARM_COLOURS[index % ALARM_COLOURS.length];
+export const stateColour = (name) => states.get(name)?.colour ?? "#94a3b8";
 export const swatch = (background) => h("i", { class: "swatch", style: { background } });
-export const stateTag = (name) => h("span", { class: "state" }, swatch(stateColour(name)), h("bdi", {}, name));
+export const stateTag = (name) =>
+  h("span", { class: states.get(name)?.alarm ? "state alarm" : "state", title: name }, swatch(stateColour(name)), h("bdi", {}, name));
 export const statusTag = (status) => h("span", { class: `pill ${status}`, title: STATUSES[status] }, status);
 
 export const count = (number) => number.toLocaleString("en");
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const percent = (share) => `${Math.round(100 * share)}%`;
-export const figure = (number) =>
-  Number.isInteger(number) ? count(number) : number.toLocaleString("en", { maximumSignificantDigits: 5 });
+export const figure = (number, digits = 5) =>
+  number == null ? "missing" : number.toLocaleString("en", Math.abs(number) >= 10 ** digits || Number.isInteger(number)
+    ? { maximumFractionDigits: 0 }
+    : { maximumSignificantDigits: digits });
 
 /** As the command line writes them. */
 export function bytes(number) {
@@ -31,9 +45,13 @@ export function bytes(number) {
   return `${Number((number / size).toPrecision(4))}${unit}`;
 }
 
+/** In two units, such as "2 d 23 h". */
 export function span(seconds) {
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
-  return `${Math.max(Math.floor(seconds / size), 0)} ${unit}`;
+  const first = TIME_UNITS.findIndex(([size]) => seconds >= size);
+  if (first < 0) return "0 s";
+  const [[size, unit], [lesserSize, lesser] = [Infinity]] = TIME_UNITS.slice(first);
+  const rest = Math.floor((seconds % size) / lesserSize);
+  return `${Math.floor(seconds / size)} ${unit}${rest ? ` ${rest} ${lesser}` : ""}`;
 }
 
 export const moment = (seconds) =>
@@ -48,3 +66,6 @@ export const tick = (seconds, length) =>
 /** `now` is the central's, as the browser's clock may differ. */
 export const ago = (seconds, now) =>
   seconds == null ? "never" : h("time", { title: moment(seconds) }, `${span(now - seconds)} ago`);
+
+export const lasting = (since, now) =>
+  since != null && h("time", { title: `since ${moment(since)}` }, `for ${span(now - since)}`);

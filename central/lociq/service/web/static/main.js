@@ -1,43 +1,79 @@
 // The page asks the central every two seconds while it is visible, and whenever the view changes.
 
-import { get, link, view } from "./api.js";
-import { loadDetail, showDetail } from "./detail.js";
-import { byId } from "./dom.js";
-import { setClasses } from "./format.js";
+import { get } from "./api.js";
+import { showAttention } from "./attention.js";
+import { followOpened, loadDetail, showDetail } from "./detail.js";
+import { byId, h, show } from "./dom.js";
+import * as format from "./format.js";
 import { loadList, showList } from "./list.js";
 import { showPlugins } from "./plugins.js";
-import { showHealth, showSummary } from "./summary.js";
+import { loadStates, showStates } from "./states.js";
+import { showSummary } from "./summary.js";
+import { loadTime, showTime } from "./time.js";
+import { dropWhatIsInvalid, link, view } from "./view.js";
 
 const REFRESH_MS = 2000;
+const OVERDUE_MS = 3000;
 const TYPING_MS = 150;
+const PAGES = {
+  fleet: { title: "Fleet", load: loadList, show: showList },
+  states: { title: "States", load: loadStates, show: showStates },
+  time: { title: "Time in state", load: loadTime, show: showTime },
+};
 
 const search = byId("search");
-let timer, typing;
+let timer, overdue, typing, updatedAt;
 let latest = 0;
 
 async function refresh() {
   clearTimeout(timer);
+  // A central that hangs refuses nothing, so the page does not wait for its requests to fail.
+  overdue ??= setTimeout(showOutage, OVERDUE_MS, "the central does not answer");
   const turn = ++latest;
+  const page = PAGES[view().page ?? "fleet"];
   try {
     const fleet = await get("fleet");
-    const [list, detail, plugins] = await Promise.all([loadList(), loadDetail(fleet.time), get("plugins")]);
+    const [content, detail, plugins, alerts] = await Promise.all([
+      page.load(fleet), loadDetail(fleet), get("plugins"), get("alerts", { limit: 0 }),
+    ]);
     if (turn !== latest) return;
-    setClasses(fleet.states.map(({ state }) => state));
-    showSummary(fleet, plugins);
-    showList(list, fleet);
-    showDetail(detail, fleet);
+    format.setStates(fleet.states);
+    showAttention(fleet, alerts, plugins);
+    showSummary(fleet);
     showPlugins(plugins, fleet);
-    document.body.classList.remove("outdated");
+    page.show(content, fleet);
+    showDetail(detail, fleet);
+    showOutage("");
   } catch (error) {
     if (turn !== latest) return;
-    showHealth("not updating", "offline", [`What you see is out of date, as the central gave no usable answer: ${error.message}`]);
-    document.body.classList.add("outdated");
+    if (error instanceof TypeError) console.error(error); // a fault of the page's own
+    showOutage(error.message);
   }
   if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
 }
 
+function showOutage(cause) {
+  overdue = clearTimeout(overdue);
+  document.body.classList.toggle("outdated", Boolean(cause));
+  byId("outage").hidden = !cause;
+  if (!cause) {
+    updatedAt = new Date();
+    return;
+  }
+  const age = updatedAt ? `What you see is out of date, from ${updatedAt.toLocaleTimeString()}.` : "";
+  show(byId("outage"), `Not updating: ${cause}. ${age}`);
+  show(byId("health"), h("span", { class: "pill severe" }, "not updating"));
+}
+
+/** All that needs no answer from the central happens at once. */
 function follow() {
+  dropWhatIsInvalid();
+  const shown = view().page ?? "fleet";
+  for (const name of Object.keys(PAGES)) byId(`${name}-page`).hidden = name !== shown;
+  show(byId("pages"), Object.entries(PAGES).map(([name, { title }]) =>
+    h("a", { href: link({ page: name === "fleet" ? null : name }, {}), "aria-current": name === shown && "page" }, title)));
   if (document.activeElement !== search) search.value = view().search ?? "";
+  followOpened();
   refresh();
 }
 
@@ -45,9 +81,13 @@ search.addEventListener("input", () => {
   clearTimeout(typing);
   typing = setTimeout(() => location.replace(link({ search: search.value, offset: null })), TYPING_MS);
 });
+addEventListener("change", ({ target }) => {
+  if (target.dataset.view) location.hash = link({ [target.dataset.view]: target.value });
+});
 addEventListener("keydown", ({ key }) => {
   if (key === "Escape" && view().open) location.hash = link({ open: null });
 });
 addEventListener("hashchange", follow);
+addEventListener("refresh", refresh);
 document.addEventListener("visibilitychange", refresh);
 follow();

@@ -1,6 +1,6 @@
 // Each plug-in's overview: a headline, tables, charts, and its requests for labels.
 
-import { sendLabel } from "./api.js";
+import { action, post } from "./api.js";
 import { lineChart } from "./charts.js";
 import { byId, h, show, table } from "./dom.js";
 import * as format from "./format.js";
@@ -35,21 +35,20 @@ function chartPanel({ title, x_label: across, y_label: up, series }) {
     h("p", { class: "row" }, lines.map((line) => h("span", {}, format.swatch(line.colour), line.name))));
 }
 
+const answer = action("answer", async (label, _, button) => {
+  await post("labels", label);
+  show(button.closest("td"), "answered: ", format.stateTag(label.state));
+});
+
 function requests(asked, fleet) {
   const answers = ({ subject, time, state: guess }) => h("span", { class: "row" }, fleet.states.map(({ state }) =>
-    h("button", {
-      class: state !== guess && "plain",
-      "data-label": JSON.stringify({ subject, state, start: time, end: time }),
-    }, state)));
-  const rows = asked.map((ask) => [subjectLink(ask.subject), h("time", {}, format.moment(ask.time)), answers(ask)]);
+    h("button", { class: state !== guess && "plain", ...answer({ subject, state, start: time, end: time }) }, state)));
+  const rows = asked.map((ask) => ({
+    key: `${ask.subject} ${ask.time}`,
+    cells: [subjectLink({ id: ask.subject }), h("time", {}, format.moment(ask.time)), answers(ask)],
+  }));
   return [
     h("h2", {}, "Labels wanted", h("small", {}, "what was it then? The central's guess is marked")),
     h("div", { class: "scroll" }, table([], rows)),
   ];
 }
-
-queue.addEventListener("click", async ({ target }) => {
-  if (!target.dataset.label) return;
-  const label = JSON.parse(target.dataset.label);
-  if (await sendLabel(label)) show(target.closest("td"), "answered: ", format.stateTag(label.state));
-});

@@ -1,0 +1,69 @@
+// Time in state, by day: for the fleet or a tag on a page of its own, and for a device in its panel.
+
+import { get, orError } from "./api.js";
+import { byId, fault, h, select, show, table } from "./dom.js";
+import * as format from "./format.js";
+import { DAYS, link, view } from "./view.js";
+
+const KEPT_MS = 10000;
+const OWN_ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
+const SILENCES = [["silent_s", "silent", "var(--silent)"], ["unwatched_s", "central was down", "var(--line)"]];
+
+const answers = new Map();
+
+/** Sums over days change slowly, so they are not asked for at every refresh. */
+export function loadDays(scope, days) {
+  const query = { ...scope, days, zone: view().zone ?? OWN_ZONE };
+  const key = JSON.stringify(query);
+  if (!answers.has(key)) answers.set(key, orError(get("time-in-state", query)).finally(() => setTimeout(() => answers.delete(key), KEPT_MS)));
+  return answers.get(key);
+}
+
+export const loadTime = () => loadDays(view().tag ? { tag: view().tag } : {}, view().days ?? DAYS[0]);
+
+export function showTime(answer, fleet) {
+  const { tag = "", days = DAYS[0], zone = OWN_ZONE } = view();
+  const zones = [...new Set([zone, OWN_ZONE, "UTC", ...Intl.supportedValuesOf("timeZone")])];
+  const tags = [...new Set([...fleet.tags, tag].filter(Boolean))];
+  show(byId("time-page"), h("section", { class: "card" },
+    h("div", { class: "toolbar" },
+      select({ "data-view": "tag", "data-key": `tag ${tag}`, "aria-label": "Devices" }, [["", "The whole fleet"], ...tags.map((each) => [each, `Tagged ${each}`])], tag),
+      select({ "data-view": "zone", "data-key": `zone ${zone}`, "aria-label": "Time zone" }, zones.map((each) => [each, each]), zone),
+      h("span", { class: "chips" }, DAYS.map((count) => h("a", { href: link({ days: count }), "aria-current": count === days }, `${count} days`)))),
+    answer.error ? fault(answer.error) : [daysInState(answer), byDay(answer)]));
+}
+
+const hours = (seconds) => (seconds < 3600 ? format.span(seconds) : `${format.figure(Math.round(seconds / 360) / 10, 9)} h`);
+const availability = (share) => (share === null ? "" : `${Math.floor(1000 * share) / 10}%`);
+const covered = (day) => Object.values(day.seconds).reduce((a, b) => a + b, day.silent_s + day.unwatched_s);
+const dayName = (day) => new Date(`${day}T12:00`).toLocaleDateString([], { month: "short", day: "numeric" });
+
+export function daysInState({ days, total }) {
+  const states = Object.keys(total.seconds).sort((a, b) => total.seconds[b] - total.seconds[a]);
+  if (!covered(total)) return h("p", { class: "empty" }, "Nothing was recorded in these days.");
+  const most = Math.max(...days.map(covered));
+  const column = (day) => h("div", {}, [
+    ...states.map((state) => [day.seconds[state], state, format.stateColour(state)]),
+    ...SILENCES.map(([key, ...rest]) => [day[key], ...rest]),
+  ].filter(([seconds]) => seconds).map(([seconds, name, background]) =>
+    h("i", { title: `${dayName(day.day)}: ${name}, ${hours(seconds)}`, style: { height: `${(100 * seconds) / most}%`, background } })));
+  const share = (seconds) => format.percent(seconds / covered(total));
+  return [
+    h("div", { class: days.length > 40 ? "days dense" : "days", role: "img", "aria-label": "Time in each state, by day" }, days.map(column)),
+    h("div", { class: "axis" }, [days[0], days.at(-1)].map(({ day }) => h("span", {}, dayName(day)))),
+    h("div", { class: "totals" }, table(["State", "Time", "Share", "Starts"], [
+      ...states.map((state) => [format.stateTag(state), hours(total.seconds[state]), share(total.seconds[state]), format.count(total.starts[state] ?? 0)]),
+      ...SILENCES.filter(([key]) => total[key]).map(([key, name, colour]) =>
+        [h("span", { class: "quiet" }, format.swatch(colour), name), hours(total[key]), share(total[key]), ""]),
+    ])),
+    total.availability !== null && h("p", { class: "footnote quiet" }, `A state was known for ${availability(total.availability)} of the time that the central watched.`),
+  ];
+}
+
+function byDay({ days, total }) {
+  const states = Object.keys(total.seconds);
+  const cell = (day, state) => day.seconds[state] > 0 && [hours(day.seconds[state]), h("small", {}, format.counted(day.starts[state] ?? 0, "start"))];
+  return states.length > 0 && h("div", { class: "scroll by-day" }, table(["Day", ...states.map(format.stateTag), "Silent", "Availability"],
+    days.filter(covered).reverse().map((day) =>
+      [day.day, ...states.map((state) => cell(day, state)), hours(day.silent_s), availability(day.availability)])));
+}
