@@ -1,9 +1,13 @@
 """Centrals as processes, and a crowd of devices for them."""
 
+import os
+import sys
+from pathlib import Path
+
 import httpx
 import pytest
 
-from tests.support.crowd import Crowd
+from tests.support.crowd import Connection, Crowd, publish_packet
 from tests.support.fleet import small_model
 from tests.support.processes import eventually, free_port, listening
 from tests.support.recorder import table_of
@@ -51,3 +55,21 @@ def step(crowd):
 
 def history(lociq, place, table="changes", *flags):
     return table_of(lociq("export", table, "--db", place, *flags))
+
+
+def patched(code):
+    """An environment in which a Python runs `code` first."""
+    folder = Path("patches").absolute()
+    folder.mkdir(exist_ok=True)
+    (folder / "sitecustomize.py").write_text(code)
+    return os.environ | {"PYTHONPATH": os.pathsep.join([str(folder), *sys.path])}
+
+
+def retained(broker):
+    """By topic, as a new subscriber finds them."""
+    subscriber, found = Connection(broker.port, "newcomer", ["#"]), {}
+    with subscriber.socket:
+        subscriber.socket.sendall(publish_packet("end", b""))
+        while "end" not in found:
+            found.update(subscriber.read())
+    return {t: payload for t, payload in found.items() if "/stat" in t or t.endswith("/config")}

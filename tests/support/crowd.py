@@ -47,6 +47,18 @@ def publish_packet(topic, payload):
     return _packet(0x30, _text(topic) + payload)
 
 
+def split_packets(data):
+    """The type and the body of each whole MQTT packet, and what is left over."""
+    at, found = 0, []
+    while True:
+        start = next((i + 1 for i in range(at + 1, len(data)) if data[i] < 0x80), None)
+        size = start and sum((b & 0x7F) << 7 * n for n, b in enumerate(data[at + 1 : start]))
+        if start is None or start + size > len(data):
+            return found, data[at:]
+        found.append((data[at] >> 4, data[start : start + size]))
+        at = start + size
+
+
 class Connection:
     """As little of MQTT 3.1.1 as will do: QoS 0, and no keepalive."""
 
@@ -61,17 +73,9 @@ class Connection:
 
     def read(self):
         """The topic and payload of each whole message that has come."""
-        data, at, messages = self._unread + self.socket.recv(1 << 20), 0, []
-        while True:
-            start = next((i + 1 for i in range(at + 1, len(data)) if data[i] < 0x80), None)
-            size = start and sum((b & 0x7F) << 7 * n for n, b in enumerate(data[at + 1 : start]))
-            if start is None or start + size > len(data):
-                self._unread = data[at:]
-                return messages
-            if data[at] >> 4 == 3:
-                body = start + 2 + int.from_bytes(data[start : start + 2])
-                messages.append((data[start + 2 : body].decode(), data[body : start + size]))
-            at = start + size
+        found, self._unread = split_packets(self._unread + self.socket.recv(1 << 20))
+        bodies = [(body, 2 + int.from_bytes(body[:2])) for kind, body in found if kind == 3]
+        return [(body[2:end].decode(), body[end:]) for body, end in bodies]
 
 
 class Puppet:

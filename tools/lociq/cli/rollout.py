@@ -132,7 +132,9 @@ def _stage(
         raise LociqError(f"the kind has no {min(strangers)!r}; `lociq devices` lists the devices")
     registry.tagged(entries, args.tag or ())
     percent = args.percent or (before.percent if first or args.tag else 100)
-    return RolloutStage.of(percent, members, before.first | first, before.tags.union(args.tag or ()))
+    return RolloutStage.of(
+        percent, members, before.first | first, before.tags.union(args.tag or ())
+    )
 
 
 def _show(store: Store, by_kind: Mapping[str, RolloutPlan]) -> None:

@@ -1,0 +1,77 @@
+"""A database that the release e2d9e69 wrote, in SQLite and copied row by row into PostgreSQL."""
+
+import json
+import lzma
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import pytest
+import sqlalchemy as sql
+from alembic import command, config
+
+from lociq.common.errors import LociqError
+from lociq.fleet.central import Central
+from lociq.fleet.settings import CentralSettings
+from lociq.protocol.topics import SHARES
+from lociq.store import counters, database, locks
+from lociq.store.history import Store
+from lociq.store.shard import ShardConnection
+from tests.release.observe import RELEASE
+from tests.support.recorder import table_of
+
+EXPORTS = json.loads((RELEASE / "seen.json").read_text())["databases"]["learning"]["exports"]
+
+
+@pytest.fixture
+def released(place):
+    """An engine for it."""
+    file = Path("fleet.db").absolute()
+    file.write_bytes(lzma.decompress((RELEASE / "learning.sqlite.xz").read_bytes()))
+    engine = sql.create_engine(f"sqlite:///{file}", poolclass=sql.NullPool)
+    if "://" not in place:
+        return engine
+    target = sql.create_engine(place.replace(":", "+psycopg:", 1), poolclass=sql.NullPool)
+    with engine.connect() as source, target.begin() as connection:
+        settings = config.Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", str(Path(database.__file__).parent / "migrations"))
+        command.upgrade(settings, "1")
+        tables = sql.MetaData()
+        tables.reflect(source)
+        for table in tables.sorted_tables:
+            connection.execute(table.delete())
+            if rows := source.execute(table.select()).mappings().all():
+                connection.execute(table.insert(), list(map(dict, rows)))
+    return target
+
+
+def test_it_opens_whole_and_its_history_is_counted(released, place, lociq):
+    for table, rows in EXPORTS.items():
+        assert table_of(lociq("export", table, "--db", place)) == rows
+    with Store.open(place) as store:
+        with closing(ShardConnection(store.database, tuple(range(SHARES)), 1e9)) as shard:
+            fleet = shard.take_over(0.0, as_standby=False)[0].fleet
+        central = Central({}, CentralSettings(), fleet.at)
+        central.restore(fleet, fleet.at)
+        assert fleet.plugins and fleet.plans[""].candidate
+        last = {row["source"]: row for row in EXPORTS["changes"]}
+        assert {report.subject for report in central.reports()} == set(last)
+        for report in central.reports():
+            change = last[report.subject]
+            assert report.last_state == change["state"]
+            assert abs(report.since - datetime.fromisoformat(change["time"]).timestamp()) < 0.01
+
+        day = datetime.fromtimestamp(fleet.at, UTC).date()
+        uncounted = store.time_in_state(None, day, day, ZoneInfo("UTC"), fleet.at)
+        with store.database.writing() as connection:
+            assert counters.advance(connection, fleet.at)
+        assert store.time_in_state(None, day, day, ZoneInfo("UTC"), fleet.at) == uncounted
+        assert sum(uncounted[0].starts.values()) > 0
+
+
+def test_it_is_not_upgraded_under_a_central_of_the_release(released, place):
+    with released.connect() as connection, locks.lock_file(Path("fleet.db")):
+        assert locks.lock_shares(connection, [3], as_standby=False)
+        with pytest.raises(LociqError, match="earlier lociq is using"):
+            Store.open(place)
