@@ -90,7 +90,9 @@ def test_nothing_stays_true_on_a_broker_that_returns_alone(centrals, mosquitto, 
         first_seen_at = time.monotonic()
         eventually(lambda: few.listen(0.1) or few.arrivals[-1][0] > first_seen_at + 5)
         eventually(lambda: len(retained(mosquitto)) == 4)
-        assert b'"live"' in (saved := (tmp_path / "mosquitto.db").read_bytes()) and b"online" in saved
+        assert (
+            b'"live"' in (saved := (tmp_path / "mosquitto.db").read_bytes()) and b"online" in saved
+        )
         mosquitto.kill()
         central.kill()
     mosquitto.start()
@@ -154,7 +156,9 @@ def test_a_deleted_database_is_noticed_and_written_again(centrals, crowd, lociq,
     assert "another central" in lociq("central", "--broker=mqtt://127.0.0.1:1", "--db=fleet.db").err
 
 
-def test_changes_that_overflow_while_the_store_is_away_are_recalled(centrals, crowd, lociq, postgres):
+def test_changes_that_overflow_while_the_store_is_away_are_recalled(
+    centrals, crowd, lociq, postgres
+):
     place = postgres.new_database()
     cramped = "from lociq.store import batches\nbatches.MAX_HISTORY_ROWS = 200"
     central = centrals.start(place, env=patched(cramped))

@@ -22,24 +22,31 @@ WANTED = {
     "007": Registration("Süd"),
 }
 CLEAN = 'id,name,tags,note\np1,Pompe à eau,north; hall 2,"a, b; c"\n007,Süd,,\n'
+SEMICOLONS = 'sep=;\nID;Name;Tags;Notes\np1;Pompe à eau;north, hall 2;"a, b; c"\n007;Süd\n;;;\n'
+TABS = "id\tname\ttags\tnote\np1\tPompe à eau\tnorth|hall 2\ta, b; c\n007\tSüd\n"
+TYPED = """Our devices
+
+ Device ID , name, Tag 1, Tag 2, site, comment
+# new
+ p1 , Pompe à eau, north, hall 2, x, "a, b; c"
+
+007, Süd
+007, Süd
+"""
 SAVED = {
     "clean": CLEAN.encode(),
     "excel": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "ansi": CLEAN.encode("cp1252"),
     "old mac": CLEAN.replace("\n", "\r").encode(),
-    "semicolons": 'sep=;\nID;Name;Tags;Notes\np1;Pompe à eau;north, hall 2;"a, b; c"\n007;Süd\n;;;\n',
-    "unicode text": "id\tname\ttags\tnote\np1\tPompe à eau\tnorth|hall 2\ta, b; c\n007\tSüd\n".encode(
-        "utf-16"
-    ),
-    "typed": 'Our devices\n\n Device ID , name, Tag 1, Tag 2, site, comment\n# new\n p1 , Pompe à eau'
-    ', north, hall 2, x, "a, b; c"\n\n007, Süd\n007, Süd\n',
+    "semicolons": SEMICOLONS.encode(),
+    "unicode text": TABS.encode("utf-16"),
+    "typed": TYPED.encode(),
 }
 
 
 @pytest.mark.parametrize("form", SAVED)
 def test_a_registry_is_read_however_it_was_saved(form):
-    data = SAVED[form]
-    assert read_registry(data if isinstance(data, bytes) else data.encode(), {}) == WANTED
+    assert read_registry(SAVED[form], {}) == WANTED
 
 
 @pytest.mark.parametrize(
@@ -74,7 +81,9 @@ def test_an_export_is_imported_as_it_was_and_missing_columns_are_kept(lociq, pla
     lociq("export", "devices", "--db", place, "-o", "all.csv")
     assert "'=1+1" in Path("all.csv").read_text()
     Path("names.csv").write_text("id,name\np1,Inlet\n")
-    assert devices("--import", "names.csv").split()[6:] == "p1 Inlet - -x, north two lines".split()
+    assert (
+        " ".join(devices("--import", "names.csv").split()[6:]) == "p1 Inlet - -x, north two lines"
+    )
     assert devices("--import", "all.csv") == before
     assert "no device 'p3'" in devices("p3", "--retire")
 
@@ -126,7 +135,9 @@ def test_each_kind_has_its_own_rollout_which_can_name_its_first_devices(
     for name, columns in (("p1", FEATURES), ("p2", FEATURES), ("f1", renamed)):
         words = "--broker", mosquitto.url, "--id", name, "--input", "-", "--backend", "numpy"
         agent = spawn("agent", *words)
-        agent.stdin.write(60 * (json.dumps(dict(zip(columns, TYPICAL["idle"], strict=True))) + "\n"))
+        agent.stdin.write(
+            60 * (json.dumps(dict(zip(columns, TYPICAL["idle"], strict=True))) + "\n")
+        )
         agent.stdin.flush()
 
     def rollout(*words):
