@@ -32,7 +32,8 @@ SLOWEST_LINK_BYTES_PER_S = 2000
 BURST_SHARE = 0.125
 """A device may run ahead of its pace by this share of its spare bytes before it holds news back."""
 LAST_PACKET_WAIT = 1 / 16
-"""With one packet left, a state must last this share of the readings that a packet has to do for."""
+"""With one packet left, a state must last for this share of the readings between two packets, and
+for twice the price, in which time a wrong first decision is overturned."""
 REVIEWS_PER_HEARTBEAT = 8
 """A throttled device looks this often whether it still is."""
 RECOVERY_PACKETS = 8
@@ -101,7 +102,9 @@ class Sender:
         )
         if part and account.packets_paid_for(0, 0, 1, now) < 2:
             per_reading = account.packets_paid_for(part.period_s, 1, 0, now)
-            wait = LAST_PACKET_WAIT / max(per_reading, 1 / WAITS[-1])
+            wait = max(
+                LAST_PACKET_WAIT / max(per_reading, 1 / WAITS[-1]), 2 * self._state.terms.price
+            )
             self._least_wait_readings = max(self._least_wait_readings, math.ceil(wait))
 
     def act(self, now: float) -> None:

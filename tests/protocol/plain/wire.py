@@ -10,7 +10,11 @@ import zlib
 from functools import partial
 from pathlib import Path
 
-_CODES = dict(zip("i1 u1 i2 u2 i4 u4 i8 u8 f4 f8".split(), "bBhHiIqQfd", strict=True))
+_CODES = {
+    f"{kind}{struct.calcsize(code)}": code
+    for kind, codes in [("i", "bhiq"), ("u", "BHIQ"), ("f", "fd")]
+    for code in codes
+}
 DOCS = Path(__file__).parents[3] / "docs"
 PAGE = (DOCS / "protocol.md").read_text()
 TABLES = "stand inside frames", "From the device,", "To the device,"
