@@ -1,24 +1,28 @@
 """A budget holds, by the meters on the devices' links and not by the central's own count."""
 
 import re
-from datetime import UTC, datetime
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lociq.agent.settings import AgentSettings
 from lociq.budget.limit import Budget
-from lociq.budget.pricing import water_level
+from lociq.budget.shares import water_level
 from lociq.common.errors import LociqError
-from lociq.fleet.events import Report, Send, Status
+from lociq.fleet.events import Change, Report, Send, Status
 from lociq.fleet.settings import CentralSettings
 from lociq.sim.network import Faults, FaultyNetwork
-from lociq.sim.pumps import TYPICAL
 from lociq.sim.replay import Replay, ReplayOptions
-from tests.support.desk import Desk, new_agent
 from tests.support.fleet import sensor_trace, small_model
-from tests.support.months import accuracy_by_part, month_of, pumps_that_change, total_bytes
+from tests.support.months import (
+    accuracy_by_part,
+    month_of,
+    pumps_that_change,
+    slow_model,
+    total_bytes,
+)
 
 CALM, BUSY = 200, 20
 
@@ -27,34 +31,6 @@ def listened(replay, kind):
     events = []
     replay.world.listeners.append(lambda event: isinstance(event, kind) and events.append(event))
     return events
-
-
-@pytest.mark.parametrize(
-    ("text", "budget"),
-    [
-        ("3B/reading", Budget(3, "reading")),
-        (" 0.5 b / Reading ", Budget(0.5, "reading")),
-        ("500MB/month", Budget(5e8, "month")),
-        ("2KiB/hour", Budget(2048, "hour")),
-    ],
-)
-def test_budgets_as_typed(text, budget):
-    assert Budget.parse(text) == budget
-
-
-@pytest.mark.parametrize("text", ["", "3", "3B", "0B/day", "-1B/day", "1,5MB/day", "5MB/week"])
-def test_what_is_no_budget(text):
-    with pytest.raises(LociqError, match="like 3B/reading"):
-        Budget.parse(text)
-
-
-def test_a_month_is_the_calendars():
-    def at(*date):
-        return datetime(*date, tzinfo=UTC).timestamp()
-
-    month = Budget(1, "month")
-    assert month.period_around(at(2028, 2, 29, 23)) == (at(2028, 2, 1), at(2028, 3, 1))
-    assert month.period_around(at(2026, 12, 1)) == (at(2026, 12, 1), at(2027, 1, 1))
 
 
 @given(st.lists(st.floats(0, 100), min_size=1, max_size=20), st.floats(0, 1000))
@@ -137,14 +113,14 @@ def test_a_device_that_the_cap_has_silenced_shows_throttled():
 def test_a_budget_below_upkeep_is_refused_with_the_least_that_works():
     trace = pumps_that_change([(CALM,)] * 3)
     with pytest.raises(LociqError, match="the upkeep of 3 devices") as refusal:
-        month_of(trace, budget=Budget.parse("1MB/month"))
+        month_of(trace, budget=Budget.parse("100kB/month"))
     least = Budget.parse(re.search(r"works is (\S+)", str(refusal.value))[1])
     outcome = month_of(trace, budget=least).run()
     assert 0.9 * least.bytes < total_bytes(outcome.bill) <= least.bytes
     assert (outcome.states.reshape(3, -1)[:, 0] >= 0).all()
 
 
-def test_a_new_day_brings_new_credit():
+def test_each_day_has_its_own_bytes():
     trace, budget = pumps_that_change([(4,)]), Budget.parse("23kB/day")
     replay = month_of(trace, budget=budget)
     spent = [0]
@@ -155,16 +131,34 @@ def test_a_new_day_brings_new_credit():
     assert np.diff(spent).max() < budget.bytes - 72 * 160  # the day's keepalives alone
 
 
-def test_the_device_that_ran_dry_first_gets_the_next_bytes():
-    first, second = new_agent("a"), new_agent("b")
-    desk = Desk(first, second, budget=Budget(1, "reading"), total_readings=2000, devices=2)
-    desk.show("idle")
-    for agent in (second, first):
-        while agent.terms.credit:
-            for state in ("pumping", "idle"):
-                agent.feed(np.full(500, desk.now), np.full((500, 6), TYPICAL[state], np.float32))
-                desk.settle()
-        desk.central.controller.allowance.spent = 2000
-    desk.central.controller.allowance.spent -= 400
-    desk.wait(40)
-    assert [event.device for event in desk.central.events if isinstance(event, Send)] == ["b"]
+def test_a_quiet_sleeping_pump_tells_every_change_under_a_cap_above_its_need():
+    trace, device = (
+        pumps_that_change([(150,)]),
+        AgentSettings("d", heartbeat_s=6 * 3600, sleeps=True),
+    )
+    free = Replay(slow_model(), trace, ReplayOptions(device=device)).run()
+    settings = CentralSettings(device_cap=Budget(1.35 * total_bytes(free.bill), "month"))
+    capped = Replay(slow_model(), trace, ReplayOptions(settings, device)).run()
+    assert (capped.states == free.states).all()
+
+
+@pytest.mark.parametrize("link", ["mqtt", "coap"])
+def test_a_cap_for_heartbeats_and_a_few_bytes_a_change_keeps_the_history_whole(link):
+    trace, runs = pumps_that_change([(6,)]), []
+    for is_capped in (False, True):
+        cap = None
+        if is_capped:
+            idle = Replay(
+                slow_model(), pumps_that_change([(10**9,)]), ReplayOptions(link=link)
+            ).run()
+            cap = Budget(1.1 * total_bytes(idle.bill) + 8 * len(runs[0]), "month")
+        replay = Replay(
+            slow_model(), trace, ReplayOptions(CentralSettings(device_cap=cap), link=link)
+        )
+        runs.append(listened(replay, Change))
+        bill = replay.run().bill
+    free, capped = runs
+    assert total_bytes(bill) <= cap.bytes
+    assert len(free) > 500
+    assert [change.state for change in capped] == [change.state for change in free]
+    assert [change.at for change in capped] == pytest.approx([change.at for change in free], abs=1)

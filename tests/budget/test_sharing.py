@@ -6,8 +6,9 @@ import pytest
 
 from lociq.budget.limit import Budget
 from lociq.budget.quota import QuotaRequest, settle
+from lociq.fleet.events import Status
 from lociq.service.overload import RISE_STEPS
-from tests.support.desk import Desk, new_agent
+from tests.support.direct import DirectFleet, new_agent
 
 
 def test_portions_never_add_up_to_more_than_the_budget():
@@ -23,9 +24,14 @@ def test_portions_never_add_up_to_more_than_the_budget():
 
 @pytest.mark.parametrize("budget", [None, Budget(1e9, "month")])
 def test_a_surcharge_is_told_in_answer_to_the_very_next_frame(budget):
-    desk = Desk(new_agent(), budget=budget)
-    desk.show("idle")
-    terms = desk.central.devices["a"].account.terms
-    desk.central.controller.surcharge_steps = RISE_STEPS
-    desk.show("pumping")
-    assert desk.central.devices["a"].account.terms.price == 4 * terms.price
+    fleet = DirectFleet(agent := new_agent(), budget=budget, price=2.0)
+    fleet.show("idle")
+    fleet.central.controller.surcharge_steps = RISE_STEPS
+    fleet.show("pumping")
+    assert agent.state.terms.least_wait_readings == 3 * 2
+    fleet.show("idle")
+    before = len(fleet.uplinks)
+    fleet.show("pumping", 5)
+    assert (agent.decision.state, fleet.shown()) == ("pumping", (Status.THROTTLED, "idle"))
+    fleet.show("pumping", 5)
+    assert (len(fleet.uplinks), fleet.shown()[1]) == (before + 1, "pumping")

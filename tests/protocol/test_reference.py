@@ -25,12 +25,12 @@ def other_than(value, value_bits=4):
 
 def test_the_worked_example_of_wang_and_yang():
     """Eight values of four bits. Their slide prints the old reference after the last step."""
-    device, central = Reference(BEFORE, 4, boot=1), Reference(BEFORE, 4, boot=1)
+    device, central = Reference(BEFORE, 4), Reference(BEFORE, 4)
     reading = [1, 2, 3, 4, 4, 5, 3, 1]
     assert device.vectors == 2
 
     bits = tell(device, reading, vectors=1)
-    assert bits == bytes([0, 0b0101_00_00])
+    assert bits == bytes([0b0_0101_00_0])
     assert central.decode(bits) == [1, other_than(4), 3, other_than(3)]
 
     knowledge = central.decode(tell(device, reading, vectors=2))
@@ -40,7 +40,8 @@ def test_the_worked_example_of_wang_and_yang():
     assert sorted(unsent_values(classifier, knowledge)) == [1, 3, 5]
 
     bits = tell(device, reading, vectors=2, components=[1])
-    assert bits == bytes([1, 0b0101_0100, 0b100_0010_0])
+    assert bits == bytes([0b10_010101, 0b00_100_001, 0b0_0000000])
+    assert Reference(BEFORE, 4).decode_v1(bytes([1, 0b0101_0100, 0b100_0010_0]))[:2] == [1, 2]
     assert central.decode(bits) == [1, 2, 3, other_than(3), 4, other_than(2), 3, 1]
     assert list(device.values) == list(central.values) == [1, 2, 3, 3, 4, 2, 3, 1]
 
@@ -48,9 +49,9 @@ def test_the_worked_example_of_wang_and_yang():
 @given(st.integers(1, 8), st.sampled_from([1, 2, 7, 8, 9, 64, 256]), st.integers(0, 1000))
 def test_both_copies_stay_equal_and_the_central_learns_only_truths(value_bits, components, seed):
     rng, top = np.random.default_rng(seed), 1 << value_bits
-    device = Reference(rng.integers(0, top, components).tolist(), value_bits, boot=seed)
+    device = Reference(rng.integers(0, top, components).tolist(), value_bits)
     shape = SimpleNamespace(components=components, value_bits=value_bits)
-    central = Reference.unpack(device.pack(), shape, boot=seed)
+    central = Reference.unpack(device.pack(), shape)
     for _ in range(5):
         before, vectors = list(device.values), int(rng.integers(device.vectors)) + 1
         bins = np.where(rng.random(components) < 0.5, before, rng.integers(0, top, components))
@@ -60,12 +61,12 @@ def test_both_copies_stay_equal_and_the_central_learns_only_truths(value_bits, c
             bins[j] if j in wanted or bins[j] == before[j] else other_than(before[j], value_bits)
             for j in range(min(vectors * value_bits, components))
         ]
-        assert (central.values, central.check()) == (device.values, device.check())
+        assert central.values == device.values
 
 
-@pytest.mark.parametrize(("value_bits", "size"), [(8, 321), (1, 97)])
+@pytest.mark.parametrize(("value_bits", "size"), [(8, 324), (1, 128)])
 def test_the_largest_deltas_fit(value_bits, size):
-    device, central = (Reference([0] * 256, value_bits, boot=1) for _ in range(2))
+    device, central = (Reference([0] * 256, value_bits) for _ in range(2))
     bits = tell(device, [1] * 256, device.vectors, range(256))
     assert len(bits) == size
     assert central.decode(bits) == [1] * 256
@@ -73,11 +74,11 @@ def test_the_largest_deltas_fit(value_bits, size):
 
 @pytest.mark.parametrize(
     "bits",
-    ["", "01", "02000000", "015484" + "00", "015485", "0154ff", "00" * 100_000],
+    ["", "80", "c00000", "952100" + "00", "952101", "953f", "00" * 100_000],
     ids=["empty", "no mask", "3 vectors", "a byte more", "padding", "values cut", "huge"],
 )
 def test_a_malformed_delta_leaves_the_reference_as_it_was(bits):
-    central = Reference(BEFORE, 4, boot=1)
+    central = Reference(BEFORE, 4)
     with pytest.raises(MalformedError):
         central.decode(bytes.fromhex(bits))
     assert list(central.values) == BEFORE
@@ -86,13 +87,13 @@ def test_a_malformed_delta_leaves_the_reference_as_it_was(bits):
 @pytest.mark.parametrize("vector", ["ffff", "ffffff", "fffff800"])
 def test_a_keyframe_s_vector_has_one_length_and_zeros_for_padding(vector):
     with pytest.raises(MalformedError):
-        Reference.unpack(bytes.fromhex(vector), random_codebook(0), boot=1)
+        Reference.unpack(bytes.fromhex(vector), random_codebook(0))
 
 
-def test_the_check_is_the_low_bits_of_crc16_xmodem_and_sees_one_wrong_value():
-    assert Reference(b"123456789", 8, boot=0).check() == 0x31C3  # the catalogued check value
-    right = Reference(BEFORE, 4, boot=1).check()
-    assert Reference(BEFORE, 4, boot=2).check() != right
+def test_version_1_s_check_is_the_low_bits_of_crc16_xmodem_and_sees_one_wrong_value():
+    assert Reference(b"123456789", 8).v1_check(0) == 0x31C3  # the catalogued check value
+    right = Reference(BEFORE, 4).v1_check(1)
+    assert Reference(BEFORE, 4).v1_check(2) != right
     for j in range(8):
         for value in set(range(16)) - {BEFORE[j]}:
-            assert Reference([*BEFORE[:j], value, *BEFORE[j + 1 :]], 4, boot=1).check() != right
+            assert Reference([*BEFORE[:j], value, *BEFORE[j + 1 :]], 4).v1_check(1) != right

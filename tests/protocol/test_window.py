@@ -39,10 +39,10 @@ def test_steady_spending_can_use_nearly_all_of_the_limit():
     assert spent > 0.96 * 5 * LIMIT.bytes
 
 
-def test_a_burst_leaves_half_the_rate():
+def test_a_burst_leaves_a_quarter_of_the_rate():
     window = SpendingWindow(LIMIT)
     window.add(window.spare(0), 0)
-    assert window.spare(100) >= 0.49 * 1000 - 100
+    assert window.spare(100) >= 0.25 * 1000 - 50
 
 
 def test_the_limit_of_a_replay_is_all_there_at_once_and_never_renewed():

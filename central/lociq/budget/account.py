@@ -114,7 +114,7 @@ class Account:
             return False
         if self.upkeep_bytes_per_s * limit.period > 0.45 * limit.bytes:
             return True
-        return share.spent > limit.bytes / 8 and self.spare(share, now) < limit.bytes / 8
+        return share.spent > limit.bytes / 4 and self.spare(share, now) < limit.bytes / 4
 
     @property
     def v1_largest_frame_bytes(self) -> int:

@@ -28,8 +28,8 @@ LEAST_WINDOW_BYTES, LEAST_WINDOW_READINGS = 4096, 256
 REVIEW_S_PER_DEVICE = 0.002
 """A review stalls the central. This spaces those of a large fleet to under 1% of its time."""
 REVIEW_AGAIN_READINGS = 32
-SAMPLING_RESERVE = 1 / 4
-"""What can wait leaves this share of a limit to the states."""
+SAMPLING_RESERVE = 1 / 2
+"""What can wait leaves this share of a window's capacity to the states."""
 ROLLOUT_SHARE = 1 / 8
 """A model that no operator has asked for may cost this share of what is left."""
 _MOST_LIMIT = 1 << 48
@@ -358,7 +358,8 @@ class BudgetController:
         if purpose not in (Purpose.SAMPLE, Purpose.SURPLUS):
             return spare - 2 * account.packet_bytes * (limit.unit == Unit.SECONDS)
         if limit.unit != Unit.TRACE_READINGS:
-            return spare - SAMPLING_RESERVE * limit.bytes
+            upkeep = account.upkeep_bytes_per_s * (limit.unit == Unit.SECONDS)
+            return spare - SAMPLING_RESERVE * window.capacity(upkeep)
         to_come = max(1 - account.readings_by(now) / limit.period, 0)
         return spare - limit.bytes * to_come * (
             1 if purpose is Purpose.SURPLUS else 1 - SAMPLING_RESERVE

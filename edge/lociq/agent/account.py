@@ -14,8 +14,8 @@ from lociq.protocol.window import SpendingWindow
 from lociq.transport.costs import WireCosts
 from lociq.transport.upkeep import USUAL_PACKET_BYTES, headroom_bytes, plan_upkeep, workable
 
-RESERVE_SHARE = 1 / 16
-"""Of a limit, what news leaves for alarms, and what bulk leaves for news."""
+ALARM_RESERVE, NEWS_RESERVE = 1 / 8, 1 / 4
+"""Of the most that can be to spare: what news leaves for alarms, and what bulk leaves for news."""
 USAGE_ERROR_BYTES = 128
 """The central is told the meter's figure once its own count is this far off."""
 
@@ -204,10 +204,11 @@ class SpendingAccount:
 
     def _spare(self, window: SpendingWindow, priority: Priority, now: float) -> float:
         assert self._costs
-        reserves = (priority >= Priority.NEWS and self.has_alarms) + (priority >= Priority.BULK)
-        kept = reserves * RESERVE_SHARE * window.limit.bytes
+        share = ALARM_RESERVE * (priority >= Priority.NEWS and self.has_alarms)
+        share += NEWS_RESERVE * (priority >= Priority.BULK)
         if window.limit.unit != Unit.SECONDS:
-            return window.spare(self.readings) - kept
+            return window.spare(self.readings) - share * window.capacity()
+        kept = share * window.capacity(self.upkeep_bytes_per_s)
         # An alarm leaves enough for the next heartbeat, and news for a fault as well.
         kept += headroom_bytes(window.limit, self._costs)
         kept += min(min(priority, Priority.NEWS) * self.wake_bytes, window.limit.bytes / 8)

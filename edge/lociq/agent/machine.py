@@ -40,7 +40,7 @@ FIRST_PAUSE_S = 60.0
 """After so many connections that no central answered, a device pauses so long before the next, and
 then twice as long each time. It may have a cap by now that it has not heard of."""
 SLEEP_HYSTERESIS = 1.25
-MOST_ROWS = 8192
+MOST_ROWS = 1 << 15
 OLD_CENTRAL = (
     "the central speaks only version 1 of the protocol, and this agent version 2; "
     "upgrade the central first"
@@ -215,7 +215,7 @@ class Agent:
             count = values.rows_until_move(watched)
         held, had_moved = decider.decision, values.has_moved
         used_onnx = decider.pipeline and decider.pipeline.uses_onnx
-        most_readings = math.ceil(min(sender.wake_in_readings, MOST_ROWS))
+        most_readings = max(math.ceil(min(sender.wake_in_readings, MOST_ROWS)), 1)
         scanned = decider.scan(times[:count], rows[:count], columns, most_readings)
         now = times.item(scanned.rows - 1)
         if values.names:

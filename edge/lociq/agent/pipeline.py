@@ -62,14 +62,17 @@ class Pipeline:
 
     def scan(self, times: Floats, rows: Readings, most_readings: int) -> Scanned:
         """Read up to the first eventful reading."""
+        most_readings = min(most_readings, self.policy.block_readings)
         if not self.part.window_rows:
-            most_readings = min(most_readings, self.policy.block_readings)
             used, eventful = self._scan_readings(times, rows[:most_readings])
             return Scanned(used, used, eventful)
-        used = min(len(rows), self._windower.wanted)
-        if (features := self._windower.add(rows[:used])) is None:
-            return Scanned(used, 0, False)
-        return Scanned(used, *self._scan_readings(times[used - 1 :], features))
+        features, ends = self._windower.lookahead(rows, most_readings)
+        scanned = Scanned(len(rows), 0, False)
+        if len(ends):
+            readings, eventful = self._scan_readings(times[ends - 1], features)
+            scanned = Scanned(ends.item(readings - 1), readings, eventful)
+        self._windower.advance(rows[: scanned.rows])
+        return scanned
 
     def take_over(self, previous: "Pipeline") -> None:
         """Catch up on the previous model's latest readings, or a noisy one would set the state."""

@@ -17,7 +17,7 @@ from lociq.protocol.terms import Limit, Unit
 SLOTS = 64
 """Spending is gathered in so many slots to a period, and expires at the end of its slot."""
 PARTS = 32
-RESERVED_SHARE = 0.5
+RESERVED_SHARE = 0.25
 """At least this share of a limit is released evenly, so a burst cannot silence a whole period."""
 SHORTEST_HORIZON = 0.25
 """In periods. A pace is set for at least so long ahead, or it would follow single slots."""
@@ -69,11 +69,16 @@ class SpendingWindow:
         rate, left = self.refill_rate(reserved_rate), self.limit.bytes - self.spent
         if not rate:
             return left
-        spare = self.limit.bytes - rate * self.limit.period * (1 + 1 / SLOTS)
+        spare = self.capacity(reserved_rate)
         for expiry, count in self.slots:
             spare = min(spare, left - rate * (expiry - position))
             left += count
         return spare
+
+    def capacity(self, reserved_rate: float = 0.0) -> float:
+        """What is to spare once nothing has been spent for a period."""
+        period = self.limit.period * (1 + 1 / SLOTS)
+        return self.limit.bytes - self.refill_rate(reserved_rate) * period
 
     def least_limit(self, position: float, reserved_rate: float, spare: float) -> float:
         """The lowest limit under which `spare` would still be to spare."""

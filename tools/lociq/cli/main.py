@@ -28,6 +28,8 @@ COMMANDS = {
     "doctor": "check a device's input, broker, credentials, model and back end",
     "status": "show the fleet and its spending",
     "devices": "name, tag and retire devices",
+    "states": "find, name and roll out a fleet's states",
+    "alerts": "test receivers, list or acknowledge alerts, or mute a device",
     "export": "write the fleet's history as CSV",
     "rollout": "send a new model to the fleet, or take one back",
     "label": "tell the central what a device's state really was",
