@@ -17,6 +17,8 @@ from lociq.learn.learner import Learner
 from lociq.model.fit import fit_codebook
 from lociq.model.hyperparameters import ComponentSpec, Hyperparameters, recipe_of
 from lociq.model.model import Model
+from lociq.model.refit import widened
+from lociq.model.threads import single_threaded
 from lociq.protocol.codebook import Codebook
 
 SAMPLE_ROWS, RECENT_ROWS = 1500, 500
@@ -31,8 +33,15 @@ _SMALL = (
 _ENOUGH_AGREEMENT = 0.97
 
 
-def distil(teacher: Learner, frozen: Model, recent: Readings, columns: dict[str, Ints]) -> Model:
-    """`columns` are each role's, within a row."""
+@single_threaded()
+def distil(
+    teacher: Learner, frozen: Model, labelled: Readings, audited: Readings, columns: dict[str, Ints]
+) -> Model:
+    """From recent readings. `columns` are each role's, within a row.
+
+    The input checks are widened for the labelled readings only: an audited one may be a fault.
+    """
+    recent = np.vstack([labelled, audited])
     sample = frozen.arrays["sample.values"]
     sample, recent = sample[:: -(-len(sample) // SAMPLE_ROWS)], recent[-RECENT_ROWS:]
     pool = np.concatenate([sample, recent])
@@ -50,7 +59,7 @@ def distil(teacher: Learner, frozen: Model, recent: Readings, columns: dict[str,
         )
         # An ONNX model on the device would decide in place of the tables.
         part = replace(role.part, codebook=codebook, onnx_codebook=None, attachments={})
-        roles.append(replace(role, part=part))
+        roles.append(replace(role, part=widened(part, labelled[:, columns[role.name]])))
     return replace(
         frozen,
         roles=tuple(roles),

@@ -93,7 +93,7 @@ class Promoter:
         def work() -> Predictor:
             teacher = trainer.selector.teacher()
             assert teacher
-            return Predictor(distil(teacher, state.frozen.model, recent, state.layout.columns))
+            return Predictor(distil(teacher, state.frozen.model, *recent, state.layout.columns))
 
         def done(candidate: Predictor, now: float) -> None:
             plan = self._host.plans[self._kind]

@@ -18,6 +18,7 @@ from lociq.learn.learners import LEARNERS
 from lociq.learn.selector import FROZEN, ModelSelector
 from lociq.learn.space import FeatureSpace
 from lociq.model.model import Model
+from lociq.model.threads import single_threaded
 from lociq.plugins.learning.drift import DriftMonitor
 from lociq.plugins.predictor import Predictor
 
@@ -56,6 +57,7 @@ class Trainer:
             learners, self._frozen, prior, self._frozen.class_weight, model.period_s
         )
 
+    @single_threaded()
     def train(self, batches: Sequence[LabelledBatch], with_teacher: bool) -> Ranking:
         selector = self.selector
         for batch in batches:
@@ -103,9 +105,11 @@ class LearningState:
     def latest(self, count: int) -> list[LabelledBatch]:
         return self.labelled.latest(count, len(self.frozen.model.classes))
 
-    def recent_rows(self, batches: int) -> Readings:
-        labelled = rows_of(self.latest(batches), self._space.features)
-        return np.vstack([labelled, *self.drift.audits])
+    def recent_rows(self, batches: int) -> tuple[Readings, Readings]:
+        """The labelled ones, and the audited ones."""
+        features = self._space.features
+        audited = np.array(self.drift.audits, np.float32).reshape(-1, features)
+        return rows_of(self.latest(batches), features), audited
 
 
 def _sample_of(model: Model) -> tuple[Readings, Ints]:

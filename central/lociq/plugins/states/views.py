@@ -29,7 +29,7 @@ class StateView:
     duration_s: float | None = None
     """None, like `by_hour`, where the readings come from a model's file, which keeps no times."""
     by_hour: list[float] | None = None
-    """24 numbers, by the hour in UTC."""
+    """24 shares, by the hour in UTC. None until the readings span a day."""
     typical: dict[str, tuple[float, float, float]] = field(default_factory=dict)
     """By column: low, median and high."""
     distinctive: list[str] = field(default_factory=list)

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from lociq.cli.plugins import cascade, experts, learning, polling, pull, surplus
 from lociq.fleet.plugin import Plugin
 from lociq.model.model import Model
+from lociq.plugins.calibration import Calibrator
 from lociq.plugins.labels.plugin import Labels
+from lociq.plugins.states.plugin import States
 
 POLICIES = cascade.POLICIES | polling.POLICIES | pull.POLICIES
 """The values of `--policy` that a plug-in carries out."""
@@ -27,11 +29,14 @@ def build(args: argparse.Namespace, models: Mapping[str, Model], live: bool) -> 
     labels = Labels()
     learners = learning.build(args, models, labels)
     choosers = experts.build(args, models, live, labels, learners)
+    calibrates = (live and not learners) if args.calibrate is None else args.calibrate
     return [
         *cascade.build(args, models, live),
-        *([labels] if live or learners or experts.chooses(args) else []),
+        *([labels] if live or learners or calibrates or experts.chooses(args) else []),
         *choosers,
         *learners,
+        *([Calibrator(labels, calibrates)] if live or calibrates else []),
+        *([States(labels)] if live else []),
         *polling.build(args),
         *pull.build(args, models, live),
         *surplus.build(args),

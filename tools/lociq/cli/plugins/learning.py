@@ -1,4 +1,4 @@
-"""The flag for learning from labels."""
+"""The flags for learning from labels."""
 
 import argparse
 from collections.abc import Mapping
@@ -20,11 +20,18 @@ NAMES = (
 
 
 def add_arguments(parser: argparse.ArgumentParser, live: bool) -> None:
-    parser.add_argument_group("learning from labels").add_argument(
+    add = parser.add_argument_group("learning from labels").add_argument
+    add(
         "--learn",
         choices=("auto", *NAMES),
         metavar="NAME",
         help="warn of drift, and roll out better models: %(choices)s; auto follows the best",
+    )
+    add(
+        "--calibrate",
+        action=argparse.BooleanOptionalAction,
+        help="correct each device's readings once it has a few labels "
+        f"(default: {'on, unless --learn is given' if live else 'off'})",
     )
 
 

@@ -1,7 +1,6 @@
 """What the plug-ins need around them in a replay."""
 
 import argparse
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +21,7 @@ def further_columns(args: argparse.Namespace, model: Model) -> list[str]:
 def prepare(
     args: argparse.Namespace,
     replay: Replay,
-    play: Callable[[argparse.Namespace, Model, Trace], Outcome] | None = None,
+    play: Callable[[argparse.Namespace, Model, Trace], Outcome],
 ) -> Callable[[Outcome], dict[str, Any]]:
     """Set the replay up. Return a function that gives what to add to its outcome's extras.
 
@@ -36,9 +35,8 @@ def prepare(
     def finish(outcome: Outcome) -> dict[str, Any]:
         if not (args.learn and args.label_every):
             return {}
-        play_again = play or sys.modules["lociq.cli.replay"].play  # until it passes `play`
         unlearning = argparse.Namespace(**vars(args) | {"learn": None, "broker": None})
-        frozen = play_again(unlearning, replay.playlist.model, replay.playlist.trace)
+        frozen = play(unlearning, replay.playlist.model, replay.playlist.trace)
         return {"learning": compare(outcome, frozen, args.label_every, args.label_delay)}
 
     return finish
