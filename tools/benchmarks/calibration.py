@@ -32,7 +32,9 @@ def with_gain_errors(model, test, shared):
     rng, results = np.random.default_rng(0), []
     for _ in range(DRAWS):
         gain = 1 + 0.02 * rng.choice([-1, 1], 1 if shared else len(test.features))
-        results.append(calibrated(model, replace(test, values=test.values * gain.astype("f4")), rng))
+        results.append(
+            calibrated(model, replace(test, values=test.values * gain.astype("f4")), rng)
+        )
     return np.mean(results, axis=0)
 
 

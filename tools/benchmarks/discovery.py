@@ -39,7 +39,7 @@ def ours(training, test):
 def smoothed(trace, rows):
     """The mean of the last rows, which a device could take."""
     values = np.empty(trace.values.shape)
-    for own in trace.rows_by_source():
+    for own in filter(len, trace.rows_by_source()):
         first = trace.values[own[:1]].astype(float)
         values[own] = first + lfilter(np.ones(rows) / rows, 1, trace.values[own] - first, axis=0)
     return values

@@ -39,7 +39,7 @@ def calibrate(model: Model, rows: Readings, labels: Ints, role: str = "") -> byt
     if len(labels) < LEAST_LABELS:
         return None
     reference = _Reference(sample, sample_labels, np.flatnonzero(part.codebook.gain)[:MAX_COLUMNS])
-    encoder = Encoder(part.codebook, load_backend())
+    encoder = Encoder(part.codebook, load_backend("numpy"))
 
     def brier(corrected: Readings) -> float:
         errors = encoder.posteriors(encoder.fork().encode(corrected))

@@ -9,11 +9,12 @@ import numpy as np
 from lociq.common.arrays import Floats, Mask
 from lociq.common.bundle import Arrays
 from lociq.model.examples import thin
+from lociq.model.features import feature_mask
 from lociq.model.fit import fit_codebook
 from lociq.model.folds import LabelledRows
 from lociq.model.forest import fit_forest
 from lociq.model.fusion import fuse
-from lociq.model.groups import feature_mask, weigh
+from lociq.model.groups import weigh
 from lociq.model.hyperparameters import Hyperparameters
 from lociq.model.model import Model, Role
 from lociq.model.prices import HeldOutDevice, measure_prices, rows_for_prices

@@ -9,7 +9,7 @@ from lociq.inference.backend import load_backend
 from lociq.inference.encoder import Encoder
 from lociq.model.description import StateProfile, Typical, profiles
 from lociq.model.examples import thin
-from lociq.model.groups import feature_mask
+from lociq.model.features import feature_mask
 from lociq.model.model import Model
 from lociq.protocol.codebook import STEPS_PER_NAT
 from lociq.protocol.part import DevicePart
@@ -81,7 +81,7 @@ def role_sample(model: Model, role: str) -> tuple[DevicePart, Readings, Ints]:
 
 
 def _evidence(part: DevicePart, state: int, row: Readings, background: Readings) -> np.ndarray:
-    book, encoder = part.codebook, Encoder(part.codebook, load_backend())
+    book, encoder = part.codebook, Encoder(part.codebook, load_backend("numpy"))
 
     def log_odds(rows: Readings) -> float:
         bins = encoder.encode(rows)

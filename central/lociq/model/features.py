@@ -1,10 +1,11 @@
 """A trace as a device sees it: unbroken streams, windows, and missing values carried over."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from lociq.common.arrays import Ints, Readings
+from lociq.common.arrays import Ints, Mask, Readings
 from lociq.inference.gaps import gap_s
 from lociq.inference.windows import summarise
 from lociq.protocol.part import window_features
@@ -31,6 +32,11 @@ def streams(trace: Trace, period_s: float) -> list[Ints]:
     for rows in sorted(filter(len, trace.rows_by_source()), key=lambda rows: rows[0]):
         pieces += np.split(rows, np.flatnonzero(np.diff(trace.times_s[rows]) > gap_s(period_s)) + 1)
     return pieces
+
+
+def feature_mask(inputs: Sequence[str], own: Sequence[str], features: int) -> Mask:
+    """Which of the features of all `inputs` come from the columns `own`."""
+    return np.isin(inputs, own).repeat(features // len(inputs))
 
 
 def window_indices(trace: Trace, window_rows: int) -> Ints:

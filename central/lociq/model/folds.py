@@ -61,9 +61,6 @@ class LabelledRows:
         return [self.fold == fold for fold in np.unique(self.fold)]
 
 
-Labelled = LabelledRows
-
-
 def assign_folds(labels: Ints, source: Ints, stream: Ints, classes: int) -> tuple[Ints, str]:
     """Each row's fold, and what is held out. The rows stand stream by stream, in time order."""
     units = {"sources": source}

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 from scipy.optimize import minimize
 
-from lociq.common.arrays import Floats, Mask
+from lociq.common.arrays import Floats
 from lociq.common.errors import LociqError
 from lociq.model.scoring import Evidence, Scorer
 from lociq.traces.names import listed
@@ -22,11 +22,6 @@ def matching_columns(columns: Sequence[str], glob: str, flag: str) -> list[str]:
     if not matched:
         raise LociqError(f"{flag} matches no column; the features are {listed(columns)}")
     return matched
-
-
-def feature_mask(inputs: Sequence[str], own: Sequence[str], features: int) -> Mask:
-    """Which of the features of all `inputs` come from the columns `own`."""
-    return np.isin(inputs, own).repeat(features // len(inputs))
 
 
 def split_columns(

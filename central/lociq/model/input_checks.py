@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lociq.model.groups import feature_mask
+from lociq.model.features import feature_mask
 from lociq.model.intake import TrainingStreams
 from lociq.model.model import Model
 from lociq.model.novelty import fit_novelty_limits

@@ -46,8 +46,6 @@ class HeldOutDevice:
         patience = fit_patience(scores, rows)
         return replace(self, patience=patience) if patience.any() else self
 
-    patient = with_patience
-
     def frames(self, encoder: Encoder, stream: Ints, price: float) -> tuple[Floats, Ints]:
         """Run the rows of one stream. For each frame, return the log score that the central then
         holds, and for how many rows."""
@@ -74,10 +72,6 @@ class SecondOpinionDevice(HeldOutDevice):
         sent_at = [row for row, posterior in enumerate(own) if doubt.is_due(posterior, price)]
         held = [self.opinions[stream[i]] if needs_opinion(own[i]) else own[i] for i in sent_at]
         return np.log(np.array(held) + 1e-12), np.diff([*sent_at, len(own)])
-
-
-Speaker = HeldOutDevice
-Doubter = SecondOpinionDevice
 
 
 def _scores(book: Codebook, bins: Bins) -> Floats:
