@@ -1,5 +1,6 @@
 """Runs of consecutive readings from the devices' rings, and the trace that they make."""
 
+import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +17,9 @@ class Run(NamedTuple):
 
     @property
     def id(self) -> str:
-        return f"{self.device}@{self.times[0]:.3f}"
+        return (
+            f"{zlib.crc32(self.device.encode() + self.times.tobytes() + self.rows.tobytes()):08x}"
+        )
 
     def repeats(self, other: "Run") -> bool:
         """Times are worked out from ages, so neighbouring runs may seem to overlap a little."""

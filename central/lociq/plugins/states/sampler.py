@@ -110,7 +110,7 @@ class Sampler:
         """Where the budget cannot pay for so many runs, it may for fewer."""
         progress = self._progress[device.id]
         since = progress.covered_until
-        oldest_s = 0 if since is None else max(math.ceil(now - since), 1)
+        oldest_s = 0 if since is None else max(math.ceil(now - since) - 1, 1)
         while runs and not host.sample(
             device, RUN_READINGS, runs - runs // 2, runs // 2, now, oldest_s
         ):
