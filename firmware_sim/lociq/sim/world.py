@@ -60,7 +60,7 @@ class World(Scheduler):
             heapq.heappush(self._turns, (max(when, self.now), order, device_id))
 
     def run(self, until: float = math.inf, progress: Callable[[int], object] | None = None) -> None:
-        """Go on until that time, or until every track is played and nothing is due at once."""
+        """Go on until that time or, without one, until every track is played."""
         turns = self._turns
         while True:
             while turns and turns[0][1] != self._turn_of[turns[0][2]]:
@@ -68,7 +68,7 @@ class World(Scheduler):
             action_at = self.next_action_at
             turn_at = turns[0][0] if turns else math.inf
             now = min(action_at, turn_at, self._in_world_time(self.central.next_wake()))
-            if now > until or (not turns and action_at > self.now):
+            if now > until or (until == math.inf and not turns and action_at > self.now):
                 return
             self.now = now
             if now == action_at:

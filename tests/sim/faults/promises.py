@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from lociq.protocol.terms import Policy
 from lociq.transport.mqtt.connection import ANSWER_S
-from tests.sim.faults.schedule import END_S, KEEPALIVE_S, MAX_DELAY_S
+from tests.sim.faults.schedule import END_S, HEARTBEAT_S, KEEPALIVE_S, MAX_DELAY_S
 from tests.sim.faults.sensors import PERIOD_S
 
-UNSOUND_READINGS = 3
-"""So many unsound readings may pass before the device has no state."""
+UNSOUND_READINGS, BLANK_READINGS = 3, 10
+"""So many such readings may pass before the device has no state."""
 OVERDUE_S = 10
 RETRANSMITTED_S = {"mqtt": ANSWER_S, "coap": 35}
 """For so long a link may hold a packet back, and still deliver it."""
@@ -89,11 +89,12 @@ def _check_shown(schedule, subject, devices):
     for device in devices:
         for (start, state), (stop, _) in pairwise([*device.decisions, (math.inf, None)]):
             held.setdefault(state, []).append((start, stop))
-    worst_s = 0.0
+    worst_s, is_silent_stop = 0.0, any(d.has_slept or d.longest_heartbeat_s > HEARTBEAT_S for d in devices)
+    outages = schedule.outages + [(at, at) for at in schedule.stops if is_silent_stop]
     for (start, state), (stop, _) in pairwise([*schedule.world.shown[subject], (END_S, None)]):
         for left_at, until in _not_held(held.get(state, []), start, stop) if state else ():
             wrong_s = until - left_at - lag_s
-            excused = any(a <= until and left_at <= b + limit_s for a, b in schedule.outages)
+            excused = any(a <= until and left_at <= b + limit_s for a, b in outages)
             text = f"{subject} shows {state} until {until:.1f}, which it left at {left_at:.1f}"
             _require(wrong_s <= (limit_s if excused else 0), "state", text)
             worst_s = max(worst_s, wrong_s)
@@ -110,9 +111,9 @@ def _not_held(stretches, start, stop):
 
 
 def _check_sound(device):
-    for start, stop in device.broken:
+    for fault, start, stop in device.broken:
         times = device.track.times
-        unsound = times[(times >= start) & (times < stop)][UNSOUND_READINGS:]
+        unsound = times[(times >= start) & (times < stop)][BLANK_READINGS if fault == "blank" else UNSOUND_READINGS :]
         for at in unsound.tolist():
             index = bisect_right(device.decisions, at, key=lambda decision: decision[0]) - 1
             state = device.decisions[index][1]

@@ -94,6 +94,8 @@ class Schedule:
         """What was done and when, for whoever reads a failure."""
         self.outages = []
         """Stretches in which something between the devices and the central was broken."""
+        self.stops = []
+        """When an agent's input ended. One that is asleep does not wake up to say so."""
         if setup.network.loss or setup.network.delay or setup.network.duplication:
             self.outages.append((0, FAULTS_END_S + MAX_DELAY_S))
         self.model = sensors.model(0, setup.grouped)
@@ -123,7 +125,7 @@ class Schedule:
         return self
 
     def _tracks(self, rng):
-        tracks, broken, rows = [], {}, END_S // PERIOD_S + 2
+        tracks, broken, stops, rows = [], {}, self.stops, END_S // PERIOD_S + 2
         calm_from = CHANGES_END_S // PERIOD_S
         for number in range(2):
             if not (number and self.setup.grouped):
@@ -140,9 +142,10 @@ class Schedule:
                 stretch = slice(start, start + self.rng.randrange(1, 40))
                 if (fault := self.rng.choice([*SENSOR_FAULTS, "stopped"])) == "stopped":
                     kept[stretch] = False
+                    stops.append(times[start])
                 else:
                     own[stretch] = SENSOR_FAULTS[fault](own[stretch])
-                    broken[name].append((times[start], times[stretch.stop]))
+                    broken[name].append((fault, times[start], times[stretch.stop]))
                 self.story.append(
                     (times[start], f"{name} reads {fault} until {times[stretch.stop]}")
                 )
