@@ -65,6 +65,10 @@ class FailingWorld(World):
             self.central.follow(plan, self.central_now)
 
     @property
+    def is_writing(self):
+        return self._writing is not None
+
+    @property
     def plan(self):
         return self._saved.plans[""]
 

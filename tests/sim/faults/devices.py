@@ -39,6 +39,10 @@ class Device(SimDevice):
         link.meter.log = []
         super().__init__(track, link, self._start(0.0), PERIOD_S)
 
+    @property
+    def has_untold(self):
+        return self.agent.state.journal.behind
+
     def next_turn(self):
         return super().next_turn() if self.running else math.inf
 
@@ -86,7 +90,7 @@ class Device(SimDevice):
 class FirstVersionDevice(Device):
     """The independent agent of version 1. It has no disk, and never sleeps."""
 
-    version = 1
+    version, has_untold = 1, False
 
     def kill(self, now, power_cut, loses_disk):
         super().kill(now, power_cut, loses_disk=True)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from lociq.protocol.terms import Policy
 from lociq.transport.mqtt.connection import ANSWER_S
-from tests.sim.faults.schedule import END_S, HEARTBEAT_S, KEEPALIVE_S, MAX_DELAY_S
+from tests.sim.faults.schedule import HEARTBEAT_S, KEEPALIVE_S, MAX_DELAY_S
 from tests.sim.faults.sensors import PERIOD_S
 
 UNSOUND_READINGS, BLANK_READINGS = 3, 10
@@ -91,7 +91,7 @@ def _check_shown(schedule, subject, devices):
             held.setdefault(state, []).append((start, stop))
     worst_s, is_silent_stop = 0.0, any(d.has_slept or d.longest_heartbeat_s > HEARTBEAT_S for d in devices)
     outages = schedule.outages + [(at, at) for at in schedule.stops if is_silent_stop]
-    for (start, state), (stop, _) in pairwise([*schedule.world.shown[subject], (END_S, None)]):
+    for (start, state), (stop, _) in pairwise([*schedule.world.shown[subject], (schedule.end_s, None)]):
         for left_at, until in _not_held(held.get(state, []), start, stop) if state else ():
             wrong_s = until - left_at - lag_s
             excused = any(a <= until and left_at <= b + limit_s for a, b in outages)
@@ -197,6 +197,8 @@ def _check_history(schedule, device):
     _require(_is_within(runs, states), "history, lost", text)
     if setup.policy != Policy.PUSH:
         return
+    if setup.grouped:  # the central notes what it hears of a member, and then the member's own time
+        states = [state for state, _ in groupby(states)]
     _require(_is_within(states, [state for _, state in made]), "history, invented", text)
     if schedule.world.wall_ahead_s is None:
         # No device can know for how long it was without power between two starts offline.

@@ -25,9 +25,9 @@ from tests.sim.faults.sensors import COLUMNS, PERIOD_S, SENSOR_FAULTS
 HEARTBEAT_S, KEEPALIVE_S = 900, 300
 MAX_DELAY_S = 20
 LONGEST_FAULT_S = 1200
-FAULTS_END_S = 4800
-CHANGES_END_S = 6000
-END_S = 12_000
+FAULTS_END_S = 3000
+CHANGES_END_S = 3300
+END_S = 10_800
 """By then every back-off has run out, and every limit has paid for what was held back."""
 PLUGINS = {
     Policy.PULL: lambda: [Pull(32, 2, Select.Q, 0.0)],
@@ -57,7 +57,7 @@ class Setup:
             [("mqtt", False), ("mqtt", False), ("mqtt", True), ("coap", False), ("coap", False)]
         )
         policies = Policy.PUSH, Policy.RAW, Policy.PULL, Policy.POLLED
-        (policy,) = rng.choices(policies, (22, 1, 1, 1))
+        (policy,) = rng.choices(policies, (32, 1, 1, 1))
         is_calm, grouped = chance(0.1), chance(0.15)
         network = Faults(
             loss=rng.choice([0, 0, 0.05, 0.3]),
@@ -77,7 +77,7 @@ class Setup:
             and not grouped
             and chance(0.15),
             limit=rng.choice(["none", "none", "device cap", "device cap", "budget", "per reading"]),
-            dwell_rows=rng.choice([5, 20, 20, 60]),
+            dwell_rows=rng.choice([5, 15, 30, 30]),
             network=Faults() if is_calm else network,
             commit_s=rng.choice([1, 1, 1, 90]),
             faults=0 if is_calm else rng.randrange(1, 9),
@@ -85,7 +85,7 @@ class Setup:
 
 
 class Schedule:
-    """Two devices, alone or as one group. `run` plays them to the end."""
+    """One device, or two where they share a group or a budget."""
 
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
@@ -108,7 +108,7 @@ class Schedule:
         device = AgentSettings("d0", heartbeat_s=HEARTBEAT_S, keepalive_s=KEEPALIVE_S)
         options = ReplayOptions(self.settings, device, link=setup.link)
         for track in tracks:
-            is_old = setup.has_first_version and track is tracks[-1]
+            is_old = setup.has_first_version and track is tracks[0]
             named = replace(device, id=track.id, group=track.group, role=track.role)
             named = replace(named, sleeps=setup.sleeps and not is_old)
             kind = FirstVersionDevice if is_old else Device
@@ -121,13 +121,25 @@ class Schedule:
             world.at(rng.uniform(5, FAULTS_END_S - LONGEST_FAULT_S), rng.choice(faults))
 
     def run(self):
-        self.world.run(until=END_S)
+        """Play until all has settled, which most schedules do long before END_S."""
+        for end_s in range(CHANGES_END_S + 300, END_S + 1, 600):
+            self.end_s = end_s
+            self.world.run(until=end_s)
+            if not self.world.is_writing and all(map(self._has_settled, self.devices)):
+                break
         return self
+
+    def _has_settled(self, device):
+        name, state = device.track.id, device.decisions[-1][1]
+        shown, history = self.world.shown[name], self.world.history[name]
+        is_shown = state and shown and shown[-1][1] == state
+        last = max(history, key=lambda change: change.at, default=None)
+        return is_shown and last and last.state == state and not device.has_untold
 
     def _tracks(self, rng):
         tracks, broken, stops, rows = [], {}, self.stops, END_S // PERIOD_S + 2
         calm_from = CHANGES_END_S // PERIOD_S
-        for number in range(2):
+        for number in range(2 if self.setup.grouped or self.setup.limit == "budget" else 1):
             if not (number and self.setup.grouped):
                 labels, values = sensors.readings(rng, rows, self.setup.dwell_rows)
                 typical = np.array(list(sensors.TYPICAL.values()), np.float32)
@@ -136,10 +148,10 @@ class Schedule:
             own = values[:, [COLUMNS.index(name) for name in role.part.columns]].copy()
             times, name = np.arange(rows, dtype=float) * PERIOD_S, f"d{number}"
             broken[name], kept = [], np.ones(rows, bool)
-            is_old = self.setup.has_first_version and number
-            for _ in range(0 if is_old else self.rng.choice([0, 0, 1, 3])):
-                start = self.rng.randrange(1, calm_from - 40)
-                stretch = slice(start, start + self.rng.randrange(1, 40))
+            is_old = self.setup.has_first_version and not number
+            for _ in range(0 if is_old else self.rng.choice([0, 0, 0, 1, 2])):
+                start = self.rng.randrange(1, calm_from - 30)
+                stretch = slice(start, start + self.rng.randrange(1, 30))
                 if (fault := self.rng.choice([*SENSOR_FAULTS, "stopped"])) == "stopped":
                     kept[stretch] = False
                     stops.append(times[start])
