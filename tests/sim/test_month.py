@@ -49,7 +49,8 @@ def test_what_sleeping_saves_is_foreseen(settings, pays):
 
 
 def test_a_trace_too_short_for_a_keepalive_is_still_charged_for_them():
-    assert played(rows=3).month.upkeep_bytes == pytest.approx(160 * 72 * 31)
+    keepalive_bytes_per_s = ReplayOptions().costs("d0", "").keepalive_bytes_per_s
+    assert played(rows=3).month.upkeep_bytes == pytest.approx(keepalive_bytes_per_s * MONTH_S)
 
 
 def test_over_coap_a_month_is_its_heartbeats_and_changes_and_no_more():

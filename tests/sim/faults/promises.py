@@ -89,9 +89,14 @@ def _check_shown(schedule, subject, devices):
     for device in devices:
         for (start, state), (stop, _) in pairwise([*device.decisions, (math.inf, None)]):
             held.setdefault(state, []).append((start, stop))
-    worst_s, is_silent_stop = 0.0, any(d.has_slept or d.longest_heartbeat_s > HEARTBEAT_S for d in devices)
+    worst_s, is_silent_stop = (
+        0.0,
+        any(d.has_slept or d.longest_heartbeat_s > HEARTBEAT_S for d in devices),
+    )
     outages = schedule.outages + [(at, at) for at in schedule.stops if is_silent_stop]
-    for (start, state), (stop, _) in pairwise([*schedule.world.shown[subject], (schedule.end_s, None)]):
+    for (start, state), (stop, _) in pairwise(
+        [*schedule.world.shown[subject], (schedule.end_s, None)]
+    ):
         for left_at, until in _not_held(held.get(state, []), start, stop) if state else ():
             wrong_s = until - left_at - lag_s
             excused = any(a <= until and left_at <= b + limit_s for a, b in outages)
@@ -113,7 +118,9 @@ def _not_held(stretches, start, stop):
 def _check_sound(device):
     for fault, start, stop in device.broken:
         times = device.track.times
-        unsound = times[(times >= start) & (times < stop)][BLANK_READINGS if fault == "blank" else UNSOUND_READINGS :]
+        unsound = times[(times >= start) & (times < stop)][
+            BLANK_READINGS if fault == "blank" else UNSOUND_READINGS :
+        ]
         for at in unsound.tolist():
             index = bisect_right(device.decisions, at, key=lambda decision: decision[0]) - 1
             state = device.decisions[index][1]

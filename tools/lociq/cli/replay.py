@@ -183,6 +183,10 @@ def _check_outputs(args: argparse.Namespace) -> None:
 
 
 def _check_policy(args: argparse.Namespace, model: Model) -> None:
+    if args.broker and args.link == "coap":
+        raise LociqError("--link coap works on the simulated network only; leave out --broker")
+    if args.broker and args.loss:
+        raise LociqError("--loss works on the simulated network only; leave out --broker")
     if args.label_delay and not (args.label_every or args.expert or args.borrow_from or args.hedge):
         raise LociqError("--label-delay has no labels to delay; add --label-every")
     if args.policy not in RIVALS:
@@ -211,10 +215,6 @@ def _read(args: argparse.Namespace, model: Model) -> Trace:
 
 
 def _network(args: argparse.Namespace, options: ReplayOptions, stack: ExitStack) -> Network:
-    if args.broker and args.link == "coap":
-        raise LociqError("--link coap works on the simulated network only; leave out --broker")
-    if args.broker and args.loss:
-        raise LociqError("--loss works on the simulated network only; leave out --broker")
     if args.broker:
         return stack.enter_context(BrokerNetwork(broker_from(args), options.central.topics))
     return FaultyNetwork(Faults(loss=args.loss)) if args.loss else Network()
