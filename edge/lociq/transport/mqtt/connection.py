@@ -9,16 +9,16 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from functools import lru_cache, reduce
-from typing import Any, NamedTuple
+from functools import reduce
+from typing import Any
 
-from paho.mqtt.client import Client, MQTTMessage, WebsocketConnectionError
-from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import Properties
+from paho.mqtt.client import Client, WebsocketConnectionError
 
 from lociq.transport.endpoints import in_background
 from lociq.transport.link import HANG_UP_S, Signal
 from lociq.transport.mqtt.dialler import Dialler
+from lociq.transport.mqtt.wire import Message as Message
+from lociq.transport.mqtt.wire import PacketSplitter, encode_publish
 from lociq.transport.tariff import Traffic
 from lociq.transport.waiter import Waiter
 
@@ -27,15 +27,10 @@ V5_CONNACK_S = 5.0
 """A broker without MQTT 5 may neither answer nor close, as amqtt does when there is a will."""
 ANSWER_S = 120.0
 """The longest wait for TCP's acknowledgement, or for the answer to a keepalive."""
-MESSAGES_PER_POLL = 256
+BYTES_PER_POLL = 8192
+"""Some 250 of a device's messages. Their reader should not be kept from its other work."""
 FILTERS_PER_SUBSCRIBE = 8
 """AWS IoT takes no more."""
-
-
-class Message(NamedTuple):
-    topic: str
-    payload: bytes
-    retained: bool
 
 
 class MqttConnection:
@@ -67,12 +62,13 @@ class MqttConnection:
         self._answer_s = min(ANSWER_S, keepalive_s)
         self._awaited_subacks = 0
         self._events: list[Message | Signal] = []
+        self._splitter = PacketSplitter(self.v5)
+        self._unsent: list[bytes] = []
         self._client = client = dialler.client(client_id)
         if will:
             client.will_set(will.topic, will.payload, retain=will.retained)
         client.on_connect = self._on_connect
         client.on_subscribe = self._on_subscribe
-        client.on_message = self._on_message
         self._dialling: Future[None] | None = in_background(self._dial, waiter.wake)
 
     @property
@@ -100,12 +96,26 @@ class MqttConnection:
         """Whether the device spoke last, and so lately that a loss may be the outcome."""
         return self._sent_at > max(self.heard_at, self._clock() - 2 * self._answer_s)
 
-    def publish(self, topic: str, payload: bytes, retain: bool = False, expiry_s: int = 0) -> None:
-        self._note_sending()
-        properties = _expiring(expiry_s) if expiry_s and self.v5 else None
-        self._client.publish(topic, payload, retain=retain, properties=properties)
-        if self._client.want_write():
-            self.backlog_bytes += len(payload) + 1024  # paho's objects outweigh a small message
+    def publish(
+        self,
+        topic: str,
+        payload: bytes,
+        retain: bool = False,
+        expiry_s: int = 0,
+        more: bool = False,
+    ) -> None:
+        """With `more`, the message waits for `flush`."""
+        self._unsent.append(encode_publish(topic, payload, retain, expiry_s, self.v5))
+        if not more:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._unsent:
+            self._note_sending()
+            packets, self._unsent = b"".join(self._unsent), []
+            self._client.send_packets(packets)
+            if self._client.want_write():
+                self.backlog_bytes += len(packets) + 1024  # paho's objects outweigh a small message
 
     def unsubscribe(self, topic_filter: str) -> None:
         self._client.unsubscribe(topic_filter)
@@ -131,6 +141,7 @@ class MqttConnection:
         deadline = 0.0
         if not self._dialling and self._client.socket():
             deadline = time.monotonic() + HANG_UP_S
+            self.flush()
             self._client.disconnect()
             while self._client.socket() and time.monotonic() < deadline:
                 time.sleep(0.01)
@@ -190,10 +201,14 @@ class MqttConnection:
                 self._fail(self.fault or "the broker did not accept the connection")
 
     def _read(self) -> None:
-        for _ in range(MESSAGES_PER_POLL):
-            before = len(self._events)
-            if self._client.loop_read() or len(self._events) == before:
-                break
+        try:
+            for packet in self._splitter.feed(self._client.receive(BYTES_PER_POLL)):
+                if isinstance(packet, Message):
+                    self._events.append(packet)
+                else:
+                    self._client.handle_packet(packet)
+        except (OSError, ValueError):
+            self._client.drop()
         if self._client.socket():
             self.on_silence_survived(self.silence_s)
             self.heard_at, self._unanswered_silence_s = self._clock(), 0.0
@@ -242,13 +257,3 @@ class MqttConnection:
             self.connected = True
             self._dialler.succeeded(self._client)
             self._events.insert(0, Signal.CONNECTED)
-
-    def _on_message(self, _: Client, __: Any, message: MQTTMessage) -> None:
-        self._events.append(Message(message.topic, bytes(message.payload), message.retain))
-
-
-@lru_cache(maxsize=16)
-def _expiring(expiry_s: int) -> Properties:
-    properties = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
-    properties.MessageExpiryInterval = expiry_s
-    return properties

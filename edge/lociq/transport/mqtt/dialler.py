@@ -1,7 +1,8 @@
 """Opening one connection after another to a broker, and what carries over between them.
 
-paho has no public way to be given a socket or a TLS session, or to send a ping. `DialledClient` is
-the one place that reaches below its interface.
+paho has no public way to be given a socket or a TLS session, to send a ping, or to have its
+packets read and written for it. `DialledClient` is the one place that reaches below its
+interface.
 """
 
 import socket
@@ -57,9 +58,37 @@ class DialledClient(Client):
     meters: list[TcpMeter]
     """One for each address that was tried."""
     tls_socket: ssl.SSLSocket | None = None
+    _handed = b""
 
     def ping(self) -> None:
         self._send_pingreq()
+
+    def send_packets(self, packets: bytes) -> None:
+        self._packet_queue(0, packets, 0, 0)
+
+    def receive(self, most_bytes: int) -> bytes:
+        """What has arrived, if anything. Raises OSError once the connection has ended."""
+        try:
+            if received := super()._sock_recv(most_bytes):
+                return received
+        except BlockingIOError:
+            return b""
+        raise ConnectionResetError
+
+    def handle_packet(self, packet: bytes) -> None:
+        """Have paho read a whole packet that `receive` has given."""
+        self._handed = packet
+        while self._handed and self.socket():
+            self.loop_read()
+
+    def drop(self) -> None:
+        self._sock_close()
+
+    def _sock_recv(self, bufsize: int) -> bytes:
+        if not self._handed:
+            raise BlockingIOError
+        part, self._handed = self._handed[:bufsize], self._handed[bufsize:]
+        return part
 
     def _create_socket_connection(self) -> socket.socket:
         fault = OSError("the name has no address")

@@ -28,13 +28,12 @@ class Link:
         *,
         keepalive_s: int = 60,
         will: Callable[[], Message] | None = None,
-        metered: bool = False,
         expiry: bool = False,
         max_backlog_bytes: int = 1 << 25,
     ) -> None:
-        """`will` is called before each attempt. A `metered` link waits longer between attempts.
+        """`will` is called before each attempt.
 
-        A link with `expiry` speaks MQTT 5 where the broker does, which paho reads half as fast.
+        A link with `expiry` speaks MQTT 5 where the broker does.
         """
         self.wanted = True
         """Whether to connect when not connected."""
@@ -47,11 +46,12 @@ class Link:
         self._dialler, self._client_id, self._topics = Dialler(broker), client_id, topics
         self._keepalive_s, self._will = keepalive_s, will
         self._max_backlog_bytes = max_backlog_bytes
-        self._backoff = Backoff(*((120, 900) if metered else (5, 30)), random.Random())
+        self._backoff = Backoff(5, 30, random.Random())
         self._connection: MqttConnection | None = None
         self._retry_at = 0.0
         self._expiry = self._dialler.v5 = expiry and broker.mqtt5
         self._waiter = Waiter()
+        self._corked = False
 
     @property
     def connected(self) -> bool:
@@ -60,11 +60,6 @@ class Link:
     @property
     def expires(self) -> bool:
         return bool(self._connection and self._connection.v5)
-
-    @property
-    def active_at(self) -> float:
-        """When bytes last arrived, by `time.monotonic`."""
-        return self._connection.heard_at if self._connection else 0.0
 
     @property
     def backlog_bytes(self) -> int:
@@ -82,7 +77,7 @@ class Link:
         """
         if not (self._connection and self.connected) or self.congested:
             return False
-        self._connection.publish(topic, payload, retain, expiry_s)
+        self._connection.publish(topic, payload, retain, expiry_s, more=self._corked)
         return True
 
     def unsubscribe(self, topic_filter: str) -> None:
@@ -92,12 +87,14 @@ class Link:
 
     @contextmanager
     def corked(self) -> Iterator[None]:
-        """What is published meanwhile shares TCP segments, which spares both ends much work."""
-        self._set_tcp_option("TCP_CORK", 1)
+        """What is published meanwhile is written in one go, which spares both ends much work."""
+        self._corked = True
         try:
             yield
         finally:
-            self._set_tcp_option("TCP_CORK", 0)
+            self._corked = False
+            if self._connection:
+                self._connection.flush()
 
     def poll(self, timeout_s: float = math.inf) -> list[Message | Signal]:
         """Block until something happens, `wake` is called or the time is up."""
@@ -164,7 +161,3 @@ class Link:
                 f"cannot use the broker at {broker} ({fault}); check that it runs, and the "
                 "URL and credentials"
             )
-
-    def _set_tcp_option(self, name: str, value: int) -> None:
-        if self._connection and self.connected:
-            self._connection.set_tcp_option(name, value)
