@@ -54,7 +54,7 @@ def test_a_hang_up_delivers_the_last_packet_and_the_next_dial_is_free(link, hear
     link.hang_up()
     assert heard[-1][1] == b"goodbye" and not link.send(b"x")
     spent = link.wire_bytes
-    assert link.costs.connection_bytes == 0 and dial(link) and link.wire_bytes == spent
+    assert dial(link) and link.wire_bytes == spent
     assert exchange(link, b"again") == b"again"
 
 
@@ -73,7 +73,6 @@ def test_a_restarted_gateway_costs_one_key_exchange(site, link, heard):
     assert exchange(link, b"refused") is Signal.DISCONNECTED and "refused" in link.fault
     site.start()
     assert dial(link) and exchange(link, b"under old keys") is Signal.DISCONNECTED
-    assert link.costs.connection_bytes > 0
     assert dial(link) and exchange(link, b"under new keys") == b"under new keys"
     assert len(heard) == 1 and not link.fault
 

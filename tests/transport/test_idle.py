@@ -4,7 +4,7 @@ import pytest
 
 from lociq.transport.mqtt.idle import RETRY_AFTER_BYTES, IdleLimit
 
-KEEPALIVE_S, PING_BYTES = 1200, 256
+KEEPALIVE_S, PING_BYTES = 1200, 204
 
 
 def losses_behind(limit_s, idle, pings=200):

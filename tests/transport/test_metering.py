@@ -80,7 +80,7 @@ def test_connections_and_packets(field, kind):
     assert connections[0] == pytest.approx(modelled(kind).connection_bytes, rel=0.15)
     later = 0 if kind == "coap" else modelled(kind, resumed=True).connection_bytes
     assert min(connections[1:]) == pytest.approx(later, rel=0.08)
-    assert link.costs.connection_bytes == pytest.approx(later, rel=0.15)
+    assert link.costs.connection_bytes == pytest.approx(later or connections[0], rel=0.15)
 
     assert dial(link)
     for length in [3, 30, 300, 3000, 16_000] * 3:
@@ -104,6 +104,7 @@ def test_a_packet_and_a_keepalive_cost_what_the_model_says(field, kind):
     def ping(pings):
         events_until(link, lambda _: link._connection.pings > pings)
 
+    spent_on(ping)  # the first has an ACK more, before TCP has learned to expect an answer
     eventually(lambda: spent_on(ping) == costs.keepalive_bytes_per_s, timeout_s=20)
     eventually(lambda: spent_on(lambda _: link.send(b"?12")) == costs.up(3), timeout_s=20)
 

@@ -133,8 +133,7 @@ def mqtt_costs(
     if tls:
         connection += _TLS_BYTES[certificate, resumed] - TLS_HANDSHAKE_BYTES
     up, down = (_WEBSOCKET_UP_BYTES, _WEBSOCKET_DOWN_BYTES) if websocket else (0, 0)
-    # After a silence, TCP acknowledges a ping at once, and not with its answer.
-    keepalive = packets.keepalive().wire_bytes + overhead_bytes // 2 + up + down
+    keepalive = packets.keepalive().wire_bytes + up + down
     interval_s = min(keepalive_s, IDLE_MARGIN * idle_limit_s) if idle_limit_s else keepalive_s
     return WireCosts(
         uplink_bytes=packets.publish(topics.uplink(device, group), 0).wire_bytes + up,

@@ -35,7 +35,11 @@ class DeviceLink(Protocol):
 
     @property
     def wire_bytes(self) -> int:
-        """IP bytes so far, both ways, with failed attempts, keepalives and retransmissions."""
+        """IP bytes so far, both ways, with failed attempts, keepalives and retransmissions.
+
+        An open connection counts with its closing, which a crash would leave to nobody to count.
+        So this can fall a little when a connection ends.
+        """
 
     @property
     def dial_at(self) -> float:

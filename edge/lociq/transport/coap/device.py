@@ -11,7 +11,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import replace
 
 from lociq.common.errors import LociqError
 from lociq.protocol.topics import share_of
@@ -65,8 +64,7 @@ class CoapDeviceLink:
     @property
     def costs(self) -> WireCosts:
         beyond_ipv4 = 2 * (self._peer.ip_header_bytes - 20) if self._peer else 0
-        costs = coap_costs(self._tariff.overhead_bytes + beyond_ipv4)
-        return replace(costs, connection_bytes=0) if self._context else costs
+        return coap_costs(self._tariff.overhead_bytes + beyond_ipv4)
 
     @property
     def wire_bytes(self) -> int:

@@ -26,6 +26,7 @@ from lociq.transport.waiter import Waiter
 log = logging.getLogger(__name__)
 
 MAX_BACKLOG_BYTES = 1 << 20
+_HANG_UP_PACKETS = 4
 _FULL, _RESUMED = "connection_bytes", "resumed_connection_bytes"
 
 
@@ -179,7 +180,8 @@ class MqttDeviceLink:
         if not self._connection:
             return Traffic()
         if metered := self._connection.traffic:
-            return metered
+            closing = Traffic(mqtt_hang_up_bytes(self._dialler.broker.tls), _HANG_UP_PACKETS)
+            return metered.plus(closing) if self._connection.connected else metered
         keepalive_bytes = self.costs.keepalive_bytes_per_s * self._idle.interval_s
         return Traffic(self._modelled_bytes + round(self._connection.pings * keepalive_bytes))
 
