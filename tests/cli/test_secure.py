@@ -14,7 +14,7 @@ TOPICS = Topics()
 OF_A = [TOPICS.uplink("a"), TOPICS.uplink("a", group="hall")]
 TO_A = [TOPICS.downlink("a"), TOPICS.roll_call(3)]
 FOR_OPERATORS = [f"lq/{level}/a" for level in ("state", "status", "verdict", "ask", "receipt")]
-FOR_OPERATORS.append("homeassistant/sensor/a/config")
+FOR_OPERATORS += ["lq/alerts", "homeassistant/sensor/a/config"]
 OF_OPERATORS = ["lq/label/a", "lq/context/a"]
 EVERYTHING = [
     *OF_A,

@@ -136,7 +136,7 @@ def _input_files(options: argparse.Namespace) -> tuple[Path, ...]:
 def _check_central(options: argparse.Namespace) -> None:
     # A device's install cannot import these.
     from lociq.cli import central
-    from lociq.cli.http_options import token_from
+    from lociq.cli.http_token import token_from
 
     broker_from(options).tls_context()
     central.check(options)

@@ -14,7 +14,7 @@ NOTIFIER = "lociq secure"
 
 # mosquitto's own count. It hashes on its one thread, and a random 192-bit password needs no more.
 _ROUNDS = 101
-_OPERATORS_READ = ("state/#", "status/#", "verdict/#", "ask/#", "receipt/#")
+_OPERATORS_READ = ("state/#", "status/#", "verdict/#", "ask/#", "receipt/#", "alerts/#")
 _OPERATORS_WRITE = ("label/#", "context/#")
 
 
