@@ -146,6 +146,10 @@ def test_termux_sensor(between):
     assert values(between.join([TERMUX] * 3) + "\n") == ([expected] * 3, 0)
 
 
+def test_the_objects_of_an_indented_list():
+    assert values(json.dumps([{"a": 1}, {"a": 2}], indent=1) + "\n") == ([{"a": 1}, {"a": 2}], 0)
+
+
 def test_a_broken_object_costs_only_itself():
     text = '{"a":1}\n{"a":\n{"a":2,"note":"{ \\" {"}\n115200\n{"a"}\n{"a":3}\n{"a":\n'
     assert values(text) == ([{"a": 1}, {"a": 2}, {"a": 3}], 4)

@@ -22,7 +22,7 @@ _LITERALS = {None: "", True: "true", False: "false"}
 
 def json_cells(text: str) -> dict[str, str]:
     """The leaves of one JSON object, by name. Raise ValueError with the reason if it is none."""
-    tree = _decode(text)
+    tree = _decode(text.removesuffix(","))  # as in a list of objects
     if not isinstance(tree, dict):
         raise ValueError("not a JSON object")
     cells: dict[str, str] = {}

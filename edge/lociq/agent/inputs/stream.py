@@ -86,7 +86,7 @@ class _LineParser:
 
     def _parse(self, lines: list[str]) -> Iterator[ParsedLine]:
         records = self.objects.add(filter(str.strip, map(without_monitor_time, lines)))
-        for is_object, run in groupby(records, lambda record: record[0] == "{"):
+        for is_object, run in groupby(records, lambda record: record.startswith(("{", "[{"))):
             if is_object or self._is_json:
                 yield from self._objects(run)
             else:
@@ -95,7 +95,7 @@ class _LineParser:
     def _objects(self, records: Iterable[str]) -> Iterator[ParsedLine]:
         for record in records:
             try:
-                if record[0] != "#":
+                if record not in ("[", "]") and record[0] != "#":
                     parsed = self._named.read(json_cells(record))
                     self._is_json = True
                     yield parsed
