@@ -78,6 +78,6 @@ def test_no_wave_is_so_near_a_half_that_another_cosine_would_round_it_otherwise(
 
 def test_a_discarded_part_leaves_no_trace():
     windower = Windower(2, 1)
-    windower.add(np.array([[50]], np.float32))
+    windower.advance(np.array([[50]], np.float32))
     windower.discard()
-    assert windower.add(np.array([[1], [3]], np.float32)).tolist() == [[2, 1, 1, 3, 2]]
+    assert windower.lookahead(np.array([[1], [3]], np.float32), 1)[0].tolist() == [[2, 1, 1, 3, 2]]

@@ -30,7 +30,7 @@ def run():
 
 
 def wide_lines(folder):
-    model, rows = train(stream(50, 3000, dwell_rows=50)), stream(50, 20_000, seed=1).values
+    model, rows = train(stream(50, 3000, dwell_rows=50)), stream(50, 10_000, seed=1).values
     header, lines = csv(model.inputs, rows, "{:.3f}")
     with ExitStack() as stack:
         agent = start_agent(stack, folder / "wide", model, "-", header, lines)
@@ -55,7 +55,7 @@ def fast_samples(folder):
     costs_us = []
     for name, spec, first, data, repeats in (
         ("lines", "-", header, lines, 4),
-        ("binary", binary, b"", samples, 20),
+        ("binary", binary, b"", samples, 16),
     ):
         with ExitStack() as stack:
             agent = start_agent(stack, folder / name, model, spec, first, data)
@@ -69,8 +69,10 @@ def csv(names, rows, number):
     return f"{','.join(names)}\n".encode(), "".join(lines).encode()
 
 
-def start(stack, *command):
-    process = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=0)
+def start(stack, *command, stdout=None):
+    process = subprocess.Popen(
+        command, 0, stdin=subprocess.PIPE, stdout=stdout, stderr=subprocess.DEVNULL
+    )
     stack.callback(process.wait)
     stack.callback(process.kill)
     return process
@@ -87,11 +89,12 @@ def start_agent(stack, folder, model, spec, header, data):
     agent = start(
         stack,
         *(*LOCIQ, "agent", "--id", "d", "--broker", broker.url, "--input", spec),
-        *("--state-dir", folder / "state", "--decision-file", decisions, "--stale-after", "1h"),
+        *("--state-dir", folder / "state", "--decision-file", "-", "--stale-after", "1h"),
+        stdout=stack.enter_context(decisions.open("w")),
     )
     eventually(lambda: any((folder / "state").glob("model*")), timeout_s=300)
     agent.stdin.write(header + data)
-    eventually(lambda: decisions.exists() and '"state": "' in decisions.read_text(), timeout_s=300)
+    eventually(lambda: '"state": "' in decisions.read_text(), timeout_s=300)
     return agent
 
 

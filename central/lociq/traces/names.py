@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 
 from lociq.parsing.names import fold, tidy
-from lociq.parsing.names import position as position
 from lociq.parsing.numbers import NO_LABEL
 
 

@@ -22,11 +22,6 @@ _VALUES_AT_ONCE = 1 << 14
 """Keeps the intermediate arrays in the processor's cache, however long the trace is."""
 
 
-def feature_names(columns: tuple[str, ...], bands: int = 0) -> tuple[str, ...]:
-    names = (*WINDOW_STATISTICS, *(f"band{band + 1}" for band in range(bands)))
-    return tuple(f"{column}_{name}" for column in columns for name in names)
-
-
 def summarise(rows: Readings, window_rows: int, bands: int = 0) -> Readings:
     """One row of features for each whole window of `rows`. Missing values are left out.
 
@@ -107,12 +102,6 @@ class Windower:
     def wanted(self) -> int:
         """The rows that would complete the current window."""
         return len(self._rows) - self._filled
-
-    def add(self, rows: Readings) -> Readings | None:
-        """Take at most `wanted` rows. Return the window's features, as one row, once it is full."""
-        features, _ = self.lookahead(rows, 1)
-        self.advance(rows)
-        return features if len(features) else None
 
     def lookahead(self, rows: Readings, most: int) -> tuple[Readings, Ints]:
         """The features of the first windows that `rows` would complete, and the rows that each

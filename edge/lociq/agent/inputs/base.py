@@ -8,8 +8,6 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 from lociq.agent.inputs.block import Block, Reject
 from lociq.agent.inputs.filters import BlockFilter
@@ -47,11 +45,6 @@ class Input(ABC):
         """Whatever has arrived, at once: a slow sensor gives blocks of one row."""
         block_filter = BlockFilter(self.name, self.options)
         return filter(len, map(block_filter.apply, self._read()))
-
-    def __iter__(self) -> Iterator[Any]:
-        for block in self.blocks():
-            for row in block.rows.tolist():
-                yield SimpleNamespace(values=dict(zip(block.columns, row, strict=True)))
 
     @abstractmethod
     def _read(self) -> Iterator[Block]: ...
