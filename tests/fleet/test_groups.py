@@ -30,6 +30,7 @@ def group_of(*views):
             score=score,
             connected=connected,
             problems={},
+            current=True,
         )
         assert group.seat(member, role.name)
     return group
@@ -97,6 +98,20 @@ def test_a_group_names_the_failed_columns_of_its_members():
     report = fleet.central.groups["g"].shown
     assert (report.status, report.state) == (Status.STALE, None)
     assert all(column in report.problem for column in FEATURES)
+
+
+def test_a_members_change_without_evidence_takes_its_old_evidence_out_of_the_vote():
+    fleet = whole_group()
+    pumping = frames.FIRST_CLASS + group_model().classes.index("pumping")
+    for name, contents in (("m0", 1), ("m1", 0), ("m2", 0)):
+        device = fleet.central.devices[name]
+        changes = frames.Changes(device.history.taken, (frames.Past(pumping, 90, 50),))
+        packet = UplinkPacket(device.seq + 1, [changes] * contents, throttled=True)
+        fleet.central.receive(name, encode_uplink(packet), fleet.now + 60)
+    fleet.settle()
+    assert [change.state for change in fleet.history if change.subject == "m0"][1:] == ["pumping"]
+    assert fleet.shown("m0") == (Status.THROTTLED, "pumping")
+    assert fleet.central.groups["g"].shown.problem == "nothing current from node0"
 
 
 def test_a_restart_does_not_move_the_start_of_a_groups_state():

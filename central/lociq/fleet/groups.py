@@ -60,7 +60,10 @@ class Group:
         present = [
             (member.loaded_model, member.score)
             for member, own_status in zip(self.members.values(), statuses, strict=True)
-            if own_status in counted and member.loaded_model and member.score is not None
+            if own_status in counted
+            and member.current
+            and member.loaded_model
+            and member.score is not None
         ]
         faults = [
             f"{role}: {member.problems['input']}"

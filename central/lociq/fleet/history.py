@@ -75,15 +75,16 @@ class ChangeIntake:
         change = Change(device.id, at, state, min(percent, 100) / 100, age_s > LATE_S)
         if device.journals:
             self._reporter.record(device, change)
-            if at > device.evidence_at and state:
-                _outdate_evidence(device, change)
         elif age_s or not state:  # the central has its own verdict on any other
             self._reporter.record(device, change, latest=at >= (device.since or 0.0))
+        if at > device.evidence_at:
+            _outdate_evidence(device, change)
 
 
 def _outdate_evidence(device: DeviceShadow, change: Change) -> None:
     """A device that is short of bytes may tell of a change without the evidence for it."""
     if device.score is not None and device.classifier and device.loaded_model:
         decided = device.loaded_model.part.classes[device.classifier.decide(device.score)[0]]
-        device.state, device.confidence = change.state, change.confidence
+        if change.state:
+            device.state, device.confidence = change.state, change.confidence
         device.current = device.evidence_at > -math.inf and change.state == decided
