@@ -13,7 +13,7 @@ TYPICAL = {
     "worn bearing": (12.2, 104.0, 3.4, 6.0, 73.0, 58.0),
 }
 _SHARES = (0.12, 0.3, 0.46, 0.12)
-_NOISE = np.array([0.8, 14.0, 0.45, 1.2, 4.0, 6.0])
+NOISE = np.array([0.8, 14.0, 0.45, 1.2, 4.0, 6.0])
 
 
 def simulate_pumps(
@@ -26,7 +26,7 @@ def simulate_pumps(
     own_bias = rng.normal(0, 0.25, (pumps, len(FEATURES)))[source]
     shared_load = rng.normal(0, 0.6, (len(label), 1))
     noise = rng.normal(0, 0.8, own_bias.shape) + own_bias + shared_load
-    values = np.array(list(TYPICAL.values()))[label] + noise * _NOISE
+    values = np.array(list(TYPICAL.values()))[label] + noise * NOISE
     return Trace(
         features=FEATURES,
         values=values.astype(np.float32),

@@ -5,22 +5,28 @@ import logging
 import signal
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
-from itertools import cycle
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from lociq.agent import Device
 from lociq.budget.limit import Budget, format_bytes
 from lociq.cli.http_options import add_http_arguments, serving
+from lociq.common.errors import LociqError
 from lociq.fleet.central import Central
 from lociq.fleet.settings import CentralSettings
 from lociq.model.model import Model
 from lociq.model.train import train
+from lociq.plugins.calibration import Calibrator
+from lociq.plugins.labels.plugin import Labels
+from lociq.plugins.states.plugin import States
 from lociq.protocol.terms import Policy
 from lociq.service.live import LiveCentral
 from lociq.sim.brokered import BrokerNetwork
 from lociq.sim.embedded import embedded_broker
+from lociq.sim.first_day import FirstDay, PumpFeeder
 from lociq.sim.options import ReplayOptions
 from lociq.sim.outcome import Outcome
 from lociq.sim.pumps import FEATURES, TYPICAL, simulate_pumps
@@ -30,12 +36,14 @@ from lociq.transport.mqtt.broker import Broker
 
 PUMPS = 8
 HOUR_ROWS = 3600
-LIVE_DWELL_ROWS = 40
-LIVE_BUDGET = Budget.parse("100MB/month")
+LIVE_BUDGET = Budget.parse("500MB/month")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_http_arguments(parser)
+    parser.add_argument(
+        "--by-hand", action="store_true", help="with --http, leave finding and naming states to you"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -49,9 +57,11 @@ def run(args: argparse.Namespace) -> None:
         _say(f"Playing an hour through {PUMPS} agents and a central, over MQTT at {broker} ...")
         _compare(model, broker)
         if args.http:
-            _stay(args, model, broker)
+            _stay(args, broker)
         else:
-            _say("\nTo watch the fleet live in a browser: lociq demo --http 8080")
+            _say(
+                "\nTo watch a fleet go from no labels to named states, in a browser: lociq demo --http 8080"
+            )
 
 
 def _compare(model: Model, broker: Broker) -> None:
@@ -67,7 +77,7 @@ def _compare(model: Model, broker: Broker) -> None:
     _say(f"\n{'':<15}{'accuracy':>8}{'messages':>10}{'data':>10}{'upkeep':>10}")
     _say(_bill("every reading", raw))
     _say(_bill("lociq", ours))
-    totals = [outcome.bill.data_bytes + outcome.bill.upkeep_bytes for outcome in (raw, ours)]
+    totals = [outcome.bill.wire_bytes for outcome in (raw, ours)]
     _say(f"\nWith upkeep, lociq sent 1/{totals[0] / totals[1]:.0f} of the bytes.")
 
 
@@ -77,8 +87,8 @@ def _bill(name: str, outcome: Outcome) -> str:
     return f"{name:<15}{outcome.accuracy:>8.3f}{bill.messages:>10,}{data:>10}{upkeep:>10}"
 
 
-def _stay(args: argparse.Namespace, model: Model, broker: Broker) -> None:
-    """The real central and agents, at the pumps' own pace, until a signal ends it."""
+def _stay(args: argparse.Namespace, broker: Broker) -> None:
+    """The real central and agents, from no model to named states, until a signal ends it."""
     logging.getLogger("lociq").setLevel(logging.WARNING)
     ended = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -86,27 +96,38 @@ def _stay(args: argparse.Namespace, model: Model, broker: Broker) -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))
         store = stack.enter_context(Store.open(str(folder / "demo.db")))
-        central = Central(model, CentralSettings(budget=LIVE_BUDGET, devices=PUMPS), time.time())
+        settings = CentralSettings(
+            budget=LIVE_BUDGET, devices=PUMPS, background_jobs=True, has_store=True
+        )
+        labels = Labels()
+        states = States(labels)
+        central = Central({}, settings, time.time(), [labels, Calibrator(labels, True), states])
         live = LiveCentral(central, broker, store)
         address = stack.enter_context(serving(args, live, store))
         assert address
-        thread = threading.Thread(target=live.run, name="central")
-        thread.start()
-        stack.callback(thread.join)
-        stack.callback(live.stop)
+        _run_beside(stack, live.run, live.stop)
 
-        pumps = simulate_pumps(PUMPS, HOUR_ROWS, seed=3, dwell_rows=LIVE_DWELL_ROWS)
-        url = f"mqtt://{broker.host}:{broker.port}"
-        devices = [
-            stack.enter_context(Device(url, name, state_dir=folder / name))
-            for name in pumps.sources
-        ]
-        _say(f"\nThe simulated fleet is live at {address.url} until you press Ctrl-C.")
-        for readings in cycle(pumps.values.reshape(PUMPS, HOUR_ROWS, -1).swapaxes(0, 1)):
-            for device, reading in zip(devices, readings, strict=True):
-                device.feed(dict(zip(FEATURES, reading.tolist(), strict=True)))
-            if ended.wait(model.period_s):
-                break
+        url, names = f"mqtt://{broker.host}:{broker.port}", [f"pump-{n + 1}" for n in range(PUMPS)]
+        feeder = PumpFeeder(
+            [stack.enter_context(Device(url, n, state_dir=folder / n)) for n in names]
+        )
+        _run_beside(stack, partial(feeder.run, ended), ended.set)
+        _say(f"\nA new fleet, with no labels, is live at {address.url} until you press Ctrl-C.")
+        if args.by_hand:
+            _say("Find, name and roll out its states on the page, under States.")
+        else:
+            try:
+                FirstDay(live, states, ended, _say).play(feeder)
+            except LociqError as error:  # such as after an edit on the page
+                _say(f"The demo goes no further by itself: {error}")
+        ended.wait()
+
+
+def _run_beside(stack: ExitStack, run: Callable[[], None], stop: Callable[[], None]) -> None:
+    thread = threading.Thread(target=run)
+    thread.start()
+    stack.callback(thread.join)
+    stack.callback(stop)
 
 
 def _say(text: str) -> None:

@@ -13,7 +13,7 @@ from functools import partial
 from lociq.sim.links.base import LinkEnds, SimLink
 from lociq.sim.options import ReplayOptions
 from lociq.transport.backoff import Backoff
-from lociq.transport.costs import Costs
+from lociq.transport.costs import IDLE_MARGIN, Costs
 from lociq.transport.link import Signal
 from lociq.transport.mqtt.connection import ANSWER_S
 from lociq.transport.mqtt.dialler import CONNECT_S
@@ -36,8 +36,10 @@ class SimMqttLink(SimLink):
     def __init__(self, device: str, group: str, options: ReplayOptions, ends: LinkEnds) -> None:
         super().__init__(device, group, options, ends)
         self._packets = Costs(options.central.overhead_bytes, options.tls)
-        self._ping = self._packets.keepalive()
-        self._ping_s = self._ping.wire_bytes / self.costs.keepalive_bytes_per_s
+        self._ping_s = min(
+            options.device.keepalive_s, IDLE_MARGIN * (options.idle_limit_s or math.inf)
+        )
+        self._ping_bytes = round(self.costs.keepalive_bytes_per_s * self._ping_s)
         self._session: _BrokerSession | None = None
         self._pinged_at = self._billed_until = self._stalled_at = 0.0
         self._stalls = 0
@@ -195,9 +197,11 @@ class SimMqttLink(SimLink):
         self._billed_until = now
         while self._pinged_at + self._ping_s <= now:
             self._pinged_at += self._ping_s
-            self.meter.keepalive(self._ping.wire_bytes, self._pinged_at)
+            self.meter.keepalive(self._ping_bytes, self._pinged_at)
             # A real broker is not sent the keepalives that only virtual time has caused.
-            bill.mqtt_bytes += 0 if self._ends.network.real else self._ping.mqtt_bytes
+            bill.mqtt_bytes += (
+                0 if self._ends.network.real else self._packets.keepalive().mqtt_bytes
+            )
 
     def _bill_retransmissions(self) -> None:
         """The oldest unacknowledged packet is repeated, after waits that double."""
