@@ -84,7 +84,8 @@ class FirstDay:
         found: dict[str, list[str]] = {}
         for state in view.states:
             found.setdefault(_nearest_name(state), []).append(state.name)
-            self._say(f"   {state.name} is {_nearest_name(state)}: {state.sentence}")
+            medians = (f"{name} {state.typical[name][1]:.3g}" for name in state.distinctive[:3])
+            self._say(f"   {state.name}, with {', '.join(medians)}, is {_nearest_name(state)}")
 
         def edit(_: Central, now: float) -> None:
             for name, parts in found.items():

@@ -22,15 +22,17 @@ from lociq.model.train import train
 from lociq.plugins.calibration import Calibrator
 from lociq.plugins.labels.plugin import Labels
 from lociq.plugins.states.plugin import States
-from lociq.protocol.terms import Policy
 from lociq.service.live import LiveCentral
 from lociq.sim.brokered import BrokerNetwork
 from lociq.sim.embedded import embedded_broker
 from lociq.sim.first_day import FirstDay, PumpFeeder
 from lociq.sim.options import ReplayOptions
 from lociq.sim.outcome import Outcome
+from lociq.sim.playlist import Playlist
 from lociq.sim.pumps import FEATURES, TYPICAL, simulate_pumps
 from lociq.sim.replay import Replay
+from lociq.sim.rivals.catalogue import RIVALS
+from lociq.sim.rivals.inputs import RivalInputs
 from lociq.store.history import Store
 from lociq.transport.mqtt.broker import Broker
 
@@ -59,20 +61,19 @@ def run(args: argparse.Namespace) -> None:
         if args.http:
             _stay(args, broker)
         else:
-            _say(
-                "\nTo watch a fleet go from no labels to named states, in a browser: lociq demo --http 8080"
-            )
+            _say("\nTo watch a new fleet get its states, in a browser: lociq demo --http 8080")
 
 
 def _compare(model: Model, broker: Broker) -> None:
     hour, options = simulate_pumps(PUMPS, HOUR_ROWS, seed=2), ReplayOptions()
     with BrokerNetwork(broker, options.central.topics) as network:
         ours = Replay(model, hour, options, network=network).run()
-    raw = Replay(model, hour, ReplayOptions(CentralSettings(Policy.RAW))).run()
+    (raw,) = RIVALS["raw-forest"].play(RivalInputs(Playlist(model, hour)), 1, options)
 
+    names = (*model.classes, "no state")
     _say(f"\n{'at the end':<12}{'truly':<15}{'the central says':<19}confidence")
     for name, rows in zip(hour.sources, hour.rows_by_source(), strict=True):
-        truth, state = (model.classes[states[rows[-1]]] for states in (ours.truth, ours.states))
+        truth, state = (names[states[rows[-1]]] for states in (ours.truth, ours.states))
         _say(f"{name:<12}{truth:<15}{state:<19}{ours.confidences[rows[-1]]:.2f}")
     _say(f"\n{'':<15}{'accuracy':>8}{'messages':>10}{'data':>10}{'upkeep':>10}")
     _say(_bill("every reading", raw))
