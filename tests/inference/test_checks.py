@@ -151,6 +151,18 @@ def test_columns_that_part_company_are_unfamiliar_though_each_is_in_range():
     assert all(v.condition != Condition.UNFAMILIAR for _, v in changes(values, untrained()))
 
 
+@pytest.mark.parametrize("backend", ["numba", "numpy"])
+@pytest.mark.parametrize("shift", [70, 10_000])
+@pytest.mark.parametrize("blank", [FLOW, slice(None)])
+def test_missing_values_do_not_end_a_fault(backend, shift, blank):
+    values, _ = machine(500, seed=1)
+    values[300:, FLOW] += shift
+    values[320:, blank] = np.nan
+    verdicts = [verdict for _, verdict in changes(values, backend=backend)]
+    assert not any(verdict.condition.has_state for verdict in verdicts)
+    assert verdicts[-1].condition == Condition.UNSOUND
+
+
 @pytest.mark.parametrize("period", [2, 10, 30, 100])
 def test_a_flapping_column_changes_the_verdict_a_few_times_only(period):
     values, _ = machine(20_000, seed=3)

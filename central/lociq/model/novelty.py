@@ -65,7 +65,7 @@ def fit_novelty_limits(rows: LabelledRows, false_alarms: float | None = None) ->
     threshold = _THRESHOLD_NOISES * np.maximum(noise, 1.0)
     strict = one_state or false_alarms is not None
     rate = false_alarms or (ONE_STATE_FALSE_ALARMS if one_state else 0.0)
-    single, distance = held_out[:, :-1], held_out[:, -1]
+    single, distance = held_out[:, :-1], np.nan_to_num(held_out[:, -1])
     if strict:
         limit = _limits_for(np.ascontiguousarray(single), rows, threshold, _SIGNALS_SHARE * rate)
     else:

@@ -4,6 +4,9 @@ Every check is a cumulative sum, held between 0 and a threshold. A reading adds 
 it, and the check alarms when a reading adds to it and it stands at its threshold. The sums stand in
 one array: missing, stuck and out of range for each feature, and then the signals of
 `NoveltyLimits`.
+
+A missing value ends no alarm: a feature recovers by measurements only, and a signal at its
+threshold goes on alarming while it cannot be computed.
 """
 
 from typing import NamedTuple
@@ -53,7 +56,7 @@ class CheckState(NamedTuple):
     sums: Floats
     last_value: Floats  # (d,): the last one that was in range
     previous: Floats  # (d + m,): the last reading's levels and residuals; NaN where it had none
-    countdown: Ints  # (d + 1,): readings until a feature recovers; the last is for unfamiliar ones
+    countdown: Ints  # (d + 1,): values until a feature recovers; the last is for unfamiliar ones
     hold: Ints  # (d + 1,): what an alarm sets the countdown to
 
 

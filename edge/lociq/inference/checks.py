@@ -135,6 +135,8 @@ class InputMonitor:
         failed = self._state.countdown > 0
         began, ended = failed & ~self._failed, self._failed & ~failed
         self._failed = failed
+        if began[:-1].any():  # what a failing sensor added to the signals says nothing of the state
+            self._state.sums[3 * len(reading) :] = 0.0
         sensors_at, familiar_at = self._recovered_at
         self._lengthen_hold(slice(-1), began, sensors_at, _MOST_HOLD_FAILED)
         self._lengthen_hold(slice(-1, None), began, familiar_at, _MOST_HOLD_UNFAMILIAR)

@@ -67,6 +67,7 @@ def signals(current: Floats, previous: Floats, novelty: NoveltyTables) -> Floats
         distance_terms(current[:, :features], novelty, k).sum(axis=1) for k in range(prototypes)
     ]
     nearest = np.min(distances, axis=0)
+    nearest[np.isnan(current[:, :features]).all(axis=1)] = np.nan
     return np.column_stack([current, -current, np.abs(current - previous), nearest])
 
 
@@ -85,9 +86,11 @@ def _check_block(
     steps = _sensor_steps(values, valid, last_values[:-1], sensors)
 
     history = np.tile(state.previous, (count + 1, 1))
+    unknown = np.zeros((count, len(thresholds)), bool)
     if len(novelty.limit):
         history[1:] = levels_and_residuals(np.where(valid & ~failed[:-1], values, np.nan), novelty)
         excess = signals(history[1:], history[:-1], novelty) - novelty.limit
+        unknown[:, 3 * features :] = np.isnan(excess)
         excess[np.isnan(excess)] = 0.0
         steps.append(np.minimum(excess, LARGEST_SHARE * thresholds[3 * features :]))
 
@@ -96,13 +99,13 @@ def _check_block(
     for row in sums:
         row += before
         before = np.minimum(np.maximum(row, 0.0, out=row), thresholds, out=row)
-    alarms = rising & (sums >= thresholds)
+    alarms = (rising | unknown) & (sums >= thresholds)
     by_feature = alarms[:, : 3 * features].reshape(count, 3, features).any(axis=1)
     alarms = np.column_stack([by_feature, alarms[:, 3 * features :].any(axis=1)])
 
-    last_alarm = np.maximum.accumulate(alarms * row_numbers)
-    ends = np.where(last_alarm, last_alarm + state.hold, state.countdown)
-    countdowns = np.maximum(ends - row_numbers, 0)
+    counted = np.cumsum(np.column_stack([valid, np.ones(count, bool)]), axis=0)
+    ends = np.maximum.accumulate(alarms * (counted + state.hold))
+    countdowns = np.maximum(np.where(ends, ends, state.countdown) - counted, 0)
     changes = np.flatnonzero(((countdowns > 0) != failed).any(axis=1))
     last = int(changes[0]) if len(changes) else count - 1
     state.sums[:], state.countdown[:] = sums[last], countdowns[last]

@@ -222,10 +222,11 @@ def _signals(
         level = out[related[i]]
         for j in range(len(related)):
             residuals[j] += level * coefficients[i, j]
-    distances[:] = 0.0
+    distances[:], blank = 0.0, True
     for j in range(features):
         level, most = out[j], longest[j]
         if not math.isnan(level):
+            blank = False
             for k in range(len(distances)):
                 distances[k] += min(
                     abs(level - prototype_center[j, k]) * prototype_scale[j, k], most
@@ -234,7 +235,7 @@ def _signals(
     for j in range(width):
         negatives[j], steps[j] = -out[j], abs(out[j] - previous[j])
         previous[j] = out[j]
-    out[3 * width] = distances.min()
+    out[3 * width] = np.nan if blank else distances.min()
 
 
 @inline
@@ -243,7 +244,9 @@ def _is_unfamiliar(signals: Floats, limit: Floats, sums: Floats, thresholds: Flo
     for j in range(len(limit)):
         excess = signals[j] - limit[j]
         step = 0.0 if math.isnan(excess) else min(excess, LARGEST_SHARE * thresholds[j])
-        alarms += _add(sums, thresholds, j, step)
+        alarms += _add(sums, thresholds, j, step) | (
+            math.isnan(excess) & (sums[j] >= thresholds[j])
+        )
     return alarms > 0
 
 
@@ -264,7 +267,8 @@ def _check(rows: Readings, tables: tuple[Any, ...], state: tuple[Any, ...]) -> i
     _, _, _, _, prototype_center, _, _, limit = novelty
     features = rows.shape[1]
     values, flags = np.empty(features), np.zeros((3, features + 1), np.bool_)
-    alarms = flags[0]
+    alarms, counts = flags[0], flags[1]
+    counts[features] = True
     signals, distances = np.empty(len(limit)), np.empty(prototype_center.shape[1])
     signal_sums, signal_thresholds = sums[3 * features :], thresholds[3 * features :]
     for i in range(len(rows)):
@@ -274,7 +278,7 @@ def _check(rows: Readings, tables: tuple[Any, ...], state: tuple[Any, ...]) -> i
             alarms[features] = _is_unfamiliar(signals, limit, signal_sums, signal_thresholds)
         changes = 0
         for j in range(len(alarms)):
-            left = hold[j] if alarms[j] else max(countdown[j] - 1, 0)
+            left = hold[j] if alarms[j] else max(countdown[j] - counts[j], 0)
             changes += (left > 0) != (countdown[j] > 0)
             countdown[j] = left
         if changes:
