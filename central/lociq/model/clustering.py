@@ -1,7 +1,8 @@
 """Finding regimes in a stream of readings, by where they lie and by the fact that they last.
 
 1. Slow feature analysis picks the axes along which readings differ over time but hardly from one to
-   the next, so that noisy columns count little.
+   the next, and the streams are cut where they jump on those. What varies between the jumps is
+   noise or drift, so the final axes are those on which that is smallest against the whole spread.
 2. Ward's method groups the smoothed readings on those axes.
 3. A hidden Markov model, in which a change of state has a cost, then moves the boundaries.
 
@@ -25,14 +26,15 @@ from lociq.model.scaling import fit_scaler, in_spreads
 _AXES = 20
 _LAG, _SMOOTHED_READINGS = 3, 5
 _NOISE_FLOOR = 0.3
-"""Added to each feature's noise, so that a smooth drift does not outweigh a change of state."""
+"""Added to each feature's noise, so that a very quiet feature does not outweigh all the others."""
+_JUMP_SHARE = 0.2
 _LEAST_PERSISTENCE = 0.25
 """If no feature is this correlated with itself `_LAG` readings later, the order means nothing."""
 _WILD_SPREADS = 5
 _WARD_ROWS, _FITTED_ROWS = 2500, 20_000
 _ROUNDS = 8
 _OWN_COVARIANCE, _DEGREES_OF_FREEDOM = 0.8, 8
-_CHANGE_NATS, _SURE_NATS = 12.0, 8.0
+_CHANGE_NATS, _SURE_NATS = 16.0, 8.0
 _CHANCE_ROWS = 8
 """So many rows may lie together in a tail by chance."""
 _LEAST_SEPARATION = 4.5
@@ -59,20 +61,39 @@ def embed(values: Readings, stream: Ints) -> Embedding:
     kept = np.sort(np.argsort(noise_share, kind="stable")[:MAX_COLUMNS])
     standard, steps = standard[:, kept], steps[:, kept]
 
-    lasts = len(steps) > 0 and noise_share.min() < 1 - _LEAST_PERSISTENCE
-    noise = _NOISE_FLOOR * np.eye(len(kept))
-    if lasts:
-        # The longest steps are changes of state, and no noise.
-        lengths = np.linalg.norm(steps, axis=1, keepdims=True) + 1e-9
-        steps *= np.minimum(np.quantile(lengths, 0.9) / lengths, 1)
-        noise += steps.T @ steps / (2 * len(steps))
-    _, axes = eigh(np.atleast_2d(np.cov(standard[some].T, bias=True)), noise)
-    points = standard @ axes[:, ::-1][:, :_AXES]
-    if not lasts:
+    spread = np.atleast_2d(np.cov(standard[some].T, bias=True))
+
+    def against(noise: Floats) -> Floats:
+        """The rows on the axes along which they vary most, in units of this noise."""
+        covariance = noise.T @ noise / max(len(noise), 1) + _NOISE_FLOOR * np.eye(len(kept))
+        return np.asarray(standard @ eigh(spread, covariance)[1][:, ::-1][:, :_AXES])
+
+    if not len(steps) or noise_share.min() > 1 - _LEAST_PERSISTENCE:
+        points = against(steps[:0])
         return Embedding(points, points, stream, 0.0)
+    lengths = np.linalg.norm(steps, axis=1, keepdims=True) + 1e-9
+    steps *= np.minimum(np.quantile(lengths, 1 - _JUMP_SHARE) / lengths, 1)
+    segment = _segments(_smoothed(against(steps / 2**0.5), stream), stream)
+    sizes = np.bincount(segment).clip(1)
+    means = np.transpose([np.bincount(segment, column) / sizes for column in standard.T])
+    inside = some[sizes[segment[some]] >= _LAG]
+    points = against(standard[inside] - means[segment[inside]])
+    return Embedding(points, _smoothed(points, stream), stream, _CHANGE_NATS)
+
+
+def _smoothed(points: Floats, stream: Ints) -> Floats:
     pieces = np.split(points, np.flatnonzero(np.diff(stream)) + 1)
-    smoothed = [uniform_filter1d(piece, _SMOOTHED_READINGS, axis=0) for piece in pieces]
-    return Embedding(points, np.vstack(smoothed), stream, _CHANGE_NATS)
+    return np.vstack([uniform_filter1d(piece, _SMOOTHED_READINGS, axis=0) for piece in pieces])
+
+
+def _segments(smoothed: Floats, stream: Ints) -> Ints:
+    """Number the stretches between jumps, where the readings before and after differ most."""
+    half = _SMOOTHED_READINGS // 2
+    after, before = (np.roll(smoothed, shift, axis=0) for shift in (-half, half + 1))
+    jumps = ((after - before) ** 2).sum(axis=1)
+    return np.cumsum(
+        (jumps > np.quantile(jumps, 1 - _JUMP_SHARE)) | (np.diff(stream, prepend=0) != 0)
+    )
 
 
 def cluster(embedding: Embedding, count: int) -> Ints:
