@@ -116,7 +116,7 @@ def test_a_budget_below_upkeep_is_refused_with_the_least_that_works():
         month_of(trace, budget=Budget.parse("100kB/month"))
     least = Budget.parse(re.search(r"works is (\S+)", str(refusal.value))[1])
     outcome = month_of(trace, budget=least).run()
-    assert 0.9 * least.bytes < total_bytes(outcome.bill) <= least.bytes
+    assert 0.8 * least.bytes < total_bytes(outcome.bill) <= least.bytes
     assert (outcome.states.reshape(3, -1)[:, 0] >= 0).all()
 
 

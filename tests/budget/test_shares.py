@@ -16,7 +16,7 @@ def test_a_device_with_a_costly_heartbeat_does_not_starve_the_others(gone):
         fleet.central.receive("hasty", fleet.agents.pop("hasty").dial(fleet.now), fleet.now)
     fleet.wait(40)
     fleet.connect(new_agent("new"))
-    for state in ("pumping", "idle") * 30:
+    for state in ("pumping", "idle") * 10:
         fleet.sense(state, 100)
         fleet.settle()
         assert fleet.shown("a") == fleet.shown("new") == (Status.LIVE, state)

@@ -25,6 +25,7 @@ class Account:
     opened_at: float
     heartbeat_s: int = DEFAULT_HEARTBEAT_S
     sleeps: bool = False
+    economises: bool = False
     upkeep_bytes_per_s: float = 0.0
     period_s: float = 1.0
     """The model's usual time between readings."""
@@ -76,6 +77,7 @@ class Account:
             datagram=bool(keyframe.flags & Flags.DATAGRAM),
         )
         self.heartbeat_s, self.sleeps = keyframe.heartbeat_s, bool(keyframe.flags & Flags.SLEEPS)
+        self.economises = bool(keyframe.flags & Flags.ECONOMISES)
         self.upkeep_bytes_per_s = upkeep_at(self.costs, self.heartbeat_s, self.sleeps).bytes_per_s
 
     def charge(self, wire_bytes: float, is_data: bool, now: float) -> None:
@@ -112,9 +114,10 @@ class Account:
         share = self.share
         if not share or (limit := share.limit).unit != Unit.SECONDS:
             return False
-        if self.upkeep_bytes_per_s * limit.period > 0.45 * limit.bytes:
+        if self.economises:
             return True
-        return share.spent > limit.bytes / 4 and self.spare(share, now) < limit.bytes / 4
+        low = share.capacity(self.upkeep_bytes_per_s) / 4
+        return share.spent > low and self.spare(share, now) < low
 
     @property
     def v1_largest_frame_bytes(self) -> int:

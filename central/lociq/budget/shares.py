@@ -20,7 +20,7 @@ from lociq.protocol.frames import lease_s
 from lociq.protocol.terms import Limit, Unit
 from lociq.transport.upkeep import joining_bytes
 
-POOL_SHARE = 1 / 32
+POOL_SHARE = 1 / 16
 """Of a budget per time, what is kept for devices that join unannounced."""
 PEER_SHARE = 1 / 4
 """What is kept for other centrals, once this one has asked to send them anything."""
@@ -95,7 +95,7 @@ class ShareAllocator:
             wanted = even if len(self._holders) < self._devices else min(room / 8, 8 * decent, even)
             needed = max(decent, self._least_share(account, now))
             # Under a lower limit than it had, a device that returns could not even say so.
-            if room < min(needed, max(decent / 2, self._least_share(account, now))):
+            if room < max(decent / 2, self._least_share(account, now)):
                 self._waiting[account] = None
                 return False
         self._set_share(account, min(max(wanted, needed), room))
@@ -169,13 +169,13 @@ class ShareAllocator:
             return spent + 2 * to_come * (spent + account.packet_bytes)
         data_bytes = min(spent, account.data_bytes) + account.packet_bytes
         periods = min(max(now - account.opened_at, account.heartbeat_s) / period, 1)
-        return max(self._decent_share(account), spent + data_bytes * 2 / periods)
+        return self._decent_share(account) + data_bytes * 2 / periods
 
     def _decent_share(self, account: Account) -> float:
         """Pays for the device's upkeep as it is set, and for its model at once."""
         limit = Limit(0, self.budget.period_s)
         joining = 3 * (joining_bytes(limit, account.costs) + account.model_bytes)
-        return joining + 2.5 * account.upkeep_bytes_per_s * limit.period
+        return joining + 1.1 * account.upkeep_bytes_per_s * limit.period
 
     def _least_share(self, account: Account, now: float) -> float:
         """Below this, what the device has already spent would leave it without heartbeats."""
@@ -184,7 +184,7 @@ class ShareAllocator:
         if not self.budget.by_time:
             return window.spent + account.promised_bytes + 2 * account.packet_bytes
         kept = joining_bytes(Limit(0, 1), account.costs) + account.promised_bytes
-        # A device fits its upkeep to half of its share, but one of version 1 cannot.
+        # A device fits its upkeep to its share, but one of version 1 cannot.
         upkeep = account.upkeep_bytes_per_s * (account.v1_terms is not None)
         upkeep = min(
             upkeep, self._supply() / max(len(self._holders), self._devices, 1) / window.limit.period

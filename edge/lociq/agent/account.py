@@ -47,6 +47,8 @@ class SpendingAccount:
         self.charged_bytes = 0
         """In this start, with what is prepaid."""
         self.upkeep_bytes_per_s = 0.0
+        self.history_bytes_per_s = 0.0
+        """What the changes take as they ride along. News must leave that, too."""
         self.wake_bytes = 0
         """What a usual packet costs from rest, with the connection if the device sleeps."""
         self.has_alarms = False
@@ -140,7 +142,7 @@ class SpendingAccount:
         for window in self.windows:
             if window.limit.unit == Unit.SECONDS:
                 lack = wire_bytes - self._spare(window, priority, now)
-                seconds = max(seconds, lack / window.refill_rate(self.upkeep_bytes_per_s))
+                seconds = max(seconds, lack / window.refill_rate(self._reserved_rate(priority)))
             elif data_bytes and (lack := data_bytes - self._spare(window, priority, now)) > 0:
                 rate = window.refill_rate(0)
                 readings = max(readings, lack / rate if rate else math.inf)
@@ -154,7 +156,7 @@ class SpendingAccount:
         for window in self.windows:
             burst = slack * max(self._spare(window, Priority.NEWS, now), 0)
             if window.limit.unit == Unit.SECONDS:
-                paced = max(window.pace(now) - self.upkeep_bytes_per_s, 0) * seconds
+                paced = max(window.pace(now) - self._reserved_rate(Priority.NEWS), 0) * seconds
                 packets = min(packets, (paced + burst) / self.wake_bytes)
             else:
                 paced = max(window.pace(self.readings), 0) * readings
@@ -212,4 +214,7 @@ class SpendingAccount:
         # An alarm leaves enough for the next heartbeat, and news for a fault as well.
         kept += headroom_bytes(window.limit, self._costs)
         kept += min(min(priority, Priority.NEWS) * self.wake_bytes, window.limit.bytes / 8)
-        return window.spare(now, self.upkeep_bytes_per_s) - kept
+        return window.spare(now, self._reserved_rate(priority)) - kept
+
+    def _reserved_rate(self, priority: Priority) -> float:
+        return self.upkeep_bytes_per_s + self.history_bytes_per_s * (priority >= Priority.NEWS)

@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Callable
 
 from lociq.agent.decider import Columns, Decider, Decision
+from lociq.agent.journal import CHANGE_BYTES
 from lociq.agent.sampling import sample_runs
 from lociq.agent.sender import FIRST_RETRY_S, Sender
 from lociq.agent.settings import AgentSettings
@@ -71,7 +72,7 @@ class Agent:
         self._journalled: str | int = frames.NO_INPUT
         self._changes = 0
         self._started_at = self._connected_at = self._heard_at = self._reached_at = now
-        self._has_been_welcomed = False
+        self._has_been_welcomed = self._economises = False
         self._plan(now)
         if state.models.current:
             self._start(now)
@@ -246,7 +247,11 @@ class Agent:
             percent = round(100 * decision.confidence) if decision else 0
             self.state.journal.add(self.state.epoch, now, state, percent)
             self._journalled, self._changes = state, self._changes + 1
+            self.state.account.history_bytes_per_s = CHANGE_BYTES * self._changes_per_s(now)
             self.sender.replan(now)
+
+    def _changes_per_s(self, now: float) -> float:
+        return self._changes / (now - self._started_at + self.settings.heartbeat_s)
 
     def _act(self, now: float) -> None:
         sender, retries = self.sender, self.sender.retries
@@ -395,13 +400,14 @@ class Agent:
         sender, costs, account = self.sender, self.sender.costs, self.state.account
         sleeps, heartbeat_s = self.settings.sleeps, self.settings.heartbeat_s
         if costs.idle_limited and not sleeps:
-            packets_per_s = 1 / heartbeat_s + self._changes / (now - self._started_at + heartbeat_s)
+            packets_per_s = 1 / heartbeat_s + self._changes_per_s(now)
             bias = 1 / SLEEP_HYSTERESIS if self.sleeps else SLEEP_HYSTERESIS
             sleeps = bias * packets_per_s * costs.connection_bytes < costs.keepalive_bytes_per_s
         account.adopt(self.state.terms.limits, costs, now)
         if (planned := account.plan(heartbeat_s, sleeps)) != (sender.heartbeat_s, self.sleeps):
             sender.heartbeat_s, self.sleeps = planned
             sender.demand_keyframe()
+        self._economises = sender.heartbeat_s > heartbeat_s or self.sleeps > sleeps
 
     def _keyframe(self, stamp: Stamp) -> frames.Keyframe:
         settings, state, sender = self.settings, self.state, self.sender
@@ -410,6 +416,7 @@ class Agent:
             Flags.UNANSWERED: not sender.answered,
             Flags.SLEEPS: self.sleeps,
             Flags.DATAGRAM: costs.datagram,
+            Flags.ECONOMISES: self._economises,
             Flags.ONNX: pipeline and pipeline.uses_onnx,
             Flags.ONNX_FAILED: pipeline and pipeline.onnx_failed,
         }

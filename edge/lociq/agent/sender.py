@@ -128,7 +128,7 @@ class Sender:
     def send_last(self, now: float, last: Sequence[frames.Uplink]) -> None:
         """Before hanging up for long. This comes out of the headroom, if need be."""
         draft = self.composer.draft(now, evidence=False, is_heartbeat=False)
-        self._fill(draft, self._length(draft), False, now)
+        self._fill(draft, self._length(draft), False, now, Priority.UPKEEP)
         draft.frames.extend(last)
         self._send(draft, False, self.throttled or not last, now)
 
@@ -231,7 +231,7 @@ class Sender:
         if not self.online:
             self.wants_link = True
             return False
-        self._fill(draft, length, is_data, now)
+        self._fill(draft, length, is_data, now, Priority.ALARM)
         piece = self._add_piece(draft, now)
         cost = costs.up(self._length(draft)) if account.windows else 0
         self._send(draft, is_data, self._would_throttle(cost, 1, now, is_data), now)
@@ -249,10 +249,12 @@ class Sender:
         keyframe_bytes = _KEYFRAME_BYTES * self.owes_keyframe
         return HEADER_BYTES + keyframe_bytes + sum(map(frame_bytes, draft.frames))
 
-    def _fill(self, draft: Draft, length: int, is_data: bool, now: float) -> None:
+    def _fill(
+        self, draft: Draft, length: int, is_data: bool, now: float, priority: Priority
+    ) -> None:
         """History takes the bytes that are left, before any later news can."""
         if self._state.journal.behind:
-            spare = self._state.account.spare(Priority.ALARM, is_data, now) - self.costs.up(length)
+            spare = self._state.account.spare(priority, is_data, now) - self.costs.up(length)
             most_bytes = self.costs.max_packet_bytes if self.answered else 2 * _CHANGE_ROOM_BYTES
             self.composer.add_changes(draft, min(spare, most_bytes), now)
 

@@ -42,6 +42,8 @@ class Flags(IntFlag):
     ONNX = 8
     """The vectors are in the model's ONNX codebook."""
     ONNX_FAILED = 16
+    ECONOMISES = 32
+    """Its limits have made it sleep, or space its heartbeats."""
 
 
 class Keyframe(NamedTuple):

@@ -10,8 +10,9 @@ from lociq.transport.costs import WireCosts
 USUAL_PACKET_BYTES = 16
 RETRANSMISSION_BYTES = 1500
 """What TCP sends into a dead link before it gives up."""
-MOST_UPKEEP_SHARE = 0.8
-"""Upkeep above this share of a limit is cut to half of it, by sleeping and by rarer heartbeats."""
+MOST_SHARE, AWAKE_SHARE, ASLEEP_SHARE = 0.95, 0.8, 0.5
+"""Upkeep above the first share of a limit is cut: to the second by rarer heartbeats, or to the
+third by sleeping as well. A sleeper keeps more for its news, which needs connections too."""
 
 
 class UpkeepPlan(NamedTuple):
@@ -45,24 +46,19 @@ def plan_upkeep(
     for limit in limits:
         if limit.unit != Unit.SECONDS:
             continue
-        half = limit.bytes / limit.period / 2
-        most_bytes = min(
-            MOST_UPKEEP_SHARE * limit.bytes, limit.bytes - 2 * joining_bytes(limit, costs)
+        room = limit.bytes - 2 * joining_bytes(limit, costs)
+        most, awake, asleep = (
+            max(min(share * limit.bytes, room), ASLEEP_SHARE * limit.bytes) / limit.period
+            for share in (MOST_SHARE, AWAKE_SHARE, ASLEEP_SHARE)
         )
-        if plan.bytes_per_s > max(most_bytes / limit.period, half):
-            asleep = _stretched(costs, plan.heartbeat_s, True, half)
-            awake = _stretched(costs, plan.heartbeat_s, False, half)
-            stays = awake and not plan.sleeps and asleep and awake.heartbeat_s <= asleep.heartbeat_s
-            plan = (awake if stays else asleep) or plan
+        if plan.bytes_per_s > most:
+            can_stay = not plan.sleeps and costs.keepalive_bytes_per_s < AWAKE_SHARE * awake
+            plan = _spaced(costs, plan.heartbeat_s, not can_stay, awake if can_stay else asleep)
     return plan
 
 
-def _stretched(
-    costs: WireCosts, heartbeat_s: int, sleeps: bool, bytes_per_s: float
-) -> UpkeepPlan | None:
+def _spaced(costs: WireCosts, heartbeat_s: int, sleeps: bool, bytes_per_s: float) -> UpkeepPlan:
     left = bytes_per_s - costs.keepalive_bytes_per_s * (not sleeps)
-    if left <= 0:
-        return None
     needed_s = math.ceil(upkeep_at(costs, heartbeat_s, sleeps).wake_bytes / left)
     return upkeep_at(costs, max(heartbeat_s, needed_s), sleeps)
 
