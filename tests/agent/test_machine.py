@@ -238,13 +238,14 @@ def test_alarms_are_told_at_once_while_other_changes_wait():
     agent = alone(Terms(1, price_code=64, limits=(Limit(12_000, 3600),)), part)
     fleet = DirectFleet()
     fleet.agents["a"] = agent
-    new_alarms = 0
+    new_alarms = waited = 0
     for _ in range(12):
         for state in ("idle", "pumping") * 10 + ("idle",):
             fleet.sense(state, 12)
+            waited += agent.sender.composer.told_state != state
         fleet.sense("idle", 100)
         new_alarms += agent.sender.composer.told_state != "cavitating"
         fleet.sense("cavitating", 5)
         assert agent.sender.composer.told_state == "cavitating"
-    assert agent.sender.throttled
     assert new_alarms >= 8
+    assert waited > 50

@@ -18,5 +18,6 @@ def test_a_device_with_a_costly_heartbeat_does_not_starve_the_others(gone):
     fleet.connect(new_agent("new"))
     for state in ("pumping", "idle") * 10:
         fleet.sense(state, 100)
+        fleet.wait(0)
         fleet.settle()
         assert fleet.shown("a") == fleet.shown("new") == (Status.LIVE, state)

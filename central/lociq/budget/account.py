@@ -110,14 +110,16 @@ class Account:
             window.age(-step_s * (window.limit.unit == Unit.SECONDS))
 
     def is_running_low(self, now: float) -> bool:
-        """On its share of a budget per time. One that has had to space its heartbeats is, too."""
+        """On its share of a budget per time: low enough to be raised before it is throttled."""
         share = self.share
-        if not share or (limit := share.limit).unit != Unit.SECONDS:
+        if not share or share.limit.unit != Unit.SECONDS:
             return False
-        if self.economises:
-            return True
-        low = share.capacity(self.upkeep_bytes_per_s) / 4
-        return share.spent > low and self.spare(share, now) < low
+        capacity = share.capacity(self.upkeep_bytes_per_s)
+        if self.economises or share.spent < capacity / 16:
+            return self.economises
+        data_per_s = share.limit.bytes / share.limit.period - self.upkeep_bytes_per_s
+        is_ahead = min(share.spent, self.data_bytes) > data_per_s * (now - self.opened_at) + capacity / 16
+        return is_ahead or self.spare(share, now) < capacity / 4
 
     @property
     def v1_largest_frame_bytes(self) -> int:

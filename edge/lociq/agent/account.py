@@ -10,7 +10,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from lociq.protocol.terms import Limit, Unit
-from lociq.protocol.window import SpendingWindow
+from lociq.protocol.window import PARTS, SpendingWindow
 from lociq.transport.costs import WireCosts
 from lociq.transport.upkeep import USUAL_PACKET_BYTES, headroom_bytes, plan_upkeep, workable
 
@@ -47,12 +47,11 @@ class SpendingAccount:
         self.charged_bytes = 0
         """In this start, with what is prepaid."""
         self.upkeep_bytes_per_s = 0.0
-        self.history_bytes_per_s = 0.0
-        """What the changes take as they ride along. News must leave that, too."""
         self.wake_bytes = 0
         """What a usual packet costs from rest, with the connection if the device sleeps."""
         self.has_alarms = False
         self._costs: WireCosts | None = None
+        self._history_bytes_per_s = 0.0
         self._earlier_bytes = 0
         self._link_bytes = 0
         """The meter's last figure, and the expected cost of what has been sent since."""
@@ -82,6 +81,11 @@ class SpendingAccount:
         plan = plan_upkeep((w.limit for w in self.windows), self._costs, heartbeat_s, sleeps)
         self.upkeep_bytes_per_s, self.wake_bytes = plan.bytes_per_s, plan.wake_bytes
         return plan.heartbeat_s, plan.sleeps
+
+    def expect_history(self, wire_bytes: float, span_s: float) -> None:
+        """Changes have taken so much in that time. News must leave them as much from now on."""
+        periods = [w.limit.period for w in self.windows if w.limit.unit == Unit.SECONDS]
+        self._history_bytes_per_s = wire_bytes / (span_s + max(periods, default=1) / PARTS)
 
     def pay(self, wire_bytes: int, is_data: bool, now: float) -> None:
         """For a packet, either way."""
@@ -217,4 +221,4 @@ class SpendingAccount:
         return window.spare(now, self._reserved_rate(priority)) - kept
 
     def _reserved_rate(self, priority: Priority) -> float:
-        return self.upkeep_bytes_per_s + self.history_bytes_per_s * (priority >= Priority.NEWS)
+        return self.upkeep_bytes_per_s + self._history_bytes_per_s * (priority >= Priority.NEWS)

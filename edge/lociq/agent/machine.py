@@ -247,11 +247,9 @@ class Agent:
             percent = round(100 * decision.confidence) if decision else 0
             self.state.journal.add(self.state.epoch, now, state, percent)
             self._journalled, self._changes = state, self._changes + 1
-            self.state.account.history_bytes_per_s = CHANGE_BYTES * self._changes_per_s(now)
-            self.sender.replan(now)
-
-    def _changes_per_s(self, now: float) -> float:
-        return self._changes / (now - self._started_at + self.settings.heartbeat_s)
+            if self.state.account.windows:
+                self.state.account.expect_history(CHANGE_BYTES * self._changes, now - self._started_at)
+                self.sender.replan(now)
 
     def _act(self, now: float) -> None:
         sender, retries = self.sender, self.sender.retries
@@ -400,7 +398,7 @@ class Agent:
         sender, costs, account = self.sender, self.sender.costs, self.state.account
         sleeps, heartbeat_s = self.settings.sleeps, self.settings.heartbeat_s
         if costs.idle_limited and not sleeps:
-            packets_per_s = 1 / heartbeat_s + self._changes_per_s(now)
+            packets_per_s = 1 / heartbeat_s + self._changes / (now - self._started_at + heartbeat_s)
             bias = 1 / SLEEP_HYSTERESIS if self.sleeps else SLEEP_HYSTERESIS
             sleeps = bias * packets_per_s * costs.connection_bytes < costs.keepalive_bytes_per_s
         account.adopt(self.state.terms.limits, costs, now)
