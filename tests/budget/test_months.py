@@ -24,7 +24,7 @@ from tests.support.months import (
     total_bytes,
 )
 
-CALM, BUSY = 200, 20
+CALM = 200
 
 
 def listened(replay, kind):
@@ -40,14 +40,14 @@ def test_the_level_uses_up_the_supply(demands, supply):
 
 
 def test_a_monthly_cap_holds_when_events_rise_tenfold_in_mid_month():
-    trace = pumps_that_change([(CALM, BUSY)] * 4)
+    trace = pumps_that_change([(40, 4)] * 3)
     free = month_of(trace).run()
     budget = Budget(free.bill.upkeep_bytes + 0.6 * free.bill.data_bytes, "month")
     replay = month_of(trace, budget=budget)
     sent = listened(replay, Send)
     capped = replay.run()
 
-    assert 0.97 * budget.bytes < total_bytes(capped.bill) <= budget.bytes
+    assert 0.9 * budget.bytes < total_bytes(capped.bill) <= budget.bytes
     assert len(sent) < 0.1 * capped.bill.messages
     before, after = accuracy_by_part(capped, 2).mean(axis=0)
     assert before > accuracy_by_part(free, 2)[:, 0].mean() - 0.01

@@ -61,6 +61,8 @@ class Account:
     """Of a device of protocol version 1, as far as the central knows. The credit errs high."""
     connection: tuple[int, int] = (0, 0)
     """The boot and the connection of the last keyframe."""
+    is_new_start: bool = False
+    stopped_at: float = math.inf
     connected_since: float = math.inf
     """From when the keepalives of a device of version 1 have yet to be booked."""
 
@@ -95,16 +97,22 @@ class Account:
     def unseen_bytes(self, metered_bytes: int) -> float:
         """What the device's meter shows beyond the books: connections, keepalives, lost packets."""
         if self.usage_bytes is None:  # what it spent before it was known may be of any period
-            self.lost_count |= bool(self.data_bytes)
+            self.lost_count, self.is_new_start = self.lost_count or bool(self.data_bytes), False
             return min(metered_bytes, 2 * self.costs.connection_bytes)
-        if metered_bytes < self.usage_bytes / 2:  # it has lost its spool, and counts anew
-            self.lost_count = True
-            return min(metered_bytes, MOST_UNSEEN_BYTES)
-        return min(max(metered_bytes - self.usage_bytes, -self.upkeep_bytes), MOST_UNSEEN_BYTES)
+        unseen, is_new_start, self.is_new_start = (
+            metered_bytes - self.usage_bytes,
+            self.is_new_start,
+            False,
+        )
+        if is_new_start and unseen < 0:  # its meter has lost the last start's end, or everything
+            self.lost_count |= self.share is not None or self.cap is not None
+            return min(metered_bytes, self.costs.connection_bytes)
+        return min(max(unseen, -self.upkeep_bytes), MOST_UNSEEN_BYTES)
 
     def shift_clock(self, step_s: float) -> None:
         self.heard_at += step_s
         self.opened_at += step_s
+        self.stopped_at += step_s
         self.connected_since += step_s
         for window in self.windows():
             window.age(-step_s * (window.limit.unit == Unit.SECONDS))
@@ -118,7 +126,9 @@ class Account:
         if self.economises or share.spent < capacity / 16:
             return self.economises
         data_per_s = share.limit.bytes / share.limit.period - self.upkeep_bytes_per_s
-        is_ahead = min(share.spent, self.data_bytes) > data_per_s * (now - self.opened_at) + capacity / 16
+        is_ahead = (
+            min(share.spent, self.data_bytes) > data_per_s * (now - self.opened_at) + capacity / 16
+        )
         return is_ahead or self.spare(share, now) < capacity / 4
 
     @property

@@ -102,7 +102,8 @@ class BudgetController:
             account.lost_count |= account.v1_terms is not None
             account.v1_terms = None
             self._confirm(account, keyframe.terms_serial, now)
-        account.connection = keyframe.boot, keyframe.connection
+        account.is_new_start |= keyframe.boot != account.connection[0]
+        account.connection, account.stopped_at = (keyframe.boot, keyframe.connection), math.inf
 
     def disconnected(self, account: Account, now: float) -> None:
         connected_s, account.connected_since = now - account.connected_since, math.inf
@@ -135,8 +136,8 @@ class BudgetController:
         self._charge(account, account.costs.up(length), is_data, now)
         if not (self.allocator and account.share):
             return
-        if has_stopped and (self._counts_upkeep or has_finished(account)):
-            self.allocator.hold(account, 0)
+        if has_stopped:
+            account.stopped_at, account.wants_more = now, False
             self.review_soon(now)
         elif (packet.throttled and not self.surcharge_steps) or account.is_running_low(now):
             self._ask_for_more(account, now)

@@ -45,7 +45,7 @@ class SpendingAccount:
         self.readings = 0
         """Over all starts: the position of the windows that count readings."""
         self.charged_bytes = 0
-        """In this start, with what is prepaid."""
+        """In this start."""
         self.upkeep_bytes_per_s = 0.0
         self.wake_bytes = 0
         """What a usual packet costs from rest, with the connection if the device sleeps."""
@@ -55,7 +55,7 @@ class SpendingAccount:
         self._earlier_bytes = 0
         self._link_bytes = 0
         """The meter's last figure, and the expected cost of what has been sent since."""
-        self._central_count = 0
+        self._central_count = self._reserved_up_to = 0
         self._loaded: dict[Limit, list[list[float]]] = {}
 
     def adopt(self, limits: Iterable[Limit], costs: WireCosts, now: float) -> None:
@@ -97,12 +97,12 @@ class SpendingAccount:
                 window.add(wire_bytes, self.readings)
 
     @property
-    def prepaid_bytes(self) -> int:
-        return self.charged_bytes - self._link_bytes
+    def reserved_bytes(self) -> int:
+        return max(self._reserved_up_to - self.charged_bytes, 0)
 
-    def prepay(self, wire_bytes: int, now: float) -> None:
-        """For a connection, or an answer. If it does not come, the bytes pay for what does."""
-        self._charge_up_to(self.charged_bytes + wire_bytes, now)
+    def reserve(self, wire_bytes: int) -> None:
+        """Set bytes aside for a connection or an answer, until the link has spent so many."""
+        self._reserved_up_to = self.charged_bytes + wire_bytes
 
     def is_overdrawn(self, now: float) -> bool:
         """What came unasked has taken most of the headroom."""
@@ -216,7 +216,7 @@ class SpendingAccount:
             return window.spare(self.readings) - share * window.capacity()
         kept = share * window.capacity(self.upkeep_bytes_per_s)
         # An alarm leaves enough for the next heartbeat, and news for a fault as well.
-        kept += headroom_bytes(window.limit, self._costs)
+        kept += headroom_bytes(window.limit, self._costs) + self.reserved_bytes
         kept += min(min(priority, Priority.NEWS) * self.wake_bytes, window.limit.bytes / 8)
         return window.spare(now, self._reserved_rate(priority)) - kept
 

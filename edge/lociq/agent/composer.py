@@ -29,7 +29,16 @@ _CHANGES_FRAME_BYTES = _PIECE_FRAME_BYTES = 16
 Request = frames.Ask | frames.Poll
 
 
-class Draft(NamedTuple):
+def most_answer_bytes(costs: WireCosts, piece_bytes: int) -> int:
+    return _copies(costs) * costs.down(piece_bytes + _PIECE_FRAME_BYTES)
+
+
+def _copies(costs: WireCosts) -> int:
+    """A gateway sends its answer again for each of a request's three retransmissions."""
+    return 4 if costs.datagram else 1
+
+
+class PacketDraft(NamedTuple):
     frames: list[frames.Uplink]
     reference: Reference | None
     has_evidence: bool
@@ -68,7 +77,7 @@ class Composer:
 
     def draft(
         self, now: float, *, evidence: bool, is_heartbeat: bool, request: Request | None = None
-    ) -> Draft:
+    ) -> PacketDraft:
         """All but the changes, which `add_changes` fits into the bytes that are left."""
         state, decider = self._state, self._decider
         contents: list[frames.Uplink] = []
@@ -86,9 +95,9 @@ class Composer:
             contents.append(values)
         if state.account.usage_is_news:
             contents.append(frames.Usage(state.account.total_bytes))
-        return Draft(contents, reference, evidence)
+        return PacketDraft(contents, reference, evidence)
 
-    def add_changes(self, draft: Draft, room_bytes: float, now: float) -> None:
+    def add_changes(self, draft: PacketDraft, room_bytes: float, now: float) -> None:
         journal, part = self._state.journal, self._state.models.current
         if journal.behind and part:
             most = int(min((room_bytes - _CHANGES_FRAME_BYTES) / CHANGE_BYTES, MOST_CHANGES))
@@ -108,13 +117,13 @@ class Composer:
         partial = self._state.models.partial
         assert partial
         length = min(partial.missing_bytes, min(costs.max_packet_bytes, MAX_PIECE_BYTES) - 32)
-        excess = costs.down(length) + 2 * _PIECE_FRAME_BYTES - room_bytes
-        length -= math.ceil(max(excess, 0))
+        if (cost := most_answer_bytes(costs, length) + _PIECE_FRAME_BYTES) > room_bytes:
+            length -= math.ceil((cost - room_bytes) / _copies(costs))
         if length < min(partial.missing_bytes, LEAST_PIECE_BYTES):
             return None
         return frames.WantPiece(partial.model, len(partial.content), length)
 
-    def commit(self, draft: Draft) -> None:
+    def commit(self, draft: PacketDraft) -> None:
         state, decider = self._state, self._decider
         self.reference, self.told_serial = draft.reference, state.terms.serial
         self.told_verdict = decider.verdict.shortened()

@@ -115,15 +115,15 @@ class Agent:
         return self._connected_at + min(pause_s, self.sender.heartbeat_s)
 
     def dial(self, now: float) -> bytes:
-        """Pay for an attempt to connect. Return the will for that connection."""
-        account = self.state.account
-        account.prepay(max(self.sender.costs.connection_bytes - account.prepaid_bytes, 0), now)
+        """Set aside the cost of a connection, and return its will."""
+        self.state.account.reserve(self.sender.costs.connection_bytes)
         gone = frames.Gone(self._boot, self._connection + 1)
         return packets.encode_uplink(packets.UplinkPacket(0, [gone], upkeep=True))
 
     def connected(self, now: float) -> None:
         sender = self.sender
         self._connection += 1
+        self.state.account.reserve(0)
         sender.online, self._connected_at = True, now
         sender.answered &= now < self._reached_at + frames.lease_s(sender.heartbeat_s)
         if not sender.answered:
@@ -248,7 +248,9 @@ class Agent:
             self.state.journal.add(self.state.epoch, now, state, percent)
             self._journalled, self._changes = state, self._changes + 1
             if self.state.account.windows:
-                self.state.account.expect_history(CHANGE_BYTES * self._changes, now - self._started_at)
+                self.state.account.expect_history(
+                    CHANGE_BYTES * self._changes, now - self._started_at
+                )
                 self.sender.replan(now)
 
     def _act(self, now: float) -> None:
@@ -361,6 +363,7 @@ class Agent:
             else:
                 progressed = models.add(frame)
             if progressed and sender.answered:
+                self.state.account.reserve(0)
                 sender.answer_due_at, sender.retries = -math.inf, 0
         finally:
             if models.refused != refused:

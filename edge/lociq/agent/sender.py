@@ -15,8 +15,9 @@ from lociq.agent.composer import (
     LEAST_PIECE_BYTES,
     MOST_CHANGES,
     Composer,
-    Draft,
+    PacketDraft,
     Request,
+    most_answer_bytes,
 )
 from lociq.agent.decider import Decider
 from lociq.agent.pacing import WAITS, Pacer
@@ -40,6 +41,7 @@ RECOVERY_PACKETS = 8
 """It spends a packet on saying that it is not, once it could afford so many."""
 _KEYFRAME_BYTES = 48
 _CHANGE_ROOM_BYTES = 24
+_SOON_S = 1e-3  # past any rounding
 
 
 class Occasion(NamedTuple):
@@ -47,8 +49,8 @@ class Occasion(NamedTuple):
 
     priority: Priority
     for_data: bool = False
-    answer_bytes: int = 0
-    """What the central's answer must be able to cost, for the packet to be of use."""
+    more_bytes: int = 0
+    """What its changes or its answer must be able to cost, for the packet to be of use."""
 
 
 _UPKEEP = Occasion(Priority.UPKEEP)
@@ -128,7 +130,7 @@ class Sender:
     def send_last(self, now: float, last: Sequence[frames.Uplink]) -> None:
         """Before hanging up for long. This comes out of the headroom, if need be."""
         draft = self.composer.draft(now, evidence=False, is_heartbeat=False)
-        self._fill(draft, self._length(draft), False, now, Priority.UPKEEP)
+        self._add_changes(draft, False, Priority.UPKEEP, now)
         draft.frames.extend(last)
         self._send(draft, False, self.throttled or not last, now)
 
@@ -157,12 +159,14 @@ class Sender:
         journal = state.journal
         untold = journal.behind and self._tells_changes and now >= self._calm_at
         if (untold and not self.throttled) or journal.unsent >= MOST_CHANGES:
-            return Occasion(Priority.NEWS, for_data=True, answer_bytes=_CHANGE_ROOM_BYTES)
+            return Occasion(Priority.NEWS, for_data=True, more_bytes=_CHANGE_ROOM_BYTES)
         if composer.values.has_moved:
             return Occasion(Priority.BULK, for_data=True)
         if state.models.downloading and now >= self.answer_due_at:
-            worthwhile = self.costs.down(2 * LEAST_PIECE_BYTES)
-            return Occasion(composer.piece_priority, answer_bytes=worthwhile)
+            worthwhile = most_answer_bytes(self.costs, 3 * LEAST_PIECE_BYTES // 2)
+            return Occasion(
+                composer.piece_priority, False, worthwhile - state.account.reserved_bytes
+            )
         return None
 
     @property
@@ -201,67 +205,91 @@ class Sender:
         request: Request | None = None,
     ) -> bool:
         """Return whether a packet went."""
-        account, costs = self._state.account, self.costs
-        if not (self.online or account.windows):
-            self.wants_link = True
-            return False
+        account = self._state.account
         if not self.answered:
             self.demand_keyframe()
-        is_heartbeat = now >= self._heartbeat_at
-        draft = self.composer.draft(now, evidence=True, is_heartbeat=is_heartbeat, request=request)
-        draft.frames.extend(replies)
-        is_data, length = occasion.for_data or draft.has_evidence, 0
-        if account.windows:
-            length = self._length(draft)
-            if not occasion.for_data and account.shortfall(
-                -math.inf, costs.up(length), self._evidence_priority(), now
-            ):
-                draft = self.composer.draft(now, evidence=False, is_heartbeat=is_heartbeat)
-                is_data = False
-            cost = costs.up(length) + occasion.answer_bytes
-            connection = (
-                0 if self.online else max(costs.connection_bytes - account.prepaid_bytes, 0)
-            )
-            if lack := account.shortfall(cost + connection, cost * is_data, occasion.priority, now):
-                self.wake_at = min(
-                    self.wake_at, now + (lack.seconds + 1e-3 if lack.seconds else math.inf)
-                )
-                self.wake_in_readings = min(self.wake_in_readings, lack.readings or math.inf)
+        is_limited = bool(account.windows)
+        if self.online or is_limited:
+            draft = self._draft(occasion, now, replies, request)
+            is_data = occasion.for_data or draft.has_evidence
+            if is_limited and not self._affords(occasion, draft, is_data, now):
                 return False
         if not self.online:
             self.wants_link = True
             return False
-        self._fill(draft, length, is_data, now, Priority.ALARM)
+        self._add_changes(draft, is_data, Priority.ALARM, now)
         piece = self._add_piece(draft, now)
-        cost = costs.up(self._length(draft)) if account.windows else 0
-        self._send(draft, is_data, self._would_throttle(cost, 1, now, is_data), now)
-        if piece:
-            account.prepay(costs.down(piece.length), now)
+        cost = self.costs.up(self._length(draft)) if is_limited else 0
+        is_holding = (self.retries and not self.answered) or (
+            self.composer.has_evidence and not draft.has_evidence
+        )
+        self._send(
+            draft, is_data, bool(is_holding) or self._would_throttle(cost, 1, now, is_data), now
+        )
         if piece or not self.answered:
-            patience_s = FIRST_RETRY_S + (piece.length if piece else 0) / SLOWEST_LINK_BYTES_PER_S
-            waits_s = min(
-                patience_s * 2.0 ** min(self.retries, 20), max(self.heartbeat_s, patience_s)
-            )
-            self.answer_due_at, self.retries = now + waits_s, self.retries + 1
+            self._await_answer(piece.length if piece else 0, now)
         return True
 
-    def _length(self, draft: Draft) -> int:
+    def _draft(
+        self,
+        occasion: Occasion,
+        now: float,
+        replies: Sequence[frames.Uplink],
+        request: Request | None,
+    ) -> PacketDraft:
+        """Evidence would make data of an upkeep packet, so it stays out if data cannot be paid."""
+        account, is_heartbeat = self._state.account, now >= self._heartbeat_at
+        draft = self.composer.draft(now, evidence=True, is_heartbeat=is_heartbeat, request=request)
+        draft.frames.extend(replies)
+        if account.windows and draft.has_evidence and not occasion.for_data:
+            cost = self.costs.up(self._length(draft))
+            if account.shortfall(0, cost, self._evidence_priority(), now).readings:
+                return self.composer.draft(now, evidence=False, is_heartbeat=is_heartbeat)
+        return draft
+
+    def _affords(self, occasion: Occasion, draft: PacketDraft, is_data: bool, now: float) -> bool:
+        """If not, note when to look again."""
+        account, cost = (
+            self._state.account,
+            self.costs.up(self._length(draft)) + occasion.more_bytes,
+        )
+        connection = 0 if self.online else self.costs.connection_bytes - account.reserved_bytes
+        lack = account.shortfall(cost + connection, cost * is_data, occasion.priority, now)
+        if lack.seconds:
+            self.wake_at = min(self.wake_at, now + lack.seconds + _SOON_S)
+        if lack.readings:
+            self.wake_in_readings = min(self.wake_in_readings, lack.readings)
+        return not lack
+
+    def _await_answer(self, answer_bytes: int, now: float) -> None:
+        if answer_bytes:
+            self._state.account.reserve(most_answer_bytes(self.costs, answer_bytes))
+        first_s = FIRST_RETRY_S + answer_bytes / SLOWEST_LINK_BYTES_PER_S
+        wait_s = min(first_s * 2.0 ** min(self.retries, 20), max(self.heartbeat_s, first_s))
+        self.answer_due_at, self.retries = now + wait_s, self.retries + 1
+
+    def _length(self, draft: PacketDraft) -> int:
         keyframe_bytes = _KEYFRAME_BYTES * self.owes_keyframe
         return HEADER_BYTES + keyframe_bytes + sum(map(frame_bytes, draft.frames))
 
-    def _fill(
-        self, draft: Draft, length: int, is_data: bool, now: float, priority: Priority
+    def _add_changes(
+        self, draft: PacketDraft, is_data: bool, priority: Priority, now: float
     ) -> None:
         """History takes the bytes that are left, before any later news can."""
+        account = self._state.account
         if self._state.journal.behind:
-            spare = self._state.account.spare(priority, is_data, now) - self.costs.up(length)
-            most_bytes = self.costs.max_packet_bytes if self.answered else 2 * _CHANGE_ROOM_BYTES
-            self.composer.add_changes(draft, min(spare, most_bytes), now)
+            room: float = self.costs.max_packet_bytes if self.answered else 2 * _CHANGE_ROOM_BYTES
+            if account.windows:
+                room = min(
+                    room, account.spare(priority, is_data, now) - self.costs.up(self._length(draft))
+                )
+            self.composer.add_changes(draft, room, now)
 
-    def _add_piece(self, draft: Draft, now: float) -> frames.WantPiece | None:
+    def _add_piece(self, draft: PacketDraft, now: float) -> frames.WantPiece | None:
         if not (self._state.models.downloading and self.answered and now >= self.answer_due_at):
             return None
-        spare = self._state.account.spare(self.composer.piece_priority, False, now)
+        account = self._state.account  # the bytes for a piece that did not come are free again
+        spare = account.spare(self.composer.piece_priority, False, now) + account.reserved_bytes
         piece = self.composer.want_piece(spare - self.costs.up(self._length(draft)), self.costs)
         draft.frames.extend(filter(None, [piece]))
         return piece
@@ -282,7 +310,7 @@ class Sender:
         data_bytes = cost * is_data + packets * self.costs.up(_CHANGE_ROOM_BYTES + evidence_bytes)
         return bool(state.account.shortfall(cost + more, data_bytes, priority, now))
 
-    def _send(self, draft: Draft, is_data: bool, throttled: bool, now: float) -> None:
+    def _send(self, draft: PacketDraft, is_data: bool, throttled: bool, now: float) -> None:
         composer, told = self.composer, self.composer.told_verdict.condition
         composer.commit(draft)
         self.stamp = self.stamp.advanced()

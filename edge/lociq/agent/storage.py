@@ -63,10 +63,11 @@ class AgentStorage:
         """
         self._sync_models()
         state = self.state
-        unsaved_bytes = state.account.charged_bytes - self._saved_charged_bytes
+        account = state.account
+        is_uncovered = account.charged_bytes + account.reserved_bytes > self._covered_bytes
         self._is_waiting = is_waiting
         is_urgent = self._essentials() != self._saved_essentials
-        if is_urgent or unsaved_bytes > self._unsaved_limit or now >= self.next_wake():
+        if is_urgent or is_uncovered or now >= self.next_wake():
             self._save_spool(now)
 
     def next_wake(self) -> float:
@@ -107,8 +108,9 @@ class AgentStorage:
         # The next start takes these as spent, unless this one stops in order.
         least_limit = min((window.limit.bytes for window in account.windows), default=0)
         unsaved_bytes = max(min(account.charged_bytes // 8, least_limit // 64), LEAST_UNSAVED_BYTES)
-        self._unsaved_limit = unsaved_bytes if account.windows else math.inf
-        self._saved_charged_bytes, self._saved_change = account.charged_bytes, state.journal.last
+        unsaved_bytes += account.reserved_bytes
+        self._covered_bytes = account.charged_bytes + unsaved_bytes if account.windows else math.inf
+        self._saved_change = state.journal.last
         self._saved_essentials, self._is_waiting = self._essentials(), False
         self._rested_at = min(
             max(self._rested_at, now) + SUSTAINED_WRITE_S, now + BURST_WRITES * SUSTAINED_WRITE_S

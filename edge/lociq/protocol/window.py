@@ -48,7 +48,7 @@ class SpendingWindow:
             parts[min(int((expiry - position) * PARTS / self.limit.period), PARTS)] += math.ceil(
                 count
             )
-        return tuple(parts)
+        return tuple(max(part, 0) for part in parts)  # a correction may be negative
 
     def add(self, wire_bytes: float, position: float) -> None:
         slots, period = self.slots, self.limit.period

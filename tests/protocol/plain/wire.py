@@ -12,7 +12,7 @@ from pathlib import Path
 
 _CODES = {
     f"{kind}{struct.calcsize(code)}": code
-    for kind, codes in [("i", "bhiq"), ("u", "BHIQ"), ("f", "fd")]
+    for kind, codes in [("i", "bhiq"), ("u", "BHIQ"), ("f", "fd"), ("b", "?")]
     for code in codes
 }
 DOCS = Path(__file__).parents[3] / "docs"
