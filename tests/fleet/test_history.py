@@ -46,6 +46,7 @@ def test_only_what_the_store_has_committed_is_acknowledged():
     play(fleet, STATES[:2])
     batch = fleet.save()
     play(fleet, STATES[2:])
+    fleet.save()  # a later batch, which is not committed
     unstored = journal_of(agent)[2:]
     fleet.central.stored(batch.devices, fleet.now)
     assert not fleet.sent(frames.Stored)

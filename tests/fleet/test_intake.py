@@ -185,6 +185,14 @@ def test_a_keyframe_cannot_claim_costs_that_would_spend_the_fleets_budget():
     assert fleet.central.controller.summary(fleet.now).spent_bytes < 100_000
 
 
+def test_a_packets_score_is_exactly_the_classifiers():
+    classifier, chance = running().central.devices["a"].classifier, random.Random(0)
+    for _ in range(200):
+        known = chance.randint(1, classifier.codebook.components)
+        knowledge = [chance.randrange(2 * classifier.bins) for _ in range(known)]
+        assert classifier.score_one(knowledge).tolist() == classifier.score(knowledge).tolist()
+
+
 def test_no_mutated_packet_raises():
     chance, fleet = random.Random(0), running(values=((FEATURES[0], 0.1),))
     agent = fleet.agents["a"]

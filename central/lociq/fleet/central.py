@@ -262,7 +262,7 @@ class Central:
         for record in records:
             device = self.devices.get(record.id)
             if device and device.history.stored < device.history.taken:
-                self._changes.stored(device, stored_through(record), now)
+                self._changes.stored(device, stored_through(device, record), now)
 
     def lost(self, subjects: Iterable[str], now: float) -> None:
         """Changes of theirs have been dropped on the way to the store."""

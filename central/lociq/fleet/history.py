@@ -8,7 +8,7 @@ restarts recalls exactly those that it lost.
 import math
 
 from lociq.common.errors import MalformedError
-from lociq.fleet.downlink import Downlinks
+from lociq.fleet.downlink import MAX_UNACKNOWLEDGED, Downlinks
 from lociq.fleet.events import Change
 from lociq.fleet.reporter import Reporter
 from lociq.fleet.shadow import DeviceShadow
@@ -55,7 +55,7 @@ class ChangeIntake:
     def stored(self, device: DeviceShadow, through: Stamp, now: float) -> None:
         history = device.history
         history.stored = max(history.stored, min(through, history.taken))
-        if device.listening:
+        if history.unacknowledged >= MAX_UNACKNOWLEDGED and device.listening:
             self._downlinks.flush(device, now)
 
     def lost(self, device: DeviceShadow, now: float) -> None:

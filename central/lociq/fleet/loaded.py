@@ -1,7 +1,11 @@
 """A model in the central's memory."""
 
 from functools import cached_property
+from operator import getitem
 
+import numpy as np
+
+from lociq.common.arrays import Ints
 from lociq.common.errors import MalformedError
 from lociq.inference.backend import load_backend
 from lociq.inference.bayes import Classifier
@@ -9,6 +13,31 @@ from lociq.inference.encoder import Encoder
 from lociq.inference.onnx import OnnxClassifier
 from lociq.model.model import Model, Role
 from lociq.protocol.frames import FIRST_CLASS, Flags
+from lociq.protocol.reference import Knowledge
+
+
+class PacketClassifier(Classifier):
+    """Scores one packet's knowledge, for which NumPy takes longer to start than to add.
+
+    The evidence for all the classes is one Python integer with 64 bits for each, so a single
+    addition updates them all. The scores are those of `score`, exactly.
+    """
+
+    def score_one(self, knowledge: Knowledge) -> Ints:
+        start, rows, sign_bits = self._packed
+        total = sum(map(getitem, rows, knowledge), start) ^ sign_bits
+        return np.frombuffer(total.to_bytes(8 * self.codebook.classes, "little"), "<i8")
+
+    @cached_property
+    def _packed(self) -> tuple[int, list[list[int]], int]:
+        """The sum starts with every sign bit added, so that no class borrows from the next."""
+
+        def pack(scores: list[int]) -> int:
+            return sum(score << 64 * index for index, score in enumerate(scores))
+
+        sign_bits = pack([1 << 63] * self.codebook.classes)
+        rows = [list(map(pack, entries)) for entries in self.evidence.tolist()]
+        return pack(self.codebook.log_prior.tolist()) + sign_bits, rows, sign_bits
 
 
 class LoadedModel:
@@ -18,15 +47,15 @@ class LoadedModel:
         self.model, self.role, self.part = model, role, role.part
         self.journal_states = ("",) * FIRST_CLASS + role.part.classes
         """By the number that a device's journal gives each. Empty ones stand for no state."""
-        self._classifier = Classifier(role.part.codebook)
+        self._classifier = PacketClassifier(role.part.codebook)
         onnx_codebook = role.part.onnx_codebook
-        self._onnx_classifier = Classifier(onnx_codebook) if onnx_codebook else None
+        self._onnx_classifier = PacketClassifier(onnx_codebook) if onnx_codebook else None
         self.opinion: OnnxClassifier | None = None
         if (onnx := model.arrays.get("opinion.onnx")) is not None:
             features = role.part.codebook.features
             self.opinion = OnnxClassifier(onnx.tobytes(), features, model.classes)
 
-    def classifier_for(self, keyframe_flags: int) -> Classifier:
+    def classifier_for(self, keyframe_flags: int) -> PacketClassifier:
         if not keyframe_flags & Flags.ONNX.value:
             return self._classifier
         if self._onnx_classifier is None:

@@ -94,6 +94,8 @@ def save_device(device: DeviceShadow, controller: BudgetController) -> SavedDevi
         saved["v1"] = device.v1.save()
     if device.connected and device.in_step and not device.listening:
         saved["evidence"] = _save_evidence(device)
+    text = to_json(saved).decode()  # four times as fast as `json`, which every change would pay for
+    device.history.last_saved = text, device.history.taken
     return SavedDevice(
         device.id,
         device.share,
@@ -104,13 +106,14 @@ def save_device(device: DeviceShadow, controller: BudgetController) -> SavedDevi
         device.heard_at,
         device.data_bytes,
         device.upkeep_bytes,
-        to_json(saved).decode(),  # four times as fast as `json`, and every changed device needs it
+        text,
     )
 
 
-def stored_through(record: SavedDevice) -> Stamp:
+def stored_through(device: DeviceShadow, record: SavedDevice) -> Stamp:
     """The last of the device's changes that is safe once this record is."""
-    return Stamp(*json.loads(record.saved)["taken"])
+    text, taken = device.history.last_saved
+    return taken if text == record.saved else Stamp(*json.loads(record.saved)["taken"])
 
 
 def restore_device(

@@ -10,9 +10,8 @@ import numpy as np
 from lociq.budget.account import Account
 from lociq.common.arrays import Floats, Ints
 from lociq.fleet.events import Measurement, Report, Status
-from lociq.fleet.loaded import LoadedModel
+from lociq.fleet.loaded import LoadedModel, PacketClassifier
 from lociq.fleet.v1_session import V1Session
-from lociq.inference.bayes import Classifier
 from lociq.inference.encoder import Encoder
 from lociq.protocol import frames, packets
 from lociq.protocol.codebook import IMPOSSIBLE, STEPS_PER_NAT
@@ -40,6 +39,8 @@ class HistoryPosition:
     """The time of the last one that was taken."""
     recall_at: float = -math.inf
     """The earliest time to ask for missed ones again."""
+    last_saved: tuple[str, Stamp] = ("", NEVER)
+    """The device's latest record, and what it says of `taken`, which saves reading it back."""
 
 
 @dataclass(slots=True, eq=False)
@@ -97,7 +98,7 @@ class DeviceShadow:
 
     # Its evidence.
     condition: Condition = Condition.SOUND
-    classifier: Classifier | None = None
+    classifier: PacketClassifier | None = None
     encoder: Encoder | None = None
     reference: Reference | None = None
     knowledge: Knowledge = field(default_factory=list)
@@ -222,7 +223,7 @@ class DeviceShadow:
     def believe(self, knowledge: Knowledge) -> None:
         assert self.classifier
         self.knowledge = knowledge
-        self.conclude(self.classifier.score(knowledge))
+        self.conclude(self.classifier.score_one(knowledge))
 
     def weigh(self, probabilities: Floats) -> None:
         """Take another model's class probabilities as the evidence."""
