@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from lociq.budget.feasibility import refuse_hopeless_budgets
 from lociq.cli import plugins
+from lociq.cli.alert_options import add_alert_arguments, read_alerts
 from lociq.cli.broker_options import add_broker_arguments, broker_from
 from lociq.cli.central_options import add_central_arguments, models_from, settings_from
 from lociq.cli.http_options import add_http_arguments, serving
@@ -64,12 +65,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_broker_arguments(parser)
     add_http_arguments(parser)
+    add_alert_arguments(parser)
 
 
 def check(args: argparse.Namespace) -> None:
     """Refuse all that `run` would, short of opening the store and the network."""
     launched = models_from(args)
     broker_from(args)
+    read_alerts(args.alerts)
     _settings(args, launched)
     plugins.build(args, launched, live=True)
 
