@@ -254,17 +254,17 @@ class Crowd:
         """Count only what is published from now on."""
         self._latest.clear()
 
-    def settle(self, timeout_s=120):
+    def settle(self, timeout_s=120, among=None):
         """Wait until every published state is right. Return how many are still wrong."""
-        deadline, doubtful = time.monotonic() + timeout_s, []
+        puppets, deadline, doubtful = among or self.puppets, time.monotonic() + timeout_s, []
         while time.monotonic() < deadline:
             while doubtful and self.is_right(doubtful[-1]):
                 doubtful.pop()
-            doubtful = doubtful or [p for p in self.puppets if not self.is_right(p)]
+            doubtful = doubtful or [p for p in puppets if not self.is_right(p)]
             if not doubtful:
                 return 0
             self.listen(0.02)
-        return sum(not self.is_right(puppet) for puppet in self.puppets)
+        return sum(not self.is_right(puppet) for puppet in puppets)
 
     def _reference(self, state):
         return Reference(self._bins[state].tolist(), self.part.codebook.value_bits)

@@ -1,4 +1,7 @@
-"""One central and 10,000 connected devices, through mosquitto, with the store and a budget on."""
+"""One central and 10,000 connected devices, through mosquitto, with the store and a budget on.
+
+It runs twice: plain, and with ten alert rules and two values on every packet.
+"""
 
 import gc
 import json
@@ -8,14 +11,14 @@ import sys
 import tempfile
 import time
 from collections import deque
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
 import psutil
 
 from benchmarks.scoring import report
-from lociq.protocol import frames
+from lociq.protocol import frames, packets
 from lociq.protocol.topics import Topics
 from tests.support.crowd import Connection, Crowd, allow_many_sockets, publish_packet
 from tests.support.fleet import small_model
@@ -23,10 +26,25 @@ from tests.support.processes import LOCIQ, Mosquitto
 
 DEVICES = 10_000
 ROUNDS = 10
+BURST = 2000
+"""So many change at once. More would be an overload on a slow machine."""
 PACE_PER_S, PACED_S = 2000, 20
 FLOOD_S = 30
 BUDGET = "2000GB/month"
 """Ample, so that every frame is accounted for and none is held back."""
+
+RULES = (
+    'state = "cavitating"\nfor = "2min"',
+    'state = "worn bearing"\nfor = "10min"',
+    'state = "idle"\nfor = "1d"',
+    'state = "pumping"\nfor = "1d"\ndevices = "d0*"',
+    'status = "offline"\nfor = "5min"',
+    'status = "stale"\nfor = "5min"',
+    'value = "level"\nabove = 1e6',
+    'value = "level"\nbelow = -1',
+    'value = "heat"\nabove = 12\nfor = "1h"',
+    'budget = "over"',
+)
 
 BARE_SUBSCRIBER = """
 import sys
@@ -43,32 +61,47 @@ client.loop_forever()
 def run():
     allow_many_sockets()
     gc.disable()  # a pause of the crowd's would be taken for the central's
+    with running() as (crowd, central, broker):
+        rate = throughput(crowd, central, broker, at_least=1 / 4)
+        latency(crowd)
+        report("resident MB, with 10,000 devices", central.peak_mb(), at_most=500)
+        storms(crowd, central)
+        flood(crowd, central, rate)
+    print("  With ten rules and two values:")
+    with running(rules_and_values=True) as (crowd, central, broker):
+        throughput(crowd, central, broker)
+        latency(crowd)
+        report("resident MB, with 10,000 devices", central.peak_mb(), at_most=500)
+    gc.enable()
+
+
+@contextmanager
+def running(rules_and_values=False):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         broker = Mosquitto(folder)
         stack.callback(broker.kill)
         model = small_model()
         model.save(folder / "m.model")
-        central = Central(stack, folder / "m.model", broker, folder / "central.db")
+        words = [folder / "m.model", "--broker", broker.url, "--db", folder / "central.db"]
+        if rules_and_values:
+            rules = folder / "alerts.toml"
+            rules.write_text("".join(f"[[alert]]\n{rule}\nnotify = []\n" for rule in RULES))
+            words += ["--alerts", rules, "--value", "level:0.05", "--value", "heat"]
+        central = CentralProcess(stack, words)
         crowd = stack.enter_context(Crowd(broker.port, model, DEVICES))
         central.start()
         crowd.connect()
         assert not crowd.settle()
-        rate = throughput(crowd, central, broker)
-        latency(crowd)
-        report("resident MB, with 10,000 devices", central.peak_mb(), at_most=500)
-        storms(crowd, central)
-        flood(crowd, central, rate)
-    gc.enable()
+        yield crowd, central, broker
 
 
-class Central:
-    def __init__(self, stack, model, broker, db):
-        self._stack = stack
-        self._command = [*LOCIQ, "central", model, "--broker", broker.url, "--db", db]
+class CentralProcess:
+    def __init__(self, stack, words):
+        self._stack, self._words = stack, words
 
     def start(self):
-        command = [*self._command, "--budget", BUDGET]
+        command = [*LOCIQ, "central", *self._words, "--budget", BUDGET]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
         self._stack.callback(self._stack.enter_context(self.process).kill)
         assert any("connected to the broker" in line for line in self.process.stderr)
@@ -88,18 +121,21 @@ def idle(crowd, seconds):
         crowd.listen(0.05)
 
 
-def throughput(crowd, central, broker):
+def throughput(crowd, central, broker, at_least=None):
     """The two take turns, so that both meet the same machine."""
     command = [sys.executable, "-c", BARE_SUBSCRIBER, str(broker.port)]
-    frame = frames.encode(frames.Delta(frames.Stamp(1, 1), 1, False, *crowd.delta_to(0)))
+    change = frames.Changes(frames.Stamp(1, 1), (frames.Past(frames.FIRST_CLASS, 99, 0),))
+    frame = packets.encode_uplink(packets.UplinkPacket(1, [crowd.delta_to(0), change], 1))
     burst = b"".join(publish_packet(f"bare/{puppet.name}", frame) for puppet in crowd.puppets)
     sender = Connection(broker.port, "sender").socket
     with subprocess.Popen(command, stdout=subprocess.PIPE) as bare, sender:
         bare.stdout.readline()
+        idle(crowd, 2)  # their joining is saved
         before = cpu_s(bare), cpu_s(central.process)
         for _ in range(ROUNDS):
-            crowd.change(crowd.puppets)
-            assert not crowd.settle()
+            for start in range(0, DEVICES, BURST):
+                crowd.change(crowd.puppets[start : start + BURST])
+                assert not crowd.settle(among=crowd.puppets[start : start + BURST])
             sender.sendall(burst + publish_packet("bare/end", b""))
             bare.stdout.readline()
         idle(crowd, 2)  # the last batch is saved
@@ -110,7 +146,7 @@ def throughput(crowd, central, broker):
         bare.kill()
     report("a bare paho subscriber: frames per CPU-second", bare_rate)
     report("the central, every frame a change: frames per CPU-second", rate)
-    report("the central's share of the bare subscriber's rate", rate / bare_rate, at_least=1 / 6)
+    report("the central's share of the bare subscriber's rate", rate / bare_rate, at_least)
     return rate
 
 
@@ -158,25 +194,26 @@ def storms(crowd, central):
 
 
 def flood(crowd, central, rate):
-    """The demand never lets up. A device speaks as much less often as its price is higher."""
-    rng, usual = random.Random(0), crowd.puppets[0].purse.terms.price
+    """The demand never lets up. Told to wait, a device lets changes ride on later packets."""
+    rng, price = random.Random(0), max(crowd.puppets[0].terms.price, 1)
     crowd.arrivals.clear()
-    start, probabilities, sent, highest = time.monotonic(), 0, 0, usual
+    start, wanted, sent, longest_wait = time.monotonic(), 0, 0, 0
     while (elapsed := time.monotonic() - start) < FLOOD_S:
-        due = min(int(2 * rate * elapsed) - probabilities, 500)
-        for count in range(probabilities, probabilities + due):
+        due = min(int(2 * rate * elapsed) - wanted, 500)
+        for count in range(wanted, wanted + due):
             puppet = crowd.puppets[count % DEVICES]
-            highest = max(highest, puppet.purse.terms.price)
-            if rng.random() * puppet.purse.terms.price < usual:
-                puppet.change()
-                sent += 1
-        probabilities += due
+            longest_wait = max(longest_wait, wait := puppet.terms.least_wait_readings)
+            puppet.change(tell := rng.random() * (price + wait) < price)
+            sent += tell
+        wanted += due
         crowd.listen(0 if due == 500 else 0.01)
     stopped = time.monotonic()
+    for puppet in crowd.puppets:
+        puppet.tell()
     wrong = crowd.settle()
-    report("twice its capacity: frames wanted per second", probabilities / FLOOD_S)
+    report("twice its capacity: frames wanted per second", wanted / FLOOD_S)
     report("twice its capacity: frames sent per second", sent / FLOOD_S)
-    report("twice its capacity: highest price, over the usual", highest / usual, at_least=2)
+    report("twice its capacity: longest wait asked for, in readings", longest_wait, at_least=1)
     report("twice its capacity: resident MB", central.peak_mb(), at_most=500)
     report("twice its capacity: seconds behind at the end", time.monotonic() - stopped, at_most=5)
     report("twice its capacity: wrong states afterwards", wrong, at_most=0)
