@@ -142,6 +142,15 @@ def test_history_and_counts_follow_a_rename_and_outlive_a_retirement(recorder):
     assert overall(days(recorder, now, subjects=["b"]))["s1"] == 7 * HOUR_S
 
 
+@pytest.mark.parametrize("wrong_s", [9 * DAY_S, -START])
+def test_a_start_with_a_wrong_clock_leaves_the_counts_right(recorder, wrong_s):
+    recorder.note(START, "idle")
+    recorder.save(START)
+    for now in (START + DAY_S, START + DAY_S + wrong_s, START + 2 * DAY_S):
+        recorder.count(now)
+    assert overall(days(recorder, now)) == {"idle": 2 * DAY_S}
+
+
 def test_the_export_by_device_tag_and_fleet(recorder, lociq, place):
     for name in ("a", "b", "c", "group/g"):
         recorder.note(START, "idle", subject=name)

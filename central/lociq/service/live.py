@@ -245,7 +245,6 @@ class LiveCentral:
             for message in observer.tick(now):
                 self._publish(message, even_later=True)
         with link.corked():
-            self._paced.flush(now)
             self._publisher.post(link, self._paced, now)
         if self._save_soon:
             self._save_soon = False

@@ -16,7 +16,8 @@ _HOSTED = re.compile(r"\.iot\.[a-z0-9-]+\.amazonaws\.com(\.cn)?$")
 BURST_S = 0.1
 """So much time's messages may go together."""
 BRIEF_CONNECTION_S = 30.0
-MAX_WAITING = 100_000
+MAX_WAITING_BYTES = 64 << 20
+_BYTES_PER_MESSAGE = 250
 
 
 def known_limit(broker: Broker) -> int | None:
@@ -30,7 +31,8 @@ class PacedLink:
         """Without `per_s` there is no limit, until the broker shows that it has one."""
         self._link, self._learns = link, per_s is None
         self._per_s = per_s or math.inf
-        self._waiting: deque[tuple[str, bytes]] = deque(maxlen=MAX_WAITING)
+        self._waiting: deque[tuple[str, bytes]] = deque()
+        self._waiting_bytes = 0
         self._free_at = self._connected_at = -math.inf
         self._published = self._cut_bursts = 0
 
@@ -57,12 +59,13 @@ class PacedLink:
 
     def send(self, topic: str, payload: bytes, even_later: bool = False) -> None:
         """Without a connection the message is dropped, unless it is of use `even_later`."""
-        if even_later or self._link.connected:
+        if (even_later or self._link.connected) and self._waiting_bytes < MAX_WAITING_BYTES:
             self._waiting.append((topic, payload))
+            self._waiting_bytes += len(payload) + _BYTES_PER_MESSAGE
 
     def flush(self, now: float) -> None:
         while self._waiting and self.try_publish(*self._waiting[0], now):
-            self._waiting.popleft()
+            self._waiting_bytes -= len(self._waiting.popleft()[1]) + _BYTES_PER_MESSAGE
 
     def connected(self, now: float) -> None:
         self._connected_at, self._published = now, 0

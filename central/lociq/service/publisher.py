@@ -106,6 +106,7 @@ class StatePublisher:
         return max(due_at, paced.ready_at)
 
     def post(self, link: Link, paced: PacedLink, now: float) -> None:
+        """Publish what is due, and what waits in `paced`, which goes before the states."""
         if not link.connected:
             return
         if now >= self._survey_ends_at:
@@ -116,6 +117,7 @@ class StatePublisher:
             self._online_due_at = self._renewal_due_at = math.inf
         if now >= self._online_due_at:
             self._publish(self._status_topic, ONLINE, paced, now)
+        paced.flush(now)
         if now >= self._renewal_due_at:
             self._renewal_due_at = now + STATE_EXPIRY_S / RENEWALS
             self._to_renew = self._to_renew or list(self._reports)

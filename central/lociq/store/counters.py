@@ -118,7 +118,11 @@ def stored_counts(connection: Connection, at: int, size: int) -> Ints:
 
 def advance(connection: Connection, now: float) -> bool:
     """Count one step further, and return whether that reached `now`. No batch may be under way."""
-    counted_until = _progress(connection, now).until
+    progress = _progress(connection, now)
+    counted_until = progress.until
+    if now < counted_until - DAY_S:
+        _forget_the_future(connection, now // DAY_S * DAY_S, progress.swept_before)
+        return True
     later = sql.select(changes.c.at).where(changes.c.at > counted_until).order_by(changes.c.at)
     crowded_at = connection.scalar(later.offset(STEP_ROWS).limit(1))
     uncounted = Uncounted(connection, min(now, counted_until + DAY_S, crowded_at or now))
@@ -157,6 +161,14 @@ def _progress(connection: Connection, now: float) -> _CountedSoFar:
         return progress
     first = connection.scalar(sql.select(sql.func.min(statuses.c.at)))
     return progress._replace(until=now if first is None else first)
+
+
+def _forget_the_future(connection: Connection, today: float, swept_before: float) -> None:
+    """A clock has been wrong, then or now. Only what the history can give again is forgotten."""
+    first_at = connection.scalar(sql.select(sql.func.min(counters.c.at)))
+    if today >= max(swept_before, _day_before(first_at or 0)):
+        connection.execute(counters.delete().where(counters.c.at > today))
+        connection.execute(counted.update().values(until=today))
 
 
 def _uncounted_rows(connection: Connection, progress: _CountedSoFar, until: float) -> Iterable[Any]:

@@ -32,6 +32,10 @@ class Selection(NamedTuple):
     by: str = "device"
     """Or `tag` or `fleet`. It and `zone` apply to time in state."""
 
+    def takes(self, at: Any, source: Any) -> bool:
+        in_time = (self.since or 0) <= at < (math.inf if self.until is None else self.until)
+        return in_time and (self.sources is None or source in self.sources)
+
 
 def changes(connection: Connection, selection: Selection) -> Rows:
     yield "time", "source", "state", "confidence", "late"

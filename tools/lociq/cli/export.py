@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 from typing import TextIO
 from zoneinfo import ZoneInfo
@@ -23,7 +24,8 @@ from lociq.fleet.plans import Registration
 from lociq.service.registry_csv import registry_rows
 from lociq.store import registry
 from lociq.store.exports import TABLES, Selection
-from lociq.store.schema import devices
+from lociq.store.plans import load_plans
+from lociq.store.schema import devices, plugins
 from lociq.store.time_in_state import zone_named
 
 
@@ -31,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "table",
         nargs="?",
-        choices=[*TABLES, "devices"],
+        choices=[*TABLES, "devices", "sample"],
         default="changes",
         metavar="TABLE",
         help="%(choices)s (default: changes)",
@@ -64,6 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="device",
         help="how time-in-state is added up (default: device)",
     )
+    parser.add_argument("--kind", help="whose sample, where the central has gathered several")
     add_db_argument(parser, "the only one on this machine")
 
 
@@ -92,14 +95,32 @@ def _rows(connection: Connection, args: argparse.Namespace) -> Iterable[Sequence
         moment and moment.replace(tzinfo=moment.tzinfo or args.zone).timestamp()
         for moment in (args.since, args.until)
     )
-    return TABLES[args.table](connection, Selection(since, until, sources, args.zone, args.by))
+    selection = Selection(since, until, sources, args.zone, args.by)
+    if args.table == "sample":
+        return _sample(connection, selection, args.kind)
+    return TABLES[args.table](connection, selection)
+
+
+def _sample(
+    connection: Connection, selection: Selection, kind: str | None
+) -> Iterable[Sequence[object]]:
+    """A trace, as `lociq train` reads it. Of several centrals, it is the first one's."""
+    from lociq.plugins.states.export import sample_rows  # which takes a while to import
+
+    saved = connection.execute(plugins.select().order_by(plugins.c.first_share.desc()))
+    header, rows = sample_rows({row.name: row.saved for row in saved}, load_plans(connection), kind)
+    return chain([header], (row for row in rows if selection.takes(*row[:2])))
 
 
 def _write(rows: Iterable[Sequence[object]], file: TextIO) -> None:
     # Quoted, or a spreadsheet that splits at semicolons would find a formula inside a name.
     table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
     rows = iter(rows)
-    file.write(",".join(map(str, next(rows))) + "\r\n")
+    header = list(map(str, next(rows)))
+    if all(map(str.isidentifier, header)):
+        file.write(",".join(header) + "\r\n")
+    else:
+        table.writerow(map(inert, header))
     table.writerows([inert(c) if isinstance(c, str) else c for c in row] for row in rows)
 
 
