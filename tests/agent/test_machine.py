@@ -11,21 +11,15 @@ from lociq.protocol import frames, packets, v1
 from lociq.protocol.runs import unpack_run
 from lociq.protocol.terms import Limit, Policy, Terms, Unit, WatchedColumn, price_code
 from lociq.sim.pumps import FEATURES, TYPICAL
-from tests.agent.talking import obey, sent
+from tests.agent.talking import agent_with, obey, packets_for, sent
 from tests.support.direct import DirectFleet, new_agent
 from tests.support.fleet import sensor_trace, small_model
 
 NO_VALUES = (np.nan,) * len(FEATURES)
 
 
-def alone(terms, part=None, **settings):
-    """An agent with its model and these terms, and no central to correct it."""
-    part, agent = part or small_model().roles[0].part, new_agent(**settings)
-    agent.connected(0.0)
-    obey(agent, 0.0, frames.Welcome(1, 0), terms, frames.ModelOffer(part.id, len(part.blob)))
-    obey(agent, 0.0, frames.Piece(part.id, 0, part.blob))
-    agent.drain()
-    return agent
+def alone(terms, part=None):
+    return agent_with(terms, part or small_model().roles[0].part)
 
 
 def test_a_steady_state_costs_one_packet_and_then_bare_heartbeats():
@@ -209,14 +203,6 @@ def test_a_sample_has_the_rare_state_among_its_unusual_runs():
     assert currents == pytest.approx({False: 0.5, True: 9.5}, abs=0.2)
 
 
-def rows_with_packets(agent, trace, block_rows):
-    row, spoke = 0, []
-    while row < len(trace):
-        row += agent.feed(*(a[row : row + block_rows] for a in (trace.times_s, trace.values)))
-        spoke += [(row, payload) for payload in agent.drain()]
-    return spoke
-
-
 @pytest.mark.parametrize(
     "limit",
     [Limit(6000, 3000, Unit.TRACE_READINGS), Limit(4096, 2000, Unit.READINGS), Limit(12_000, 3600)],
@@ -226,7 +212,7 @@ def test_a_limit_is_made_to_last_in_whatever_blocks_the_readings_come(limit):
         sensor_trace(1, 3000, 9, 15),
         Terms(1, Policy.PUSH, price_code(0.5), limits=(limit,)),
     )
-    in_blocks, one_by_one = (rows_with_packets(alone(terms), trace, rows) for rows in (4096, 1))
+    in_blocks, one_by_one = (packets_for(alone(terms), trace.values, rows) for rows in (4096, 1))
     assert in_blocks == one_by_one
     assert in_blocks[-1][0] > 2600
 

@@ -13,7 +13,7 @@ from lociq.agent.folder import StateFolder, default_state_folder
 from lociq.agent.live import LAST_CALL_S, LiveAgent
 from lociq.agent.machine import LINGER_S
 from lociq.agent.settings import AgentSettings
-from lociq.inference.backend import load_backend
+from lociq.inference.compiled import agent_backend
 from lociq.protocol.topics import DEFAULT_PREFIX, Topics
 from lociq.transport.coap.address import GatewayAddress
 from lociq.transport.connect import LinkAddress
@@ -64,7 +64,7 @@ class Device:
         self._on_change = on_change
         self._decision: Decision | None = None
         self._live = LiveAgent(
-            settings, at, Topics(prefix), folder, load_backend(backend), self._decided
+            settings, at, Topics(prefix), folder, agent_backend(backend), self._decided
         )
         self._thread = threading.Thread(target=self._live.run, name="lociq", daemon=True)
         self._thread.start()

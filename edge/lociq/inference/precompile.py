@@ -33,7 +33,7 @@ def _stamp(backend: Backend) -> Path:
     return Path(kernel.stats.cache_path, "compiled-{}-{}-{}".format(*versions))
 
 
-def _call_each_kernel(backend: Backend) -> None:
+def call_each_kernel(backend: Backend) -> None:
     """Call each kernel as an agent does. Only the types matter."""
     codebook = Codebook(
         roots=np.zeros(1, np.uint8),
@@ -53,8 +53,8 @@ def _call_each_kernel(backend: Backend) -> None:
     regret.scan(row)
     backend.pack_changes(np.zeros(1, np.uint8), np.zeros(1, np.uint8))
     InputMonitor(DevicePart(("x",), ("a", "b"), codebook, 1.0), backend).advance(row)
-    _stamp(backend).touch()
 
 
 if __name__ == "__main__":
-    _call_each_kernel(load_backend("numba"))
+    call_each_kernel(load_backend("numba"))
+    _stamp(load_backend("numba")).touch()

@@ -17,8 +17,8 @@ from lociq.cli.broker_options import add_broker_arguments, link_address_from
 from lociq.cli.device_options import add_device_arguments
 from lociq.cli.input_options import add_input_arguments, input_from
 from lociq.cli.values import duration
-from lociq.inference.backend import load_backend
-from lociq.inference.precompile import precompile
+from lociq.inference.backend import NAMES
+from lociq.inference.compiled import agent_backend
 from lociq.protocol.topics import Topics
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="keep the device's own decision here, as JSON; - prints a line for each",
     )
-    add_device_arguments(parser)
+    add_device_arguments(parser, (*NAMES, "compiled"))
     add_broker_arguments(parser)
 
 
@@ -72,8 +72,7 @@ def run(args: argparse.Namespace) -> None:
     folder = StateFolder(args.state_dir or default_state_folder() / args.id)
     for unused in ("cffi", "scipy", "yaml"):  # Numba loads them where they exist, for 15 MB
         sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
-    backend = load_backend(args.backend)
-    precompile(backend)
+    backend = agent_backend(args.backend)
     show = DecisionFile(args.decision_file).show
     live = LiveAgent(settings, broker, Topics(args.prefix), folder, backend, show)
     for number in (signal.SIGTERM, signal.SIGINT):

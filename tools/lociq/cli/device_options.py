@@ -1,29 +1,30 @@
 """The flags that set what an idle device costs, for `agent` and for `replay`."""
 
 import argparse
+from collections.abc import Sequence
 
 from lociq.cli.values import whole_seconds
 from lociq.inference.backend import NAMES
 from lociq.protocol.frames import DEFAULT_HEARTBEAT_S, DEFAULT_KEEPALIVE_S
 
 
-def add_device_arguments(parser: argparse.ArgumentParser) -> None:
+def add_device_arguments(parser: argparse.ArgumentParser, backends: Sequence[str] = NAMES) -> None:
     group = parser.add_argument_group("device")
     group.add_argument(
-        "--backend", choices=NAMES, default="auto", help="the kernels; all give the same frames"
+        "--backend", choices=backends, default="auto", help="the kernels; all give the same packets"
     )
     group.add_argument(
         "--heartbeat",
         type=whole_seconds,
         default=DEFAULT_HEARTBEAT_S,
         metavar="TIME",
-        help="the longest that a lost frame can go unseen (default: 1h)",
+        help="the longest that a lost packet can go unseen (default: 1h)",
     )
     group.add_argument(
         "--keepalive",
         type=whole_seconds,
         default=DEFAULT_KEEPALIVE_S,
         metavar="TIME",
-        help="MQTT's keepalive; keep it under the carrier's idle limit (default: 20min)",
+        help="MQTT's keepalive; the agent shortens it if the carrier drops idle links (default: 20min)",
     )
-    group.add_argument("--sleep", action="store_true", help="stay disconnected between frames")
+    group.add_argument("--sleep", action="store_true", help="stay disconnected between packets")

@@ -65,6 +65,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             f"this command needs {error.name}, which a device's install leaves out; "
             "install lociq with the extra [central]"
         )
+    except MemoryError:
+        return _fail("ran out of memory; use a shorter trace, or fewer columns")
     except KeyboardInterrupt:
         return 130
 

@@ -1,0 +1,61 @@
+"""Kernels that are built ahead of time: the same packets, and no Numba in the agent."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from lociq.common.errors import LociqError
+from lociq.inference import compiled
+from lociq.protocol.terms import Policy, Terms, price_code
+from tests.agent.talking import agent_with, packets_for
+from tests.protocol.books import part_of, random_codebook, wandering
+from tests.support.fleet import sensor_trace, small_model
+from tests.support.needs import program
+from tests.support.processes import eventually
+
+
+@pytest.fixture(scope="module")
+def backend():
+    program("cc")
+    return compiled.agent_backend("compiled")
+
+
+@pytest.mark.parametrize("policy", [Policy.PUSH, Policy.PULL])
+def test_they_give_the_same_packets_as_numpy(backend, policy):
+    pumps = sensor_trace(1, 400, 1, dwell_rows=10).values
+    pumps[100:140, 1], pumps[200:260] = float("nan"), pumps[200:260] * 3
+    cases = [
+        (small_model().roles[0].part, pumps),
+        (part_of(random_codebook(3, features=10), window_rows=3), wandering(1, 900, 2, gaps=True)),
+    ]
+    for part, rows in cases:
+        terms, backends = (
+            Terms(1, policy, price_code(0.3)),
+            (backend, compiled.load_backend("numpy")),
+        )
+        ours, plain = (packets_for(agent_with(terms, part, each), rows, 64) for each in backends)
+        assert len(ours) > 10
+        assert ours == plain
+
+
+def test_an_agent_that_has_them_does_not_import_numba(backend):
+    script = (
+        "import sys; from lociq.inference import compiled as c; import lociq.cli.agent;"
+        "c.call_each_kernel(b := c.agent_backend('auto')); print(b.name, 'numba' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "compiled False\n"
+
+
+def test_without_a_compiler_an_agent_starts_on_numpy_and_goes_on_with_numba(
+    tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", os.fspath(tmp_path))
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+    monkeypatch.setenv("CC", "no-such-compiler")
+    caplog.set_level("INFO")
+    compiled.call_each_kernel(compiled.agent_backend("auto"))
+    eventually(lambda: "now on the numba back end" in caplog.text, timeout_s=200)
+    with pytest.raises(LociqError, match="install a C compiler"):
+        compiled.agent_backend("compiled")
