@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from lociq.bandits.messages import PeerQuery
 from lociq.bandits.site import SiteSettings
 from lociq.fleet.events import Label, Publish
 from lociq.fleet.settings import CentralSettings
@@ -113,10 +114,17 @@ def test_a_stranger_s_query_gets_no_answer(begin):
     assert replay.world.central.drain() == []
 
 
+def test_the_bytes_that_peers_cost_are_booked_in_the_budget(begin):
+    experts, replay = begin(lend_to=("north",))
+    central = replay.world.central
+    central.receive_side("peer/query/north", PeerQuery(0, "another problem").pack(), 0)
+    assert central.controller.summary(0).other_bytes == experts.overview()["peer_bytes"] > 200
+
+
 def test_experts_stand_aside_for_a_model_with_other_columns(begin):
     experts, replay = begin()
     replay.world.run(until=600)
-    replay.world.central.catalog.deploy(small_model())
+    replay.world.central.deploy(small_model(), replay.world.now)
     replay.world.central.label(Label("d0", 60, 60, "on"), 600)
     assert "not in use" in experts.overview()["headline"]
     assert not feedback_of(experts)

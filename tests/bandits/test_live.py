@@ -1,13 +1,19 @@
 """Two centrals and an agent as processes, with a labeller that answers requests over MQTT."""
 
 import json
+import random
 
 from lociq.transport.mqtt.broker import Broker
 from tests.bandits import halves
 from tests.support.fleet import States
 from tests.support.processes import eventually
 
-HOT_AND_ON = json.dumps({"east": -1, "west": 1, "heat": 40}) + "\n"
+HOT_AND_ON = {"east": -1, "west": 1, "heat": 40}
+
+
+def noisy_line(rng):
+    """Values that never change would be taken for stuck sensors."""
+    return json.dumps({name: rng.gauss(value, 0.01) for name, value in HOT_AND_ON.items()}) + "\n"
 
 
 def answer_requests(client, _, message):
@@ -27,6 +33,7 @@ def test_a_site_borrows_an_expert_and_carries_on_when_the_lender_dies(mosquitto,
     south = start("central model.lq", "south", "--expert west.onnx --lend-to north")
     start("central model.lq", "north", "--policy raw --borrow-from south --label-cost 0.01")
     agent = start("agent", "north", "--id boiler --input - --backend numpy")
+    rng = random.Random(0)
     labeller = Broker.parse(mosquitto.url).client("labeller")
     labeller.on_message = answer_requests
     labeller.connect("127.0.0.1", mosquitto.port)
@@ -34,7 +41,7 @@ def test_a_site_borrows_an_expert_and_carries_on_when_the_lender_dies(mosquitto,
     with States(mosquitto.url, "north") as states:
 
         def shows(state):
-            agent.stdin.write(HOT_AND_ON)
+            agent.stdin.write(noisy_line(rng))
             agent.stdin.flush()
             labeller.loop(timeout=0.01)
             return states.get("boiler", {}).get("state") == state

@@ -137,13 +137,13 @@ def test_withdrawn_labels_are_unlearned():
     fleet.wait(0)
     fleet.show("pumping")
     assert fleet.shown()[1] == "pumping"
-    assert fleet.central.catalog.current.id == small_model().id
+    assert fleet.central.catalog.plans[""].current.id == small_model().id
 
 
 def test_what_was_learned_outlives_a_restart():
     before, after = LearningFleet(), LearningFleet()
     before.swap_two_states()
-    after.central.follow(before.central.catalog.plan, after.now)
+    after.central.follow(before.central.catalog.plans[""], after.now)
     after.labels.load(before.labels.save(), after.now)
     after.learning.load(before.learning.save(), after.now)
     rows = np.array(list(TYPICAL.values()), np.float32)
