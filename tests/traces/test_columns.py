@@ -75,6 +75,7 @@ def test_the_users_own_marks_are_remembered(read):
         ("x", [NOON + n // 3 * 60 for n in range(40)], "a time"),
         ("x", [(NOON + n // 15 * 300) * 1000 for n in range(40)], "a time"),
         ("x", [7 + n // 3 for n in range(40)], "a time"),
+        ("t", range(0, 640, 16), "a row number"),
         ("energy", [round(0.37 * n + n % 2 / 10, 2) for n in range(40)], "a running total"),
     ],
 )
@@ -127,6 +128,11 @@ def test_a_column_of_two_words_is_a_feature(read):
     assert (asked.features, asked.values[:3, 0].tolist()) == (("wind=S", "power"), [0, 1, 0])
 
 
+def test_a_column_of_more_words_needs_its_word(read, refusal):
+    assert "like --feature 'wind=N'" in refusal(table(wind=[*"NSE"]), "--feature", "wind")
+    assert read(table(mode=["a", "b"]), "--feature", "mode").features == ("power", "mode=b")
+
+
 def test_two_words_are_counted_over_all_the_files(read):
     trace = read({"a.csv": table(mode=["eco", "boost"]), "b.csv": table(mode=["eco"])})
     assert trace.values[38:42, 1].tolist() == [1, 0, 1, 1]
@@ -173,6 +179,7 @@ def test_series_in_rows_become_columns(read, labels, series):
         ({"model": ["TH"], "id": [11], "channel": [1, 2]}, ("1", "2")),
         ({"mac": ["a4:01"] * 20 + ["a4:02"] * 20}, ("a4:01", "a4:02")),
         ({"room": ["hall", "shed"]}, ("hall", "shed")),
+        ({"Serial Number": ["0123"] + [""] * 39}, ("trace",)),
         ({"id": range(40)}, ("trace",)),
         ({"id": range(20)}, ("trace",)),
         ({"source": ["HALL", "hall", "hall"]}, ("hall",)),

@@ -32,6 +32,7 @@ def seconds(times):
         ),
         "%m/%d/%y %I:%M:%S %p",
         "%d-%b-%y %H:%M",
+        "%a %b %d %Y %H:%M:%S GMT+0000 (Coordinated Universal Time)",
         "%a, %d %b %Y %H:%M:%S GMT",
         "%a %b %d %H:%M:%S %Y",
         "%H:%M:%S %d.%m.%Y",
@@ -173,6 +174,19 @@ def test_a_campbell_logger_has_four_rows_of_header(read, sensors):
     trace = read(export)
     assert (trace.features, trace.times_s.tolist()) == (tuple(names), seconds(moments(2)))
     assert np.isnan(trace.values).sum() == 1
+
+
+def test_columns_for_events_may_be_left_out_of_the_other_rows(read, refusal):
+    header = '"Plot Title: 7"\n"#","Date Time, GMT-05:00","Temp","Coupler Detached","End Of File"\n'
+    rows = [f"{n},03/14/26 09:0{n}:00 AM,2{n % 2}\n" for n in range(1, 5)]
+    trace = read(header + rows[0].replace("\n", ",Logged,\n") + "".join(rows[1:]))
+    assert (trace.features, trace.values.ravel().tolist()) == (("Temp",), [21, 20, 21, 20])
+    assert "fewer cells" in refusal(header + "".join(rows))
+
+
+def test_a_name_may_span_columns_and_a_unit_may_be_1(read):
+    assert read("Time,Outdoor,\n,Temp,Hum\n0,1,2\n").features == ("Outdoor", "Hum")
+    assert read("time,a,b\ns,1,m/s\n0,5,6\n").values.tolist() == [[5, 6]]
 
 
 def test_a_row_of_units_gives_the_unit_of_time(read):

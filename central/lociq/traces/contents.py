@@ -153,8 +153,13 @@ class _ColumnReader:
     def _try_feature(self, column: int, asked: bool) -> str | None:
         """Add the column to the features, or return why it is none."""
         table, name = self._table, self._table.names[column]
-        values = self._measured(column, needed=asked)
+        values = self._measured(column, needed=False)
         if values is None:
+            if asked and not self._has_two_words(column):
+                raise LociqError(
+                    f"{table.path}: {name!r} is text; name the word that counts as 1, "
+                    f"like --feature {f'{name}={table.example(column)[:30]}'!r}"
+                )
             if self._has_two_words(column):
                 self._contents.words[name] = table.coded(column)
             return f"text, such as {table.example(column)[:30]!r}"

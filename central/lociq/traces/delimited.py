@@ -52,7 +52,7 @@ def load_delimited(db: duckdb.DuckDBPyConnection, copy: PrivateCopy, path: Path)
         _drop_repeats(table, split_cells(head[header.line], header.separator))
         for line in filter(None, head[header.line + 1 : header.first_row]):
             _drop_repeats(table, split_cells(line, header.separator))
-    _drop_other_rows(table)
+    _drop_other_rows(table, header.width)
     return table
 
 
@@ -76,7 +76,9 @@ def _header(head: list[str], path: Path) -> TableHeader:
     if header.line is None:
         cells = [cell.strip() for cell in split_cells(head[header.first_row], header.separator)]
         numbered = len(cells) > 2 and cells[1:] in _numberings(len(cells) - 1)
-        if numbered or not all(is_value(cell) or fold(cell) in MISSING for cell in cells):
+        above = (split_cells(line, header.separator) for line in head[: header.first_row])
+        unread = any(len(names) > max(header.width, 1) for names in above)
+        if numbered or unread or not all(is_value(cell) or fold(cell) in MISSING for cell in cells):
             raise LociqError(f"{path} has no header; put the columns' names in its first row")
         log.warning("%s has no header, so its columns are called c1, c2 and so on", path)
     return header
@@ -127,12 +129,14 @@ def _drop_repeats(table: Table, cells: list[str]) -> None:
         table.db.execute(f"delete from cells where {same}", cells)
 
 
-def _drop_other_rows(table: Table) -> None:
+def _drop_other_rows(table: Table, usual_width: int) -> None:
     """Drop empty rows and comments, and refuse rows that do not line up."""
     columns = len(table.names)
     named = max(i for i, name in enumerate(table.names) if name or not i)
     if [fold(name) for name in table.names[:2]] == ["entity_id", "state"]:
         named = min(named, 2)  # Home Assistant ends a row where its entity's attributes end
+    elif usual_width <= named and table.first("1", f"c{usual_width} is not null"):
+        named = usual_width - 1  # some loggers write their last columns only for an event
     joined = f"concat({', '.join(f'c{i}' for i in range(columns + 1))})"
     table.db.execute(
         f"delete from cells where case when {text(0)} = '' and {text(named)} = '' "

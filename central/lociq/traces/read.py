@@ -81,7 +81,7 @@ def _check_named(files: list[FileContents], flag: str, wanted: Sequence[str]) ->
 
 def _join(files: list[FileContents], request: ReadRequest) -> Trace:
     """The trace, but for its labels."""
-    _add_word_features(files)
+    _add_word_features(files, request.include)
     left_out = {name: why for file in files for name, why in file.left_out.items()}
     features, values = _values(files, request.features, left_out)
     stems = _file_names([file.path for file in files])
@@ -107,7 +107,7 @@ def _join(files: list[FileContents], request: ReadRequest) -> Trace:
     return _timed(trace, files, request)
 
 
-def _add_word_features(files: list[FileContents]) -> None:
+def _add_word_features(files: list[FileContents], include: Sequence[str]) -> None:
     """A text column is a feature if it holds two words in all, and changes within some source."""
     for name in dict.fromkeys(name for file in files for name in file.words):
         holders = [file for file in files if name in file.left_out or name in file.features]
@@ -118,7 +118,9 @@ def _add_word_features(files: list[FileContents]) -> None:
             continue
         word = spellings[max(words)]
         values = [word_feature(file.words[name], word) for file in holders]
-        if any(map(_changes_within_a_source, holders, values)):
+        if position(name, include) is not None or any(
+            map(_changes_within_a_source, holders, values)
+        ):
             for file, own in zip(holders, values, strict=True):
                 file.features[word_column(name, word)] = own
                 del file.left_out[name]

@@ -15,6 +15,7 @@ from lociq.traces.trace import Columns
 
 FEWEST_ROWS = 10
 """Fewer rows than this show nothing about their column."""
+_COUNTERS = ("t", "n", "ms", "seconds", "tick", "ticks", "sample", "frame")
 _TOTAL = re.compile(r"\b(a?energy|total|today|yesterday|count(er)?|k?wh|odometer|cumulative)\b")
 
 
@@ -73,6 +74,8 @@ def why_not_by_values(name: str, values: Floats, times_s: Floats | None) -> str 
         return "a time"
     if times_s is not None and rises >= 3 and _keeps_time(steps, np.diff(times_s)):
         return "a time"
+    if words(name) in _COUNTERS and rises > 0.9 * len(steps) and np.median(steps) % 1 == 0:
+        return "a row number"
     if rises >= FEWEST_ROWS and falls <= rises / FEWEST_ROWS and _TOTAL.search(words(name)):
         return "a running total"
     return None

@@ -36,7 +36,7 @@ def device_columns(
         for column, name in enumerate(table.names):
             if column in taken or not re.fullmatch(pattern, words(name)):
                 continue
-            count = table.summary(f"count(distinct {text(column)})")[0]
+            count = table.summary(f"count(distinct nullif({text(column)}, ''))")[0]
             if not 1 < count <= min(table.rows // 2, MAX_NAMES):
                 continue
             cells, codes = table.coded(column)

@@ -106,6 +106,7 @@ def time_span(times_s: Floats) -> str:
     def show(seconds: float) -> str:
         if not is_date(seconds):
             return f"{seconds:.10g} s"
-        return f"{datetime.fromtimestamp(seconds, UTC):%F %T} UTC"
+        moment = datetime.fromtimestamp(seconds, UTC)
+        return f"{moment:%F %T}{f'.{moment:%f}'.rstrip('0').rstrip('.')} UTC"
 
     return f"{show(times_s.min())} to {show(times_s.max())}"

@@ -22,7 +22,7 @@ _MONTH = {
 _FILLER = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*|t|at|st|nd|rd|th|[年月日]")
 _TIME_OF_DAY = re.compile(
     r"(?<![\d:+])(\d\d?)[:h](\d\d?)(?:(?::|min|m)(\d\d?)(?:[.,:](\d+))?s?)?"
-    r"(?: ?([AaPp])\.?[Mm]\b\.?)?"
+    r"(?: ?([AaPp])(?:\.?[Mm])?\b\.?)?"
 )
 _ZONE = re.compile(rf" ?\[?({ZONE})\]?(?: [A-Z]{{3,5}}$| ?\(.*\)$)?")
 _WITHOUT_COLONS = (

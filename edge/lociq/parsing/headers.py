@@ -15,7 +15,7 @@ HEAD_LINES = 200
 _MOST_UNIT_ROWS = 4
 _FIGURES = re.compile(r"[-+−(]?[.,]?\d[\d\s.,:'/TZeE+)-]*")
 _SPACES = re.compile(r"(?<![-/.]\d\d[-/.]\d\d) +| +(?!\d\d?:\d\d)")
-_PAIR = re.compile(r"[\s,;|]*([^\W\d][^:=,;|\t]{0,63}?) ?[:=] ?([^\s,;|:=]+)")
+_PAIR = re.compile(r"[\s,;|>]*([^\W\d][^:=,;|\t]{0,63}?) ?[:=] ?([^\s,;|:=]+)")
 _MONITOR_TIME = re.compile(r"^\d\d:\d\d:\d\d\.\d{3} -> ")
 
 
@@ -114,6 +114,8 @@ def _table(head: Sequence[str], separator: str) -> TableHeader | None:
     if not merits[line]:
         return TableHeader(separator, by_position(width), width, first_row=full[0])
     below = [number for number in data if number > line]
+    if len(below) > 1 and _are_units(rows[below[0]], rows[below[1]]):
+        del below[0]
     if not below:
         return None
     between = [cells for number, cells in rows.items() if line < number < below[0]]
@@ -121,6 +123,11 @@ def _table(head: Sequence[str], separator: str) -> TableHeader | None:
     names = [tidy(cell) for cell in rows[line]]
     names[0] = re.sub(r"(?i)^#+ ?((columns|fields): ?)?(?=.)", "", names[0])
     units = [" ".join(row[at] for row in between if at < len(row)) for at in range(len(names))]
+    # A name may span several columns, whose own names stand below it.
+    names = [
+        name or (tidy(unit) if any(map(str.isalpha, unit)) else "")
+        for name, unit in zip(names, units, strict=True)
+    ]
     if width == len(names) + 1 and _has_row_names([(head[n], rows[n]) for n in below]):
         names, units = ["", *names], ["", *units]
     return TableHeader(separator, numbered(names), width, line, first_row, tuple(units))
@@ -128,6 +135,15 @@ def _table(head: Sequence[str], separator: str) -> TableHeader | None:
 
 def _is_data(cell: str) -> bool:
     return is_value(cell) or cell.lower() in SWITCHES
+
+
+def _are_units(cells: list[str], below: list[str]) -> bool:
+    """The unit of a plain ratio is 1, which looks like data."""
+    return (
+        {cell for cell in cells if _is_data(cell)} == {"1"}
+        and not _is_data(cells[0])
+        and is_value(below[0])
+    )
 
 
 def _merit(cells: list[str], width: int) -> int:

@@ -22,6 +22,7 @@ _UNIT = "|".join(_UNIT_WORDS.values())
 TIME = (
     "time",
     rf"(unix |epoch |utc |local )?(time ?stamp|date ?time|time)( (utc|iso|local|{_UNIT}))?",
+    r"date time .+|time (gmt|utc)( \d+)+",
     "last changed|last updated|created at|date|ts|millis|micros",
     rf"(t|epoch|unix) ({_UNIT})|(({_UNIT}|time) )?elapsed( time)?( ({_UNIT}))?",
     "(time|elapsed|elapsed time) (hh? )?mm?( ss?)?",

@@ -30,7 +30,7 @@ _PREFIXES = {"": 1.0, "μ": 1e-6, "u": 1e-6, "m": 1e-3, "k": 1e3, "K": 1e3, "M":
 _SCALED_UNIT = re.compile(r"([μumkKMG]?)(Wh?|VA?|var|A|Ah|Hz|J|Ω|lx|lux)")
 _OTHER_UNIT = re.compile(
     r".{0,6}[°º℃℉%‰/²³].{0,8}|[$€£CFKNsh]|[hkM]?Pa|m?bar|psi|(mm|in)Hg|pp[mb]|dB[Am]?|dB\(A\)"
-    r"|[μumck]?m|[mk]?[gl]|m?L|ms|min|rpm|RPM|mph|deg ?[CF]?|[μu]T|[μum]S|pH|Nm"
+    r"|[μumck]?m|[mk]?[gl]|m?L|ms|min|rpm|RPM|mph|\*[CF]|deg ?[CF]?|[μu]T|[μum]S|pH|Nm"
 )
 _NUMBER_AND_UNIT = re.compile(r"([-+]?[\d.,' ]*\d(?:[eE][+-]?\d+)?) ?([^\d\s.,:+/-].{0,15})")
 

@@ -54,6 +54,7 @@ FORMS = {
     "labelled": lines("", "Pressure:{a},Door:{b}"),
     "labelled with spaces": lines("", "Air pressure = {a} hPa  door: {door}"),
     "from the serial monitor": lines("", "08:00:{n:02}.000 -> p:{a}\td:{b}"),
+    "labelled, with a star for degrees": lines("", ">Temperature: {a} *C\tDoor: {b}"),
     "spaces": lines("", "{a} {b}"),
     "spaces with a header": lines("time p d\n", "{t}  {a} {b}"),
     "no header": lines("", "{a},{b}"),

@@ -153,6 +153,8 @@ class CsvLines:
         cells = split_cells(line, self._header.separator)
         if not any(map(str.strip, cells)):
             return None
+        if len(cells) == self._header.width:  # which may leave out columns for rare events
+            cells += [""] * (len(self._header.names) - len(cells))
         if not _fitted(cells, len(self._header.names)):
             cells = self._change_width(line, len(cells))
         if len(cells) > _MOST_CELLS:
