@@ -40,6 +40,7 @@ SAVED = {
     "old mac": CLEAN.replace("\n", "\r").encode(),
     "semicolons": SEMICOLONS.encode(),
     "unicode text": TABS.encode("utf-16"),
+    "pasted": CLEAN.replace("hall 2", "hall\xa02").replace("ü", "u\u0308").encode(),
     "typed": TYPED.encode(),
 }
 

@@ -12,7 +12,7 @@ from charset_normalizer import from_bytes
 from lociq.common.errors import LociqError
 from lociq.common.spreadsheet import inert
 from lociq.fleet.plans import Registration
-from lociq.store.registry import check, split_tags
+from lociq.store.registry import check, one_line, split_tags
 
 MAX_BYTES = 64 << 20
 MAX_TITLE_ROWS = 20
@@ -88,6 +88,8 @@ def _entry(
     given: dict[str, Any] = dict(cells)
     if "tags" in given:
         given["tags"] = split_tags(",".join(cell for field, cell in cells if field == "tags"))
+    if "name" in given:
+        given["name"] = one_line(given["name"])
     subject = given.pop("id")
     entry = known.get(subject, Registration())._replace(**given)
     check(subject, entry)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -39,8 +40,13 @@ def registrations(connection: Connection) -> dict[str, Registration]:
     return {row.subject: row.registration for row in read(connection)}
 
 
+def one_line(text: str) -> str:
+    """With one spelling for each space and accent, so that what looks the same is the same."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
 def split_tags(text: str) -> frozenset[str]:
-    return frozenset(map(str.strip, re.split(f"[{TAG_SEPARATORS}\n]", text))) - {""}
+    return frozenset(map(one_line, re.split(f"[{TAG_SEPARATORS}\n]", text))) - {""}
 
 
 def tagged(entries: Mapping[str, Registration], tags: Collection[str]) -> set[str]:
