@@ -8,6 +8,7 @@ import pytest
 
 from lociq.common.errors import MalformedError
 from lociq.inference.backend import load_backend
+from lociq.inference.check_tables import FROZEN_READINGS
 from lociq.inference.checks import InputMonitor
 from lociq.model.fit import fit_codebook
 from lociq.model.folds import LabelledRows
@@ -110,6 +111,13 @@ def test_a_column_that_rests_with_another_is_soon_stuck_if_it_rests_alone():
     for backend in ("numba", "numpy"):
         ((row, verdict),) = changes(values, part, backend)
         assert (row // 20, verdict.faults) == (5, ((LAMP, Reason.STUCK),))
+
+
+@pytest.mark.parametrize("backend", ["numba", "numpy"])
+def test_a_whole_reading_may_repeat_for_longer_than_one_column(backend):
+    ((row, verdict),) = changes(machine(40)[0][-1:].repeat(300, axis=0), backend=backend)
+    assert row in (FROZEN_READINGS, FROZEN_READINGS + 1)
+    assert (verdict.condition, verdict.faults[0]) == (Condition.UNSOUND, (FLOW, Reason.STUCK))
 
 
 def test_a_column_that_comes_and_goes_fails_only_when_it_stays_away():

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtri
 
 from lociq.common.arrays import Floats, Ints, Mask, Readings
 from lociq.inference.check_tables import LARGEST_SHARE, lay_out_novelty
@@ -28,18 +29,20 @@ ONE_STATE_FALSE_ALARMS = 0.01
 _THRESHOLD_NOISES = 16
 """A sum's threshold, in units of its signal's noise from one reading to the next."""
 _BLOCKS = 8
-_WANDER_MARGIN, _SLOW_WANDER_MARGIN = 3.0, 30.0
+_WANDER_MARGIN, _SLOW_WANDER_MARGIN = 4.0, 60.0
 """In spreads of a signal's means over `_BLOCKS` blocks of time. The second counts in proportion to
-the share of the signal's variance that lies between the blocks."""
+the share of the signal's variance that lies between the blocks. Both are for the default rate of
+false alarms, and follow the normal quantile of any other."""
 _SIGNALS_SHARE = 0.2
 """Of the false alarms, for the signals of single features, which later rows exceed most often."""
 _STEP_FACTOR = 2.0
 """On the limits for steps, since a sound sensor's noise varies with the conditions."""
 _FARTHEST_RANGES = 1.5
 """However much a feature wandered, this many ranges beyond training's is unfamiliar."""
-_SEVERAL_STATES_FACTOR = 2.0
+_SEVERAL_STATES_FACTOR, _SEVERAL_STATES_CAUTION = 2.0, 0.5
 """A model of several states has to name them on aged and on other devices too, so by default it
-calls readings unfamiliar only when they are this many times as far out as its limits."""
+calls readings unfamiliar only when they are this many times as far out as its limits. The
+margin for wandering is doubled with them, so it starts at half."""
 _MOST_RELATED_ONE_STATE, _MOST_RELATED = 96, 24
 _INTERLEAVED_BLOCKS = 16
 _MOST_ROWS, _MOST_CELLS, _STRETCH_ROWS = 30_000, 2_000_000, 200
@@ -72,8 +75,9 @@ def fit_novelty_limits(rows: LabelledRows, false_alarms: float | None = None) ->
         single[:, 2 * width :] = np.nan  # the steps are not checked
         limit = np.fmax.reduce(single)
     wander, slow_share = _wander(single, rows.labels)
-    limit += wander * (_WANDER_MARGIN + _SLOW_WANDER_MARGIN * slow_share)
-    limit[2 * width :] *= _STEP_FACTOR
+    caution = ndtri(rate) / ndtri(ONE_STATE_FALSE_ALARMS) if strict else _SEVERAL_STATES_CAUTION
+    limit += caution * wander * (_WANDER_MARGIN + _SLOW_WANDER_MARGIN * slow_share)
+    limit[2 * width :] *= _STEP_FACTOR**caution
     # A limit within the distance's noise would add up the slightest drift of many features.
     farthest = max(np.quantile(distance[rows.labels == state], 1 - rate) for state in states)
     limit = np.append(limit, farthest)

@@ -19,6 +19,9 @@ from lociq.protocol.limits import NEVER, PROTOTYPE_UNIT, NoveltyLimits, SensorLi
 
 STRIKE, STRIKES_TO_FAIL = 4.0, 3
 """A value out of range adds `STRIKE` and one within takes 1, so one bad value in five adds up."""
+FROZEN_READINGS = 120
+"""The fewest repeats of a whole reading that count as stuck. A slow sensor that is polled fast
+repeats itself, and so does someone who tries an agent by hand."""
 LARGEST_SHARE = 0.34
 """Of its threshold, the most that one reading adds to a signal's sum: a lone glitch is no alarm."""
 MOST_SPREADS = 12.0
@@ -35,6 +38,8 @@ class SensorTables(NamedTuple):
     rest_step: Floats
     companion_step: Floats
     """What a repeated value adds, so that each of the three limits leads to the one threshold."""
+    frozen_step: Floats
+    """The most that it adds in a reading in which nothing moves."""
     companion: NDArray[np.uint16]
     zeros_are_faulty: bool
 
@@ -68,7 +73,7 @@ def lay_out_sensors(limits: SensorLimits) -> tuple[SensorTables, Floats]:
     rest_low, rest_high = _wide(limits.rest_low), _wide(limits.rest_high)
     steps = [
         still * rest / readings * (readings < NEVER)
-        for readings in (still, rest, limits.companion_readings)
+        for readings in (still, rest, limits.companion_readings, FROZEN_READINGS)
     ]
     tables = SensorTables._make(
         [low, high, rest_low, rest_high, *steps, limits.companion, bool(limits.zeros_are_faulty)]

@@ -120,6 +120,7 @@ def _sensor_steps(values: Floats, valid: Mask, last: Floats, sensors: SensorTabl
     repeat = np.where(resting, sensors.rest_step, sensors.still_step)
     moved = valid & (values != last)
     np.maximum(repeat, moved[:, sensors.companion] * sensors.companion_step, out=repeat)
+    np.minimum(repeat, sensors.frozen_step, out=repeat, where=~moved.any(axis=1, keepdims=True))
     return [
         np.where(present, -np.inf, 1.0),
         np.where(moved, -np.inf, valid * repeat),

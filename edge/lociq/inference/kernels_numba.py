@@ -184,22 +184,24 @@ def _check_sensors(
     """
     sensors, _, thresholds = tables
     low, high, rest_low, rest_high, still_step, rest_step, companion_step = sensors[:7]
-    companion, zeros_are_faulty = sensors[7:]
+    frozen_step, companion, zeros_are_faulty = sensors[7:]
     sums, last_value, _, countdown, _ = state
     alarms, valid, moved = flags[0], flags[1], flags[2]
-    features, plausible = len(row), not zeros_are_faulty
+    features, plausible, frozen = len(row), not zeros_are_faulty, True
     for j in range(features):
         plausible |= row[j] != 0.0
     for j in range(features):
         value = np.float64(row[j])
         valid[j] = plausible & (value >= low[j]) & (value <= high[j])
         moved[j] = valid[j] & (value != last_value[j])
+        frozen &= not moved[j]
         last_value[j] = value if valid[j] else last_value[j]
         values[j] = value if valid[j] & (countdown[j] == 0) else np.nan
     for j in range(features):
         present, resting = math.isfinite(row[j]), (row[j] >= rest_low[j]) & (row[j] <= rest_high[j])
         repeat = rest_step[j] if resting else still_step[j]
         repeat = max(repeat, moved[companion[j]] * companion_step[j])
+        repeat = min(repeat, frozen_step[j]) if frozen else repeat
         alarms[j] = (
             _add(sums, thresholds, j, -np.inf if present else 1.0)
             | _add(sums, thresholds, features + j, -np.inf if moved[j] else valid[j] * repeat)
