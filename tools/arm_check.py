@@ -1,4 +1,4 @@
-"""Show that an aarch64 device sends the same frames as this machine: `python tools/arm_check.py`.
+"""Show that an aarch64 device sends the same packets as this machine: `python tools/arm_check.py`.
 
 It trains a model on each trace, and plays the trace through the real agent: here, and under qemu
 with the aarch64 builds of Python, NumPy and Numba. It needs Debian's apt and pip, but not root,
@@ -18,12 +18,12 @@ from pathlib import Path
 
 import numpy as np
 
-from lociq.agent.machine import Agent
-from lociq.agent.settings import AgentSettings
 from lociq.inference.backend import load_backend
-from lociq.protocol import frames
-from lociq.protocol.part import part_id
+from lociq.protocol.part import DevicePart
 from lociq.protocol.terms import Policy, Terms, price_code
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+from tests.agent.talking import agent_with, packets_for
 
 EDGE = Path(__file__).resolve().parents[1] / "edge"
 TRACES = {"occupancy": [], "hydraulic": [], "gas_drift": [], "dsa_raw": ["--window", "1s"]}
@@ -59,7 +59,7 @@ def main():
     print(f"{platform.machine()} against {machine}")
     for case, (count, digest) in here.items():
         verdict = "the same" if there[case] == [count, digest] else "DIFFERENT"
-        print(f"  {case:<28} {count:>5} frames  {digest[:12]}  {verdict}")
+        print(f"  {case:<28} {count:>5} packets  {digest[:12]}  {verdict}")
     return int(here != there)
 
 
@@ -126,18 +126,12 @@ def play_all(cases):
 
 
 def play(case, policy, backend):
-    """Return the number of frames that the agent sends, and their digest."""
-    blob, rows = case["blob"].tobytes(), case["rows"]
-    agent = Agent(AgentSettings("d0", heartbeat_s=600), load_backend(backend), boot=1)
-    agent.connected(0.0)
-    # A price far below the best makes frames many, and so makes a last-bit difference show.
-    terms = Terms(policy, price_code(float(case["price"]) / 16))
-    agent.receive(frames.encode(frames.NewModel(agent.stamp, terms, part_id(blob), blob)), 0.0)
-    times = np.arange(len(rows)) * agent.part.period_s / max(agent.part.window_rows, 1)
-    done = 0
-    while done < len(rows):
-        done += agent.feed(times[done:], rows[done:])
-    sent = [frames.encode(frame) for frame in agent.drain()]
+    """Return the number of packets that the agent sends, and their digest."""
+    part = DevicePart.unpack(case["blob"].tobytes())
+    # A price far below the best makes packets many, and so makes a last-bit difference show.
+    terms = Terms(1, policy, price_code(float(case["price"]) / 16))
+    agent = agent_with(terms, part, load_backend(backend))
+    sent = [payload for _, payload in packets_for(agent, case["rows"], MAX_ROWS)]
     return [len(sent), hashlib.sha256(b"".join(sent)).hexdigest()]
 
 

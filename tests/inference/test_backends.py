@@ -3,12 +3,10 @@
 import numpy as np
 import pytest
 
-from lociq.agent.machine import Agent
-from lociq.agent.settings import AgentSettings
 from lociq.inference.backend import load_backend
 from lociq.inference.encoder import Encoder
-from lociq.protocol import frames
 from lociq.protocol.terms import Policy, Terms, price_code
+from tests.agent.talking import agent_with, packets_for
 from tests.protocol.books import part_of, random_codebook, wandering
 
 BACKENDS = ("numba", "numpy")
@@ -32,13 +30,7 @@ def test_every_stage_is_equal_to_the_bit(shape):
 
 
 def frames_of(backend, part, terms, rows, block):
-    agent = Agent(AgentSettings("d"), load_backend(backend), boot=7)
-    agent.connected(0)
-    agent.receive(frames.encode(frames.NewModel(agent.stamp, terms, part.id, part.blob)), 0)
-    times, start = np.arange(len(rows), dtype=float), 0
-    while start < len(rows):
-        start += agent.feed(times[start : start + block], rows[start : start + block])
-    return [frames.encode(frame) for frame in agent.drain()]
+    return packets_for(agent_with(terms, part, load_backend(backend)), rows, block)
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
@@ -47,7 +39,7 @@ def frames_of(backend, part, terms, rows, block):
 )
 def test_frames_are_identical_however_the_readings_are_batched(shape, policy, price):
     part = part_of(random_codebook(5, *shape, weighted=shape[3] > 2))
-    rows, terms = wandering(1, 300, shape[0], gaps=True), Terms(policy, price_code(price))
+    rows, terms = wandering(1, 300, shape[0], gaps=True), Terms(1, policy, price_code(price))
     sent = frames_of("numba", part, terms, rows, block=300)
     assert len(sent) > 5
     assert frames_of("numpy", part, terms, rows, block=150) == sent

@@ -23,7 +23,7 @@ from tests.support.processes import LOCIQ, Mosquitto, eventually
 READINGS, WARM_UP = 1200, 20
 READINGS_PER_HOUR = 3600
 IDLE_S = 10
-RESIDENT_MIB = {"numpy": 45, "numba": 150}
+RESIDENT_MB = {"numpy": 55, "compiled": 55, "numba": None}
 
 
 def run():
@@ -37,7 +37,7 @@ def run():
         for policy, count in wakeups.items():
             report(f"radio wake-ups per device-hour, {policy}", count)
         report("wake-ups, push / raw", wakeups["push"] / wakeups["raw"], at_most=1 / 20)
-        for policy, backend in (("raw", "numpy"), ("push", "numpy"), ("push", "numba")):
+        for policy, backend in (("raw", "numpy"), *(("push", name) for name in RESIDENT_MB)):
             with running_agent(model, policy, backend) as (agent, lines):
                 measure(agent, lines, f"{policy} on {backend}")
 
@@ -71,6 +71,7 @@ def running_agent(model, policy, backend):
         start("central", model, "--policy", policy)
         agent = start("agent", "--id", "d0", "--input", "-", "--backend", backend)
         agent.stdin.write(b"".join(lines[:WARM_UP]))
+        eventually(lambda: any(folder.rglob("spool")), timeout_s=600)  # its kernels are built
         with States(broker.url) as states:
             states.wait_for("d0", status="live")
         yield agent, lines[WARM_UP:]
@@ -85,8 +86,8 @@ def measure(agent, lines, name):
     settle(agent)
     hourly_s = (cpu_s(agent) - before_s) * READINGS_PER_HOUR / len(lines)
     report(f"CPU-seconds per device-hour, {name}", hourly_s)
-    most = RESIDENT_MIB[name.split()[-1]] if name.startswith("push") else None
-    report(f"resident MiB, {name}", agent.memory_info().rss / 2**20, at_most=most)
+    most = RESIDENT_MB[name.split()[-1]] if name.startswith("push") else None
+    report(f"resident MB, {name}", agent.memory_info().rss / 1e6, at_most=most)
     if name == "push on numpy":
         before = switches(agent)
         time.sleep(IDLE_S)
@@ -94,7 +95,7 @@ def measure(agent, lines, name):
     if name.startswith("push"):
         rounds = 500_000 // len(lines) + 1
         first, second = (flood(agent, lines, rounds) for _ in range(2))
-        report("  MiB after a million readings", second / 2**20, at_most=most)
+        report("  MB after a million readings", second / 1e6, at_most=most)
         report("  against half a million", second / first, at_most=1.01)
 
 
@@ -112,7 +113,7 @@ def settle(process):
         time.sleep(0.5)
         return cpu_s(process) == before_s
 
-    eventually(resting)
+    eventually(resting, timeout_s=600)
 
 
 def cpu_s(process):

@@ -198,7 +198,7 @@ class Agent:
     def feed(self, times: Floats, rows: Readings, columns: Columns | None = None) -> int:
         """Take rows up to the first at which something happens. Return how many were taken.
 
-        Without `columns` they are in the order of the model's.
+        The next call must begin with the rest. Without `columns`, rows have the model's.
         """
         decider, sender, values = self.decider, self.sender, self.sender.composer.values
         if columns is None:

@@ -55,6 +55,7 @@ class Pipeline:
         self.policy = self._new_policy()
         self._windower = Windower(part.window_rows, len(part.columns), part.window_bands)
         self._unbroken_readings = 0
+        self._checked: Readings = np.empty((0, 0), np.float32)
 
     @property
     def uses_onnx(self) -> bool:
@@ -92,6 +93,7 @@ class Pipeline:
         """After a gap, what came before says nothing of the present."""
         self._windower.discard()
         self._unbroken_readings = 0
+        self._checked = self._checked[:0]
         self.monitor.restart()
         self.policy = self._new_policy()
 
@@ -102,22 +104,24 @@ class Pipeline:
         return used, eventful
 
     def _judge(self, readings: Readings) -> tuple[int, bool]:
+        """The checks run ahead of the policy, over all the readings that leave their verdict as it
+        is. Those that the policy stops short of come again with the next call."""
         monitor, before = self.monitor, self.monitor.verdict
-        if self._calibration:
-            readings = self._calibration.apply(readings)
-        if len(readings) > 1 and (steady := monitor.lookahead(readings)):
-            used, is_new = self._decide(readings[:steady])
-            monitor.advance(readings[:used])
-            return used, is_new
-        monitor.advance(readings[:1])
-        if before.condition == Condition.UNSOUND != monitor.verdict.condition:
-            self.policy = self._new_policy()
-        return 1, self._decide(readings[:1])[1] or monitor.verdict != before
+        if not len(self._checked):
+            if self._calibration:
+                readings = self._calibration.apply(readings)
+            steady = monitor.lookahead(readings) if len(readings) > 1 else 0
+            monitor.advance(readings[: steady or 1])
+            if before.condition == Condition.UNSOUND != monitor.verdict.condition:
+                self.policy = self._new_policy()
+            self._checked = monitor.usable(readings[: steady or 1])
+        used, is_new = self._decide(self._checked[: len(readings)])
+        self._checked = self._checked[used:]
+        return used, is_new or monitor.verdict != before
 
     def _decide(self, readings: Readings) -> tuple[int, bool]:
         if self.monitor.verdict.condition == Condition.UNSOUND:
             return len(readings), False
-        readings = self.monitor.usable(readings)
         if self._onnx:
             try:
                 probabilities = self._onnx.posteriors(readings[:_ONNX_READINGS])

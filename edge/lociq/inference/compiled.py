@@ -89,7 +89,7 @@ def _change_over(in_use: list[Backend]) -> None:
 
 
 def _module_path() -> Path:
-    """Named for all that would outdate it. A card may be moved to a board with another processor."""
+    """Named for all that would outdate it. A card may move to a board with another processor."""
     here, processor = Path(__file__).parent, Path("/proc/cpuinfo")
     lines = processor.read_text().splitlines() if os.access(processor, os.R_OK) else []
     features = next((line for line in lines if line.startswith(("flags", "Features"))), "")

@@ -57,28 +57,29 @@ def worth_sending(
     As few vectors as will do, and then as few values. The central has to rank values by H(j), their
     expected benefit; the device knows them, and ranks them by the benefit itself.
     """
-    evidence, components = classifier.evidence, np.arange(len(bins))
-    known = evidence[components, bins]
-    scores: Ints = np.cumsum(known, axis=0) + classifier.codebook.log_prior.astype(np.int64)
-    full = posterior_of(scores[-1])
+    evidence, weight = classifier.evidence, classifier.codebook.class_weight
+    told = evidence[np.arange(len(bins)), bins]
+    scores: Ints = told.cumsum(axis=0) + classifier.codebook.log_prior
+    width = classifier.codebook.value_bits
+    by_vectors = posterior_of(scores[[*range(width - 1, len(bins) - 1, width), -1]])
+    full = by_vectors[-1]
+    state = (full * weight).argmax()
 
-    def first_good_enough(candidates: Ints) -> int:
-        posteriors = posterior_of(candidates)
-        worth = posteriors * classifier.codebook.class_weight
-        agrees = worth.argmax(axis=1) == (full * classifier.codebook.class_weight).argmax()
+    def first_good_enough(posteriors: Floats) -> int:
         close = np.abs(posteriors - full).sum(axis=1) <= 2 * CONFIDENCE_TOLERANCE
-        return int((agrees & close).argmax())
+        return int((close & ((posteriors * weight).argmax(axis=1) == state)).argmax())
 
-    ends = [reference.covered(vectors + 1) - 1 for vectors in range(reference.vectors)]
-    vectors = first_good_enough(scores[ends]) + 1
+    vectors = first_good_enough(by_vectors) + 1
     covered, old = reference.covered(vectors), reference.bins.astype(np.int64)
     changed = np.flatnonzero(bins[:covered] != old[:covered])
-    gains = known[changed] - evidence[changed, classifier.bins + old[changed]]
+    gains = told[changed] - evidence[changed, classifier.bins + old[changed]]
     start = scores[covered - 1] - gains.sum(axis=0)
     # In whole numbers, so that every platform sorts alike.
     shortfall = np.rint((full - posterior_of(start)) * 1024).astype(np.int64)
-    order = np.argsort(-(gains @ shortfall), kind="stable")
-    count = first_good_enough(np.cumsum(np.vstack([start, gains[order]]), axis=0))
+    order = (gains @ -shortfall).argsort(kind="stable")
+    count = first_good_enough(
+        posterior_of(np.concatenate([start[None], gains[order]]).cumsum(axis=0))
+    )
     return vectors, changed[order[:count]].tolist()
 
 

@@ -43,7 +43,10 @@ def write(value: object, out: bytearray) -> None:
         if not hasattr(value, "_fields"):
             write(len(value), out)
         for item in value:
-            write(item, out)
+            if type(item) is int and item < 0x80:  # most are, and a call takes several times longer
+                out.append(item)
+            else:
+                write(item, out)
     else:
         raise TypeError(f"{type(value)} has no wire form")
 
@@ -143,12 +146,16 @@ def _sequence_reader(read_item: Reader) -> Reader:
 
 def _record_reader(kind: Any) -> Reader:
     readers = [reader(field) for field in get_type_hints(kind).values()]
+    count, is_all_integers = len(readers), set(readers) == {read_varint}
 
     def read(payload: bytes, at: int) -> tuple[Any, int]:
+        # Most records are integers of one byte each, and the central reads several in each packet.
+        if is_all_integers and len(small := payload[at : at + count]) == count and small.isascii():
+            return tuple.__new__(kind, small), at + count
         values = []
         for read_field in readers:
             value, at = read_field(payload, at)
             values.append(value)
-        return kind._make(values), at
+        return tuple.__new__(kind, values), at
 
     return read

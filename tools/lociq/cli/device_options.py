@@ -25,6 +25,6 @@ def add_device_arguments(parser: argparse.ArgumentParser, backends: Sequence[str
         type=whole_seconds,
         default=DEFAULT_KEEPALIVE_S,
         metavar="TIME",
-        help="MQTT's keepalive; the agent shortens it if the carrier drops idle links (default: 20min)",
+        help="MQTT's keepalive, shortened by itself if idle links are dropped (default: 20min)",
     )
     group.add_argument("--sleep", action="store_true", help="stay disconnected between packets")
