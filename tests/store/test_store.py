@@ -11,7 +11,7 @@ from alembic.migration import MigrationContext
 
 from lociq.common.errors import LociqError
 from lociq.fleet.events import Change, Status, ValuesRead
-from lociq.store import schema
+from lociq.store import registry, schema
 from lociq.store.batches import MAX_HISTORY_ROWS
 from lociq.store.history import Store
 from lociq.store.shard import ShardConnection
@@ -188,6 +188,22 @@ def test_values_are_exported_and_thinned_with_their_peaks(recorder, lociq, place
         ("level", "9.5"),
         ("'=x", "0.25"),
     ]
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_retired_device_that_joins_anew_does_not_repeat_its_history(recorder, restart):
+    recorder.note(10, "idle")
+    with recorder.store.database.writing() as connection:
+        registry.ask_to_retire(connection, ["a"])
+    recorder.desk.central.retire("a", 20)
+    recorder.builder.note_retired("a", 20)
+    recorder.save(20)
+    if restart:
+        recorder.restart()
+    for at, state in ((9.5, "worn"), (10.1, "idle"), (25, "pumping")):
+        recorder.builder.note_change(Change("a", at, state, 0.9, late=True))
+    recorder.save(30)
+    assert recorder.spans(0, 30) == [(10, 20, "idle"), (20, 25, None), (25, 30, "pumping")]
 
 
 def test_alerts_are_saved_and_deleted_with_their_batch(recorder):

@@ -46,7 +46,7 @@ class Health(NamedTuple):
             )
         if self.surcharge_steps:
             found.append(
-                f"Frames came faster than the central can take them, so prices are "
-                f"{2 ** (self.surcharge_steps / 8):.0f} times their usual."
+                "Frames came faster than the central can take them, so devices have been asked to "
+                "wait before they tell of a change."
             )
         return found

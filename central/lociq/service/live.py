@@ -13,20 +13,7 @@ from sqlalchemy import Connection
 from lociq.common.errors import LociqError
 from lociq.common.systemd import Watchdog
 from lociq.fleet.central import ROLL_CALL_S, Central
-from lociq.fleet.events import (
-    Change,
-    Event,
-    Features,
-    Job,
-    Notice,
-    Publish,
-    Renamed,
-    Report,
-    Retired,
-    Samples,
-    Send,
-    ValuesRead,
-)
+from lociq.fleet.events import Notice, Retired, Samples
 from lociq.fleet.plans import Registration
 from lociq.model.model import Model
 from lociq.protocol.topics import SHARES, share_of
@@ -40,6 +27,7 @@ from lociq.service.overload import OverloadControl, OverloadEvent
 from lociq.service.pacing import PacedLink
 from lociq.service.persistence import Persistence
 from lociq.service.publisher import StatePublisher
+from lociq.service.router import EventRouter
 from lociq.store import registry
 from lociq.store.batches import BatchBuilder
 from lociq.store.database import StoreError
@@ -62,13 +50,14 @@ _Result = TypeVar("_Result")
 
 class LiveCentral:
     _persistence: Persistence
-    """Only once it holds its shares."""
+    _router: EventRouter
+    """These two exist once it holds its shares."""
 
     def __init__(
         self, central: Central, broker: Broker, store: Store, publishes_per_s: float | None = None
     ) -> None:
         self.central = central
-        self.listeners: list[Callable[[Samples | Notice], None]] = []
+        self.listeners: list[Callable[[Samples | Notice], None]] = [self._keep_notice]
         """Each is called on the central's thread."""
         self.observers: list[FleetObserver] = []
         self.notices: deque[Notice] = deque(maxlen=50)
@@ -160,7 +149,7 @@ class LiveCentral:
         now = self._now()
         if self._persistence.finish():
             self._collect_receipt(now)
-        self._dispatch(now)
+        self._router.route(self.central.drain(), now)
         self._recall_dropped_changes(now)
         self._persistence.close(now)
 
@@ -219,6 +208,16 @@ class LiveCentral:
             central.save_plugins,
             self.observers,
         )
+        self._router = EventRouter(
+            self._topics,
+            central.devices,
+            self._paced,
+            self._publisher,
+            builder,
+            self._jobs,
+            self.observers,
+            self.listeners,
+        )
         for report in central.reports():
             self._publisher.note(report)
         for observer in self.observers:
@@ -240,10 +239,10 @@ class LiveCentral:
             central.finish(job, now)
         self._collect_receipt(now)
         central.tick(now)
-        self._dispatch(now)
+        self._router.route(self.central.drain(), now)
         for observer in self.observers:
             for message in observer.tick(now):
-                self._publish(message, even_later=True)
+                self._router.publish(message, even_later=True)
         with link.corked():
             self._publisher.post(link, self._paced, now)
         if self._save_soon:
@@ -285,7 +284,7 @@ class LiveCentral:
             self._persistence.builder.watch_again(now, now + ROLL_CALL_S + 1)
         elif event is Signal.DISCONNECTED:
             self._paced.disconnected(now)
-            self._dispatch(now)
+            self._router.route(self.central.drain(), now)
             self._persistence.builder.stop_watching(now)
 
     def _handle_side(self, message: Message, path: str, now: float) -> None:
@@ -293,7 +292,7 @@ class LiveCentral:
         if message.topic == self._echo_topic and not message.retained:
             match self._overload.hear(message.payload, central.keyframes, now):
                 case OverloadEvent.BEGAN:
-                    central.notify("overloaded; prices rise until the central catches up", now)
+                    central.notify("overloaded; devices wait until the central catches up", now)
                 case OverloadEvent.FRAMES_LOST:
                     central.roll_call(now)
         elif path.startswith(("state/", "status/")):
@@ -338,12 +337,17 @@ class LiveCentral:
             self._publisher.rename(subject, registration.name)
             for observer in self.observers:
                 observer.note(Registered(subject, registration), now)
-            if not retiring:
-                continue
-            if central.host.members(subject):
-                central.retire(subject, now)
-            elif self._would_own(subject):  # only its retained state may be left
-                central.events.append(Retired(subject))
+            if retiring:
+                self._retire(subject, now)
+
+    def _retire(self, subject: str, now: float) -> None:
+        central = self.central
+        if members := [device.id for device in central.host.members(subject).values()]:
+            central.retire(subject, now)
+            for name in self.registry.keys() & {subject, *members}:  # in case they join again
+                central.register(name, self.registry[name], now)
+        elif self._would_own(subject):  # only its retained state may be left
+            central.events.append(Retired(subject))
 
     def _would_own(self, subject: str) -> bool:
         """A member of a group goes by its group's share, which its id does not tell."""
@@ -352,60 +356,10 @@ class LiveCentral:
         may_be_member = name == subject and any(plan.current.fused for plan in plans.values())
         return len(shares) == SHARES or (share_of(name) in shares and not may_be_member)
 
-    def _dispatch(self, now: float) -> None:
-        builder = self._persistence.builder
-        for event in self.central.drain():
-            if isinstance(event, Features):
-                self._note_features(event)
-            elif isinstance(event, Send):
-                self._paced.send(self._topics.downlink(event.device), event.payload)
-            elif isinstance(event, Publish):
-                self._publish(event)
-            elif isinstance(event, Job):
-                self._jobs.submit(event)
-            else:
-                self._note(event, builder, now)
-                for observer in self.observers:
-                    observer.note(event, now)
-
-    def _note(self, event: Event, builder: BatchBuilder, now: float) -> None:
-        if isinstance(event, Report):
-            self._publisher.note(event)
-            builder.note_report(event)
-        elif isinstance(event, Change):
-            builder.note_change(event)
-        elif isinstance(event, ValuesRead):
-            builder.note_values(event)
-        elif isinstance(event, Renamed):
-            builder.note_renamed(event)
-        elif isinstance(event, Retired):
-            self._publisher.retire(event.subject)
-            builder.note_retired(event.subject, now)
-            if registration := self.registry.get(event.subject):  # in case it joins again
-                self.central.register(event.subject, registration, now)
-        elif isinstance(event, Samples | Notice):
-            self._tell(event)
-
-    def _tell(self, event: Samples | Notice) -> None:
-        if isinstance(event, Samples):
-            for at, row in zip(event.times.tolist(), event.values, strict=True):
-                self._note_features(Features(event.device, at, row))
-        else:
+    def _keep_notice(self, event: Samples | Notice) -> None:
+        if isinstance(event, Notice):
             log.warning("%s", event.text)
             self.notices.append(event)
-        for listen in self.listeners:
-            listen(event)
-
-    def _note_features(self, features: Features) -> None:
-        device = self.central.devices.get(features.device)
-        if device and device.loaded_model:
-            self._persistence.builder.note_features(features, device.loaded_model)
-
-    def _publish(self, message: Publish, even_later: bool = False) -> None:
-        if message.retain:
-            self._publisher.retain(message)
-        else:
-            self._paced.send(message.topic, message.payload, even_later)
 
     def _note_health(self, now: float) -> None:
         self._turned_at = time.monotonic()

@@ -1,8 +1,8 @@
-"""Raising every price while frames come faster than the central can take them.
+"""Raising a surcharge while packets come faster than the central can take them.
 
-The frames that wait do so in the broker, where the central cannot count them. So it sends itself
-the time, which queues behind them. A higher price makes devices speak less often: the fleet loses
-its shortest events, and not its present.
+The packets that wait do so in the broker, where the central cannot count them. So it sends itself
+the time, which queues behind them. Under a surcharge devices wait before they tell of a change, so
+the fleet's shortest events arrive late, and its present stays current.
 """
 
 import math

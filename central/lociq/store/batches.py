@@ -80,11 +80,14 @@ class BatchBuilder:
         self._statuses = StatusLog(last_statuses)
         self._dropped_statuses: dict[str, StatusRow] = {}
         """The last of each subject is saved after all, or a wrong one would stay in force."""
+        self._retired_at = {s: at for s, (at, status) in last_statuses.items() if status == RETIRED}
         self._booked = {device.id: (device.data_bytes, device.upkeep_bytes) for device in devices}
         self._first_share, self._booked_other_bytes = first_share, 0.0
         self._reading_bytes = self._number = 0
 
     def note_change(self, change: Change) -> None:
+        if change.at < self._retired_at.get(change.subject, 0.0):
+            return  # it has joined anew, and is telling again what its journal still holds
         if self._has_room():
             self.rows.changes.append(change)
         else:
@@ -128,6 +131,7 @@ class BatchBuilder:
     def note_retired(self, subject: str, now: float) -> None:
         self._note_status(subject, RETIRED, now)
         self.rows.retired.add(subject)
+        self._retired_at[subject] = now
         self._booked.pop(subject, None)
         if subject.startswith("group/"):
             self.rows.groups.pop(subject.removeprefix("group/"), None)

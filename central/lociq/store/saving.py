@@ -11,7 +11,17 @@ from lociq.fleet.records import SavedDevice, SavedFleet
 from lociq.protocol.topics import share_of
 from lociq.store import bulk, plans, schema
 from lociq.store.batches import Batch
-from lociq.store.schema import DAY_S, alerts, devices, groups, registry, shares, spending, statuses
+from lociq.store.schema import (
+    DAY_S,
+    RETIRED,
+    alerts,
+    devices,
+    groups,
+    registry,
+    shares,
+    spending,
+    statuses,
+)
 
 _ADD = "spending.{0}+excluded.{0}"
 _IDS_PER_STATEMENT = 500
@@ -52,6 +62,9 @@ def load(connection: Connection, own_shares: Sequence[int], period_start: float)
     last_statuses |= _last_statuses(
         connection, "group/" + groups.c.name, groups.c.name.in_(own_groups)
     )
+    absent = registry.c.subject.not_in(sql.select(devices.c.id))
+    former = _last_statuses(connection, registry.c.subject, absent)
+    last_statuses |= {subject: last for subject, last in former.items() if last[1] == RETIRED}
     own_alerts = alerts.select().where(alerts.c.first_share == own_shares[0])
     return SavedShard(fleet, last_statuses, {r.key: r.body for r in connection.execute(own_alerts)})
 

@@ -4,7 +4,6 @@ import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from queue import SimpleQueue
 
 from lociq.store.batches import Batch
@@ -26,7 +25,7 @@ class StoreWriter:
         self.under_way: Batch | None = None
         self._shard, self._wake = shard, wake
         self._receipt: Future[Receipt] = Future()
-        self._fault = ""
+        self._fault = self._maintenance_fault = ""
         self._saved_at = 0.0
         self._closing = threading.Event()
         self._jobs: SimpleQueue[tuple[Batch, Future[Receipt]] | None] = SimpleQueue()
@@ -93,5 +92,11 @@ class StoreWriter:
     def _maintain(self) -> None:
         """Only as far as the last saved batch, since that has told of any outage before it."""
         for step in (self._shard.count, self._shard.sweep) if self._saved_at else ():
-            with suppress(StoreError):  # the next write will tell
+            try:
                 step(self._saved_at)
+            except Exception as error:  # the batches must go on
+                if not self._fault and repr(error) != self._maintenance_fault:
+                    log.warning(
+                        "cannot %s the history (%s); will keep trying", step.__name__, error
+                    )
+                self._maintenance_fault = repr(error)

@@ -1,0 +1,87 @@
+"""Where each of the central's events goes: to the broker, the store, the worker or an observer."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from lociq.fleet.events import (
+    Change,
+    Event,
+    Features,
+    Job,
+    Notice,
+    Publish,
+    Renamed,
+    Report,
+    Retired,
+    Samples,
+    Send,
+    ValuesRead,
+)
+from lociq.fleet.shadow import DeviceShadow
+from lociq.protocol.topics import Topics
+from lociq.service.jobs import JobWorker
+from lociq.service.observer import FleetObserver
+from lociq.service.pacing import PacedLink
+from lociq.service.publisher import StatePublisher
+from lociq.store.batches import BatchBuilder
+
+
+@dataclass
+class EventRouter:
+    topics: Topics
+    devices: Mapping[str, DeviceShadow]
+    paced: PacedLink
+    publisher: StatePublisher
+    builder: BatchBuilder
+    jobs: JobWorker
+    observers: Sequence[FleetObserver]
+    listeners: Sequence[Callable[[Samples | Notice], None]]
+
+    def route(self, events: Iterable[Event], now: float) -> None:
+        for event in events:
+            if isinstance(event, Features):
+                self._note_features(event)
+            elif isinstance(event, Send):
+                self.paced.send(self.topics.downlink(event.device), event.payload)
+            elif isinstance(event, Publish):
+                self.publish(event)
+            elif isinstance(event, Job):
+                self.jobs.submit(event)
+            else:
+                self._note(event, now)
+                for observer in self.observers:
+                    observer.note(event, now)
+
+    def publish(self, message: Publish, even_later: bool = False) -> None:
+        if message.retain:
+            self.publisher.retain(message)
+        else:
+            self.paced.send(message.topic, message.payload, even_later)
+
+    def _note(self, event: Event, now: float) -> None:
+        if isinstance(event, Report):
+            self.publisher.note(event)
+            self.builder.note_report(event)
+        elif isinstance(event, Change):
+            self.builder.note_change(event)
+        elif isinstance(event, ValuesRead):
+            self.builder.note_values(event)
+        elif isinstance(event, Renamed):
+            self.builder.note_renamed(event)
+        elif isinstance(event, Retired):
+            self.publisher.retire(event.subject)
+            self.builder.note_retired(event.subject, now)
+        elif isinstance(event, Samples | Notice):
+            self._tell(event)
+
+    def _tell(self, event: Samples | Notice) -> None:
+        if isinstance(event, Samples):
+            for at, row in zip(event.times.tolist(), event.values, strict=True):
+                self._note_features(Features(event.device, at, row))
+        for listen in self.listeners:
+            listen(event)
+
+    def _note_features(self, features: Features) -> None:
+        device = self.devices.get(features.device)
+        if device and device.loaded_model:
+            self.builder.note_features(features, device.loaded_model)
