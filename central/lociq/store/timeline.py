@@ -91,7 +91,7 @@ def _spans(rows: list[Any], until: float) -> list[Span]:
     for (row, state, status), end in zip(follow(rows), ends, strict=False):
         at, is_change, _, _, late, told_confidence = row
         confidence = told_confidence if is_change else confidence
-        if end == at or (status == RETIRED and end == until):
+        if end == at or (status == RETIRED and end == until and not state):
             continue
         watched = status not in (UNWATCHED, RETIRED)
         shown = Status(status) if watched else Status.OFFLINE
