@@ -1,0 +1,137 @@
+"""One real device behind a metered radio, with a real central, and what can go wrong there.
+
+A call of a trouble is one round of it, during which the sensor's state keeps changing.
+"""
+
+import json
+import subprocess
+import time
+from contextlib import ExitStack, suppress
+from itertools import cycle
+from urllib.request import ProxyHandler, build_opener
+
+from lociq.sim.pumps import TYPICAL
+from tests.support.fleet import States, feed, small_model
+from tests.support.namespaces import metered_link
+from tests.support.processes import LOCIQ, Mosquitto, eventually
+from tests.support.secured import SecuredBroker
+
+DEVICE = "pump-7"
+LINKS = ("plain", "password", "certificate", "coap")
+_HTTP = "127.0.0.1:8080"  # in a namespace of its own
+
+
+class MeteredSite(ExitStack):
+    def __init__(self, folder, link):
+        super().__init__()
+        self.folder, self.link, self.agent = folder, link, None
+        self.has_nat = False
+        self._changes = cycle(TYPICAL)
+
+    def preload_model(self):
+        """Its download would leave nothing of a small cap to put to the test."""
+        (self.folder / "state").mkdir()
+        (self.folder / "state/model").write_bytes(small_model().roles[0].part.blob)
+
+    def open(self, central_flags=(), agent_flags=()):
+        """Return once the device's first state is shown."""
+        self.base, self.field = self.enter_context(metered_link())
+        small_model().save(model := self.folder / "m.model")
+        with self.base.entered():
+            flags = self._start_broker()
+            store = ("--db", self.folder / "central.db", "--http", _HTTP)
+            self.central = self._spawn("central", model, *flags("central"), *store, *central_flags)
+            if self.link == "coap":
+                self._spawn("gateway", *flags("gateway"))
+            eventually(lambda: self._get("/health"))
+        self._agent_flags = (*flags(DEVICE), "--id", DEVICE, *agent_flags)
+        self.restart_agent()
+        self.states.wait_for(DEVICE, state=self.change())
+        return self
+
+    def restart_agent(self):
+        """As after a crash."""
+        if self.agent:
+            self.agent.kill()
+            self.agent.wait()
+        decisions = self.folder / "decision.json"
+        decisions.unlink(missing_ok=True)
+        files = ("--state-dir", self.folder / "state", "--decision-file", decisions)
+        with self.field.entered():
+            self.agent = self._spawn(
+                "agent", *self._agent_flags, *files, "--input", "-", "--backend", "numpy"
+            )
+        eventually(decisions.exists)
+
+    def change(self):
+        feed(self.agent, state := next(self._changes), 20)
+        return state
+
+    def keep_changing(self, times=50, pause_s=0.025):
+        for _ in range(times):
+            self.change()
+            time.sleep(pause_s)
+
+    def ledger_bytes(self):
+        with self.base.entered():
+            subject = self._get(f"/api/v1/subjects/{DEVICE}")
+        return subject["data_bytes"] + subject["upkeep_bytes"]
+
+    def _start_broker(self):
+        """Return a function from an account's name to its flags."""
+        if self.link == "plain":
+            broker = Mosquitto(self.folder, self.base.address)
+            self.callback(broker.kill)
+            self.states = self.enter_context(States(broker.url))
+            return lambda _: ("--broker", broker.url)
+        extra = {"certificate": ["--certificates"], "coap": ["--link", "coap"]}.get(self.link, [])
+        broker = SecuredBroker(self.folder, "--device", DEVICE, *extra, host=self.base.address)
+        self.callback(broker.kill)
+        self.states = self.enter_context(States(broker.broker("operator")))
+        return lambda name: ("--settings", broker.settings(name))
+
+    def _spawn(self, *words):
+        with (self.folder / f"{words[0]}.log").open("a") as log:
+            command = [*LOCIQ, *map(str, words)]
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log, text=True)
+        self.callback(process.wait)
+        self.callback(process.kill)
+        return process
+
+    def _get(self, path):
+        with (
+            suppress(OSError),
+            build_opener(ProxyHandler({})).open(f"http://{_HTTP}{path}") as page,
+        ):
+            return json.load(page)
+
+
+def flapping_link(site):
+    refusal = "reject" if site.link == "coap" else "ip protocol tcp reject with tcp reset"
+    site.keep_changing()
+    with site.base.deaf(refusal):
+        site.keep_changing(10)
+    site.keep_changing()
+
+
+def forgetful_nat(site):
+    """For an agent whose keepalive is 2 s."""
+    if not site.has_nat:
+        site.base.drop_idle_flows(limit_s=1)
+        site.has_nat = True
+    site.keep_changing()
+    time.sleep(1.5)
+
+
+def crash_loop(site):
+    site.restart_agent()
+    site.keep_changing()
+
+
+def dead_central(site):
+    """The device restarts too, so all that it knows of its cap is on its card."""
+    site.central.kill()
+    crash_loop(site)
+
+
+TROUBLES = (flapping_link, forgetful_nat, crash_loop, dead_central)
