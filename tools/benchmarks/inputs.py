@@ -27,7 +27,8 @@ def run():
     with TemporaryDirectory() as folder:
         wide_lines(Path(folder) / "clear", noise=0.4, target=0.75)
         wide_lines(Path(folder) / "noisy", noise=1.0, target=None)
-        fast_samples(Path(folder))
+        for channels in (1, 3):
+            fast_samples(Path(folder), channels)
 
 
 def wide_lines(folder, noise, target):
@@ -56,23 +57,28 @@ def with_noise(trace, factor):
     return trace
 
 
-def fast_samples(folder):
-    """Three axes at 12 kHz, in windows of 0.1 s with 16 spectral bands."""
-    trace = stream(3, 240_000, dwell_rows=12_000)
+def vibration(channels, dwell_rows):
+    trace = stream(channels, 240_000, dwell_rows=dwell_rows)
     trace.values[:], trace.times_s[:] = np.rint(trace.values * 1000), trace.times_s / 12_000
-    model = train(trace, TrainOptions(window_s=0.1, bands=16))
+    return trace
+
+
+def fast_samples(folder, channels):
+    """12 kHz, in windows of 0.1 s with 16 spectral bands. A state lasts 10 s."""
+    model = train(vibration(channels, 12_000), TrainOptions(window_s=0.1, bands=16))
+    trace = vibration(channels, 120_000)
     header, lines = csv(model.inputs, trace.values, "{:.0f}")
     samples = trace.values.astype("<i2").tobytes()
     binary = f"pcm:-?format=s16le&names={','.join(model.inputs)}"
     costs_us = []
     for name, spec, first, data, repeats in (
         ("lines", "-", header, lines, 4),
-        ("binary", binary, b"", samples, 16),
+        ("binary", binary, b"", samples, 32),
     ):
         with ExitStack() as stack:
-            agent = start_agent(stack, folder / name, model, spec, first, data)
+            agent = start_agent(stack, folder / f"{name}{channels}", model, spec, first, data)
             costs_us.append(1e6 * min(cost_s(agent, data, repeats) for _ in range(3)) / len(trace))
-        report(f"µs for a sample of three axes, as {name}", costs_us[-1])
+        report(f"µs for a sample of width {channels}, as {name}", costs_us[-1])
     report("the rate of binary samples against lines", costs_us[0] / costs_us[1], at_least=10)
 
 

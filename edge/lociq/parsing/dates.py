@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from datetime import date
 from functools import lru_cache
 from itertools import pairwise
-from statistics import median
 from typing import NamedTuple
 
 from lociq.common.errors import LociqError
@@ -153,5 +152,5 @@ def _runs_through_midnight(dates: Sequence[WrittenDate], order: str) -> bool:
         else:
             days = (day_of(after.fields, order) or 0) - (day_of(before.fields, order) or 0)
             between_days.append(abs(days * DAY_S + step_s))
-    moving = [step_s for step_s in within_days if step_s]
-    return bool(moving and between_days) and min(between_days) <= 3 * median(moving)
+    moving = sorted(step_s for step_s in within_days if step_s)
+    return bool(moving and between_days) and min(between_days) <= 3 * moving[len(moving) // 2]
