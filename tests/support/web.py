@@ -19,7 +19,9 @@ from lociq.inference.backend import load_backend
 from lociq.inference.bayes import Classifier
 from lociq.inference.encoder import Encoder
 from lociq.plugins.alerts.rules import parse_rules
+from lociq.plugins.calibration import Calibrator
 from lociq.plugins.labels.plugin import Labels
+from lociq.plugins.states.plugin import States
 from lociq.protocol import frames
 from lociq.protocol.conditions import InputVerdict
 from lociq.protocol.packets import UplinkPacket, encode_uplink, short_seq
@@ -157,11 +159,13 @@ class Site:
 def running_site(
     broker_url, db, model=None, plugins=(), token="", rules="", device_metrics=False, **settings
 ):
-    """`model` may be several by kind. The labels and the states are always among the plug-ins."""
+    """`model` may be several by kind. `plugins` may be a function of the labels' plug-in."""
     with ExitStack() as stack:
         store = stack.enter_context(Store.open(str(db)))
         models = small_model() if model is None else model
-        plugins = [Labels(), *plugins]
+        labels = Labels()
+        plugins = plugins(labels) if callable(plugins) else plugins
+        plugins = [labels, Calibrator(labels, False), States(labels), *plugins]
         central = Central(models, CentralSettings(**settings), time.time(), plugins)
         live = LiveCentral(central, Broker.parse(broker_url), store)
         rules = parse_rules(rules) if rules else []

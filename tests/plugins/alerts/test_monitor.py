@@ -6,7 +6,7 @@ import random
 import pytest
 
 from lociq.common.errors import LociqError
-from lociq.fleet.events import Change, Report, Status
+from lociq.fleet.events import Change, Measurement, Report, Status
 from lociq.plugins.alerts import saving
 from lociq.plugins.alerts.monitor import SETTLING_S, AlertMonitor
 from lociq.plugins.alerts.outbox import MAX_MESSAGES, SAVE_TIMEOUT_S, AlertOutbox, QueuedMessage
@@ -97,6 +97,15 @@ def test_silence_neither_ends_an_alert_nor_starts_one():
     assert plant.wait(600) == []
 
 
+def test_a_device_that_only_lacks_its_first_model_is_not_silent():
+    plant = Plant('status = "silent"')
+    titles = []
+    for status in (Status.STALE, Status.OFFLINE, Status.STALE):
+        plant.monitor.note_report(Report("p", plant.now, status, None, 0, "", ""), plant.now)
+        titles.append([title.partition(":")[0] for title in plant.wait(20)])
+    assert titles == [[], ["Alert"], ["Resolved"]]
+
+
 def test_a_failed_sensor_is_not_mended_by_going_offline():
     plant = Plant('status = "stale"', "problem = true")
     plant.show("p", "idle", "stale", "flow is stuck")
@@ -155,6 +164,21 @@ def test_the_budget_and_marked_states_alert():
     assert plant.wait(5) == ["Alert: the budget: budget tight", "Alert: p: alarm"]
     plant.monitor.note_budget(None, "", plant.now)
     assert plant.wait(5) == []
+    plant.restart()
+    for titles in ([], ["Resolved: the budget: budget tight"]):
+        plant.monitor.note_budget("holds", "", plant.now)
+        assert plant.wait(SETTLING_S) == titles
+
+
+def test_a_limit_runs_its_time_on_the_value_from_before_a_restart():
+    plant = Plant('name = "full"\nvalue = "level"\nabove = 1\nfor = "10min"')
+    plant.show("tank", "idle")
+    plant.monitor.note_values("tank", {"level": 2}, plant.now)
+    plant.reports["tank"] = plant.reports["tank"]._replace(values={"level": Measurement(2, 0)})
+    plant.wait(500)
+    plant.restart()
+    plant.show("tank", "idle")
+    assert plant.wait(105) == ["Alert: tank: full"]
 
 
 @pytest.mark.parametrize("newest_first", [False, True])

@@ -1,5 +1,6 @@
 """Alerts from a live central to a real HTTP receiver through Apprise, and to mosquitto."""
 
+import io
 import json
 import logging
 import sqlite3
@@ -35,6 +36,15 @@ def published(mosquitto):
     yield messages
     client.disconnect()
     client.loop_stop()
+
+
+@pytest.fixture
+def log(caplog):
+    """All that reaches the root logger, as the command's log does. caplog alone would see more."""
+    caplog.set_level(logging.DEBUG)
+    logging.getLogger().addHandler(handler := logging.StreamHandler(io.StringIO()))
+    yield handler.stream
+    logging.getLogger().removeHandler(handler)
 
 
 def rules(hook, *conditions):
@@ -82,8 +92,7 @@ def test_an_outage_of_a_thousand_is_one_message_without_the_muted_one(
     assert hook.titles == ["Alert: 1,000 devices: offline", "Alert: p7: offline"]
 
 
-def test_a_failing_receiver_is_retried_holds_up_nothing_and_keeps_its_secrets(serve, hook, caplog):
-    caplog.set_level(logging.DEBUG)
+def test_a_failing_receiver_is_retried_holds_up_nothing_and_keeps_its_secrets(serve, hook, log):
     with webhook() as hung, webhook() as failing:
         hung.awake.clear()
         failing.status = 500
@@ -101,8 +110,8 @@ def test_a_failing_receiver_is_retried_holds_up_nothing_and_keeps_its_secrets(se
         eventually(lambda: hung.titles == failing.titles == hook.titles)
         eventually(lambda: not site.get("alerts")["warnings"])
         site.stop()
-    assert "alerts wait for receiver 2" in caplog.text
-    assert SECRET not in "".join([caplog.text, *shown])
+    assert "alerts wait for receiver 2" in log.getvalue()
+    assert SECRET not in "".join([log.getvalue(), *shown])
 
 
 def test_the_budget_alerts_and_a_misspelt_rule_is_pointed_out(serve, hook, monkeypatch):

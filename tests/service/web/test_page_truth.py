@@ -6,6 +6,7 @@ import threading
 from playwright.sync_api import expect
 
 from lociq.budget.limit import Budget
+from lociq.protocol.conditions import Condition, InputVerdict
 from tests.support.fleet import small_model
 from tests.support.processes import eventually
 from tests.support.web import Recorder, renamed_model, speak, vanish
@@ -160,7 +161,7 @@ def test_the_keyboard_keeps_its_device_enters_the_panel_and_chooses_a_stretch(se
 
 
 def test_messages_end_with_their_causes(serve, page):
-    site = serve(budget=Budget.parse("3B/reading"))
+    site = serve()
     site.do(speak, "p", "idle")
     site.do(vanish, "p")
     page.goto(f"{site.address.url}#open=p")
@@ -169,15 +170,13 @@ def test_messages_end_with_their_causes(serve, page):
     site.do(speak, "p", "idle")
     expect(page.locator("#fetching")).to_be_empty()
 
-    site.stop()
-    site = serve(db="tight.db", budget=Budget.parse("1kB/hour"))
-    site.do(speak, "p", "idle")
-    site.do(lambda central, now: central.deploy(small_model(1), now))
-    page.goto(site.address.url)
-    message = page.get_by_text("download does not fit").locator("visible=true")
-    expect(message.first).to_be_visible()
+    site.do(lambda central, now, model: central.deploy(model, now), small_model(1))
+    site.do(speak, "p", InputVerdict(Condition.UNSOUND), model=small_model())
+    messages = page.get_by_text(re.compile("waits for|1 waiting|is faulty")).locator("visible=true")
+    expect(messages).to_have_count(5)  # the last in the panel, the list and what needs attention
     site.do(lambda central, now: central.roll_back(now))
-    expect(message).to_have_count(0)
+    site.do(speak, "p", "idle")
+    expect(messages).to_have_count(0)
 
 
 def test_a_budget_that_is_over_says_so_in_the_header_and_the_cap_is_shown(serve, page):
@@ -204,6 +203,7 @@ def test_long_names_push_nothing_out_of_view(serve, page):
         page.set_viewport_size(size)
         for view, last in [
             (f"open={device}", "#manage"),
+            ("page=states", "article"),
             ("page=time", "#time-page select"),
             ("", "#subjects .pill"),
         ]:

@@ -52,7 +52,7 @@ def test_a_fleet_that_has_just_begun_is_paced_from_its_start():
     store = SimpleNamespace(
         spending=lambda *_: [(APRIL, 600, 0)], models=lambda: [SimpleNamespace(added_at=began)]
     )
-    hours = read_ledger(store, None, began)
+    hours = read_ledger(store, None, began + 5, began + 5)
     assert on_day(3010 / DAY_S, "1MB/day", hours).forecast_bytes is None
     assert on_day(3600 / DAY_S, "1MB/day", hours).forecast_bytes == 600 + 23 * 3960
 

@@ -4,8 +4,7 @@ import argparse
 from contextlib import AbstractContextManager, nullcontext
 
 from lociq.cli.alert_options import read_alerts
-from lociq.cli.http_token import TOKEN_VARIABLE, add_token_argument
-from lociq.cli.http_token import token_from as token_from
+from lociq.cli.http_token import TOKEN_VARIABLE, add_token_argument, token_from
 from lociq.cli.values import parsed_by
 from lociq.common.errors import LociqError
 from lociq.service.alerts.service import AlertService

@@ -8,7 +8,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from lociq.fleet.events import Status
+from lociq.fleet.events import Report, Status
+
+
+def awaits_first_model(report: Report) -> bool:
+    """Its status is then `stale`, though nothing is wrong with it."""
+    return report.status is Status.STALE and not (report.model or report.problem)
 
 
 @dataclass(slots=True)

@@ -8,7 +8,13 @@ from dataclasses import dataclass, field
 from lociq.common.errors import LociqError
 from lociq.fleet.events import Change, Report, Status
 from lociq.plugins.alerts.alert import BUDGET_SUBJECT, Alert, Mute
-from lociq.plugins.alerts.conditions import BudgetIs, InState, Observation, PastLimit
+from lociq.plugins.alerts.conditions import (
+    BudgetIs,
+    InState,
+    Observation,
+    PastLimit,
+    awaits_first_model,
+)
 from lociq.plugins.alerts.messages import AlertEvent, compose
 from lociq.plugins.alerts.outbox import AlertOutbox, QueuedMessage
 from lociq.plugins.alerts.rules import AlertRule, SubjectIdentity
@@ -64,10 +70,13 @@ class AlertMonitor:
         watched = self._watched.get(subject) or self._watch(subject, now)
         seen, state = watched.seen, report.state
         if now < self._settled_at:
+            seen.values = seen.values or {name: each.value for name, each in report.values.items()}
             if status is Status.STALE and seen.status is None:
                 self._unanswered[subject] = report
                 return
             self._unanswered.pop(subject, None)
+        if status is Status.STALE and awaits_first_model(report):
+            status = Status.LIVE
         trackers = watched.on_state if state != seen.state else ()
         if status is not seen.status or report.problem != seen.problem:
             self.reidentify(subject, now)  # its keyframe may have put it in a group
@@ -106,6 +115,8 @@ class AlertMonitor:
     def note_budget(self, verdict: str | None, outlook: str, now: float) -> None:
         seen = self._watched[BUDGET_SUBJECT].seen
         seen.verdict, seen.problem = verdict, outlook
+        if now < self._settled_at and verdict != "over":
+            return  # until the devices have answered, the forecast lacks their upkeep
         for tracker in self.trackers.values():
             if isinstance(tracker.rule.condition, BudgetIs):
                 tracker.observe((BUDGET_SUBJECT, False), seen, now, False, now)

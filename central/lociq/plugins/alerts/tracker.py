@@ -7,8 +7,10 @@ subject has one alert at a time: if the condition returns before the end was ann
 alert goes on. So the fleet's size bounds the memory, however fast states change.
 """
 
+import heapq
 import math
 from collections.abc import Callable
+from itertools import count
 
 from lociq.plugins.alerts.alert import Alert, Mute
 from lociq.plugins.alerts.conditions import Observation
@@ -21,6 +23,8 @@ BURST_MESSAGES, MESSAGE_S = 20, 30.0
 """After a burst of this many, a rule sends one message in this time."""
 SAVE_WAITING_S = 30.0
 """Shorter waits are not saved, since most end at once and a restart only starts them again."""
+RECHECK_S = 2.0
+"""For an alert whose time is up while its subject is muted, or cannot be heard."""
 
 Slot = tuple[str, bool]
 """A subject, and whether the alert is of a past that came after newer changes."""
@@ -33,6 +37,9 @@ class RuleTracker:
         self.unsaved: set[Slot] = set()
         self._mutes = mutes
         self._waiting: dict[Slot, Alert] = {}
+        self._timers: list[tuple[float, int, Slot, Alert]] = []
+        """A heap. That of an alert which waits no more is dropped when it comes up."""
+        self._timer_numbers = count()
         self._saved: set[Slot] = set()
         self._unannounced: dict[Slot, Alert] = {}
         self._first_news_at = self._last_news_at = self._paid_until = -math.inf
@@ -46,7 +53,8 @@ class RuleTracker:
             if holds:
                 alert = Alert(self.rule.name, slot[0], at, condition.evidence(seen), late)
                 self.alerts[slot] = self._waiting[slot] = alert
-                self._raise_if_due(slot, alert, at, now)
+                if not self._raise_if_due(slot, alert, at, now):
+                    self._look_again(slot, alert, at + min(self.rule.hold_s, SAVE_WAITING_S))
         elif holds is False:
             self.end(slot, at, late, now)
         elif holds:
@@ -89,6 +97,7 @@ class RuleTracker:
         self._saved.add(slot)
         if alert.raised_at is None:
             self._waiting[slot] = alert
+            self._look_again(slot, alert, now)
         elif not alert.announced or alert.ended_at is not None:
             self._note(slot, alert, now)
         if alert.announced:
@@ -100,17 +109,21 @@ class RuleTracker:
 
     def review(self, present: Callable[[str], Observation], now: float) -> None:
         """Raise the alerts whose time is up, if their conditions are known to hold."""
-        condition, due = self.rule.condition, now - self.rule.hold_s
-        old = max(due, now - SAVE_WAITING_S)
-        for slot, alert in [item for item in self._waiting.items() if item[1].since <= old]:
+        condition = self.rule.condition
+        while self._timers and self._timers[0][0] <= now:
+            _, _, slot, alert = heapq.heappop(self._timers)
+            if self._waiting.get(slot) is not alert:
+                continue
             if slot not in self._saved:
                 self.save_later(slot)
             subject, is_past = slot
-            if alert.since > due or is_past:
-                continue
-            seen = present(subject)
+            if is_past:
+                continue  # only a later change can say how long it lasted
+            seen, due_at = present(subject), alert.since + self.rule.hold_s
             if condition.holds(seen, False) and self._raise_if_due(slot, alert, now, now):
                 alert.evidence = condition.evidence(seen)
+            else:
+                self._look_again(slot, alert, due_at if due_at > now else now + RECHECK_S)
 
     def announce(self, now: float) -> list[tuple[AlertEvent, list[Alert]]]:
         """The messages that are due."""
@@ -159,6 +172,9 @@ class RuleTracker:
         alert.raised_at = now
         self._note(slot, alert, now)
         return True
+
+    def _look_again(self, slot: Slot, alert: Alert, at: float) -> None:
+        heapq.heappush(self._timers, (at, next(self._timer_numbers), slot, alert))
 
     def _is_muted(self, subject: str, start: float, end: float) -> bool:
         """Whether an alert of that time would have come during a mute, and not outlasted it."""

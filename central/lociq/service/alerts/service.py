@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lociq.common.errors import LociqError
 from lociq.fleet.events import Change, Publish, Report, Retired, ValuesRead
@@ -15,6 +15,7 @@ from lociq.plugins.alerts.conditions import BudgetIs, InState, PastLimit
 from lociq.plugins.alerts.monitor import AlertMonitor
 from lociq.plugins.alerts.outbox import AlertOutbox
 from lociq.plugins.alerts.rules import AlertRule, SubjectIdentity
+from lociq.plugins.states.plugin import States
 from lociq.service.alerts.receivers import AlertReceiver, DeliveryThread
 from lociq.service.live import LiveCentral
 from lociq.service.observer import Registered
@@ -71,7 +72,7 @@ class AlertService:
 
     def alarm_states(self) -> set[str]:
         central = self._live.central
-        plugins: list[Any] = [plugin for plugin in central.plugins if plugin.name == "states"]
+        plugins = [plugin for plugin in central.plugins if isinstance(plugin, States)]
         kinds = central.catalog.plans
         return {state for each in plugins for kind in kinds for state in each.alarm_states(kind)}
 
@@ -129,13 +130,14 @@ class AlertService:
         return self._review_at if self.rules else math.inf
 
     def tick(self, now: float) -> list[Publish]:
-        outbox = self.monitor.outbox
+        unsaved = self.monitor.outbox.unsaved
+        count = len(unsaved)
         if now >= self.next_wake():
             self._review_at = now + REVIEW_S
             self._review(now)
         self._collect(now)
         published = self._deliver(now) if self._may_deliver else []
-        if outbox.unsaved:
+        if len(unsaved) > count:
             self._live.save_soon()
         return published
 

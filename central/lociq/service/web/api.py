@@ -2,12 +2,32 @@
 
 from fastapi import APIRouter
 
-from lociq.service.web import alerts, fleet, history, labels, readings, registry, states, subjects
+from lociq.service.web import (
+    alerts,
+    explanations,
+    fleet,
+    history,
+    labels,
+    readings,
+    registry,
+    states,
+    subjects,
+)
 from lociq.service.web.view import FleetView
 
 
 def create_api(view: FleetView) -> APIRouter:
     api = APIRouter()
-    for topic in (fleet, subjects, registry, history, readings, labels, alerts, states):
+    for topic in (
+        fleet,
+        subjects,
+        registry,
+        history,
+        readings,
+        explanations,
+        labels,
+        alerts,
+        states,
+    ):
         topic.add_routes(api, view)
     return api

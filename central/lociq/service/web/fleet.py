@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from lociq.fleet.events import Status
 from lociq.fleet.plans import RolloutPlan
+from lociq.plugins.alerts.conditions import awaits_first_model
 from lociq.service.health import Health
 from lociq.service.web.snapshot import Concern, FleetSnapshot, SubjectRow
 from lociq.service.web.spending import SpendingForecast
@@ -48,6 +49,7 @@ class ConcernedSubject(BaseModel):
     id: str
     name: str | None
     problem: str | None
+    since: float | None = Field(description="When its state began, if it has one.")
 
 
 class ConcernCount(BaseModel):
@@ -83,6 +85,7 @@ class FleetSummary(BaseModel):
     groups: int
     statuses: dict[Status, int] = Field(description="Of the devices.")
     silent: int = Field(description="Devices that are stale or offline.")
+    new: int = Field(description="Those of the stale devices that only lack their first model.")
     problems: int = Field(description="Devices that have a problem.")
     muted: int
     states: list[StateCount] = Field(description="All that the models have. A group counts once.")
@@ -121,6 +124,7 @@ def summarise(view: FleetView) -> FleetSummary:
         groups=len(snapshot.groups),
         statuses={status: statuses[status] for status in Status},
         silent=sum(count for status, count in statuses.items() if is_silent(status)),
+        new=sum(map(awaits_first_model, reports)),
         problems=sum(bool(report.problem) for report in reports),
         muted=sum(row.mute is not None for row in rows),
         states=_states(snapshot, rows),
@@ -164,7 +168,8 @@ def _attention(rows: list[SubjectRow]) -> list[ConcernCount]:
 
 def _example(row: SubjectRow) -> ConcernedSubject:
     name, problem = row.entry.name or None, row.report.problem or None
-    return ConcernedSubject(id=row.report.subject, name=name, problem=problem)
+    since = None if row.report.state is None else row.report.since
+    return ConcernedSubject(id=row.report.subject, name=name, problem=problem, since=since)
 
 
 def _progress(kind: str, plan: RolloutPlan | None, snapshot: FleetSnapshot) -> RolloutProgress:

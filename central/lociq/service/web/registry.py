@@ -7,6 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Response
 from pydantic import BaseModel, Field
 
+from lociq.common.spreadsheet import inert
 from lociq.fleet.plans import Registration
 from lociq.service.registry_csv import read_registry, registry_rows
 from lociq.service.web.fields import Confirmation, Counted, RequestBody, look_up
@@ -58,7 +59,8 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
         """A row for every subject, to be filled in with a spreadsheet and posted back."""
         snapshot = view.snapshot.get()
         entries = {row.report.subject: row.entry for row in snapshot.devices + snapshot.groups}
-        csv.writer(text := io.StringIO()).writerows(registry_rows(entries | dict(live.registry)))
+        rows = registry_rows(entries | dict(live.registry))
+        csv.writer(text := io.StringIO()).writerows(map(inert, row) for row in rows)
         # The mark makes a spreadsheet read it as UTF-8.
         return _CsvResponse(text.getvalue().encode("utf-8-sig"))
 

@@ -15,7 +15,7 @@ from lociq.fleet.groups import Group
 from lociq.fleet.plans import Registration, RolloutPlan
 from lociq.fleet.shadow import DeviceShadow
 from lociq.plugins.alerts.alert import Alert, Mute
-from lociq.plugins.alerts.conditions import HasProblem, HasStatus, InState
+from lociq.plugins.alerts.conditions import HasProblem, HasStatus, InState, awaits_first_model
 from lociq.service.alerts.service import AlertService
 from lociq.service.live import LiveCentral
 
@@ -84,9 +84,8 @@ class Annotations:
             concerns.append("alert")
         if row.is_alarm and InState not in said:
             concerns.append("alarm")
-        # On the first day no device has a model, and that is no fault.
-        is_new = report.status is Status.STALE and not (report.model or report.problem)
-        if report.status in _STATUS_CONCERNS and not (is_new or "/" in report.subject):
+        is_device = "/" not in report.subject
+        if report.status in _STATUS_CONCERNS and is_device and not awaits_first_model(report):
             if HasStatus not in said:
                 concerns.append(_STATUS_CONCERNS[report.status])
         elif report.problem and HasProblem not in said:

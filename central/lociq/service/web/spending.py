@@ -67,12 +67,14 @@ class _Period(NamedTuple):
         return (now - min(self.end - self.start, LONGEST_PACE_S)) // self.step_s * self.step_s
 
 
-def read_ledger(store: Store, budget: Budget | None, now: float) -> list[LedgerStep]:
-    """Of the period, and of enough before it to tell the pace."""
+def read_ledger(
+    store: Store, budget: Budget | None, started_at: float, now: float
+) -> list[LedgerStep]:
+    """Of the period, and of enough before it to tell the pace. `started_at` is this central's."""
     period = _Period.of(budget, now)
     since = min(period.start, period.pace_since(now))
     steps = [LedgerStep(*step) for step in store.spending(since, now, period.step_s)]
-    began = min((version.added_at for version in store.models()), default=since)
+    began = min([started_at, *(version.added_at for version in store.models())])
     if steps and 0 < began - steps[0].start < period.step_s:
         steps[0] = steps[0]._replace(start=began)
     return steps

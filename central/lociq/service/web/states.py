@@ -1,12 +1,12 @@
 """The states of each kind: finding, naming and rolling them out, and calibrating one device."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from lociq.common.errors import LociqError
+from lociq.plugins.states.plugin import States
 from lociq.plugins.states.views import KindView
 from lociq.service.web.fields import Confirmation, RequestBody, look_up, needed
 from lociq.service.web.view import FleetView
@@ -60,8 +60,10 @@ def next_steps(kinds: Sequence[KindView]) -> list[str]:
         of_kind = f" of the kind {each.kind}" if each.kind and len(kinds) > 1 else ""
         if each.offers:
             steps.append(f"Readings{of_kind} that fit no state are on offer as a new one.")
+        elif each.states and not each.has_model:
+            steps.append(f"States{of_kind} have been found, and wait to be named and rolled out.")
         elif each.states and not each.rolled_out:
-            steps.append(f"States{of_kind} wait to be named and rolled out.")
+            steps.append(f"Edits to the states{of_kind} have yet to reach every device.")
         elif each.sample and not each.states:
             gathered = f"{each.sample.readings:,} of {each.sample.wanted:,} readings{of_kind}"
             steps.append(f"The central has gathered {gathered}, in which to find states.")
@@ -78,7 +80,7 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
     _add_calibration(api, view)
 
 
-def _resolve(view: FleetView, request: KindRequest) -> tuple[Any, str]:
+def _resolve(view: FleetView, request: KindRequest) -> tuple[States, str]:
     states = needed(view.states, "finds states")
     if request.kind is not None:
         return states, request.kind

@@ -6,13 +6,15 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from operator import attrgetter
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from pydantic_core import to_json
 
 from lociq.fleet.central import Central
 from lociq.fleet.events import Status
+from lociq.plugins.calibration import Calibrator
 from lociq.plugins.labels.plugin import Labels
+from lociq.plugins.states.plugin import States
 from lociq.plugins.states.views import KindView
 from lociq.service.alerts.service import AlertService
 from lociq.service.calls import BusyError
@@ -62,13 +64,14 @@ class FleetView:
         self.live, self.store, self.alerts = live, store, alerts
         plugins = live.central.plugins
         self.labels = next((each for each in plugins if isinstance(each, Labels)), None)
-        self.states: Any = next((each for each in plugins if each.name == "states"), None)
-        self.calibrator: Any = next((each for each in plugins if each.name == "calibration"), None)
+        self.states = next((each for each in plugins if isinstance(each, States)), None)
+        self.calibrator = next((each for each in plugins if isinstance(each, Calibrator)), None)
         self.snapshot = TimedCache(lambda: take_snapshot(live, alerts))
         self.overviews = TimedCache(lambda: live.call(_overviews))
         self.kinds: TimedCache[list[KindView]] = TimedCache(
             lambda: live.call(lambda _, now: self.states.views(now) if self.states else [])
         )
+        self._started_at = time.time()
         self._ledger = TimedCache(self._read_ledger)
         self._last_ledger: list[LedgerStep] = []
         alerts.watch_budget(lambda: attrgetter("verdict", "outlook")(self.spending()))
@@ -94,7 +97,9 @@ class FleetView:
         if not self.live.health().store_fault:
             snapshot = self.snapshot.get()
             with suppress(StoreError):
-                self._last_ledger = read_ledger(self.store, snapshot.budget.budget, snapshot.at)
+                self._last_ledger = read_ledger(
+                    self.store, snapshot.budget.budget, self._started_at, snapshot.at
+                )
         return self._last_ledger
 
 

@@ -24,7 +24,7 @@ export function showAttention(fleet, alerts, overviews) {
   const banners = [...fleet.health.problems, ...alerts.warnings, ...warnings];
   const items = [
     ...alerts.rules.filter((rule) => rule.open).map((rule) => alertItem(rule, fleet)),
-    ...fleet.attention.map(concernItem),
+    ...fleet.attention.map((concern) => concernItem(concern, fleet)),
     ...budgetItems(fleet.spending),
     ...fleet.next_steps.map((text) =>
       ({ key: text, tone: "note", title: "States", text, control: h("a", { class: "button", href: link({ page: "states" }, {}) }, "Open") })),
@@ -70,14 +70,17 @@ function alertItem({ name, open, unacknowledged, examples: first }, fleet) {
   };
 }
 
-function concernItem({ concern, state, count, examples: first }) {
+function concernItem({ concern, state, count, examples: first }, fleet) {
+  const [{ problem, since }] = first;
+  const isShared = count === first.length && first.every((each) => each.problem === problem);
   return {
     key: `${concern} ${state}`,
     tone: concern === "alarm" ? "severe" : "warning",
     title: state ?? CONCERNS[concern],
     text: [
       examples(first, count, { concern, state }),
-      count === 1 && first[0].problem && h("span", { class: "quiet" }, first[0].problem),
+      count === 1 && concern === "alarm" && h("span", { class: "quiet" }, format.lasting(since, fleet.time)),
+      isShared && problem && h("span", { class: "quiet" }, problem),
     ],
   };
 }

@@ -69,16 +69,15 @@ export const rangeChart = (scale, { bands, dots = [], mark, colour }) =>
       svg("circle", { cx: along(scale(value)), cy: 4 + ((index * 7) % 11), r: 1.4, style: { fill: colour } })),
     mark != null && svg("line", { x1: along(scale(mark)), x2: along(scale(mark)), y1: 0, y2: 18 }));
 
-/** A value holds until the next one, so the line goes in steps. It is as wide as the timeline. */
+/** A value holds until the next one, so the line goes in steps. It is dotted after the last. */
 export function stepChart(title, points, start, end) {
   const scale = scaleOf(points.map(([, value]) => value));
   const x = (time) => Math.max((1000 * (time - start)) / (end - start), 0).toFixed(1);
-  const steps = points.map(([time, value], index) => {
-    const y = (100 - 100 * scale(value)).toFixed(1);
-    return index ? `H${x(time)}V${y}` : `M${x(time)} ${y}h0.1`;
-  });
+  const y = (value) => (100 - 100 * scale(value)).toFixed(1);
+  const move = ([time, value]) => `M${x(time)} ${y(value)}`;
+  const steps = points.map(([time, value]) => `H${x(time)}V${y(value)}`);
   return svg("svg", { class: "steps", viewBox: "0 0 1000 100", preserveAspectRatio: "none", role: "img", "aria-label": title },
-    svg("path", { d: steps.join("") }));
+    svg("path", { d: move(points[0]) + steps.join("") }), svg("path", { class: "held", d: `${move(points.at(-1))}H1000` }));
 }
 
 /** Each of `clouds` has `points` and a `colour`. */

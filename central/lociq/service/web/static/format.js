@@ -45,12 +45,12 @@ export function bytes(number) {
   return `${Number((number / size).toPrecision(4))}${unit}`;
 }
 
-/** In two units, such as "2 d 23 h". */
+/** In two units, such as "2 d 23 h". Seconds matter only in the first minutes. */
 export function span(seconds) {
   const first = TIME_UNITS.findIndex(([size]) => seconds >= size);
   if (first < 0) return "0 s";
   const [[size, unit], [lesserSize, lesser] = [Infinity]] = TIME_UNITS.slice(first);
-  const rest = Math.floor((seconds % size) / lesserSize);
+  const rest = lesser === "s" && seconds >= 300 ? 0 : Math.floor((seconds % size) / lesserSize);
   return `${Math.floor(seconds / size)} ${unit}${rest ? ` ${rest} ${lesser}` : ""}`;
 }
 

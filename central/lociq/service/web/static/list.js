@@ -37,10 +37,11 @@ export function showList({ total, offset, items }, fleet) {
   const empty = fleet.devices
     ? ["Nothing matches. ", h("a", { class: "link", href: link({}, {}) }, "Show all")]
     : "No device has spoken yet. Start one with lociq agent.";
-  const hasValues = items.some((item) => Object.keys(numbersOf(item)).length);
+  const mostValues = Math.max(0, ...items.map((item) => Object.keys(numbersOf(item)).length));
+  const hasValues = mostValues > 0;
   const columns = COLUMNS.filter(([title]) => hasValues || title !== "Values");
   show(byId("subjects"), items.length
-    ? h("table", {}, h("thead", {}, h("tr", {}, columns.map(heading))), h("tbody", {}, items.map((item) => row(item, hasValues, fleet.time))))
+    ? h("table", { class: mostValues > 2 && "many-values" }, h("thead", {}, h("tr", {}, columns.map(heading))), h("tbody", {}, items.map((item) => row(item, hasValues, fleet.time))))
     : h("p", { class: "empty" }, empty));
 }
 
@@ -64,8 +65,8 @@ export function stateCell({ state, last_state: last, model }) {
   return h("span", { class: "state quiet", title: last }, "unknown (was\u00a0", h("bdi", {}, last), ")");
 }
 
-export const statusCell = ({ status, alerts, muted_until: muted }) => [
-  format.statusTag(status),
+export const statusCell = ({ status, model, problem, alerts, muted_until: muted }) => [
+  status === "stale" && !model && !problem ? h("span", { class: "pill live" }, "connected") : format.statusTag(status),
   alerts.length > 0 && h("span", { class: "pill severe solid", title: alerts.join(", ") }, "alert"),
   muted !== null && h("span", { class: "pill asleep", title: `until ${format.moment(muted)}` }, "muted"),
 ];
@@ -83,7 +84,7 @@ function row(item, hasValues, now) {
     cell("state-now", stateCell(item), item.state !== null && under(
       format.lasting(item.since, now), h("span", { title: "confidence" }, `${format.percent(item.confidence)} sure`))),
     cell("status", statusCell(item), under(item.problem && h("span", { class: "problem" }, item.problem))),
-    hasValues && cell("values", h("div", { class: "under" },
+    hasValues && cell("values", h("div", { class: item.status === "offline" ? "under former" : "under" },
       numbers.slice(0, LISTED_VALUES).map(([column, value]) => h("span", {}, `${column} `, h("b", {}, format.figure(value, 4)))),
       numbers.length > LISTED_VALUES && `and ${numbers.length - LISTED_VALUES} more`)),
     cell("heard", format.ago(item.heard, now)),

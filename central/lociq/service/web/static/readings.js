@@ -40,12 +40,12 @@ export function rawReading({ id, status, heard, fetch_bytes: cost }, stored) {
 export function explanation({ state, time, columns }, now) {
   const colour = format.stateColour(state);
   const line = ({ column, value, usual, otherwise }) => {
-    const bands = [{ ...otherwise, colour: "var(--quiet)" }, { ...usual, colour }];
+    const bands = [{ ...otherwise, colour: "var(--quiet)" }, { ...usual, colour }].filter((band) => "low" in band);
     const scale = scaleOf([value, ...bands.flatMap(({ low, high }) => [low, high])]);
     return h("div", { class: "column" },
       h("span", {}, column, value !== null && h("b", {}, ` ${figure(value, 4)}`)),
       rangeChart(scale, { bands, mark: value }),
-      h("small", {}, `${figure(usual.low, 3)} to ${figure(usual.high, 3)}`));
+      usual && h("small", {}, `${figure(usual.low, 3)} to ${figure(usual.high, 3)}`));
   };
   return [
     h("h3", {}, h("span", {}, "Why ", h("bdi", {}, state)),

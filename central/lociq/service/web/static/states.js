@@ -40,8 +40,8 @@ export function showStates({ kinds }, fleet) {
 function kindCard(view, fleet) {
   const { kind, columns, sample, states, offers, busy, problem } = view;
   const known = new Set(fleet.states.map(({ state }) => state));
-  const colourOf = (state, index) =>
-    view.rolled_out && known.has(state.name) ? format.stateColour(state.name) : (state.alarm ? format.alarmColour : format.colour)(index);
+  const allKnown = states.every(({ name }) => known.has(name));
+  const colourOf = (state, index) => (allKnown ? format.stateColour(state.name) : (state.alarm ? format.alarmColour : format.colour)(index));
   const drawn = [
     ...offers.map((offer) => ({ ...offer, colour: OFFER_COLOUR })),
     ...states.map((state, index) => ({ ...state, colour: colourOf(state, index) })),
@@ -80,10 +80,7 @@ const rolloutForm = ({ kind, has_model: hasModel, busy }) =>
 function stateCard(state, view, scales) {
   const { kind } = view;
   const { id: offer, name, colour, typical } = state;
-  const facts = [
-    `${format.percent(state.share)} of the ${offer ? "unknown " : ""}readings`,
-    state.duration_s !== null && `lasts about ${format.span(state.duration_s)}`,
-  ];
+  const sentence = offer ? `On offer: ${counted(state.readings, "reading")} that fit no known state.` : state.sentence;
   const columnLine = (column) => {
     const [low, median, high] = typical[column];
     const dots = state.rows.slice(0, 60).map((row) => row[view.columns.indexOf(column)]);
@@ -100,9 +97,8 @@ function stateCard(state, view, scales) {
     h("form", { class: "row", ...(offer ? accept({ kind, offer }) : rename({ kind, state: name })) },
       h("input", { ...nameField, placeholder: offer && "Name this new state" }),
       h("button", { class: !offer && "plain" }, offer ? "Add it" : "Rename")),
-    h("p", { class: "quiet" }, facts.filter(Boolean).join(", ")),
-    h("p", {}, state.sentence),
     columns.map(columnLine),
+    h("p", { class: "sentence" }, sentence),
     state.by_hour && byHour(state),
     state.devices.length > 0 && h("p", { class: "under" }, "seen on", state.devices.slice(0, 4).map((id) => subjectLink({ id }))),
     h("div", { class: "row actions" }, offer ? h("button", { class: "plain", ...dismiss({ kind, offer }) }, "Dismiss") : stateActions(state, view)));

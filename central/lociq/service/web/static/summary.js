@@ -20,7 +20,11 @@ export function showSummary(fleet) {
     h("div", { class: "scroll" }, table([], fleet.notices.map(({ time, text }) => [format.ago(time, fleet.time), text]))));
 }
 
-function showStatuses({ devices, groups, statuses, silent, kinds }) {
+function showStatuses(fleet) {
+  const { devices, groups, kinds } = fleet;
+  // A device that only lacks its first model is stale to the API, and no cause for worry.
+  const silent = fleet.silent - fleet.new;
+  const statuses = { ...fleet.statuses, stale: fleet.statuses.stale - fleet.new };
   document.title = silent ? `(${count(silent)} silent) lociq fleet` : "lociq fleet";
   const only = (name, value) => toggle(name, value, groups ? { kind: "device" } : {});
   const line = (attributes, mark, name, number) =>
@@ -29,7 +33,8 @@ function showStatuses({ devices, groups, statuses, silent, kinds }) {
     h("h2", {}, "Devices", groups > 0 && h("small", {}, `in ${counted(groups, "group")}`)),
     h("p", { class: "big" }, count(devices),
       silent > 0 && h("a", { class: "pill offline", ...only("status", "silent") }, `${count(silent)} silent`)),
-    stack(Object.entries(statuses).map(([status, number]) => [number, `var(--${status})`, status])),
+    stack([...Object.entries(statuses).map(([status, number]) => [number, `var(--${status})`, status]), [fleet.new, "var(--accent)", "no model yet"]]),
+    fleet.new > 0 && line(only("model", "none"), format.swatch("var(--accent)"), "no model yet", fleet.new),
     Object.entries(statuses).map(([status, number]) =>
       line({ title: format.STATUSES[status], ...only("status", status) }, format.swatch(`var(--${status})`), status, number)),
     kinds.length > 1 && h("div", { class: "chips" }, kinds.filter(({ kind }) => kind).map(({ kind, count: number }) =>

@@ -11,7 +11,8 @@ const MORE_STRETCHES = 50;
 const NEW_STATE = "";
 
 let listed = { id: null, count: FIRST_STRETCHES };
-let formTime;
+/** What the form starts with. It must not change under the operator's hands. */
+let preset;
 
 export async function loadTimeline(id, now) {
   const since = now - RANGES[view().range ?? "hour"];
@@ -20,7 +21,7 @@ export async function loadTimeline(id, now) {
     get(`values/${subjectPath(id)}`, { since }).catch(() => ({ series: [] })),
     get(`labels/${subjectPath(id)}`, { since }).catch(() => []),
   ]);
-  if (listed.id !== id) [listed, formTime] = [{ id, count: FIRST_STRETCHES }, now];
+  if (listed.id !== id) [listed, preset] = [{ id, count: FIRST_STRETCHES }, null];
   return { since, history, series: values.series, labels };
 }
 
@@ -73,7 +74,7 @@ export function timeline(subject, { since, history, series, labels }, now) {
     h("div", { class: "ribbon", "data-key": "ribbon" }, spans.map(block)),
     labels.length > 0 && h("div", { class: "ribbon labels", "data-key": "labels", role: "group", "aria-label": "Labels" }, labels.map(labelMark)),
     h("div", { class: "axis", "data-key": "axis" }, [0, 0.5, 1].map((share) => h("span", {}, format.tick(start + share * length, length)))),
-    series.map((each) => valueChart(each, subject, start, now)),
+    series.filter(({ points }) => points.length).map((each) => valueChart(each, subject, start, now)),
     table(["From", "State", "For"], spans.slice(-listed.count).reverse().map((span) => ({
       key: span.start,
       cells: [
@@ -113,14 +114,15 @@ const giveLabel = action("label", async ({ id }, { state, fresh, start, end }, b
 
 const calibrate = action("calibrate", async ({ id, method }) => (await send(method, `calibrations/${subjectPath(id)}`)).detail);
 
-export function labelForm({ id, states, model, calibration }) {
-  const time = { type: "datetime-local", step: 1, required: "", value: localTime(formTime) };
+export function labelForm({ id, states, model, calibration, last_state: last }, now) {
+  preset ??= { time: now, state: last };
+  const time = { type: "datetime-local", step: 1, required: "", value: localTime(preset.time) };
   return [
     h("form", { id: "label", ...giveLabel({ id }) },
       h("h3", {}, "What it really was"),
       h("p", { class: "row" }, field("From", { name: "start", ...time }), field("To", { name: "end", ...time })),
       h("p", { class: "row" },
-        select({ name: "state", "aria-label": "State" }, [...states.map((state) => [state, state]), [NEW_STATE, "a new state…"]]),
+        select({ name: "state", "aria-label": "State" }, [...states.map((state) => [state, state]), [NEW_STATE, "a new state…"]], preset.state),
         h("input", { name: "fresh", class: "fresh", maxlength: 64, placeholder: "Its name", "aria-label": "The new state's name" }),
         h("button", { name: "give" }, "Give label"),
         h("button", { name: "withdraw", class: "plain" }, "Withdraw labels"))),

@@ -1,0 +1,81 @@
+"""Why a device is in its state: the columns that speak for it, against their usual values."""
+
+from functools import lru_cache
+
+import numpy as np
+from fastapi import APIRouter, HTTPException
+from pydantic import BaseModel, Field
+
+from lociq.fleet.central import Central
+from lociq.fleet.events import Report
+from lociq.fleet.loaded import LoadedModel
+from lociq.fleet.shadow import DeviceShadow
+from lociq.service.web.fields import look_up
+from lociq.service.web.view import FleetView
+
+LISTED_COLUMNS = 6
+
+
+class UsualValues(BaseModel):
+    low: float
+    median: float
+    high: float
+
+
+class ExplainedColumn(BaseModel):
+    column: str
+    value: float | None
+    usual: UsualValues | None = Field(description="In this state.")
+    otherwise: UsualValues | None = Field(description="In the other states.")
+    nats: float = Field(description="The fall in the state's log odds, were it as in the others.")
+
+
+class StateExplanation(BaseModel):
+    state: str
+    time: float | None = Field(
+        description="Of the raw reading. Null if the central has none from this stretch: a typical "
+        "one is then explained, until one is fetched."
+    )
+    columns: list[ExplainedColumn] = Field(description="The strongest first.")
+
+
+def add_routes(api: APIRouter, view: FleetView) -> None:
+    @api.get("/explanations/{device}")
+    def explain_state(device: str) -> StateExplanation:
+        """The columns that speak for a device's present state. It costs no bytes."""
+        report, loaded, state_class = view.live.call(lambda central, _: _decision(central, device))
+        at, reading = None, None
+        for raw in view.store.features(device, 1):
+            is_current = report.since is not None and raw.at >= report.since
+            if is_current and (raw.model, raw.role) == (loaded.model.id, loaded.role.name):
+                at, reading = raw.at, np.array(raw.values, np.float32).tobytes()
+        columns = _columns(loaded, state_class, reading)
+        return StateExplanation(state=report.state or "", time=at, columns=columns)
+
+
+def _decision(central: Central, name: str) -> tuple[Report, LoadedModel, str]:
+    device = look_up(central, name)
+    if isinstance(device, DeviceShadow) and device.shown and device.shown.state is not None:
+        loaded, state_class = device.loaded_model, device.state
+        if loaded and state_class and state_class in loaded.model.classes:
+            return device.shown, loaded, state_class
+    raise HTTPException(409, f"{name} has no state to explain")
+
+
+@lru_cache(16)
+def _columns(loaded: LoadedModel, state_class: str, reading: bytes | None) -> list[ExplainedColumn]:
+    """Kept, since an open panel asks at every refresh."""
+    from lociq.model.explanation import explain  # it brings in SciPy
+
+    row = None if reading is None else np.frombuffer(reading, np.float32)
+    state = loaded.model.classes.index(state_class)
+    return [
+        ExplainedColumn(
+            column=each.feature,
+            value=each.value,
+            usual=UsualValues(**each.usual._asdict()) if each.usual else None,
+            otherwise=UsualValues(**each.elsewhere._asdict()) if each.elsewhere else None,
+            nats=each.nats,
+        )
+        for each in explain(loaded.model, state, row, loaded.role.name, LISTED_COLUMNS)
+    ]
