@@ -27,6 +27,18 @@ def browser():
         yield playwright.chromium.launch(executable_path=path)
 
 
+@pytest.fixture(autouse=True)
+def without_pull_and_raw(monkeypatch, request):
+    """They take most of a report's time, so only the tests that look at them play them."""
+    if "chatty" not in request.fixturenames:
+        monkeypatch.setattr(comparison, "MOST_CHATTY_READINGS", 0)
+
+
+@pytest.fixture
+def chatty():
+    pass
+
+
 @pytest.fixture
 def trace():
     return simulate_pumps(2, 150, seed=4, dwell_rows=40)
@@ -67,7 +79,7 @@ def cells(page, section):
     }
 
 
-def test_every_row_of_the_page_can_be_played_again(report, lociq, trace):
+def test_every_row_of_the_page_can_be_played_again(report, lociq, trace, chatty):
     page, found = report(small_model(), trace, "--budget", "9B/reading")
     assert page.inner_text("h1") == found["verdict"]["headline"]
     accuracy, month, *_ = page.locator("#verdict dd").all_inner_texts()
@@ -123,8 +135,7 @@ def test_a_dot_stands_where_the_axes_say(report, trace):
     assert 0.9 + tenths / 10 == pytest.approx(found["accuracy"], abs=0.005)
 
 
-def test_it_says_so_when_a_rival_wins(report, trace, monkeypatch):
-    monkeypatch.setattr(comparison, "MOST_CHATTY_READINGS", 0)
+def test_it_says_so_when_a_rival_wins(report, trace):
     page, found = report(small_model(), trace, "--price", "1000", "--budget", "100MB/month")
     assert found["verdict"]["winner"] == "rival"
     assert page.inner_text("h1").startswith("A rival wins")
@@ -187,7 +198,7 @@ def test_under_a_rivals_policy_this_replay_is_the_rivals(report, trace):
 
 
 def test_all_is_in_view_on_a_phone_and_on_paper(report, trace):
-    page, _ = report(small_model(), trace, "--policy", "periodic", "--setting", "40")
+    page, _ = report(small_model(), trace, "--policy", "periodic", "--setting", "128")
     beyond = """() => [...document.querySelectorAll('section :is(td, th, .chart, .axis)')].filter(
         e => e.getBoundingClientRect().right > e.closest('section').getBoundingClientRect().right
     ).length"""
@@ -204,7 +215,7 @@ def test_all_is_in_view_on_a_phone_and_on_paper(report, trace):
     assert page.evaluate("document.documentElement.scrollWidth") <= 680
 
 
-def test_a_policy_keeps_its_colour_and_a_timeline_has_times(report, trace, monkeypatch):
+def test_a_policy_keeps_its_colour_and_a_timeline_has_times(report, trace, monkeypatch, chatty):
     def colours(page):
         keys = page.locator("#accuracy .legend").first.locator("span").all()
         return {key.inner_text(): key.locator("i").get_attribute("style") for key in keys}
@@ -220,7 +231,6 @@ def test_a_policy_keeps_its_colour_and_a_timeline_has_times(report, trace, monke
 
 
 def test_a_group_stands_beside_the_vote_and_its_best_unit(report, lociq, trace, monkeypatch):
-    monkeypatch.setattr(comparison, "MOST_CHATTY_READINGS", 0)
     monkeypatch.setattr(timeline, "MOST_SOURCES", 1)
     page, found = report(group_model(), trace, "--dead", "node2", "--policy", "vote")
     assert {"vote", "best-unit"} < {flags.split()[1] for flags in cells(page, "#rivals")}
@@ -251,7 +261,6 @@ class Gossip(Plugin):
 
 
 def test_any_overview_is_drawn_and_all_text_stays_text(report, trace, monkeypatch):
-    monkeypatch.setattr(comparison, "MOST_CHATTY_READINGS", 0)
     monkeypatch.setattr(replay, "plugins_from", lambda *_, **__: [Gossip()])
     role, classes = small_model().roles[0], tuple(name + MARKUP for name in trace.classes)
     model = replace(small_model(), roles=(replace(role, part=replace(role.part, classes=classes)),))

@@ -147,7 +147,7 @@ def _check_caps(schedule):
     budget, cap = schedule.settings.budget, schedule.settings.device_cap
     devices = [device for device in schedule.devices if device.version == 2]
     if cap:
-        shares = [_busiest_hour(device) / cap.bytes for device in devices]
+        shares = [0.0, *(_busiest_hour(device) / cap.bytes for device in devices)]
     elif not budget or len(devices) < len(schedule.devices):
         shares = [0.0]
     elif budget.by_time:
