@@ -52,6 +52,7 @@ def accuracy_against_month(links: Sequence[LinkComparison]) -> list[Chart]:
     points = [*ours, *(point for front in fronts for point in front)]
     lowest = min(point.accuracy for point in (*ours, *(front[-1] for front in fronts)))
     lowest = min(lowest, max(point.accuracy for point in points) - _ACCURACY_SHOWN)
+    lowest = min(lowest, links[0].series[PUSH].best.accuracy)
     up = Axis(max(math.floor(10 * lowest) / 10, 0), 1, "{:.0%}".format)
     costs = [cost for link in links for cost in _marks(link).values()]
     costs += [point.month_bytes for point in points if point.accuracy >= up.low]

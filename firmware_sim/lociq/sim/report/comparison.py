@@ -15,7 +15,7 @@ from lociq.model.forest import has_rivals
 from lociq.plugins.pull import Pull, Select
 from lociq.protocol.terms import Policy
 from lociq.sim.options import LINK_KINDS, ReplayOptions
-from lociq.sim.outcome import Outcome
+from lociq.sim.outcome import MONTH_S, Outcome
 from lociq.sim.playlist import Playlist
 from lociq.sim.replay import Replay
 from lociq.sim.rivals.billing import billed
@@ -152,7 +152,7 @@ class Comparison:
 
     def _pushes(self, options: ReplayOptions) -> Iterator[tuple[str, Outcome]]:
         yield "", (free := self._play(options))
-        for share in _BUDGET_SHARES:
+        for share in (*_BUDGET_SHARES, *_shares_within_caps(free, options)):
             with suppress(LociqError):  # too small for one packet from each device
                 budget = Budget(_rounded(share * free.bill.data_bytes / free.readings), "reading")
                 yield f"--budget {budget}", self._play(options, budget=budget)
@@ -165,6 +165,17 @@ class Comparison:
         plain["policy"] = Policy.PUSH
         central = replace(options.central, **plain | changes)
         return Replay(self.model, self._trace, replace(options, central=central), plugins).run()
+
+
+def _shares_within_caps(free: Outcome, options: ReplayOptions) -> Iterator[float]:
+    """A cap per month lets a short trace spend in a burst. These shares of the data keep to the
+    cap's own pace, with room for rounding."""
+    month, caps = free.month, options.central
+    for cap, devices in ((caps.budget, free.devices), (caps.device_cap, 1)):
+        if cap and cap.by_time and month and month.data_bytes:
+            spare_bytes = cap.bytes / devices * MONTH_S / cap.period_s - month.upkeep_bytes
+            if 0 < spare_bytes < month.data_bytes:
+                yield 0.95 * spare_bytes / month.data_bytes
 
 
 def _rounded(number: float) -> float:

@@ -120,10 +120,7 @@ def _doubt(link: LinkComparison, winner: Winner) -> str:
     if outcome.labelled_rows < FEW_LABELS:
         return f"Only {outcome.labelled_rows} rows have labels: too few to name a winner."
     if cap := broken_cap(outcome, link.options.central):
-        return (
-            f"This pace would overspend {cap}. The trace is too short for that cap to hold "
-            "devices back, so a whole period would be less accurate."
-        )
+        return f"This pace would overspend {cap}."
     if winner != "rival" and _hardly_beats_guessing(outcome):
         return (
             f"Nothing here is of use: lociq gets {link.ours.accuracy:.0%} right, and guessing "
@@ -159,8 +156,10 @@ def _which_plan(comparison: Comparison) -> str:
 def _standings(link: LinkComparison, rival: Point, limit: str) -> Iterator[str]:
     ours, within = link.ours, _best_fitting(link.rivals)
     yield f"Over {link.options.link_title}, {ours.title} gets {_score(ours)}."
-    if not ours.fits and (held := _best_fitting(link.series[PUSH].points)):
-        yield f"Within the budget, {_bought(held)}."
+    if not ours.fits:
+        yield "A cap allows a burst, and this trace ends before the cap holds the devices back."
+        if held := _best_fitting(link.series[PUSH].points):
+            yield f"At a pace within the budget, {_bought(held)}."
     if rival != within:
         matches = rival.accuracy >= ours.accuracy - SAME_ACCURACY
         lead = "The cheapest rival to match it" if matches else "The most accurate rival"
