@@ -116,11 +116,11 @@ def _not_held(stretches, start, stop):
 
 
 def _check_sound(device):
-    for fault, start, stop in device.broken:
-        times = device.track.times
-        unsound = times[(times >= start) & (times < stop)][
-            BLANK_READINGS if fault == "blank" else UNSOUND_READINGS :
-        ]
+    times, blanks = device.track.times, [b for b in device.broken if b[0] == "blank"]
+    for _, start, stop in device.broken:
+        is_blank = any(begin < stop and start < end for _, begin, end in blanks)
+        unsound = times[(times >= start) & (times < stop)]
+        unsound = unsound[BLANK_READINGS if is_blank else UNSOUND_READINGS :]
         for at in unsound.tolist():
             index = bisect_right(device.decisions, at, key=lambda decision: decision[0]) - 1
             state = device.decisions[index][1]
@@ -131,8 +131,10 @@ def _check_recovered(schedule, device):
     """Showing nothing would keep the first promise too, so in the end the state must be there."""
     name, report = device.track.id, schedule.world.central.devices[device.track.id].shown
     held = device.decisions[-1][1]
-    is_short = schedule.setup.limit != "none" and (
-        schedule.setup.policy != Policy.PUSH or device.version == 1
+    # Each kill is charged with what it may not have saved, and only readings earn that back.
+    is_in_debt = schedule.setup.limit == "per reading" and len(device.excused) > 1
+    is_short = is_in_debt or (
+        schedule.setup.limit != "none" and not _can_pay(schedule.setup, device)
     )
     _require(
         held and (is_short or report.state == held), "recovery", f"{name} holds {held}: {report}"
