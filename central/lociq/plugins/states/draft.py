@@ -19,7 +19,7 @@ MODEL_FILE = ""
 
 
 @dataclass(frozen=True, eq=False)
-class Draft:
+class StatesDraft:
     trace: Trace
     parent_id: str
     """Of the model that was running when the edits began, if any was."""

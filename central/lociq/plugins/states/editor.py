@@ -17,9 +17,10 @@ from lociq.model.model import Model
 from lociq.plugins.jobs import JobSlot
 from lociq.plugins.labels.names import checked_state_name, class_for
 from lociq.plugins.states import work
-from lociq.plugins.states.draft import Draft, origin_id, renamed, with_runs
+from lociq.plugins.states.draft import StatesDraft, origin_id, renamed, with_runs
 from lociq.plugins.states.runs import Run
 from lociq.plugins.states.sampler import Sampler
+from lociq.traces.names import class_key
 from lociq.traces.trace import Trace
 
 FEWEST_READINGS = 256
@@ -34,20 +35,20 @@ class StateEditor:
         self.busy = self.problem = ""
         self.alarms: dict[str, bool] = {}
         """By class, where the operator has said so. Otherwise the model says."""
-        self.own_draft: Draft | None = None
+        self.own_draft: StatesDraft | None = None
         """None while the states are simply those of a model's file."""
         self.grown: list[str] = []
         """The classes that labels have added. A rollback does not bring them back."""
         self.changed = False
         self._host, self._kind, self._jobs = host, kind, JobSlot(host)
-        self._model_draft: Draft | None = None
+        self._model_draft: StatesDraft | None = None
 
     @property
     def plan(self) -> RolloutPlan | None:
         return self._host.plans.get(self._kind)
 
     @property
-    def draft(self) -> Draft | None:
+    def draft(self) -> StatesDraft | None:
         """None before states were found, and for a model that holds no sample of its rows."""
         plan = self.plan
         if self.own_draft and self.own_draft.fits(plan):
@@ -55,7 +56,7 @@ class StateEditor:
         if not (plan and "sample.values" in plan.current.arrays):
             return None
         if not (self._model_draft and self._model_draft.model_id == origin_id(plan.current)):
-            self._model_draft = Draft.of(plan.current)
+            self._model_draft = StatesDraft.of(plan.current)
         return self._model_draft
 
     @property
@@ -93,7 +94,7 @@ class StateEditor:
 
         def done(trace: Trace, now: float) -> None:
             self.alarms = {each: on for each, on in self.alarms.items() if self._is_deployed(each)}
-            self._keep(Draft(trace, parent_id))
+            self._keep(StatesDraft(trace, parent_id))
 
         self._start(
             "finding states",
@@ -107,18 +108,21 @@ class StateEditor:
         self._check_idle()
         name = checked_state_name(name)
         classes = [each for state in states for each in self._classes_of(state)]
-        if name not in states and name in self.names.values():
-            raise LociqError(f"there is a state {name!r} already; merge the two, or choose another")
+        if (other := self._shown_like(name)) and other not in states:
+            raise LociqError(
+                f"there is a state {other!r} already; merge the two, or choose another"
+            )
         deployed = [each for each in classes if self._is_deployed(each)]
         if deployed:
             self._host.rename_states(self._kind, {self.names[c]: name for c in deployed}, now)
-        target = deployed[0] if deployed else self._new_class(name)
+        target = deployed[0] if deployed else class_for(name, self.plan)
         is_alarm = not self.alarm_classes.isdisjoint(classes)
         if (draft := self.draft) and (drafted := set(classes) - set(deployed)):
             self._keep(draft.edited(renamed(draft.trace, dict.fromkeys(drafted, target))))
             self.alarms = {each: on for each, on in self.alarms.items() if each not in drafted}
         if is_alarm:
-            self.mark_alarm(name, True)
+            self.alarms |= dict.fromkeys([target, *deployed], True)
+            self.changed = True
 
     def split(self, state: str, now: float) -> None:
         draft, (first, *others) = self._editable_draft(), self._classes_of(state)
@@ -140,8 +144,8 @@ class StateEditor:
     def add(self, runs: Sequence[Run], name: str) -> None:
         """Add readings to the state of that name, which may be a new one."""
         draft, name = self._editable_draft(), checked_state_name(name)
-        known = name in self.names.values()
-        state_class = self._classes_of(name)[0] if known else class_for(name, self.plan)
+        known = self._shown_like(name)
+        state_class = self._classes_of(known)[0] if known else class_for(name, self.plan)
         self._keep(draft.edited(with_runs(draft.trace, runs, state_class)))
 
     def is_new(self, state_class: str) -> bool:
@@ -177,7 +181,7 @@ class StateEditor:
             self._host.deploy(self._kind, model, now, percent, first)
             # The readings that devices send from now on have to fit the draft.
             fits = Layout(model).features == draft.trace.features
-            self._keep(Draft(draft.trace, parent_id, model.id) if fits else None)
+            self._keep(StatesDraft(draft.trace, parent_id, model.id) if fits else None)
             states = ", ".join(dict.fromkeys(self.names.values()))
             self._host.notify(f"rolling out model {model.id}, with the states {states}", now)
 
@@ -203,14 +207,14 @@ class StateEditor:
 
         self._jobs.submit(job, finish, now, fail)
 
-    def _keep(self, draft: Draft | None) -> None:
+    def _keep(self, draft: StatesDraft | None) -> None:
         self.own_draft, self.changed = draft, True
 
     def _check_idle(self) -> None:
         if self.busy:
             raise LociqError(f"the central is still {self.busy}; try again when it is done")
 
-    def _editable_draft(self) -> Draft:
+    def _editable_draft(self) -> StatesDraft:
         self._check_idle()
         if draft := self.draft:
             return draft
@@ -227,12 +231,10 @@ class StateEditor:
     def _is_deployed(self, state_class: str) -> bool:
         return bool(self.plan and any(state_class in model.classes for model in self.plan.models))
 
-    def _new_class(self, name: str) -> str:
-        """A drafted state may take the place of a deployed one that the draft no longer has."""
-        state_class = class_for(name, self.plan)
-        if self.names.get(state_class, name) != name:
-            raise LociqError(f"{name!r} is too like the state {self.names[state_class]!r}")
-        return state_class
+    def _shown_like(self, name: str) -> str | None:
+        """Names that differ only in case are one name."""
+        shown = self.names.values()
+        return next((each for each in shown if class_key(each) == class_key(name)), None)
 
     def _taken_names(self) -> set[str]:
         if not (plan := self.plan):

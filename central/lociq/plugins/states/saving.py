@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from lociq.common.bundle import Arrays, Format
-from lociq.plugins.states.draft import Draft
+from lociq.plugins.states.draft import StatesDraft
 from lociq.plugins.states.kind import DeviceKind
 from lociq.plugins.states.runs import Run, pack_runs, unpack_runs
 from lociq.plugins.states.sampler import Sampler
@@ -61,10 +61,10 @@ def saved_runs(kind: str, key: str, meta: Mapping[str, Any], arrays: Arrays) -> 
     return unpack_runs(meta[key]["runs"], times, rows)
 
 
-def saved_draft(kind: str, meta: Mapping[str, Any], arrays: Arrays) -> Draft | None:
+def saved_draft(kind: str, meta: Mapping[str, Any], arrays: Arrays) -> StatesDraft | None:
     if "draft" not in meta:
         return None
     features, sources, classes = map(tuple, meta["draft"]["names"])
     values, times_s, source, label = (arrays[f"{kind}/draft.{name}"] for name in _ROW_ARRAYS)
     trace = Trace(features, values, times_s, sources, source, classes, label)
-    return Draft(trace, *meta["draft"]["ids"])
+    return StatesDraft(trace, *meta["draft"]["ids"])

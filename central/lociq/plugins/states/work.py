@@ -15,7 +15,7 @@ from lociq.common.errors import LociqError
 from lociq.fleet.events import Label
 from lociq.model.model import Model
 from lociq.parsing.names import why_no_measurement
-from lociq.plugins.states.draft import MODEL_FILE, Draft, numbered, with_labels
+from lociq.plugins.states.draft import MODEL_FILE, StatesDraft, numbered, with_labels
 from lociq.plugins.states.runs import Run, listed, trace_of
 from lociq.plugins.states.views import StateView
 from lociq.traces.trace import Trace
@@ -52,7 +52,7 @@ def split(trace: Trace, state_class: str, name: str, taken: Collection[str]) -> 
     return numbered(split_state(trace, state_class), others, name, taken)
 
 
-def fit(draft: Draft, running: Model | None, alarms: Collection[str]) -> Model:
+def fit(draft: StatesDraft, running: Model | None, alarms: Collection[str]) -> Model:
     """Without the times of its rows, a draft takes the running model's settings and prices."""
     from lociq.model.refit import refit
     from lociq.model.train import TrainOptions, train
