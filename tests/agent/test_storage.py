@@ -10,6 +10,7 @@ from lociq.agent.folder import StateFolder
 from lociq.agent.journal import MAX_CHANGES
 from lociq.agent.storage import AgentStorage
 from lociq.budget.limit import Budget
+from lociq.fleet.events import Send
 from lociq.protocol import frames
 from tests.agent.talking import obey, sent
 from tests.support.direct import DirectFleet, new_agent
@@ -77,6 +78,38 @@ def test_spending_and_limits_outlive_a_power_cut_until_the_central_says_that_tim
     assert spent <= agent.state.account.windows[0].spent < 1.2 * spent
     fleet.connect(agent)
     assert agent.state.account.windows[0].spent < 1000
+
+
+@pytest.mark.parametrize("reboots", [False, True])
+def test_a_step_of_the_centrals_clock_frees_no_bytes_at_the_next_start(reboots):
+    agent, storage = boot(disk := MemoryDisk(), 1, clock="first")
+    fleet = DirectFleet(agent, device_cap=Budget.parse("40kB/hour"))
+    show(fleet, storage, ["idle", "pumping"] * 10)
+    spent, stopped_at = agent.state.account.windows[0].spent, fleet.now
+    fleet.now += 3e7
+    fleet.central.clock_stepped(3e7, fleet.now)
+    agent, _ = boot(disk, 2, stopped_at, None if reboots else "first")
+    agent.connected(stopped_at)
+    for payload in agent.drain():
+        fleet.central.receive(agent.settings.id, payload, fleet.now)
+    for event in fleet.central.drain():
+        if isinstance(event, Send):
+            agent.receive(event.payload, stopped_at)
+    assert agent.sender.answered
+    assert agent.state.account.windows[0].spare(stopped_at) < 40_000 - spent
+
+
+def test_the_time_off_is_still_learned_after_a_further_start_without_a_central():
+    agent, storage = boot(disk := MemoryDisk(), 1)
+    fleet = DirectFleet(agent)
+    show(fleet, storage, ["idle"])
+    fleet.sense("pumping", 20)
+    storage.sync(fleet.now)
+    fleet.now += 86400
+    boot(disk, 2, fleet.now, "second")
+    fleet.connect(boot(disk, 3, fleet.now, "second")[0])
+    (change,) = (change for change in fleet.history if change.state == "pumping")
+    assert change.at == pytest.approx(12, abs=3)
 
 
 def test_a_device_that_has_lost_its_spool_is_told_what_it_has_spent():

@@ -120,7 +120,7 @@ def test_q_rises_as_a_source_is_spent():
 
 def test_what_is_worth_sending_brings_the_central_to_the_device_s_conclusion(book):
     classifier, rng, saved = Classifier(book), np.random.default_rng(4), 0
-    device, central = (Reference([0] * 8, book.value_bits, boot=1) for _ in range(2))
+    device, central = (Reference([0] * 8, book.value_bits) for _ in range(2))
     for bins in rng.integers(0, 1 << book.value_bits, (200, 8)).astype(np.uint8):
         changed = bins != device.bins
         vectors, components = selection.worth_sending(classifier, bins, device)

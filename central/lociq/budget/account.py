@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from lociq.protocol.frames import DEFAULT_HEARTBEAT_S, Flags, Keyframe
-from lociq.protocol.terms import Terms, Unit
+from lociq.protocol.terms import Terms
 from lociq.protocol.v1 import V1Terms
 from lociq.protocol.window import SpendingWindow
 from lociq.transport.costs import WireCosts, coap_costs
@@ -55,8 +55,8 @@ class Account:
     terms_outdated: bool = True
     unconfirmed_packets: int | None = None
     """The packets heard since terms were sent that the device has not confirmed."""
-    lost_count: bool = False
-    """The device does not know all that it has spent."""
+    needs_spent: bool = False
+    """The device may not know all that it has spent, so its next terms say."""
     v1_terms: V1Terms | None = None
     """Of a device of protocol version 1, as far as the central knows. The credit errs high."""
     connection: tuple[int, int] = (0, 0)
@@ -91,21 +91,16 @@ class Account:
         if self.usage_bytes is not None:
             self.usage_bytes += wire_bytes
         for window in (self.share, self.cap):
-            if window and (is_data or window.limit.unit == Unit.SECONDS):
+            if window and (is_data or window.limit.by_time):
                 window.add(wire_bytes, self.position(window, now))
 
     def unseen_bytes(self, metered_bytes: int) -> float:
         """What the device's meter shows beyond the books: connections, keepalives, lost packets."""
+        is_new_start, self.is_new_start = self.is_new_start, False
         if self.usage_bytes is None:  # what it spent before it was known may be of any period
-            self.lost_count, self.is_new_start = self.lost_count or bool(self.data_bytes), False
             return min(metered_bytes, 2 * self.costs.connection_bytes)
-        unseen, is_new_start, self.is_new_start = (
-            metered_bytes - self.usage_bytes,
-            self.is_new_start,
-            False,
-        )
+        unseen = metered_bytes - self.usage_bytes
         if is_new_start and unseen < 0:  # its meter has lost the last start's end, or everything
-            self.lost_count |= self.share is not None or self.cap is not None
             return min(metered_bytes, self.costs.connection_bytes)
         return min(max(unseen, -self.upkeep_bytes), MOST_UNSEEN_BYTES)
 
@@ -115,12 +110,13 @@ class Account:
         self.stopped_at += step_s
         self.connected_since += step_s
         for window in self.windows():
-            window.age(-step_s * (window.limit.unit == Unit.SECONDS))
+            if window.limit.by_time:
+                window.age(-step_s)
 
     def is_running_low(self, now: float) -> bool:
         """On its share of a budget per time: low enough to be raised before it is throttled."""
         share = self.share
-        if not share or share.limit.unit != Unit.SECONDS:
+        if not share or not share.limit.by_time:
             return False
         capacity = share.capacity(self.upkeep_bytes_per_s)
         if self.economises or share.spent < capacity / 16:
@@ -133,7 +129,7 @@ class Account:
 
     @property
     def v1_largest_frame_bytes(self) -> int:
-        waking = self.costs.connection_bytes * self.sleeps
+        waking = self.costs.connection_bytes if self.sleeps else 0
         return self.costs.up(V1_FIELD_BYTES + self.largest_evidence_bytes) + waking
 
     @property
@@ -167,11 +163,11 @@ class Account:
         return filter(None, (self.share, self.cap))
 
     def position(self, window: SpendingWindow, now: float) -> float:
-        return now if window.limit.unit == Unit.SECONDS else self.readings
+        return now if window.limit.by_time else self.readings
 
     def spare(self, window: SpendingWindow, now: float) -> float:
         """Beyond the device's upkeep, its headroom and what is promised."""
-        if window.limit.unit != Unit.SECONDS:
+        if not window.limit.by_time:
             return window.spare(self.readings) - self.promised_bytes
         kept = headroom_bytes(window.limit, self.costs) + self.promised_bytes
         return window.spare(now, self.upkeep_bytes_per_s) - kept
@@ -180,7 +176,7 @@ class Account:
         """The bytes of data per second that would just use up the window's limit."""
         if not window:
             return math.inf
-        if window.limit.unit == Unit.SECONDS:
+        if window.limit.by_time:
             return max(window.pace(now) - self.upkeep_bytes_per_s, 0.0)
         return max(window.pace(self.readings_by(now)), 0.0) * self.readings_per_s
 

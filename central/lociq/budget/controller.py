@@ -99,10 +99,11 @@ class BudgetController:
             account.v1_terms = account.v1_terms or V1Terms(self.settings.policy, 0, 0)
             account.connected_since, account.usage_bytes = now, None
         else:
-            account.lost_count |= account.v1_terms is not None
             account.v1_terms = None
             self._confirm(account, keyframe.terms_serial, now)
-        account.is_new_start |= keyframe.boot != account.connection[0]
+        if keyframe.boot != account.connection[0]:
+            # It may have lost its disk, or have misjudged for how long it was off.
+            account.is_new_start, account.needs_spent = True, bool(account.upkeep_bytes)
         account.connection, account.stopped_at = (keyframe.boot, keyframe.connection), math.inf
 
     def disconnected(self, account: Account, now: float) -> None:
@@ -192,24 +193,25 @@ class BudgetController:
             (held.policy, held.price_code, held.watched)
             == (wishes.policy, wishes.price_code, wishes.watched)
             and held.flags & ~_CONFIRM == wishes.flags
-            and not (account.terms_outdated or account.lost_count)
+            and not (account.terms_outdated or account.needs_spent)
             and (held.least_wait_readings == wait or wait / 2 < held.least_wait_readings < 2 * wait)
         )
-        # The packet after the terms may have crossed them, but not the one after that.
-        if is_same and not always and (account.unconfirmed_packets or 0) < 2 + account.sleeps:
+        # The packet after the terms may have crossed them, and a sleeper's next one too.
+        were_lost = (account.unconfirmed_packets or 0) >= (3 if account.sleeps else 2)
+        if is_same and not (always or were_lost):
             return None
         windows = list(account.windows())
         is_cut = account.share is not None and account.share.limit.bytes < account.held_bytes
         overhead = self.settings.overhead_bytes
         account.terms = wishes._replace(
             serial=held.serial + 1,
-            flags=wishes.flags | _CONFIRM * (is_cut and self._counts_upkeep),
+            flags=wishes.flags | _CONFIRM if is_cut and self._counts_upkeep else wishes.flags,
             limits=tuple(window.limit for window in windows),
             least_wait_readings=wait,
-            overhead_bytes=(overhead,) * (overhead != DEFAULT_OVERHEAD_BYTES),
-            spent=tuple(w.parts(account.position(w, now)) for w in windows if account.lost_count),
+            overhead_bytes=() if overhead == DEFAULT_OVERHEAD_BYTES else (overhead,),
+            spent=tuple(w.parts(account.position(w, now)) for w in windows if account.needs_spent),
         )
-        account.terms_outdated = account.lost_count = False
+        account.terms_outdated = account.needs_spent = False
         account.unconfirmed_packets = 0
         return account.terms
 
@@ -283,7 +285,8 @@ class BudgetController:
                 if window is account.share and purpose is not Purpose.SURPLUS:
                     self._ask_for_more(account, now)
                 return False
-        account.approved_bytes += wire_bytes * (purpose is not Purpose.DOWNLOAD)
+        if purpose is not Purpose.DOWNLOAD:
+            account.approved_bytes += wire_bytes
         return not self.allocator or account.held_bytes > 0
 
     def pace(self, now: float, account: Account | None = None) -> float:
@@ -310,7 +313,7 @@ class BudgetController:
         return BudgetSummary(
             budget=settings.budget,
             device_cap=settings.device_cap,
-            spent_bytes=self.period_bytes * self._counts_upkeep,
+            spent_bytes=self.period_bytes if self._counts_upkeep else 0.0,
             readings=sum(account.readings for account in accounts),
             data_bytes=sum(account.data_bytes for account in accounts),
             upkeep_bytes_per_s=upkeep * SHARES / len(settings.shares),
@@ -353,18 +356,17 @@ class BudgetController:
     ) -> float:
         limit, spare = window.limit, account.spare(window, now)
         if purpose is Purpose.DOWNLOAD:  # it cannot come in pieces, so it may take all that is left
-            if limit.unit != Unit.SECONDS:
+            if not limit.by_time:
                 return math.inf
             return limit.bytes - window.spent - account.upkeep_bytes_per_s * limit.period
         if purpose not in (Purpose.SAMPLE, Purpose.SURPLUS):
-            return spare - 2 * account.packet_bytes * (limit.unit == Unit.SECONDS)
-        if limit.unit != Unit.TRACE_READINGS:
-            upkeep = account.upkeep_bytes_per_s * (limit.unit == Unit.SECONDS)
+            return spare - 2 * account.packet_bytes if limit.by_time else spare
+        if limit.renews:
+            upkeep = account.upkeep_bytes_per_s if limit.by_time else 0.0
             return spare - SAMPLING_RESERVE * window.capacity(upkeep)
         to_come = max(1 - account.readings_by(now) / limit.period, 0)
-        return spare - limit.bytes * to_come * (
-            1 if purpose is Purpose.SURPLUS else 1 - SAMPLING_RESERVE
-        )
+        kept_share = 1 if purpose is Purpose.SURPLUS else 1 - SAMPLING_RESERVE
+        return spare - kept_share * limit.bytes * to_come
 
     def _approve_for_fleet(self, purpose: Purpose, wire_bytes: float, now: float) -> bool:
         if not (budget := self.settings.budget):

@@ -17,7 +17,7 @@ def refuse_hopeless_budgets(
     costs = costs or coap_costs()
     upkeep = upkeep_at(costs, RAREST_HEARTBEAT_S, sleeps=True)
     for cap, devices in ((settings.budget, settings.devices or 1), (settings.device_cap, 1)):
-        who = f"{devices} device{'s' * (devices > 1)}"
+        who = "1 device" if devices == 1 else f"{devices} devices"
         if cap and cap.by_time:
             joining = 1.25 * joining_bytes(Limit(0, 1), costs)
             month_share = min(cap.period_s / (31 * RAREST_HEARTBEAT_S), 1)

@@ -31,10 +31,8 @@ def restore_budget(controller: BudgetController, saved: Sequence[str], ledger_by
     covers a period that they do not."""
     if not (controller.allocator and (budget := controller.allocator.budget).by_time):
         return
-    shares, period = (
-        [json.loads(text) for text in saved if text],
-        [budget.per, controller.period[0]],
-    )
+    shares = [json.loads(text) for text in saved if text]
+    period = [budget.per, controller.period[0]]
     spent = sum(share["spent_bytes"] for share in shares if share.get("period") == period)
     by_devices = sum(account.period_bytes for account in controller.accounts)
     controller.period_bytes = max(spent, ledger_bytes, by_devices)
@@ -83,7 +81,8 @@ def restore_account(
         held_bytes, period_start, period_bytes = saved["held"]
         share.limit = share.limit._replace(bytes=saved["share"][0][0])
         controller.allocator.hold(account, held_bytes)
-        controller.allocator.spend(account, period_bytes * (period_start == controller.period[0]))
+        if period_start == controller.period[0]:
+            controller.allocator.spend(account, period_bytes)
     limits = tuple(window.limit for window in account.windows())
     account.terms_outdated = not saved.get("settled") or account.terms.limits != limits
     account.connected_since = saved.get("booked_at", math.inf) if account.v1_terms else math.inf

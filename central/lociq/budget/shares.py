@@ -17,7 +17,7 @@ from lociq.budget.account import Account
 from lociq.budget.limit import Budget
 from lociq.common.arrays import Floats
 from lociq.protocol.frames import lease_s
-from lociq.protocol.terms import Limit, Unit
+from lociq.protocol.terms import Limit
 from lociq.transport.upkeep import joining_bytes
 
 POOL_SHARE = 1 / 16
@@ -137,8 +137,7 @@ class ShareAllocator:
         """Each holder's max-min fair share, with what nobody needs spread evenly."""
         holders = self._holders
         needs = [math.inf if a.wants_more else self._need(a, now) for a in holders]
-        announced = (self._devices - len(holders)) * self.budget.by_time
-        needs += [math.inf] * max(len(self._waiting), announced)
+        needs += [math.inf] * max(len(self._waiting), self._expected_devices())
         held = sum(map(_commitment, holders))
         supply = self._supply() - (self._committed_bytes - held)
         level = water_level(np.array(needs), supply)
@@ -147,20 +146,22 @@ class ShareAllocator:
 
     def _room(self, account: Account) -> float:
         """The most that its share can be now, with enough left for those that are announced."""
-        announced = max(self._devices - len(self._holders), 0) * self.budget.by_time
-        kept = self._kept_bytes() + announced * self._supply() / max(self._devices, 1) / 2
+        even = self._supply() / max(self._devices, 1)
+        kept = self._kept_bytes() + self._expected_devices() * even / 2
         return self.free_bytes - kept + _commitment(account)
+
+    def _expected_devices(self) -> int:
+        """Those that were announced and hold no share. In a replay, they have finished."""
+        return max(self._devices - len(self._holders), 0) if self.budget.by_time else 0
 
     def _supply(self) -> float:
         return self.wanted_portion * self.total_bytes - self.other_bytes - self._kept_bytes()
 
     def _kept_bytes(self) -> float:
-        pooled = self.budget.by_time and len(self._holders) > self._devices
-        return (
-            self.wanted_portion
-            * self.total_bytes
-            * (POOL_SHARE * pooled + PEER_SHARE * self.serves_peers)
-        )
+        share = PEER_SHARE if self.serves_peers else 0.0
+        if self.budget.by_time and len(self._holders) > self._devices:
+            share += POOL_SHARE
+        return share * self.wanted_portion * self.total_bytes
 
     def _need(self, account: Account, now: float) -> float:
         """Twice what it will spend at its pace so far, since events come in bursts."""
@@ -187,7 +188,7 @@ class ShareAllocator:
             return window.spent + account.promised_bytes + 2 * account.packet_bytes
         kept = joining_bytes(Limit(0, 1), account.costs) + account.promised_bytes
         # A device fits its upkeep to its share, but one of version 1 cannot.
-        upkeep = account.upkeep_bytes_per_s * (account.v1_terms is not None)
+        upkeep = account.upkeep_bytes_per_s if account.v1_terms else 0.0
         upkeep = min(
             upkeep, self._supply() / max(len(self._holders), self._devices, 1) / window.limit.period
         )
@@ -206,7 +207,7 @@ class ShareAllocator:
         account.share.limit = account.share.limit._replace(bytes=max(int(share_bytes), 1))
         account.terms_outdated, account.wants_more = True, False
         # The central keeps the window of a device of version 1, so there a cut needs no answer.
-        held = account.held_bytes * (account.v1_terms is None)
+        held = 0.0 if account.v1_terms else account.held_bytes
         self.hold(account, max(held, account.share.limit.bytes))
 
     def _is_gone(self, account: Account, now: float) -> bool:
@@ -219,7 +220,7 @@ class ShareAllocator:
 def has_finished(account: Account) -> bool:
     """Whether a replayed device has taken its last reading."""
     limit = account.share and account.share.limit
-    return bool(limit and limit.unit == Unit.TRACE_READINGS and account.readings >= limit.period)
+    return bool(limit and not limit.renews and account.readings >= limit.period)
 
 
 def water_level(demands: Floats, supply: float) -> float:

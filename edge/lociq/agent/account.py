@@ -56,7 +56,7 @@ class SpendingAccount:
         self._link_bytes = 0
         """The meter's last figure, and the expected cost of what has been sent since."""
         self._central_count = self._reserved_up_to = 0
-        self._loaded: dict[Limit, list[list[float]]] = {}
+        self._before_reboot: dict[Limit, list[list[float]]] = {}
 
     def adopt(self, limits: Iterable[Limit], costs: WireCosts, now: float) -> None:
         """A limit that is new starts with the connection over which it came."""
@@ -71,8 +71,8 @@ class SpendingAccount:
     def recall(self, spent: Sequence[Sequence[int]], now: float) -> None:
         """Take the central's record of each limit where it shows more, as after a lost spool."""
         for index, (window, parts) in enumerate(zip(self.windows, spent, strict=False)):
-            position = now if window.limit.unit == Unit.SECONDS else self.readings
             if sum(parts) > window.spent:
+                position = self._position(window, now)
                 self.windows[index] = SpendingWindow.from_parts(window.limit, parts, position)
 
     def plan(self, heartbeat_s: int, sleeps: bool) -> tuple[int, bool]:
@@ -84,7 +84,7 @@ class SpendingAccount:
 
     def expect_history(self, wire_bytes: float, span_s: float) -> None:
         """Changes have taken so much in that time. News must leave them as much from now on."""
-        periods = [w.limit.period for w in self.windows if w.limit.unit == Unit.SECONDS]
+        periods = [w.limit.period for w in self.windows if w.limit.by_time]
         self._history_bytes_per_s = wire_bytes / (span_s + max(periods, default=1) / PARTS)
 
     def pay(self, wire_bytes: int, is_data: bool, now: float) -> None:
@@ -93,7 +93,7 @@ class SpendingAccount:
         self._central_count += wire_bytes
         self._charge_up_to(self._link_bytes, now)
         for window in self.windows if is_data else ():
-            if window.limit.unit != Unit.SECONDS:
+            if not window.limit.by_time:
                 window.add(wire_bytes, self.readings)
 
     @property
@@ -111,7 +111,7 @@ class SpendingAccount:
             window.spare(now, self.upkeep_bytes_per_s)
             < headroom_bytes(window.limit, self._costs) / 3
             for window in self.windows
-            if window.limit.unit == Unit.SECONDS
+            if window.limit.by_time
         )
 
     def settle(self, metered_bytes: int, now: float) -> None:
@@ -135,7 +135,7 @@ class SpendingAccount:
         self._central_count = -USAGE_ERROR_BYTES
 
     def spare(self, priority: Priority, is_data: bool, now: float) -> float:
-        counted = (w for w in self.windows if is_data or w.limit.unit == Unit.SECONDS)
+        counted = (w for w in self.windows if is_data or w.limit.by_time)
         return min((self._spare(window, priority, now) for window in counted), default=math.inf)
 
     def shortfall(
@@ -144,7 +144,7 @@ class SpendingAccount:
         """`data_bytes` is the part of `wire_bytes` that limits per reading count."""
         seconds = readings = 0.0
         for window in self.windows:
-            if window.limit.unit == Unit.SECONDS:
+            if window.limit.by_time:
                 lack = wire_bytes - self._spare(window, priority, now)
                 seconds = max(seconds, lack / window.refill_rate(self._reserved_rate(priority)))
             elif data_bytes and (lack := data_bytes - self._spare(window, priority, now)) > 0:
@@ -159,7 +159,7 @@ class SpendingAccount:
         packets = math.inf
         for window in self.windows:
             burst = slack * max(self._spare(window, Priority.NEWS, now), 0)
-            if window.limit.unit == Unit.SECONDS:
+            if window.limit.by_time:
                 paced = max(window.pace(now) - self._reserved_rate(Priority.NEWS), 0) * seconds
                 packets = min(packets, (paced + burst) / self.wake_bytes)
             else:
@@ -168,10 +168,10 @@ class SpendingAccount:
         return packets
 
     def was_off(self, seconds: float, now: float) -> None:
-        """What earlier starts spent is so much older than it was taken to be."""
+        """What was spent before the reboot is so much older than it was taken to be."""
         for index, window in enumerate(self.windows):
-            if window.limit.unit == Unit.SECONDS and window.limit in self._loaded:
-                slots = [(expiry - seconds, n) for expiry, n in self._loaded[window.limit]]
+            if window.limit in self._before_reboot:
+                slots = [(expiry - seconds, n) for expiry, n in self._before_reboot[window.limit]]
                 self.windows[index] = SpendingWindow(window.limit, slots)
                 self.windows[index].add(self.charged_bytes, now)
 
@@ -179,25 +179,33 @@ class SpendingAccount:
         windows = [(window.limit, list(window.slots)) for window in self.windows]
         return {"windows": windows, "readings": self.readings, "total_bytes": self.total_bytes}
 
-    def load(self, saved: dict[str, Any], shift_s: float, unsaved_bytes: int, now: float) -> None:
-        """`unsaved_bytes` may have been spent between the last save and a power cut."""
+    def load(
+        self, saved: dict[str, Any], shift_s: float | None, unsaved_bytes: int, now: float
+    ) -> None:
+        """After a reboot, `shift_s` moves the saved times to the new clock. `unsaved_bytes` may
+        have been spent between the last save and a power cut."""
         self.readings, self._earlier_bytes = int(saved["readings"]), int(saved["total_bytes"])
         for (count, period, unit), slots in saved["windows"]:
             window = SpendingWindow(Limit(count, period, Unit(unit)), slots)
-            by_time = unit == Unit.SECONDS
-            window.age(-shift_s * by_time)
-            window.add(unsaved_bytes, now if by_time else self.readings)
             self.windows.append(window)
-            self._loaded[window.limit] = [list(slot) for slot in window.slots]
+            if window.limit.by_time and shift_s is not None:
+                window.age(-shift_s)
+                window.add(unsaved_bytes, now)
+                self._before_reboot[window.limit] = [list(slot) for slot in window.slots]
+            else:
+                window.add(unsaved_bytes, self._position(window, now))
+
+    def _position(self, window: SpendingWindow, now: float) -> float:
+        return now if window.limit.by_time else self.readings
 
     def _successor(
         self, limit: Limit, held: Iterable[SpendingWindow], costs: WireCosts, now: float
     ) -> SpendingWindow:
         window = SpendingWindow(limit)
-        if limit.unit == Unit.SECONDS:
+        if limit.by_time:
             joining_bytes = costs.connection_bytes + 3 * costs.up(USUAL_PACKET_BYTES)
             window.add(min(self.charged_bytes, joining_bytes), now)
-        elif limit.unit == Unit.TRACE_READINGS:  # the trace's length was a guess
+        elif not limit.renews:  # the trace's length was a guess
             window.add(sum(w.spent for w in held if w.limit.unit == limit.unit), self.readings)
         return window
 
@@ -205,14 +213,15 @@ class SpendingAccount:
         if (more := wire_bytes - self.charged_bytes) > 0:
             self.charged_bytes = wire_bytes
             for window in self.windows:
-                if window.limit.unit == Unit.SECONDS:
+                if window.limit.by_time:
                     window.add(more, now)
 
     def _spare(self, window: SpendingWindow, priority: Priority, now: float) -> float:
         assert self._costs
-        share = ALARM_RESERVE * (priority >= Priority.NEWS and self.has_alarms)
-        share += NEWS_RESERVE * (priority >= Priority.BULK)
-        if window.limit.unit != Unit.SECONDS:
+        share = NEWS_RESERVE if priority >= Priority.BULK else 0.0
+        if priority >= Priority.NEWS and self.has_alarms:
+            share += ALARM_RESERVE
+        if not window.limit.by_time:
             return window.spare(self.readings) - share * window.capacity()
         kept = share * window.capacity(self.upkeep_bytes_per_s)
         # An alarm leaves enough for the next heartbeat, and news for a fault as well.
@@ -221,4 +230,6 @@ class SpendingAccount:
         return window.spare(now, self._reserved_rate(priority)) - kept
 
     def _reserved_rate(self, priority: Priority) -> float:
-        return self.upkeep_bytes_per_s + self._history_bytes_per_s * (priority >= Priority.NEWS)
+        if priority < Priority.NEWS:
+            return self.upkeep_bytes_per_s
+        return self.upkeep_bytes_per_s + self._history_bytes_per_s

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from lociq.parsing.selection import absent, measurements, select
 
 from lociq.agent.pipeline import CATCH_UP_READINGS, Pipeline, Scanned
 from lociq.agent.ring import Ring
@@ -16,6 +15,7 @@ from lociq.common.arrays import Floats, Readings
 from lociq.inference.backend import Backend
 from lociq.inference.calibration import Calibration
 from lociq.inference.gaps import MIN_GAP_S, gap_s
+from lociq.parsing.selection import absent, measurements, select
 from lociq.protocol import frames
 from lociq.protocol.codebook import MAX_FEATURES
 from lociq.protocol.conditions import SILENT, ColumnFault, Condition, InputVerdict, Reason

@@ -87,7 +87,10 @@ class Journal:
 
     def backdate(self, epoch: int, seconds: float) -> None:
         """The changes of the starts before `epoch` are so much older than they were taken to be."""
-        entries = (e._replace(at=e.at - seconds * (e.stamp.epoch < epoch)) for e in self.entries)
+        entries = (
+            entry._replace(at=entry.at - seconds) if entry.stamp.epoch < epoch else entry
+            for entry in self.entries
+        )
         self.entries = deque(entries, MAX_CHANGES)
 
 

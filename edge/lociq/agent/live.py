@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from functools import cache
 
 import numpy as np
-from lociq.parsing.selection import absent
 
 from lociq.agent.decider import Columns, Decision
 from lociq.agent.driver import AgentDriver
@@ -21,6 +20,7 @@ from lociq.common.arrays import Readings
 from lociq.common.systemd import Watchdog
 from lociq.inference.backend import Backend
 from lociq.inference.onnx import onnxruntime_fault
+from lociq.parsing.selection import absent
 from lociq.protocol.frames import BOOT_IDS
 from lociq.protocol.topics import Topics
 from lociq.transport.connect import LinkAddress, open_link
@@ -159,7 +159,7 @@ class LiveAgent:
         if agent.online:
             unanswered = not agent.sender.answered
             return self._finished_at + LAST_CALL_S if unanswered else agent.quiet_at()
-        return self._finished_at + LAST_CALL_S * agent.sender.wants_link
+        return self._finished_at + LAST_CALL_S if agent.sender.wants_link else self._finished_at
 
 
 def _warn_of_missing(wanted: Columns, columns: Columns) -> None:

@@ -68,11 +68,11 @@ class Agent:
         """Readings that never reached `feed`, as counted by the driver."""
         self.malformed = 0
         self.met_old_central = False
-        self._boot, self._connection, self._first_epoch = boot, 0, state.epoch
+        self._boot, self._connection = boot, 0
         self._journalled: str | int = frames.NO_INPUT
         self._changes = 0
         self._started_at = self._connected_at = self._heard_at = self._reached_at = now
-        self._has_been_welcomed = self._economises = False
+        self._economises = False
         self._plan(now)
         if state.models.current:
             self._start(now)
@@ -332,12 +332,13 @@ class Agent:
         offset_s = frame.clock_s - now
         # The device's own wall clock cannot be trusted to say for how long it was off.
         off_s = 0 if state.central_offset_s is None else offset_s - state.central_offset_s
-        if off_s > LINGER_S and not self._has_been_welcomed:
-            state.journal.backdate(self._first_epoch, off_s)
+        if state.reboot_epoch and off_s > LINGER_S:
+            state.journal.backdate(state.reboot_epoch, off_s)
             state.account.was_off(off_s, now)
-        state.central_offset_s, state.unanswered_connections = offset_s, 0
-        self._has_been_welcomed = sender.answered = True
-        sender.answer_due_at, sender.retries = -math.inf, 0
+        state.central_offset_s = offset_s
+        state.reboot_epoch = state.unanswered_connections = 0
+        sender.answered = True
+        sender.stop_waiting()
 
     def _agree(self, terms: Terms, now: float) -> None:
         before, self.state.terms = self.state.terms, terms
@@ -364,7 +365,7 @@ class Agent:
                 progressed = models.add(frame)
             if progressed and sender.answered:
                 self.state.account.reserve(0)
-                sender.answer_due_at, sender.retries = -math.inf, 0
+                sender.stop_waiting()
         finally:
             if models.refused != refused:
                 sender.demand_keyframe()
@@ -436,7 +437,7 @@ class Agent:
             connection_bytes=costs.connection_bytes,
             keepalive_bytes_per_day=round(86400 * costs.keepalive_bytes_per_s),
             dropped=self.dropped,
-            calibration=zlib.crc32(calibration.blob) * (calibration.model == model),
+            calibration=zlib.crc32(calibration.blob) if calibration.model == model else 0,
             group=settings.group,
             role=settings.role,
             kind=settings.kind,

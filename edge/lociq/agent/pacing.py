@@ -53,7 +53,7 @@ class Pacer:
         self._leads.clear()
 
     def readings_to_wait(self, state: str, least_wait_readings: int) -> int:
-        wait = max(self.wait_readings * (self._told is not None), least_wait_readings)
+        wait = max(0 if self._told is None else self.wait_readings, least_wait_readings)
         if state in self.alarms:
             wait = self.alarm_wait_readings
         if not wait or state == self._told:

@@ -94,19 +94,18 @@ class Sender:
         self.owes_keyframe = True
         self.composer.start_over()
 
+    def stop_waiting(self) -> None:
+        """The central has answered the device's request."""
+        self.answer_due_at, self.retries = -math.inf, 0
+
     def replan(self, now: float) -> None:
-        account = self._state.account
+        account, terms, part = self._state.account, self._state.terms, self._state.models.current
         if account.windows or self.pacer.wait_readings:
             self.pacer.plan(partial(account.packets_paid_for, slack=BURST_SHARE, now=now), now)
-        self._least_wait_readings, part = (
-            self._state.terms.least_wait_readings,
-            self._state.models.current,
-        )
+        self._least_wait_readings = terms.least_wait_readings
         if part and account.packets_paid_for(0, 0, 1, now) < 2:
             per_reading = account.packets_paid_for(part.period_s, 1, 0, now)
-            wait = max(
-                LAST_PACKET_WAIT / max(per_reading, 1 / WAITS[-1]), 2 * self._state.terms.price
-            )
+            wait = max(LAST_PACKET_WAIT / max(per_reading, 1 / WAITS[-1]), 2 * terms.price)
             self._least_wait_readings = max(self._least_wait_readings, math.ceil(wait))
 
     def act(self, now: float) -> None:
@@ -175,11 +174,8 @@ class Sender:
 
     def _news(self) -> Priority | None:
         """The priority of the evidence that the central lacks, if it is worth a packet by now."""
-        decision, pipeline, told = (
-            self._decider.decision,
-            self._decider.pipeline,
-            self.composer.told_state,
-        )
+        decision, pipeline = self._decider.decision, self._decider.pipeline
+        told = self.composer.told_state
         if not (decision and pipeline):
             return None
         if told is None or (decision.state != told and pipeline.policy.tells_changes):
@@ -249,12 +245,10 @@ class Sender:
 
     def _affords(self, occasion: Occasion, draft: PacketDraft, is_data: bool, now: float) -> bool:
         """If not, note when to look again."""
-        account, cost = (
-            self._state.account,
-            self.costs.up(self._length(draft)) + occasion.more_bytes,
-        )
+        account = self._state.account
+        cost = self.costs.up(self._length(draft)) + occasion.more_bytes
         connection = 0 if self.online else self.costs.connection_bytes - account.reserved_bytes
-        lack = account.shortfall(cost + connection, cost * is_data, occasion.priority, now)
+        lack = account.shortfall(cost + connection, cost if is_data else 0, occasion.priority, now)
         if lack.seconds:
             self.wake_at = min(self.wake_at, now + lack.seconds + _SOON_S)
         if lack.readings:
@@ -269,7 +263,7 @@ class Sender:
         self.answer_due_at, self.retries = now + wait_s, self.retries + 1
 
     def _length(self, draft: PacketDraft) -> int:
-        keyframe_bytes = _KEYFRAME_BYTES * self.owes_keyframe
+        keyframe_bytes = _KEYFRAME_BYTES if self.owes_keyframe else 0
         return HEADER_BYTES + keyframe_bytes + sum(map(frame_bytes, draft.frames))
 
     def _add_changes(
@@ -307,7 +301,8 @@ class Sender:
         evidence_bytes = 0 if policy.reading is None else policy.reading.nbytes
         more = packets * (state.account.wake_bytes + evidence_bytes)
         priority = Priority.BULK if policy.block_readings == 1 else Priority.NEWS
-        data_bytes = cost * is_data + packets * self.costs.up(_CHANGE_ROOM_BYTES + evidence_bytes)
+        data_bytes = packets * self.costs.up(_CHANGE_ROOM_BYTES + evidence_bytes)
+        data_bytes += cost if is_data else 0
         return bool(state.account.shortfall(cost + more, data_bytes, priority, now))
 
     def _send(self, draft: PacketDraft, is_data: bool, throttled: bool, now: float) -> None:

@@ -22,4 +22,6 @@ class AgentState:
     unanswered_connections: int = 0
     """Since the last `Welcome`. Each makes the device wait longer before the next."""
     central_offset_s: float | None = None
-    """The central's clock less the device's, if the device has not been off since it learned it."""
+    """The central's clock less the device's, as of the last `Welcome`."""
+    reboot_epoch: int = 0
+    """The first epoch after a reboot, until a `Welcome` shows for how long the device was off."""

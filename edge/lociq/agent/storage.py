@@ -83,6 +83,7 @@ class AgentStorage:
         state = self.state
         return (
             state.epoch,
+            state.reboot_epoch,
             state.terms,
             state.calibration,
             state.unanswered_connections,
@@ -120,6 +121,7 @@ class AgentStorage:
             "epoch": state.epoch,
             "clock": (self._clock_id, now),
             "central_offset_s": state.central_offset_s,
+            "reboot_epoch": state.reboot_epoch,
             "orders": packets.encode_downlink(orders).hex(),
             "account": account.save(),
             "unsaved_bytes": 0 if stopping else unsaved_bytes,
@@ -136,9 +138,7 @@ class AgentStorage:
     def _read(self, name: str, parse: Callable[[bytes], _Loaded]) -> _Loaded | None:
         try:
             content = self._disk.read(name)
-            return (
-                parse(content) if content or (content == b"" and name != "partial-model") else None
-            )
+            return None if content is None else parse(content)
         except (OSError, MalformedError, KeyError, TypeError, ValueError) as error:
             log.warning("starting without the stored %s: %s", name, error)
             return None
@@ -159,7 +159,8 @@ class AgentStorage:
         meta, _ = SPOOL.unpack(blob)
         clock_id, saved_at = meta["clock"]
         # On another clock, no time is taken to have passed, until the central says how much has.
-        shift_s = 0.0 if clock_id == self._clock_id else now - saved_at
+        has_rebooted = clock_id != self._clock_id
+        shift_s = now - saved_at if has_rebooted else 0.0
         entries = (
             JournalEntry(Stamp(epoch, seq), at + shift_s, state, percent)
             for epoch, seq, at, state, percent in meta["changes"]
@@ -176,8 +177,11 @@ class AgentStorage:
             link_memory=meta["link"],
             unanswered_connections=meta["unanswered_connections"],
             central_offset_s=None if offset_s is None else offset_s - shift_s,
+            reboot_epoch=meta["epoch"] + 1 if has_rebooted else meta["reboot_epoch"],
         )
-        state.account.load(meta["account"], shift_s, meta["unsaved_bytes"], now)
+        state.account.load(
+            meta["account"], shift_s if has_rebooted else None, meta["unsaved_bytes"], now
+        )
         return state
 
 
@@ -200,6 +204,8 @@ def _pack_partial(partial: PartialModel) -> bytes:
     return PARTIAL_MODEL.pack({"model": partial.model, "size": partial.size}, {"content": content})
 
 
-def _parse_partial(blob: bytes) -> PartialModel:
+def _parse_partial(blob: bytes) -> PartialModel | None:
+    if not blob:  # the download has ended
+        return None
     meta, arrays = PARTIAL_MODEL.unpack(blob)
     return PartialModel(meta["model"], meta["size"], bytearray(arrays["content"].tobytes()))

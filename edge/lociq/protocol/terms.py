@@ -40,6 +40,14 @@ class Limit(NamedTuple):
     period: int
     unit: Unit = Unit.SECONDS
 
+    @property
+    def by_time(self) -> bool:
+        return self.unit == Unit.SECONDS
+
+    @property
+    def renews(self) -> bool:
+        return self.unit != Unit.TRACE_READINGS
+
 
 class WatchedColumn(NamedTuple):
     """A column whose value rides on packets, and earns one when it has moved by `step`."""

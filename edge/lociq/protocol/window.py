@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Self
 
-from lociq.protocol.terms import Limit, Unit
+from lociq.protocol.terms import Limit
 
 SLOTS = 64
 """Spending is gathered in so many slots to a period, and expires at the end of its slot."""
@@ -34,20 +34,19 @@ class SpendingWindow:
 
     @classmethod
     def from_parts(cls, limit: Limit, parts: Sequence[int], position: float) -> Self:
-        renews, width = limit.unit != Unit.TRACE_READINGS, limit.period / PARTS
-        expiries = (position + (n + 1) * width if renews else math.inf for n in range(len(parts)))
+        width = limit.period / PARTS if limit.renews else math.inf
+        expiries = (position + (n + 1) * width for n in range(len(parts)))
         return cls(limit, (slot for slot in zip(expiries, parts, strict=True) if slot[1]))
 
     def parts(self, position: float) -> tuple[int, ...]:
         """A short form: the bytes that expire in each coming 32nd of the period."""
         self._expire(position)
-        if self.limit.unit == Unit.TRACE_READINGS:
+        if not self.limit.renews:
             return (math.ceil(self.spent),)
         parts = [0] * (PARTS + 1)
         for expiry, count in self.slots:
-            parts[min(int((expiry - position) * PARTS / self.limit.period), PARTS)] += math.ceil(
-                count
-            )
+            part = min(int((expiry - position) * PARTS / self.limit.period), PARTS)
+            parts[part] += math.ceil(count)
         return tuple(max(part, 0) for part in parts)  # a correction may be negative
 
     def add(self, wire_bytes: float, position: float) -> None:
@@ -55,8 +54,8 @@ class SpendingWindow:
         if not slots or slots[-1][0] < position + period:
             self._expire(position)
             width = period / SLOTS
-            renews = self.limit.unit != Unit.TRACE_READINGS
-            slots.append([(position // width + 1) * width + period if renews else math.inf, 0.0])
+            expiry = (position // width + 1) * width + period if self.limit.renews else math.inf
+            slots.append([expiry, 0.0])
         slots[-1][1] += wire_bytes
         self.spent += wire_bytes
 
@@ -84,7 +83,7 @@ class SpendingWindow:
         """The lowest limit under which `spare` would still be to spare."""
         self._expire(position)
         least = counted = self.spent + spare
-        for expiry, count in self.slots if self.limit.unit != Unit.TRACE_READINGS else ():
+        for expiry, count in self.slots if self.limit.renews else ():
             ahead = expiry - position
             evenly = counted / (1 - RESERVED_SHARE * ahead / self.limit.period)
             least = max(least, counted + reserved_rate * ahead, evenly)
@@ -92,7 +91,7 @@ class SpendingWindow:
         return least
 
     def refill_rate(self, reserved_rate: float) -> float:
-        if self.limit.unit == Unit.TRACE_READINGS:
+        if not self.limit.renews:
             return 0.0
         return max(reserved_rate, RESERVED_SHARE * self.limit.bytes / self.limit.period)
 
@@ -100,7 +99,7 @@ class SpendingWindow:
         """The bytes per second, or per reading, that would just use up the limit."""
         self._expire(position)
         period, left = self.limit.period, self.limit.bytes - self.spent
-        if self.limit.unit == Unit.TRACE_READINGS:
+        if not self.limit.renews:
             return left / max(period - position, 1)
         horizon = max(
             self.slots[0][0] - position if self.slots else period, SHORTEST_HORIZON * period

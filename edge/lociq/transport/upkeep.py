@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from lociq.protocol.terms import Limit, Unit
+from lociq.protocol.terms import Limit
 from lociq.transport.costs import WireCosts
 
 USUAL_PACKET_BYTES = 16
@@ -31,7 +31,7 @@ def headroom_bytes(limit: Limit, costs: WireCosts) -> float:
 def workable(limit: Limit, costs: WireCosts) -> Limit:
     """A limit too small to connect under would lock the device out for good, so it is stretched
     over as many periods as that takes. The central refuses such a cap where it can foresee it."""
-    if limit.unit != Unit.SECONDS:
+    if not limit.by_time:
         return limit._replace(period=max(limit.period, 1))
     periods = 1
     while (stretched := _over(limit, periods)).bytes < 2.1 * joining_bytes(stretched, costs):
@@ -44,7 +44,7 @@ def plan_upkeep(
 ) -> UpkeepPlan:
     plan = upkeep_at(costs, heartbeat_s, sleeps)
     for limit in limits:
-        if limit.unit != Unit.SECONDS:
+        if not limit.by_time:
             continue
         room = limit.bytes - 2 * joining_bytes(limit, costs)
         most, awake, asleep = (
@@ -58,16 +58,18 @@ def plan_upkeep(
 
 
 def _spaced(costs: WireCosts, heartbeat_s: int, sleeps: bool, bytes_per_s: float) -> UpkeepPlan:
-    left = bytes_per_s - costs.keepalive_bytes_per_s * (not sleeps)
+    left = bytes_per_s if sleeps else bytes_per_s - costs.keepalive_bytes_per_s
     needed_s = math.ceil(upkeep_at(costs, heartbeat_s, sleeps).wake_bytes / left)
     return upkeep_at(costs, max(heartbeat_s, needed_s), sleeps)
 
 
 def upkeep_at(costs: WireCosts, heartbeat_s: int, sleeps: bool) -> UpkeepPlan:
-    sleeps &= not costs.datagram
-    wake_bytes = costs.up(USUAL_PACKET_BYTES) + sleeps * costs.connection_bytes
-    bytes_per_s = wake_bytes / heartbeat_s + (not sleeps) * costs.keepalive_bytes_per_s
-    return UpkeepPlan(heartbeat_s, sleeps, bytes_per_s, wake_bytes)
+    packet_bytes = costs.up(USUAL_PACKET_BYTES)
+    if sleeps and not costs.datagram:
+        wake_bytes = packet_bytes + costs.connection_bytes
+        return UpkeepPlan(heartbeat_s, True, wake_bytes / heartbeat_s, wake_bytes)
+    bytes_per_s = packet_bytes / heartbeat_s + costs.keepalive_bytes_per_s
+    return UpkeepPlan(heartbeat_s, False, bytes_per_s, packet_bytes)
 
 
 def _over(limit: Limit, periods: int) -> Limit:

@@ -36,8 +36,6 @@ def detect(trace: Trace, states: Ints, right: Mask) -> Detection:
     median_s = p90_s = None
     if len(delays_s):
         median_s, p90_s = np.quantile(delays_s, [0.5, 0.9], method="higher").round(3).tolist()
-    changes, false_changes = (
-        int(changed.sum()),
-        int((moved & (~right & (states >= 0))[order]).sum()),
-    )
+    changes = int(changed.sum())
+    false_changes = int((moved & (~right & (states >= 0))[order]).sum())
     return Detection(changes, changes - len(delays_s), median_s, p90_s, false_changes)

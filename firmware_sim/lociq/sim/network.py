@@ -48,10 +48,11 @@ class FaultyNetwork(Network):
         faults, chance = self._faults, self._rng.random
         if now >= faults.until:
             return [(0.0, payload)]
-        copies = (chance() >= faults.loss) + (chance() < faults.duplication)
-        return [
-            (chance() * faults.max_delay_s * (chance() < faults.delay), payload)
-            for _ in range(copies)
-        ]
+        arrivals = []
+        for arrives in (chance() >= faults.loss, chance() < faults.duplication):
+            if arrives:
+                delay_s, is_delayed = chance() * faults.max_delay_s, chance() < faults.delay
+                arrivals.append((delay_s if is_delayed else 0.0, payload))
+        return arrivals
 
     down = up

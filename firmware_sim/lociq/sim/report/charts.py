@@ -69,7 +69,8 @@ def _link_chart(link: LinkComparison, across: Axis, up: Axis) -> Chart:
     legend = {name: colour(_POLICIES.index(name)) for name in link.series}
     for name, series in reversed(link.series.items()):
         front = frontier(series.points)
-        plot.line([(p.month_bytes, p.accuracy) for p in front], legend[name], 1.2 + (name == PUSH))
+        width = 2.2 if name == PUSH else 1.2
+        plot.line([(p.month_bytes, p.accuracy) for p in front], legend[name], width)
         for point in front:
             plot.dot(point.month_bytes, point.accuracy, legend[name], 2.5, _tip(point))
     plot.dot(ours.month_bytes, ours.accuracy, "currentColor", 6.5, _tip(ours))
@@ -80,11 +81,8 @@ def _link_chart(link: LinkComparison, across: Axis, up: Axis) -> Chart:
 def _marks(link: LinkComparison) -> dict[str, float]:
     """The floor, and each cap per time as one source's share of a month."""
     assert link.floor
-    marks, central, devices = (
-        {"floor": link.floor.month_bytes},
-        link.options.central,
-        link.ours.devices,
-    )
+    marks = {"floor": link.floor.month_bytes}
+    central, devices = link.options.central, link.ours.devices
     for name, cap, share in (
         ("budget", central.budget, devices / link.outcome.devices),
         ("device cap", central.device_cap, devices),

@@ -57,7 +57,7 @@ class Point(NamedTuple):
 
 
 @dataclass
-class Series:
+class PolicySeries:
     """One policy at several settings."""
 
     title: str
@@ -75,7 +75,7 @@ class LinkComparison:
         self.options, self.outcome, self._sources = options, ours, sources
         self.capped = bool(options.central.budget or options.central.device_cap)
         self.ours = self.point(title, "", ours)
-        self.series: dict[str, Series] = {}
+        self.series: dict[str, PolicySeries] = {}
         self.floor: Point | None = None
 
     @property
@@ -85,7 +85,7 @@ class LinkComparison:
     def add(self, title: str, flags: str, outcome: Outcome) -> None:
         rival = outcome.extras.get("rival")
         point = self.point(rival["headline"] if rival else title, flags, outcome)
-        series = self.series.setdefault(title, Series(title, bool(rival), [], point, outcome))
+        series = self.series.setdefault(title, PolicySeries(title, bool(rival), [], point, outcome))
         series.points.append(point)
         if point.merit > series.best.merit:
             series.best, series.outcome = point, outcome
@@ -135,7 +135,8 @@ class Comparison:
         rivals = [rival for rival in RIVALS.values() if rival.suits(self.model)]
         for rival in tqdm(rivals, "playing the rivals", leave=False, disable=None):
             for setting in rival.settings:
-                flags = f"--policy {rival.policy}" + f" --setting {setting:g}" * bool(rival.meaning)
+                flags = f"--policy {rival.policy}"
+                flags += f" --setting {setting:g}" if rival.meaning else ""
                 outcomes = rival.play(inputs, setting, *(link.options for link in self.links))
                 for link, outcome in zip(self.links, outcomes, strict=True):
                     link.add(rival.title, flags, outcome)

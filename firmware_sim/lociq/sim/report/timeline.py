@@ -56,10 +56,8 @@ def timelines(outcomes: dict[str, Outcome], origins_s: list[float]) -> list[Sour
         known = labelled[rows]
         ribbons = [Ribbon("truth", inline(_ribbon(truth[rows], colours)), None)] * bool(known.any())
         for title, outcome in outcomes.items():
-            svg, missed = (
-                _ribbon(outcome.states[rows], colours),
-                outcome.states[rows] != truth[rows],
-            )
+            svg = _ribbon(outcome.states[rows], colours)
+            missed = outcome.states[rows] != truth[rows]
             cells = _cells(len(rows))
             any_wrong = np.bincount(cells, missed & known) > 0
             add(svg, "path", "wrong", d=_bars(any_wrong, 4.6, 1.2), fill="currentColor")
