@@ -81,10 +81,10 @@ def test_a_cut_frees_bytes_only_once_it_is_confirmed():
 def test_the_limits_that_devices_may_hold_never_add_up_to_more_than_the_budget(seed):
     """Devices come, go, run short and miss terms. Each may hold any that it has not replaced."""
     rng, controller, held, offered = random.Random(seed), controller_for("2MB/month"), {}, {}
-    raises = 0
+    gone, raises = set(), 0
 
     def tell(account, terms):
-        if terms:
+        if terms and account not in gone:
             offered.setdefault(account, []).append(terms)
 
     for now in range(0, 30_000, 100):
@@ -99,6 +99,7 @@ def test_the_limits_that_devices_may_hold_never_add_up_to_more_than_the_budget(s
                 contents.append(frames.Gone(1, 1, orderly=True))
             hear(controller, account, now, *contents, throttled=rng.random() < 0.2)
             if leaves:
+                gone.add(account)
                 del offered[account]
                 held.pop(account, None)
             else:

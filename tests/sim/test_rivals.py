@@ -145,7 +145,7 @@ def test_rivals_pay_for_tls_for_sleeping_and_for_keepalives(trace):
     assert bill(tls=True).data_bytes == plain.data_bytes + 22 * plain.messages
     assert bill(sleeps=True).connections == plain.messages
     assert bill(keepalive_s=50).recurring_bytes == pytest.approx(24 * plain.recurring_bytes)
-    assert plain.recurring_bytes > 160 * 2 * ROWS / 1200
+    assert plain.recurring_bytes == pytest.approx(160 * 2 * ROWS / 1200)
 
 
 @pytest.mark.parametrize(

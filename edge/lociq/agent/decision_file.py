@@ -17,6 +17,7 @@ class DecisionFile:
         """`-` stands for standard output."""
         self._path = path
         self._failing = False
+        self._has_started = False
 
     def show(self, decision: Decision | None, problem: str) -> bool:
         """Return whether it was written."""
@@ -31,7 +32,10 @@ class DecisionFile:
             }
         )
         if self._path == Path("-"):
-            print(line, flush=True)
+            # At the start a file must lose the last run's state. A stream holds none.
+            if decision or self._has_started:
+                print(line, flush=True)
+            self._has_started = True
             return True
         try:
             write_atomically(self._path, f"{line}\n".encode())

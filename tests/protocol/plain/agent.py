@@ -210,7 +210,8 @@ class PlainAgent:
             (model, size), offset = self.offer, len(self.blob)
             length = min(size - offset, 15_968)
             frames.append(("WantPiece", {"model": model, "offset": offset, "length": length}))
-        packets = [wire.uplink(self.seq, frames, self.uncounted, upkeep=not is_data)]
+        is_repeated = self.retries > 0 and not self.answered
+        packets = [wire.uplink(self.seq, frames, self.uncounted, is_repeated, not is_data)]
         if wants_piece or not self.answered:
             self.retry_at = self.now + min(10 * 2**self.retries, self.heartbeat_s)
             self.retries += 1
