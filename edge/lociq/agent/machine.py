@@ -337,7 +337,7 @@ class Agent:
             state.account.was_off(off_s, now)
         state.central_offset_s = offset_s
         state.reboot_epoch = state.unanswered_connections = 0
-        sender.answered = True
+        sender.answered, sender.review_at = True, -math.inf
         sender.stop_waiting()
 
     def _agree(self, terms: Terms, now: float) -> None:

@@ -28,7 +28,7 @@ class PlainAgent:
         self.now, self.sent_at, self.silent_at, self.retry_at = 0, -math.inf, math.inf, -math.inf
         self.epoch, self.number, self.connection, self.uncounted, self.wire_bytes = 1, 0, 0, 0, 0
         self.serial = self.told_serial = self.policy = self.price = self.retries = 0
-        self.online = self.answered = self.due = False
+        self.online = self.answered = self.due = self.throttled = False
         self.owes, self.state, self.told_state, self.told_condition = True, None, None, SOUND
         self.model = self.reference = self.offer = self.latest = None
         self.model_id, self.blob, self.window, self.unbroken = 0, b"", [], []
@@ -174,6 +174,7 @@ class PlainAgent:
         has_state = self.state is not None
         return (
             (SOUND if has_state else SILENT) != self.told_condition
+            or self.throttled
             or (has_state and self.due)
             or (self.unsent and self.policy != POLLED)
             or (self.offer and self.now >= self.retry_at)
@@ -196,7 +197,7 @@ class PlainAgent:
             frames.append(("Usage", {"wire_bytes": self.wire_bytes}))
         is_late = self.now >= self.sent_at + self.heartbeat_s
         for_history = self.unsent and self.policy != POLLED and not (is_keyframe or is_late)
-        for_history = for_history and condition == self.told_condition
+        for_history = for_history and condition == self.told_condition and not self.throttled
         frames += [*answers, *self.changes_frame(has_evidence or self.state is None)]
         self.number += 1
         if is_keyframe:
@@ -210,8 +211,8 @@ class PlainAgent:
             (model, size), offset = self.offer, len(self.blob)
             length = min(size - offset, 15_968)
             frames.append(("WantPiece", {"model": model, "offset": offset, "length": length}))
-        is_repeated = self.retries > 0 and not self.answered
-        packets = [wire.uplink(self.seq, frames, self.uncounted, is_repeated, not is_data)]
+        self.throttled = self.retries > 0 and not self.answered
+        packets = [wire.uplink(self.seq, frames, self.uncounted, self.throttled, not is_data)]
         if wants_piece or not self.answered:
             self.retry_at = self.now + min(10 * 2**self.retries, self.heartbeat_s)
             self.retries += 1
