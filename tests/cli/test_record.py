@@ -105,3 +105,11 @@ def test_each_row_is_on_disk_at_once_and_a_second_recorder_is_refused(spawn, loc
     process.send_signal(stop)
     assert process.wait() == status
     assert TRACE.read_text() == "time,a\n1970-01-01T00:00:00.000000Z,1.0\n"
+
+
+def test_a_later_row_that_shows_the_earlier_times_misread_stops_it(spawn):
+    recorder = spawn("record", "--input", "-", "-o", "t.csv", stderr=subprocess.PIPE)
+    print("time,x\n19.03.24 23:00:00,1", file=recorder.stdin, flush=True)
+    assert "recording x" in recorder.stderr.readline()
+    assert "add --dates" in recorder.communicate("19.03.25 00:00:00,2\n")[1]
+    assert not Path("t.csv").exists()

@@ -31,7 +31,7 @@ def objects(make):
         (["950 W", "1.2 kW", "0"], [950, 1200, 0]),
         (["12 µg/m³", "1013 µg/m³"], [12, 1013]),
         (["OPEN", "closed", "unavailable"], [1, 0, nan]),
-        (["20", "ovf", "ERR", "-nan"], [20, nan, nan, nan]),
+        (["20", "ovf", "ERR", "-nan", "--.-"], [20, nan, nan, nan, nan]),
         (["205,205,205", "1,500,000"], [205205205, 1500000]),
     ],
 )
@@ -41,9 +41,10 @@ def test_cells(read, cells, numbers):
 
 def test_two_units_in_one_column_are_refused(refusal):
     assert "export one unit" in refusal(table(x=["20 °C", "68 °F"]))
+    assert "export one unit" in refusal(table(x=["950", "1.2 K"]))
 
 
-@pytest.mark.parametrize("cell", ["205,205,205,205", "255,128,100", "192.168.100.200", "1.2.3"])
+@pytest.mark.parametrize("cell", ["205,205,205,205", "255,128,100", "10.168.100.200", "1.2.3"])
 def test_a_list_is_no_number(read, cell):
     assert read(table(status=["", cell])).features == ("power",)
 
@@ -61,6 +62,21 @@ def test_the_same_number_among_its_like_is_a_value(read, cells):
     assert read(table(x=cells)).values[: len(cells), 1].tolist() == cells
 
 
+def test_a_number_that_stands_alone_is_kept_and_reported(read, caplog):
+    read(table(sound=[0, *range(2000, 2020)]))
+    assert not caplog.text
+    assert read(table(temp=[85, *range(15, 30)])).values[0, 1] == 85
+    assert "add --missing=85" in caplog.text
+
+
+def test_a_column_of_any_name_tells_apart_the_rows_that_share_a_time(read):
+    times = [NOON + n // 2 * 60 for n in range(40)]
+    for cells in (("a", "b"), ("7", "9")):
+        trace = read(table(time=times, mote=cells))
+        assert (trace.features, trace.sources) == (("power",), cells)
+    assert read(table(time=times, mote=["a", "a", "b", "b"])).sources == ("trace",)
+
+
 def test_the_users_own_marks_are_remembered(read):
     export = table(temp=[20, -1, "E07", 21])
     trace = read(export, "--missing=-1", "--missing", "e07")
@@ -73,6 +89,8 @@ def test_the_users_own_marks_are_remembered(read):
     ("name", "cells", "reason"),
     [
         ("x", [NOON + n // 3 * 60 for n in range(40)], "a time"),
+        ("x", [20 * n + n % 3 for n in range(40)], "a time"),
+        ("t", [n / 50 for n in range(40)], "a time"),
         ("x", [(NOON + n // 15 * 300) * 1000 for n in range(40)], "a time"),
         ("x", [7 + n // 3 for n in range(40)], "a time"),
         ("t", range(0, 640, 16), "a row number"),

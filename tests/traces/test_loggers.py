@@ -40,11 +40,40 @@ def seconds(times):
         "%Y%m%d %H:%M",
         "%Y年%m月%d日 %H:%M",
         "%d/%m/%y %Hh%Mmin%Ss",
+        "%Y%m%d%H",
+        "%Y%m%d%H%M",
     ],
 )
 def test_readings_that_run_through_midnight_show_the_order_of_their_dates(read, written):
     times = moments(60)
     assert read(table(f"{time:{written}}" for time in times)).times_s.tolist() == seconds(times)
+
+
+@pytest.mark.parametrize(
+    ("names", "written", "hours"),
+    [
+        ("year,month,day,hour", "%Y,%-m,%-d,%-H", 0),
+        ("#YY,MM,DD,hh,mm,ss", "%Y,%m,%d,%H,%M,%S", 0),
+        ("Date,Time,AM/PM", "%m/%d/%Y,%I:%M:%S,%p", 0),
+        ("datetime,tz_cd", "%Y-%m-%d %H:%M,EST", -5),
+        ("time,utc_offset", "%Y-%m-%d %H:%M:%S,+02:00", 2),
+        ("time_utc,timezone", "%Y-%m-%d %H:%M:%S,Europe/Berlin", 0),
+        ("UTC offset: -05:00\ntime", "%Y-%m-%d %H:%M:%S", -5),
+        ("All times are in GMT+02:00\ntime", "%Y-%m-%d %H:%M:%S", 2),
+        ("elevation,timezone,code\n38.5,Europe/Berlin,CET\n\ntime", "%Y-%m-%dT%H:%M", 1),
+    ],
+)
+def test_a_time_may_be_spread_over_columns_and_the_heading(read, lociq, names, written, hours):
+    times = moments(30)
+    rows = (f"{time + hours * HOUR:{written}},2{n % 3}.5\n" for n, time in enumerate(times))
+    trace = read(f"{names},temp\n" + "".join(rows))
+    lociq("record", "--input", "trace.csv", "-o", "recorded.csv")
+    for found in (trace, read(Path("recorded.csv").read_text())):
+        assert (found.features, found.times_s.tolist()) == (("temp",), seconds(times))
+
+
+def test_a_count_may_pass_through_a_date(read):
+    assert read(table(range(20260330, 20260340))).times_s[-1] == 20260339
 
 
 def test_a_day_is_never_taken_for_a_year(read):
@@ -60,6 +89,7 @@ def test_a_day_is_never_taken_for_a_year(read):
     [
         ("%y.%m.%d %H:%M", timedelta(minutes=1), "ymd"),
         ("%m/%d/%Y %H:%M", timedelta(minutes=1), "mdy"),
+        ("%m.%d.%Y %I:%M %p", timedelta(minutes=1), "mdy"),
         ("%d/%m/%Y %H:%M", timedelta(days=1), "dmy"),
     ],
 )
@@ -78,6 +108,8 @@ def test_dates_that_do_not_show_their_order_are_asked_about(read, refusal, writt
         ("Date-Time (CEST)", "", 2),
         ("time (UTC+5:30)", "", 5.5),
         ("time (Asia/Tokyo)", "", 9),
+        ("Time (+01:00)", "", 1),
+        ("timestamp_cet", "", 1),
         ("created_at", " BST", 1),
         ("created_at", " CEST", 2),
         ("created_at", " PDT", -7),
@@ -94,7 +126,13 @@ def test_a_zone_in_the_header_or_the_cell(read, name, suffix, hours, date):
 
 
 @pytest.mark.parametrize(
-    ("name", "suffix"), [("time", " IST"), ("time", " XYZT"), ("Date-Time (EST/EDT)", "")]
+    ("name", "suffix"), [
+        ("time", " IST"),
+        ("time", " XYZT"),
+        ("Date-Time (EST/EDT)", ""),
+        ("Time (PHT)", ""),
+        ("Date-Time (India Standard Time)", ""),
+    ],
 )
 def test_an_unclear_zone_is_asked_about(read, refusal, name, suffix):
     export = table([f"2026-03-07 13:30:00{suffix}"], name)
@@ -125,7 +163,7 @@ def test_intervals_take_the_zone_and_the_order_of_the_trace(read, labels, interv
 
 
 @pytest.mark.parametrize(
-    ("name", "step"), [("timestamp", 16), ("timestamp", 10), ("time", 20), ("time", 250)]
+    ("name", "step"), [("timestamp", 16), ("timestamp", 10), ("timestamp", 30), ("time", 20), ("time", 3000)]
 )
 def test_a_boards_count_may_be_milliseconds(read, refusal, name, step):
     export = table(range(0, 9 * step, step), name)

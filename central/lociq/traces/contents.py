@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from lociq.common.arrays import Floats, Readings
 from lociq.common.errors import LociqError
-from lociq.parsing.failures import FailureCodes
+from lociq.parsing.failures import FailureCodes, likely_code
 from lociq.parsing.names import fold, renamed, why_no_measurement, words
 from lociq.parsing.numbers import MISSING
 from lociq.traces.limits import check_size
@@ -166,6 +166,12 @@ class _ColumnReader:
         if not asked and (reason := why_not_by_values(name, values, self._times_s)):
             return reason
         table.check_unique(column)
+        if not self._columns.missing and (code := likely_code(values)):
+            log.warning(
+                "%s: %r holds %g in %d rows, far from its other values; if that marks a failed "
+                "value, add --missing=%.10g",
+                *(table.path, name, code, np.count_nonzero(values == code), code),
+            )
         self._contents.features[name] = _readings(values)
         return None
 
@@ -188,19 +194,13 @@ class _ColumnReader:
 
     def _measured(self, column: int, needed: bool) -> Floats | None:
         values = self._numbers.read(column, needed)
-        if (
-            values is None
-            or not (failed := FailureCodes(self._columns.missing or ()).find(values)).any()
-        ):
+        if values is None:
+            return None
+        if not (failed := FailureCodes(self._columns.missing or ()).find(values)).any():
             return values
         log.warning(
-            "%s: %r holds %s in %d rows, which marks a failed value and counts as missing%s",
-            *(
-                self._table.path,
-                self._table.names[column],
-                f"{values[failed][0]:.10g}",
-                failed.sum(),
-            ),
+            "%s: %r holds %.10g in %d rows, which marks a failed value and counts as missing%s",
+            *(self._table.path, self._table.names[column], values[failed][0], failed.sum()),
             "" if self._columns.missing else "; if it is a real value, add --missing none",
         )
         return np.where(failed, np.nan, values)

@@ -17,7 +17,7 @@ from lociq.parsing.headers import (
     is_value,
     labelled_cells,
     split_cells,
-    without_monitor_time,
+    undecorated,
 )
 from lociq.parsing.names import fold
 from lociq.parsing.numbers import MISSING
@@ -33,8 +33,8 @@ _COMMENT = "# |#(group|datatype|default)$"
 
 def load_delimited(db: duckdb.DuckDBPyConnection, copy: PrivateCopy, path: Path) -> Table:
     head = _head(copy, path)
-    if any(line != without_monitor_time(line) for line in head[:5]):
-        copy.rewrite(without_monitor_time)
+    if any(line != undecorated(line) for line in head[:5]):
+        copy.rewrite(undecorated)
         head = _head(copy, path)
     if 2 * sum(bool(labelled_cells(line)) for line in head) > sum(map(bool, head)):
         copy.rewrite(lambda line: json.dumps(cells) if (cells := labelled_cells(line)) else "")
@@ -46,8 +46,7 @@ def load_delimited(db: duckdb.DuckDBPyConnection, copy: PrivateCopy, path: Path)
         separator = "\t"
         copy.rewrite(lambda line: "\t".join(split_cells(line, " ")))
     _load_rows(db, copy, path, header, separator)
-    heading = "\n".join(head[: header.line or 0])
-    table = Table(path, db, header.names, separator, heading, header.units)
+    table = Table(path, db, header.names, separator, header.heading, header.units)
     if header.line is not None:
         _drop_repeats(table, split_cells(head[header.line], header.separator))
         for line in filter(None, head[header.line + 1 : header.first_row]):

@@ -54,7 +54,7 @@ class NumberColumns:
             remedy = "mend that cell, or name it with --missing"
             remedy += "" if needed else ", or --ignore the column"
             self._table.refuse_cell(column, unread[0], f"which is no number; {remedy}")
-        self._check_units(column, distinct)
+        self._check_units(column, distinct, values[~odd])
         return np.asarray(values)
 
     def _number(self, column: int, cell: str, mark: str | None) -> float | None:
@@ -63,8 +63,10 @@ class NumberColumns:
         except AmbiguousNumberError:
             self._table.refuse_cell(column, cell, AmbiguousNumberError.REMEDY)
 
-    def _check_units(self, column: int, cells: list[str]) -> None:
+    def _check_units(self, column: int, cells: list[str], bare: Floats) -> None:
         units = {unit: cell for cell in reversed(cells) if (unit := split_unit(cell)[1])}
+        if "K" in units and len(bare := bare[bare > 0]):  # a dashboard's 1.2 K follows its 950
+            units[""] = f"{bare[0]:g}"
         if len(units) > 1:
             (_, cell), (_, other), *_ = units.items()
             problem = f"and another cell {other!r}; export one unit, or --ignore the column"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lociq.common.errors import LociqError
-from lociq.parsing.names import LABEL, SOURCE, TIME, named_like, position, series_and_value, tidy
+from lociq.parsing.names import LABEL, SOURCE, TIME, VALUE, named_like, position, series_and_value, tidy
 from lociq.traces.limits import check_size
 from lociq.traces.names import listed
 from lociq.traces.roles import find_roles
@@ -108,7 +108,7 @@ def _series_in_rows(
     table: Table, given: Columns, remembered: Columns, features: Sequence[str]
 ) -> _LongTable | None:
     """Rows such as `temp,08:00,19.8`, unless the user has given the series' column a role."""
-    if not {"value", "reading"} & {name.lower() for name in table.names}:
+    if named_like(table.names, [VALUE]) is None:
         return None
     roles = find_roles(table, given, remembered)
     ignored = map(table.find, (*given.ignore, *remembered.ignore))

@@ -8,21 +8,22 @@ import numpy as np
 
 from lociq.common.arrays import Floats
 from lociq.parsing.names import LABEL, SOURCE, TIME, UNITS_S, words
-from lociq.parsing.times import epoch_unit_s, time_columns
+from lociq.parsing.time_columns import time_columns
+from lociq.parsing.times import epoch_unit_s
 from lociq.traces.sources import is_cause
 from lociq.traces.table import Table
 from lociq.traces.trace import Columns
 
 FEWEST_ROWS = 10
 """Fewer rows than this show nothing about their column."""
-_COUNTERS = ("t", "n", "ms", "seconds", "tick", "ticks", "sample", "frame")
+_COUNTER = re.compile("t|n|ms|s|sec(ond)?s?|ticks?|sample|frame")
 _TOTAL = re.compile(r"\b(a?energy|total|today|yesterday|count(er)?|k?wh|odometer|cumulative)\b")
 
 
 @dataclass(frozen=True)
 class ColumnRoles:
     time: tuple[int, ...]
-    """No column, one, or a date and a time of day."""
+    """The columns whose cells, joined by spaces, are the time."""
     source: int | None
     label: int | None
 
@@ -54,7 +55,7 @@ def find_roles(table: Table, given: Columns, remembered: Columns) -> ColumnRoles
     cells = [(cell or "").strip() for cell in first_row[: len(table.names)]]
     if time is not None:
         cells[time] = table.example(time)
-    return ColumnRoles(time_columns(cells, time, taken), source, label)
+    return ColumnRoles(time_columns(table.names, cells, time, taken), source, label)
 
 
 def why_not_by_values(name: str, values: Floats, times_s: Floats | None) -> str | None:
@@ -74,8 +75,8 @@ def why_not_by_values(name: str, values: Floats, times_s: Floats | None) -> str 
         return "a time"
     if times_s is not None and rises >= 3 and _keeps_time(steps, np.diff(times_s)):
         return "a time"
-    if words(name) in _COUNTERS and rises > 0.9 * len(steps) and np.median(steps) % 1 == 0:
-        return "a row number"
+    if _COUNTER.fullmatch(words(name)) and rises > 0.9 * len(steps):
+        return "a row number" if np.median(steps) % 1 == 0 else "a time"
     if rises >= FEWEST_ROWS and falls <= rises / FEWEST_ROWS and _TOTAL.search(words(name)):
         return "a running total"
     return None
@@ -91,7 +92,7 @@ def _is_date(values: Floats, times_s: Floats | None, seldom_falls: bool) -> bool
 
 
 def _keeps_time(steps: Floats, elapsed_s: Floats) -> bool:
-    """Whether a column gains what the clock gains, row by row or in steps of its own."""
+    """Whether a column gains what the clock gains, row by row or in all."""
     moving = elapsed_s > 0
     ticks = steps[moving & (steps > 0)]
     if not len(ticks) or np.count_nonzero(moving & (steps < 0)) > len(ticks) / FEWEST_ROWS:
@@ -100,7 +101,8 @@ def _keeps_time(steps: Floats, elapsed_s: Floats) -> bool:
     in_whole_ticks = np.isclose(ticks / tick, np.rint(ticks / tick), atol=0.01).all()
     for unit_s in UNITS_S.values():
         alike = np.isclose(steps * unit_s, elapsed_s, rtol=0.01, atol=0)[moving]
-        stepping = in_whole_ticks and abs(ticks.sum() * unit_s - total_s) <= tick * unit_s
-        if stepping or alike.sum() > 0.9 * max(len(alike), FEWEST_ROWS - 1):
+        slack_s = max(tick * unit_s if in_whole_ticks else 0, total_s / 200)
+        in_all = abs(ticks.sum() * unit_s - total_s) <= slack_s
+        if in_all or alike.sum() > 0.9 * max(len(alike), FEWEST_ROWS - 1):
             return True
     return False

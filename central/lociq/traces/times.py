@@ -12,6 +12,7 @@ from lociq.parsing.times import (
     TimeFormat,
     TimeHints,
     counted_times,
+    is_clock,
     is_count,
     time_format,
 )
@@ -39,7 +40,7 @@ def time_hints(given: Columns, remembered: Columns) -> TimeHints:
 
 
 def written_time(parts: tuple[int, ...]) -> str:
-    """SQL for the time as the file has it. `parts` is one column, or a date and a time of day."""
+    """SQL for the time as the file has it. `parts` are its columns."""
     return " || ' ' || ".join(map(text, parts))
 
 
@@ -49,11 +50,7 @@ def read_times(
     """With `blanks`, an empty cell gives NaN."""
     column, example = parts[0], " ".join(map(table.example, parts))
     for part in parts[1:]:
-        bad = next(
-            (c for c in table.fetch(text(part)) if time_of_day(c.split(" ")[0]) is None), None
-        )
-        if bad is not None:
-            table.refuse_cell(part, bad, f"which is no time; {_REMEDY}")
+        _check_part(table, part)
     counts = NumberColumns(table, hints.decimal).read(column, True) if is_count(example) else None
     name = " ".join(table.name_and_unit(part) for part in parts)
     hints = replace(hints, heading=table.heading)
@@ -73,6 +70,14 @@ def read_times(
         if bad_cells := [cell for cell in cells[:100_000] if cell or not blanks]:
             table.refuse_cell(column, bad_cells[0], f"which is no time; {_REMEDY}")
     return TableTimes(seconds, format, example)
+
+
+def _check_part(table: Table, part: int) -> None:
+    """A date without its time of day or its zone would still pass for a time."""
+    holds_clocks = is_clock(table.example(part))
+    for cell in table.fetch(text(part)):
+        if not cell or (holds_clocks and time_of_day(cell.split(" ")[0]) is None):
+            table.refuse_cell(part, cell, f"which is no time; {_REMEDY}")
 
 
 def _read_texts(

@@ -21,7 +21,7 @@ _MONTH = {
 _FILLER = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*|t|at|st|nd|rd|th|[年月日]")
 _TIME_OF_DAY = re.compile(
     r"(?<![\d:+])(\d\d?)[:h](\d\d?)(?:(?::|min|m)(\d\d?)(?:[.,:](\d+))?s?)?"
-    r"(?: ?([AaPp])(?:\.?[Mm])?\b\.?)?"
+    r"(?: ?([AaPp])(?:(?:\. ?)?[Mm])?\b\.?)?"
 )
 _ZONE = re.compile(rf" ?\[?({ZONE})\]?(?: [A-Z]{{3,5}}$| ?\(.*\)$)?")
 _WITHOUT_COLONS = (
@@ -32,6 +32,11 @@ _WITHOUT_COLONS = (
     (re.compile(r"^((?:19|20)\d\d)([01]\d)([0-3]\d)(?=[ T]\d\d?:)"), r"\1-\2-\3"),
     (re.compile(r"^([\d./-]{6,10})[ T_](\d\d?)[.-](\d\d)[.-](\d\d)"), r"\1 \2:\3:\4"),
 )
+_ONLY_FIGURES = (
+    re.compile(r"((?:19|20)\d\d)([01]\d)([0-3]\d)(\d\d)?(\d\d)?(\d\d)?"),
+    re.compile(r"(\d{4}) (\d\d?) (\d\d?) (\d\d?)(?: (\d\d?))?(?: (\d\d?(?:\.\d+)?))?"),
+)
+"""From the year on: 2026031408, or 2026 3 14 8 from a column for each."""
 
 DateFields = tuple[str, ...]
 """Day, month and year as they are written, in an order that is not yet known."""
@@ -46,8 +51,8 @@ class WrittenDate(NamedTuple):
 
 def split_date(cell: str) -> WrittenDate | None:
     cell = cell.replace("\u202f", " ").replace("\u00a0", " ").strip()
-    for pattern, spelt_out in _WITHOUT_COLONS if cell.count(":") < 2 or cell[:8].isdigit() else ():
-        cell = pattern.sub(spelt_out, cell)
+    if cell.count(":") < 2 or cell[:8].isdigit():
+        cell = _with_separators(cell)
     if not (clock := _TIME_OF_DAY.search(cell)):
         fields, seconds, zone = _fields(cell), None, None
     elif (seconds := _since_midnight(clock)) is None:
@@ -58,24 +63,29 @@ def split_date(cell: str) -> WrittenDate | None:
     return WrittenDate(fields, seconds, zone[1] if zone else "") if fields else None
 
 
+def _with_separators(cell: str) -> str:
+    for pattern in _ONLY_FIGURES:
+        if figures := pattern.fullmatch(cell):
+            year, month, day, *clock = figures.groups("0")
+            return f"{year}-{month}-{day} {':'.join(clock) if figures[4] else ''}"
+    for pattern, spelt_out in _WITHOUT_COLONS:
+        cell = pattern.sub(spelt_out, cell)
+    return cell
+
+
 def time_of_day(cell: str) -> float | None:
     clock = _TIME_OF_DAY.fullmatch(cell.replace("\u202f", " "))
     return _since_midnight(clock) if clock else None
 
 
 def _since_midnight(clock: re.Match[str]) -> float | None:
-    hours, minutes, seconds = (
-        int(clock[1]),
-        int(clock[2]),
-        float(f"{clock[3] or 0}.{clock[4] or 0}"),
-    )
+    hours, minutes = int(clock[1]), int(clock[2])
+    seconds = float(f"{clock[3] or 0}.{clock[4] or 0}")
     if clock[5] and hours <= 12:
         hours = hours % 12 + (12 if clock[5] in "Pp" else 0)
-    return (
-        hours * 3600 + minutes * 60 + seconds
-        if hours <= 24 and minutes < 60 > seconds - 1
-        else None
-    )
+    if hours > 24 or minutes > 59 or seconds >= 61:  # 24:00 and leap seconds exist
+        return None
+    return hours * 3600 + minutes * 60 + seconds
 
 
 @lru_cache(256)
@@ -128,8 +138,8 @@ def date_order(dates: Sequence[WrittenDate], example: str, given: str | None) ->
     # Few tools put a short year first, so that reading stays only if it gives the latest dates.
     if "ymd" in orders and max(days["ymd"]) < max(max(days[order]) for order in orders):
         orders.remove("ymd")
-    if {"dmy", "mdy"} <= set(orders) and re.match(r"\d+\.", example):
-        orders.remove("mdy")  # no country writes the month first with points
+    if {"dmy", "mdy"} <= set(orders) and re.match(r"(?i)\d+\.(?!.*[ap]m)", example):
+        orders.remove("mdy")  # no country with a 24-hour clock writes the month first with points
     if any(days[order] != days[orders[0]] for order in orders):
         raise LociqError(
             "no date shows whether the day, the month or the year is first; "

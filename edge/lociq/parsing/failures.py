@@ -11,13 +11,30 @@ USUAL_CODES = np.array(
     [
         *(-127, -196.6),  # a DS18B20 that does not answer, in °C and °F
         *(-888.88, -888.9, -6999, 6999, -7999, 7999),  # HOBO and Campbell loggers
-        *(-99.9, -999, -999.9, -999.99, 999.9, -9999, -9999.9, 9999, -99999, 99999, -273.15),
-        *(-32768, -3276.8, -327.68, 32767, 3276.7, 327.67, 65535, 6553.5, 655.35),  # 16 bits
+        *(-99.9, -99.99, -999, -999.9, -999.99, 999.9, -273.15),
+        *(-9999, -9999.9, -9999.99, 9999, -99999, 99999),
+        *(-32768, -32767, -3276.8, -327.68, 32767, 3276.7, 327.67, 65535, 6553.5, 655.35),  # 16 bits
         *(-2147483648, 2147483647, 4294967295),  # 32 bits
         *(-9.9e37, 9.9e37, 9.91e37),  # SCPI instruments
     ]
 )
+_FEWEST_OTHERS = 20
 _NO_CODE_BETWEEN = USUAL_CODES[USUAL_CODES < 0].max(), USUAL_CODES[USUAL_CODES > 0].min()
+
+
+def likely_code(values: Floats) -> float | None:
+    """A whole number that is on no list, but stands as alone as a code: 85 among room temperatures.
+
+    It may be a real value, so it is only worth a warning. Zero is real too often even for that.
+    """
+    known = values[np.isfinite(values)]
+    for extreme in (known.min(), known.max()) if len(known) else ():
+        others = known[known != extreme]
+        if extreme and extreme % 1 == 0 and len(others) > max(0.8 * len(known), _FEWEST_OTHERS):
+            low, high = others.min(), others.max()
+            if max(low - extreme, extreme - high) > 3 * (high - low) > 0:
+                return float(extreme)
+    return None
 
 
 class FailureCodes:

@@ -15,8 +15,12 @@ HEAD_LINES = 200
 _MOST_UNIT_ROWS = 4
 _FIGURES = re.compile(r"[-+−(]?[.,]?\d[\d\s.,:'/TZeE+)-]*")
 _SPACES = re.compile(r"(?<![-/.]\d\d[-/.]\d\d) +| +(?!\d\d?:\d\d)")
-_PAIR = re.compile(r"[\s,;|>]*([^\W\d][^:=,;|\t]{0,63}?) ?[:=] ?([^\s,;|:=]+)")
+_PAIR = re.compile(
+    r"[\s,;|>]*([^\W\d][^:=,;|\t]{0,63}?)(?<![+-]\d\d) ?[:=] ?"  # GMT+02:00 is no pair
+    r"((?:-?\d+,(?=\d\d?\b))?[^\s,;|:=]+)"
+)
 _MONITOR_TIME = re.compile(r"^\d\d:\d\d:\d\d\.\d{3} -> ")
+_IN_BRACKETS = re.compile(r"^\s*[(\[]([-+\d][-+\w.,\s]*,[-+\w.,\s]*)[)\]]\s*$")
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class TableHeader:
     """The line at which the data start."""
     units: tuple[str, ...] = ()
     """For each column, what the rows between its name and its data say."""
+    heading: str = ""
+    """Whatever stands above the names."""
 
 
 def split_cells(line: str, separator: str) -> list[str]:
@@ -47,7 +53,7 @@ def split_cells(line: str, separator: str) -> list[str]:
 
 def labelled_cells(line: str) -> dict[str, str] | None:
     """The cells of a line such as `Temp:20.3,Hum:37` or `t=20.3 °C  h=37 %`, by name."""
-    cells, line, at = {}, without_monitor_time(line).rstrip(",;| \t\r\n"), 0
+    cells, line, at = {}, undecorated(line).rstrip(",;| \t\r\n"), 0
     while pair := _PAIR.match(line, at):
         cell, at = pair[2], pair.end()
         unit = re.match(r" [^\s,;|:=]+(?=$|[\s,;|](?![:=]))", line[at : at + 20])
@@ -58,9 +64,10 @@ def labelled_cells(line: str) -> dict[str, str] | None:
     return cells if at == len(line) and has_readings else None
 
 
-def without_monitor_time(line: str) -> str:
-    """Arduino's serial monitor can put its own time before each line."""
-    return _MONITOR_TIME.sub("", line)
+def undecorated(line: str) -> str:
+    """Arduino's serial monitor can put its own time before each line, and Python prints a row of
+    numbers in brackets."""
+    return _IN_BRACKETS.sub(r"\1", _MONITOR_TIME.sub("", line))
 
 
 def is_value(cell: str) -> bool:
@@ -130,7 +137,8 @@ def _table(head: Sequence[str], separator: str) -> TableHeader | None:
     ]
     if width == len(names) + 1 and _has_row_names([(head[n], rows[n]) for n in below]):
         names, units = ["", *names], ["", *units]
-    return TableHeader(separator, numbered(names), width, line, first_row, tuple(units))
+    heading = "\n".join(head[:line])
+    return TableHeader(separator, numbered(names), width, line, first_row, tuple(units), heading)
 
 
 def _is_data(cell: str) -> bool:

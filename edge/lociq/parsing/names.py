@@ -13,7 +13,7 @@ _UNIT_WORDS = {
     "ms": "ms|msecs?|millis|milliseconds?",
     "s": "s|secs?|seconds?",
     "min": "mins?|minutes?",
-    "h": "h|hours?",
+    "h": "h|hrs?|hours?",
     "d": "d|days?",
 }
 _UNIT = "|".join(_UNIT_WORDS.values())
@@ -21,19 +21,20 @@ _UNIT = "|".join(_UNIT_WORDS.values())
 # Patterns for `words(name)`, the likeliest first.
 TIME = (
     "time",
-    rf"(unix |epoch |utc |local )?(time ?stamp|date ?time|time)( (utc|iso|local|{_UNIT}))?",
+    rf"(unix |epoch |utc |local )?(time ?stamps?|date ?time|time)( (utc|iso|local|{_UNIT}))?",
     r"date time .+|time (gmt|utc)( \d+)+",
     "last changed|last updated|created at|date|ts|millis|micros",
-    rf"(t|epoch|unix) ({_UNIT})|(({_UNIT}|time) )?elapsed( time)?( ({_UNIT}))?",
+    rf"(t|epoch|unix|zeit|temps|tiempo|tempo) ({_UNIT})|(({_UNIT}|time) )?elapsed( time)?( ({_UNIT}))?",
     "(time|elapsed|elapsed time) (hh? )?mm?( ss?)?",
 )
 SOURCE = ("source", "(source|device|node|sensor) id|device( name)?|node|host")
 LABEL = ("label",)
 DEVICE_ID = (
-    "id|mac( address)?|addr(ess)?|serial( number)?|dev eui|station( id)?|(.+ )?friendly name"
+    "id|mac( address)?|addr(ess)?|serial( number)?|station( id)?"
+    "|(.+ )?(device id|dev eui|friendly name)"
 )
 """These tell devices apart in some files, and number the rows in others."""
-PLACE = "sensor( name)?|name|topic|model|channel|location|room|site"
+PLACE = "sensor( name)?|name|topic|model|channel|feed id|location|room|site"
 """These tell devices apart where their values take turns from row to row."""
 SWITCHED_BY = frozenset(
     {"init", "button", "switch", "input", "timer", "schedule", "loopback"}
@@ -41,7 +42,11 @@ SWITCHED_BY = frozenset(
 )
 """What a Shelly relay calls its `source`: not a device, but what switched it last."""
 
-_SERIES = "series|metric|measurement|field|variable|parameter|quantity|name|key|tag( name)?|sensor"
+_SERIES = (
+    "series|metric|measurement|field|variable|param(eter)?|quantity|name|key|signal|property"
+    "|attribute|(tag|item|point)( name)?|feed|sensor|(sensor )?type"
+)
+VALUE = "val(ue)?|reading"
 _BESIDE_SERIES = "units?|quality|status"
 _ROLE = re.compile("|".join([*TIME, *SOURCE, *LABEL]))
 _CLOCK = "|".join(
@@ -57,6 +62,7 @@ _IDENTIFIER = "|".join(
 _HOUSEKEEPING = (
     r"rssi|wifi .+|(.+ )?(link ?quality|lqi|version|firmware|fw|source|ip ?address|ieee addr)"
     r"|(.+ )?(boot|mqtt|power outage) count|update( state| progress| remaining| available)?"
+    r"|(.+ )?(f cnt|f port|rx metadata .+)"  # LoRaWAN
 )
 _HOUSEKEEPING_BESIDE = {
     # Elsewhere these names may be what the user measures. The key is a column that shows the tool.
@@ -144,7 +150,7 @@ def renamed(name: str, mapping: Sequence[tuple[str, str]]) -> str:
 
 def series_and_value(names: Sequence[str]) -> tuple[int, int] | None:
     """In a table with one value a row: the column that names its series, and the value's."""
-    series, value = named_like(names, [_SERIES, "topic"]), named_like(names, ["value|reading"])
+    series, value = named_like(names, [_SERIES, "topic"]), named_like(names, [VALUE])
     if series is None or value is None:
         return None
     others = [name for at, name in enumerate(names) if at not in (series, value)]

@@ -23,14 +23,16 @@ _PATTERNS = {
 }
 _PLAIN = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
 _TYPESET = str.maketrans("−\u00a0\u202f\u2019\u00b5", "-  'μ")
-_LIST = re.compile(r"\d{3}(,\d{3}){2,}|\d{3}(\.\d{3}){2,}")
-_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+_LIST = re.compile(r"\d{3}(,\d{3}){2,}|\d{3}(\.\d{3}){2}|\d{1,3}(\.\d{3}){3,}")
+_ERROR_MARK = re.compile(r"#[A-Z/0]+[!?]|[-*#]+([.,][-*#]+)?")
+"""A spreadsheet's #DIV/0!, or a display's --.-"""
 
 _PREFIXES = {"": 1.0, "μ": 1e-6, "u": 1e-6, "m": 1e-3, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9}
 _SCALED_UNIT = re.compile(r"([μumkKMG]?)(Wh?|VA?|var|A|Ah|Hz|J|Ω|lx|lux)")
 _OTHER_UNIT = re.compile(
     r".{0,6}[°º℃℉%‰/²³].{0,8}|[$€£CFKNsh]|[hkM]?Pa|m?bar|psi|(mm|in)Hg|pp[mb]|dB[Am]?|dB\(A\)"
     r"|[μumck]?m|[mk]?[gl]|m?L|ms|min|rpm|RPM|mph|\*[CF]|deg ?[CF]?|[μu]T|[μum]S|pH|Nm"
+    r"|[kKMGT]i?B|[glc][pf][mh]|kn|kts?|knots|in|ft|lbs?|NTU|rad|Bq|ppt"
 )
 _NUMBER_AND_UNIT = re.compile(r"([-+]?[\d.,' ]*\d(?:[eE][+-]?\d+)?) ?([^\d\s.,:+/-].{0,15})")
 
@@ -53,7 +55,7 @@ def read_number(cell: str, mark: str | None) -> float | None:
     word = fold(cell)
     if word in MISSING or word.lstrip("+-") in ("nan", "inf", "infinity"):
         return math.nan
-    return math.nan if _SPREADSHEET_ERROR.fullmatch(digits) else SWITCHES.get(word)
+    return math.nan if _ERROR_MARK.fullmatch(digits) else SWITCHES.get(word)
 
 
 def split_unit(cell: str) -> tuple[str, str, float]:

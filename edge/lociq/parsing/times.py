@@ -6,7 +6,7 @@ ways it raises LociqError, whose message ends with the flag to give.
 
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 
@@ -123,7 +123,7 @@ TimeFormat = CountedTimes | ClockTimes | DatedTimes
 
 def time_format(name: str, cells: Sequence[str], hints: TimeHints) -> TimeFormat:
     example = next(filter(None, cells), "")
-    if is_count(example):
+    if is_count(example) or (example.isdigit() and not _are_dates(cells, hints)):
         mark = hints.decimal or decimal_mark(cells, "")
         counted = counted_times(name, _counts(cells, mark), hints)
         return CountedTimes(counted.unit_s, counted.dated, mark)
@@ -136,6 +136,11 @@ def time_format(name: str, cells: Sequence[str], hints: TimeHints) -> TimeFormat
 
 def is_count(cell: str) -> bool:
     return bool(_COUNT.fullmatch(cell)) and split_date(cell) is None
+
+
+def _are_dates(figures: Sequence[str], hints: TimeHints) -> bool:
+    """A count passes through 20260314 too, but soon reaches a number that is no date."""
+    return not hints.unit_s and all(split_date(cell) for cell in figures if cell)
 
 
 def is_clock(cell: str) -> bool:
@@ -151,28 +156,6 @@ def epoch_unit_s(count: float) -> float | None:
     """The unit in which `count` would be a date of our time."""
     units_s = (UNITS_S[unit] for unit in ("s", "ms", "us", "ns"))
     return next((u for u in units_s if _EPOCH_YEARS_S[0] < count * u < _EPOCH_YEARS_S[1]), None)
-
-
-def time_columns(
-    row: Sequence[str], named: int | None, taken: Collection[int | None]
-) -> tuple[int, ...]:
-    """No column, one, or a date and a time of day. Unnamed times show by their looks."""
-    example = "" if named is None else row[named]
-    if named is not None and not (_is_bare_date(example) or is_clock(example)):
-        return (named,)
-    free = [at for at in range(len(row)) if at not in taken]
-    free = free if named is None else [named, *free]
-    clock = next((at for at in free if is_clock(row[at])), None)
-    wanted = _is_bare_date if is_clock(example) else split_date
-    date = next((at for at in free if wanted(row[at])), None)
-    if date is not None and not _is_bare_date(row[date]):
-        return (date,)
-    return tuple(column for column in (date, clock) if column is not None)
-
-
-def _is_bare_date(cell: str) -> bool:
-    date = split_date(cell)
-    return date is not None and date.seconds is None
 
 
 def _counts(cells: Sequence[str], mark: str | None) -> Floats:
@@ -231,13 +214,14 @@ def counted_times(name: str, counts: Floats, hints: TimeHints) -> CountedTimes:
 
 
 def _step_unlike_seconds(name: str, counts: Floats) -> float | None:
-    """Boards count milliseconds since they started, in steady steps such as 16, 20 or 250.
+    """Boards count milliseconds since they started, in steady steps such as 16, 20 or 3000.
     Loggers that count seconds step by a few, or by quarters of a minute. A column called
-    `timestamp` is more often a board's."""
+    `timestamp` is more often a board's, so there only 1 and whole minutes pass."""
     steps = np.diff(counts)
     if len(steps := steps[steps > 0]) < 3:
         return None
     step = float(np.median(steps))
     steady = np.mean(np.abs(steps - step) <= step / 4) > 0.8
-    few = 1.5 if words(name) in ("timestamp", "time stamp", "ts") else 10.5
-    return step if steady and step > few and round(step) % 15 else None
+    few, round_s = (1.5, 60) if words(name) in ("timestamp", "time stamp", "ts") else (10.5, 15)
+    like_seconds = step < few or (round(step) % round_s == 0 and round(step) % 1000 != 0)
+    return step if steady and not like_seconds else None

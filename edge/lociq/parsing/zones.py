@@ -35,8 +35,11 @@ _OFFSET = r"(?:GMT|UTC)? ?([-+−])(\d\d?)(?::?(\d\d))?"
 _REGION = r"(?:Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific|US)/[\w/+-]+"
 ZONE = rf"{_OFFSET}(?!\d)|{_REGION}|[A-Z]{{2,5}}\b|[Zz]\b"
 _IN_HEADER = re.compile(
-    rf"(?=GMT|UTC){_OFFSET}|{_REGION}|\b(?:{'|'.join([*_HOURS.keys() - {'Z'}, *_AMBIGUOUS])})\b"
+    rf"(?=GMT|UTC|[-+]\d\d:\d\d){_OFFSET}|{_REGION}"
+    rf"|\b(?:{'|'.join([*_HOURS.keys() - {'Z'}, *_AMBIGUOUS])})\b(?! [Oo]ffset)"
+    r"|(?<=\()[A-Z]{2,3}T(?=\))|(?:[A-Z][a-z]+ )+(?:Standard|Daylight|Summer) Time"
 )
+_ABOUT_THE_ZONE = re.compile(rf"(?i:time ?zone|(?:utc|gmt) offset|times? (?:are|is|in) ).*|{_REGION}")
 _REMEDY = "add --zone, such as --zone Europe/Berlin or --zone=-05:00"
 
 
@@ -63,8 +66,12 @@ def zone_of(written: str, default: str | None) -> tzinfo:
 
 
 def zone_in_header(name: str, heading: str) -> str:
-    """From a name such as `Date Time, GMT+01:00`, or else a line such as `Time zone: CET`."""
-    for text in (name, *re.findall(r"(?i)time ?zone.*", heading)):
+    """From a name such as `Date Time, GMT+01:00`, or else a line such as `Time zone: CET`.
+
+    The result may be no zone that `zone_named` knows, and the user is then asked.
+    """
+    name = re.sub(r"_([a-z]{2,3}t)\b", lambda suffix: f" {suffix[1].upper()}", name)  # time_cet
+    for text in (name, *_ABOUT_THE_ZONE.findall(heading)):
         if found := [match[0] for match in _IN_HEADER.finditer(text)]:
             # A place and its present offset mean the place. `EST/EDT` settles nothing.
             return next((zone for zone in found if "/" in zone), " or ".join(dict.fromkeys(found)))

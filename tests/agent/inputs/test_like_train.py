@@ -55,6 +55,8 @@ FORMS = {
     "labelled with spaces": lines("", "Air pressure = {a} hPa  door: {door}"),
     "from the serial monitor": lines("", "08:00:{n:02}.000 -> p:{a}\td:{b}"),
     "labelled, with a star for degrees": lines("", ">Temperature: {a} *C\tDoor: {b}"),
+    "labelled, with decimal commas": lines("", "p={a} d={b}").replace(".", ","),
+    "Python's tuples": lines("", "({a}, {b})"),
     "spaces": lines("", "{a} {b}"),
     "spaces with a header": lines("time p d\n", "{t}  {a} {b}"),
     "no header": lines("", "{a},{b}"),

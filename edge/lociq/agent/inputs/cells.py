@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lociq.agent.inputs.block import ParsedLine, Reject
+from lociq.parsing.headers import TableHeader
 from lociq.parsing.names import LABEL, SOURCE, TIME, fold, named_like, tidy
 from lociq.parsing.numbers import (
     SWITCHES,
@@ -14,7 +15,8 @@ from lociq.parsing.numbers import (
     read_number,
     split_unit,
 )
-from lociq.parsing.times import time_columns
+from lociq.parsing.time_columns import time_columns
+from lociq.parsing.zones import zone_in_header
 from lociq.protocol.codebook import MAX_FEATURES
 
 _MAX_WORD_CHARS = 64
@@ -27,6 +29,7 @@ class LineLayout:
 
     time: tuple[int, ...]
     time_name: str
+    """With the unit and the zone that the header gives."""
     texts: dict[str, int]
     """The source and the label, which stay text even if they are digits."""
     names: tuple[str, ...]
@@ -34,12 +37,15 @@ class LineLayout:
 
 
 def line_layout(
-    names: Sequence[str], first: Sequence[str], units: Sequence[str] = ()
+    names: Sequence[str], first: Sequence[str], header: TableHeader | None = None
 ) -> LineLayout:
     """`first` is a row of data, since a column of dates may have any name."""
     label, source, named = (named_like(names, patterns) for patterns in (LABEL, SOURCE, TIME))
-    time = time_columns([cell.strip() for cell in first], named, (label, source, named))
+    time = time_columns(names, [cell.strip() for cell in first], named, (label, source, named))
+    units, heading = (header.units, header.heading) if header else ((), "")
     time_name = " ".join(" ".join([names[at], *units[at : at + 1]]) for at in time)
+    if time and (zone := zone_in_header(time_name, heading)) not in time_name:
+        time_name += f" ({zone})"
     texts = {names[at]: at for at in (source, label) if at is not None}
     values = {
         name: at for at, name in enumerate(names) if name and at not in (*time, source, label)

@@ -5,7 +5,7 @@ import numpy as np
 from lociq.agent.inputs.block import Block
 from lociq.common.arrays import Floats
 from lociq.common.errors import LociqError
-from lociq.parsing.times import TimeFormat, TimeHints, time_format
+from lociq.parsing.times import DatedTimes, TimeFormat, TimeHints, time_format
 
 _TELLING_CELLS = 100
 """Until so many times have come, each new one may still show that the format is in doubt."""
@@ -19,6 +19,7 @@ class InputClock:
     def __init__(self, input_name: str, hints: TimeHints) -> None:
         self._input_name, self._hints = input_name, hints
         self._seen: list[str] = []
+        self._seen_s: Floats = np.empty(0)
         self._format: TimeFormat | None = None
         self._next_sample_s = 0.0
 
@@ -32,9 +33,7 @@ class InputClock:
             return None
         try:
             if self._format is None or len(self._seen) < _TELLING_CELLS:
-                self._seen += block.times
-                self._format = time_format(block.time_name, self._seen, self._hints)
-                seconds = self._format.read(self._seen)[-len(block) :]
+                seconds = self._read_afresh(block)
             else:
                 seconds = self._format.read(block.times)
         except LociqError as error:
@@ -43,3 +42,12 @@ class InputClock:
                 f"and {error}"
             ) from error
         return np.where(np.abs(seconds) < 1e11, seconds, np.nan)
+
+    def _read_afresh(self, block: Block) -> Floats:
+        self._seen += block.times
+        self._format = time_format(block.time_name, self._seen, self._hints)
+        earlier_s, self._seen_s = self._seen_s, self._format.read(self._seen)
+        if not np.array_equal(earlier_s, self._seen_s[: len(earlier_s)], equal_nan=True):
+            flag = "--dates" if isinstance(self._format, DatedTimes) else "--time-unit"
+            raise LociqError(f"shows that the times before it were misread; add {flag}")
+        return self._seen_s[len(earlier_s) :]

@@ -162,7 +162,7 @@ class CsvLines:
             raise ValueError(f"more than {MAX_FEATURES} columns")
         self._odd_width = 0
         header = self._header
-        layout = self._layout or line_layout(header.names, cells[: len(header.names)], header.units)
+        layout = self._layout or line_layout(header.names, cells[: len(header.names)], header)
         parsed = self._cells.read(layout, cells, header.separator)
         if layout.time and not is_value(parsed.time):
             raise ValueError("no time")

@@ -10,7 +10,7 @@ from lociq.agent.inputs.cells import CellReader, NamedCells
 from lociq.agent.inputs.objects import MAX_READING_BYTES, TOO_LONG, ObjectJoiner, json_cells
 from lociq.agent.inputs.options import InputOptions
 from lociq.agent.inputs.rows import CsvLines
-from lociq.parsing.headers import labelled_cells, without_monitor_time
+from lociq.parsing.headers import labelled_cells, undecorated
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ class _LineParser:
         return blocks_of(self._parse(lines))
 
     def _parse(self, lines: list[str]) -> Iterator[ParsedLine]:
-        records = self.objects.add(filter(str.strip, map(without_monitor_time, lines)))
+        records = self.objects.add(filter(str.strip, map(undecorated, lines)))
         for is_object, run in groupby(records, lambda record: record.startswith(("{", "[{"))):
             if is_object or self._is_json:
                 yield from self._objects(run)
