@@ -1,56 +1,58 @@
 """The kernel's count of a real device's IP bytes, against the ledger and against the cap.
 
-`python tools/benchmark.py links` runs every trouble on every link, and for much longer.
+`python tools/benchmark.py links` runs each trouble on each link, and for ten minutes.
 """
 
 import pytest
 
-from tests.support import billing
-from tests.support.billing import DEVICE, MeteredSite
+from tests.support.billing import (
+    DEVICE,
+    LINKS,
+    MeteredSite,
+    crash_loop,
+    dead_central,
+    flapping_link,
+    forgetful_nat,
+)
 from tests.support.processes import eventually
 
 CAP_BYTES = 20_000
 
 
-@pytest.mark.parametrize("link", billing.LINKS)
+@pytest.mark.parametrize("link", LINKS)
 def test_the_ledger_is_within_3_percent_of_the_kernel(tmp_path, link):
     with MeteredSite(tmp_path, link) as site:
-        site.open(agent_flags=["--keepalive", "2s"])
-        site.restart_agent()
-        for _ in range(40):
-            site.states.wait_for(DEVICE, state=site.change())
-        site.agent.terminate()
-        site.agent.wait()
-        site.states.wait_for(DEVICE, status="offline")
-        kernel_bytes = site.field.ip_bytes()
-        eventually(lambda: site.ledger_bytes() > 0.97 * kernel_bytes, timeout_s=10)
-        assert site.ledger_bytes() < 1.03 * kernel_bytes
+        site.open("--keepalive", "2s")
+        for trouble in (crash_loop, flapping_link, forgetful_nat):
+            trouble(site)
+            for _ in range(15):
+                site.tell_a_change()
+        assert abs(site.final_ledger_error()) < 0.03
 
 
 @pytest.mark.parametrize(
     ("link", "troubles"),
     [
-        ("certificate", [billing.crash_loop] * 2 + [billing.dead_central] * 2),
-        ("password", [billing.flapping_link] * 2 + [billing.forgetful_nat] * 2),
-        ("coap", [billing.crash_loop] * 3 + [billing.flapping_link, billing.dead_central]),
+        ("plain", [flapping_link, forgetful_nat, crash_loop, dead_central]),
+        ("password", [flapping_link, forgetful_nat] * 2),
+        ("certificate", [crash_loop, dead_central] * 2),
+        ("coap", [crash_loop, forgetful_nat, flapping_link, dead_central]),
     ],
 )
 def test_the_cap_holds(tmp_path, link, troubles):
-    """With no cap, each of these spends more."""
+    """The changes alone would cost more than the cap, at 95 bytes or more each."""
     with MeteredSite(tmp_path, link) as site:
-        site.preload_model()
-        site.open(["--device-cap", f"{CAP_BYTES}B/hour"], ["--keepalive", "2s"])
-        site.keep_changing(100)
+        site.open(cap_bytes=CAP_BYTES)
         for trouble in troubles:
             trouble(site)
+            site.keep_changing(60)
         assert site.field.ip_bytes() <= CAP_BYTES
 
 
 @pytest.mark.parametrize("link", ["password", "coap"])
 def test_a_device_that_runs_short_says_so(tmp_path, link):
     with MeteredSite(tmp_path, link) as site:
-        site.preload_model()
-        site.open(["--device-cap", f"{CAP_BYTES}B/hour"])
+        site.open(cap_bytes=CAP_BYTES)
         eventually(lambda: site.change() and site.states[DEVICE]["status"] == "throttled")
         site.keep_changing(200, pause_s=0.01)
         assert site.field.ip_bytes() <= CAP_BYTES

@@ -1,6 +1,6 @@
 """One real device behind a metered radio, with a real central, and what can go wrong there.
 
-A call of a trouble is one round of it, during which the sensor's state keeps changing.
+The functions at the end are the troubles. A call is one round of it.
 """
 
 import json
@@ -18,6 +18,7 @@ from tests.support.secured import SecuredBroker
 
 DEVICE = "pump-7"
 LINKS = ("plain", "password", "certificate", "coap")
+RESET = "ip protocol tcp reject with tcp reset"
 _HTTP = "127.0.0.1:8080"  # in a namespace of its own
 
 
@@ -28,13 +29,12 @@ class MeteredSite(ExitStack):
         self.has_nat = False
         self._changes = cycle(TYPICAL)
 
-    def preload_model(self):
-        """Its download would leave nothing of a small cap to put to the test."""
-        (self.folder / "state").mkdir()
-        (self.folder / "state/model").write_bytes(small_model().roles[0].part.blob)
-
-    def open(self, central_flags=(), agent_flags=()):
-        """Return once the device's first state is shown."""
+    def open(self, *agent_flags, cap_bytes=None):
+        """Return once the device's first state is shown. The cap is for an hour."""
+        central_flags = ("--device-cap", f"{cap_bytes}B/hour") if cap_bytes else ()
+        if cap_bytes:  # a download would leave nothing of a small cap to put to the test
+            (self.folder / "state").mkdir()
+            (self.folder / "state/model").write_bytes(small_model().roles[0].part.blob)
         self.base, self.field = self.enter_context(metered_link())
         small_model().save(model := self.folder / "m.model")
         with self.base.entered():
@@ -46,7 +46,7 @@ class MeteredSite(ExitStack):
             eventually(lambda: self._get("/health"))
         self._agent_flags = (*flags(DEVICE), "--id", DEVICE, *agent_flags)
         self.restart_agent()
-        self.states.wait_for(DEVICE, state=self.change())
+        self.tell_a_change()
         return self
 
     def restart_agent(self):
@@ -76,6 +76,21 @@ class MeteredSite(ExitStack):
         with self.base.entered():
             subject = self._get(f"/api/v1/subjects/{DEVICE}")
         return subject["data_bytes"] + subject["upkeep_bytes"]
+
+    def tell_a_change(self, timeout_s=60):
+        """Return once the central shows it, which proves that the link works again."""
+        shown = self.states.get(DEVICE, {}).get("state")
+        while (state := self.change()) == shown:
+            pass
+        eventually(lambda: self.states.get(DEVICE, {}).get("state") == state, timeout_s)
+
+    def final_ledger_error(self):
+        """Stop the agent. Return the ledger's excess over the kernel's count, as a share of it."""
+        self.agent.terminate()
+        self.agent.wait()
+        self.states.wait_for(DEVICE, status="offline")
+        time.sleep(1)  # the page's figures follow the published state
+        return self.ledger_bytes() / self.field.ip_bytes() - 1
 
     def _start_broker(self):
         """Return a function from an account's name to its flags."""
@@ -107,31 +122,23 @@ class MeteredSite(ExitStack):
 
 
 def flapping_link(site):
-    refusal = "reject" if site.link == "coap" else "ip protocol tcp reject with tcp reset"
-    site.keep_changing()
-    with site.base.deaf(refusal):
-        site.keep_changing(10)
-    site.keep_changing()
+    with site.base.deaf("reject" if site.link == "coap" else RESET):
+        site.keep_changing(4)
 
 
-def forgetful_nat(site):
-    """For an agent whose keepalive is 2 s."""
+def forgetful_nat(site, limit_s=0.5, verdict=RESET):
+    """A NAT that says nothing is commoner, but TCP takes minutes to give up on it."""
     if not site.has_nat:
-        site.base.drop_idle_flows(limit_s=1)
+        site.base.drop_idle_flows(limit_s, verdict)
         site.has_nat = True
-    site.keep_changing()
-    time.sleep(1.5)
+    time.sleep(1.5 * limit_s)
 
 
 def crash_loop(site):
     site.restart_agent()
-    site.keep_changing()
 
 
 def dead_central(site):
     """The device restarts too, so all that it knows of its cap is on its card."""
     site.central.kill()
-    crash_loop(site)
-
-
-TROUBLES = (flapping_link, forgetful_nat, crash_loop, dead_central)
+    site.restart_agent()

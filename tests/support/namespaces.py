@@ -42,20 +42,24 @@ class Namespace:
     def ip_packets(self):
         return int(self.run("nft list counter ip bill radio").split("packets")[1].split()[0])
 
-    def drop_idle_flows(self, limit_s):
-        """As a carrier's NAT does: a TCP flow that was silent for `limit_s` is dropped unsaid."""
+    def drop_idle_flows(self, limit_s, verdict="drop"):
+        """As a carrier's NAT does, forget a flow that was silent for `limit_s`. Only the device can
+        open one, by a SYN or a datagram. A forgotten connection's packets meet `verdict`."""
         self.run("nft add table ip nat")
         kind = f"type inet_service ; flags dynamic,timeout ; timeout {round(1000 * limit_s)}ms ;"
         self.run(f"nft add set ip nat flows {{ {kind} }}")
         for hook, way, port in (("input", "iif", "sport"), ("output", "oif", "dport")):
             self.run(f"nft add chain ip nat {hook} {{ type filter hook {hook} priority 0 ; }}")
-            rule, keep = (
-                f"nft add rule ip nat {hook} {way} radio",
-                f"update @flows {{ tcp {port} }}",
-            )
-            self.run(f"{rule} tcp flags syn {keep} accept")
-            self.run(f"{rule} tcp {port} @flows {keep} accept")
-            self.run(f"{rule} ip protocol tcp drop")
+            rule = f"nft add rule ip nat {hook} {way} radio"
+            keep = f"update @flows {{ th {port} }} accept"
+            if hook == "input":
+                self.run(f"{rule} tcp flags syn {keep}")
+                self.run(f"{rule} ip protocol udp {keep}")
+                self.run(f"{rule} tcp {port} != @flows {verdict}")
+            else:
+                self.run(f"{rule} tcp flags rst accept")
+            self.run(f"{rule} th {port} @flows {keep}")
+            self.run(f"{rule} ip protocol {{ tcp, udp }} drop")
 
     @contextmanager
     def deaf(self, verdict="drop"):

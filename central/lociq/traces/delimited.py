@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -36,7 +36,13 @@ def load_delimited(db: duckdb.DuckDBPyConnection, copy: PrivateCopy, path: Path)
     if any(line != undecorated(line) for line in head[:5]):
         copy.rewrite(undecorated)
         head = _head(copy, path)
-    if 2 * sum(bool(labelled_cells(line)) for line in head) > sum(map(bool, head)):
+    if _mostly(_is_object, head):
+        log.warning("%s has other text among its JSON objects, which is left out", path)
+        copy.rewrite(lambda line: line if _is_object(line) else "")
+        return load_json(db, copy.path, path)
+    if any(map(_is_object, head[:5])):
+        raise LociqError(f"{path} has other text above its JSON objects; remove it")
+    if _mostly(labelled_cells, head):
         copy.rewrite(lambda line: json.dumps(cells) if (cells := labelled_cells(line)) else "")
         return load_json(db, copy.path, path)
     header = _header(head, path)
@@ -55,6 +61,14 @@ def load_delimited(db: duckdb.DuckDBPyConnection, copy: PrivateCopy, path: Path)
     return table
 
 
+def _mostly(fits: Callable[[str], object], lines: list[str]) -> bool:
+    return 2 * sum(1 for line in lines if fits(line)) > sum(1 for line in lines if line)
+
+
+def _is_object(line: str) -> bool:
+    return line.startswith('{"')
+
+
 def _head(copy: PrivateCopy, path: Path) -> list[str]:
     lines = list(islice(copy.read_lines(), HEAD_LINES))
     head = [line.rstrip("\n") if line.strip() else "" for line in lines]
@@ -62,8 +76,6 @@ def _head(copy: PrivateCopy, path: Path) -> list[str]:
         raise LociqError(f"{path} is empty; record or export it again")
     if max(map(len, lines)) >= MAX_LINE_BYTES:
         raise LociqError(f"{path} has a line of over 1 MiB; give a table with one reading a line")
-    if any(line.startswith('{"') for line in head[:5]):
-        raise LociqError(f"{path} has other text above its JSON objects; remove it")
     check_size(path, 0, max(line.count(mark) for line in head[-2:] for mark in ",;\t") // 2)
     return head
 

@@ -8,7 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from lociq.common.errors import LociqError
-from lociq.parsing.names import LABEL, SOURCE, TIME, VALUE, named_like, position, series_and_value, tidy
+from lociq.parsing.names import (
+    LABEL,
+    SOURCE,
+    TIME,
+    VALUE,
+    named_like,
+    position,
+    series_and_value,
+    tidy,
+)
 from lociq.traces.limits import check_size
 from lociq.traces.names import listed
 from lociq.traces.roles import find_roles

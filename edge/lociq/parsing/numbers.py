@@ -22,7 +22,10 @@ _PATTERNS = {
     ",": re.compile(r"[+-]?(?=,?\d)([1-9]\d{0,2}([. ']\d{3})+|\d*)(,\d*)?([eE][+-]?\d+)?"),
 }
 _PLAIN = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
-_TYPESET = str.maketrans("−\u00a0\u202f\u2019\u00b5", "-  'μ")
+_TYPESET = str.maketrans("−\u00a0\u202f\u2019\u00b5", "-  'μ") | {
+    ord(sign) + 0xFEE0: ord(sign)
+    for sign in "0123456789+-.,"  # their full-width forms
+}
 _LIST = re.compile(r"\d{3}(,\d{3}){2,}|\d{3}(\.\d{3}){2}|\d{1,3}(\.\d{3}){3,}")
 _ERROR_MARK = re.compile(r"#[A-Z/0]+[!?]|[-*#]+([.,][-*#]+)?")
 """A spreadsheet's #DIV/0!, or a display's --.-"""

@@ -39,7 +39,9 @@ _IN_HEADER = re.compile(
     rf"|\b(?:{'|'.join([*_HOURS.keys() - {'Z'}, *_AMBIGUOUS])})\b(?! [Oo]ffset)"
     r"|(?<=\()[A-Z]{2,3}T(?=\))|(?:[A-Z][a-z]+ )+(?:Standard|Daylight|Summer) Time"
 )
-_ABOUT_THE_ZONE = re.compile(rf"(?i:time ?zone|(?:utc|gmt) offset|times? (?:are|is|in) ).*|{_REGION}")
+_ABOUT_THE_ZONE = re.compile(
+    rf"(?i:time ?zone|(?:utc|gmt) offset|times? (?:are|is|in) ).*|{_REGION}"
+)
 _REMEDY = "add --zone, such as --zone Europe/Berlin or --zone=-05:00"
 
 

@@ -60,6 +60,8 @@ FORMS = {
     "spaces": lines("", "{a} {b}"),
     "spaces with a header": lines("time p d\n", "{t}  {a} {b}"),
     "no header": lines("", "{a},{b}"),
+    "JSON after a boot message": lines("rst:0x1 (POWERON_RESET)\n", '{{"a":{a},"b":{b},}}'),
+    "full-width digits": lines("a,b\n", "{a},{b}").replace("5", "\uff15"),
     "JSON": lines("", '{{"ts":"{t}","s":{{"p":"{a} hPa"}},"mode":"{mode}","linkquality":{b}}}'),
 }
 

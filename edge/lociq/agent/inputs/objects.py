@@ -15,6 +15,7 @@ MAX_NAME_CHARS = 256
 
 # Tasmota and Arduino print a failed measurement as C does, which is not JSON.
 _C_NON_FINITE = re.compile(r"(?<=[:,\[\s])-?(?:nan|inf|ovf)(?=\s*[,}\]])")
+_LAST_COMMA = re.compile(r",\s*(?=[}\]])")
 # Numbers stay text, so that a label or a source of 1 does not turn into "1.0".
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 _LITERALS = {None: "", True: "true", False: "false"}
@@ -35,7 +36,7 @@ def _decode(text: str) -> Any:
         try:
             return _DECODER.decode(text)
         except ValueError:
-            return _DECODER.decode(_C_NON_FINITE.sub("null", text))
+            return _DECODER.decode(_LAST_COMMA.sub("", _C_NON_FINITE.sub("null", text)))
     except (ValueError, RecursionError):
         raise ValueError("not valid JSON") from None
 
