@@ -126,7 +126,8 @@ def test_a_zone_in_the_header_or_the_cell(read, name, suffix, hours, date):
 
 
 @pytest.mark.parametrize(
-    ("name", "suffix"), [
+    ("name", "suffix"),
+    [
         ("time", " IST"),
         ("time", " XYZT"),
         ("Date-Time (EST/EDT)", ""),
@@ -163,7 +164,8 @@ def test_intervals_take_the_zone_and_the_order_of_the_trace(read, labels, interv
 
 
 @pytest.mark.parametrize(
-    ("name", "step"), [("timestamp", 16), ("timestamp", 10), ("timestamp", 30), ("time", 20), ("time", 3000)]
+    ("name", "step"),
+    [("timestamp", 16), ("timestamp", 10), ("timestamp", 30), ("time", 20), ("time", 3000)],
 )
 def test_a_boards_count_may_be_milliseconds(read, refusal, name, step):
     export = table(range(0, 9 * step, step), name)
