@@ -77,14 +77,32 @@ def test_a_cut_frees_bytes_only_once_it_is_confirmed():
     assert cut.limits[0].bytes + terms.limits[0].bytes <= 1e6
 
 
+def test_terms_that_cross_a_confirmation_are_not_repeated_for_ever():
+    controller = controller_for("1MB/day")
+    account, first = join(controller)
+    on_their_way = [first, controller.terms_for(account, WISHES._replace(price_code=65), 0.0)]
+    for _ in range(2):
+        hear(controller, account, 1.0, frames.TermsTaken(on_their_way.pop(0).serial))
+        assert controller.terms_for(account, WISHES._replace(price_code=65), 1.0) is None
+
+
+def test_a_device_that_has_stopped_gives_way_to_one_that_waits():
+    controller = controller_for("1MB/day", devices=1)
+    first, terms = join(controller)
+    hear(controller, first, 0.0, frames.TermsTaken(terms.serial), frames.Gone(1, 1, orderly=True))
+    second, terms = join(controller, "b", 1.0)
+    assert terms is None
+    assert controller.tick(1.0) == [second]
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_the_limits_that_devices_may_hold_never_add_up_to_more_than_the_budget(seed):
     """Devices come, go, run short and miss terms. Each may hold any that it has not replaced."""
     rng, controller, held, offered = random.Random(seed), controller_for("2MB/month"), {}, {}
-    gone, raises = set(), 0
+    raises, left = 0, set()
 
     def tell(account, terms):
-        if terms and account not in gone:
+        if terms:
             offered.setdefault(account, []).append(terms)
 
     for now in range(0, 30_000, 100):
@@ -99,14 +117,15 @@ def test_the_limits_that_devices_may_hold_never_add_up_to_more_than_the_budget(s
                 contents.append(frames.Gone(1, 1, orderly=True))
             hear(controller, account, now, *contents, throttled=rng.random() < 0.2)
             if leaves:
-                gone.add(account)
+                left.add(account)
                 del offered[account]
                 held.pop(account, None)
             else:
                 tell(account, controller.terms_for(account, WISHES, now))
         for account in controller.tick(now) if now >= controller.next_wake() else ():
-            tell(account, controller.terms_for(account, WISHES, now))
-            raises += 1
+            if account not in left:  # the central cannot reach the others
+                tell(account, controller.terms_for(account, WISHES, now))
+                raises += 1
         possible = ([*terms, *filter(None, [held.get(a)])] for a, terms in offered.items())
         assert sum(max(t.limits[0].bytes for t in terms) for terms in possible) <= 2e6
     assert raises > 5

@@ -101,6 +101,8 @@ class BudgetController:
         else:
             account.v1_terms = None
             self._confirm(account, keyframe.terms_serial, now)
+            if keyframe.terms_serial < account.terms.serial:  # so that the answer repeats them
+                account.unconfirmed_packets = account.unconfirmed_packets or 1
         if keyframe.boot != account.connection[0]:
             # It may have lost its disk, or have misjudged for how long it was off.
             account.is_new_start, account.needs_spent = True, bool(account.upkeep_bytes)
@@ -219,9 +221,7 @@ class BudgetController:
         """The device holds the terms of that serial."""
         if serial > account.terms.serial:  # from a central that saved less than it had said
             account.terms, account.terms_outdated = account.terms._replace(serial=serial), True
-        elif serial < account.terms.serial:
-            account.unconfirmed_packets = account.unconfirmed_packets or 1
-        elif serial:
+        elif 0 < serial == account.terms.serial:
             account.unconfirmed_packets = None
             share = account.share
             is_cut = share and share.limit.bytes < account.held_bytes and not account.terms_outdated

@@ -25,7 +25,8 @@ POOL_SHARE = 1 / 16
 PEER_SHARE = 1 / 4
 """What is kept for other centrals, once this one has asked to send them anything."""
 RESTART_S = 600.0
-"""A device that has stopped in order keeps its share for so long, as it may only be restarting."""
+"""A device that has stopped in order keeps its share for so long, as it may only be restarting,
+unless another is waiting for one."""
 GROWTH = 4
 """A share is raised at most so many times at once, so that little lies idle."""
 LEAST_CHANGE = 1 / 8
@@ -213,7 +214,8 @@ class ShareAllocator:
     def _is_gone(self, account: Account, now: float) -> bool:
         if self.budget.by_time:
             lease_ends_at = account.heard_at + 2 * lease_s(account.heartbeat_s)
-            return now > min(lease_ends_at, account.stopped_at + RESTART_S)
+            grace_s = 0.0 if self._waiting else RESTART_S
+            return now > min(lease_ends_at, account.stopped_at + grace_s)
         return has_finished(account)
 
 
