@@ -77,7 +77,7 @@ def made_up_plant():
         options = {"budget": Budget.parse("5MB/month"), "values": (("level_m", 0.05),)}
         site = running_site(broker.url, folder / "db", model_with_alarms(), rules=RULES, **options)
         site = stack.enter_context(site)
-        site.live.register(PUMPS)
+        site.live.registry.edit(lambda _: PUMPS)
         for day in range(DAYS):
             ahead_s += DAY_S * (day > 0)
             site.do(play_an_hour, rng)

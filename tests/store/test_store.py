@@ -79,18 +79,18 @@ def test_a_silence_is_a_span_with_no_state(recorder):
 
 
 def test_a_batch_that_is_tried_again_is_saved_once(recorder, lociq, place):
-    recorder.desk.show("idle")
+    recorder.fleet.show("idle")
     recorder.note(10, "idle")
     recorder.shard.write(recorder.save(11))
-    device = recorder.desk.central.devices["a"]
+    device = recorder.fleet.central.devices["a"]
     assert len(table_of(lociq("export", "--db", place))) == 1
     assert recorder.store.spending(0, DAY_S) == [(0, device.data_bytes, device.upkeep_bytes)]
 
 
 def test_the_ledger_has_each_day_apart(recorder, lociq, place):
-    device, totals = recorder.desk.central.devices["a"], []
+    device, totals = recorder.fleet.central.devices["a"], []
     for day, state in enumerate(("idle", "pumping", "idle")):
-        recorder.desk.show(state)
+        recorder.fleet.show(state)
         recorder.save(day * DAY_S + 100)
         totals.append(device.data_bytes)
     rows = table_of(lociq("export", "ledger", "--db", place))
@@ -154,11 +154,11 @@ def test_a_late_stretch_with_no_state_takes_its_place_in_the_history(recorder, l
 
 
 def test_a_refused_row_takes_nothing_else_with_it(recorder):
-    recorder.desk.show("idle")
+    recorder.fleet.show("idle")
     for at, state in enumerate(("idle", "\ud800", "pumping")):
         recorder.note(at, state)
     recorder.save(10, other_bytes=1000.0)
-    device = recorder.desk.central.devices["a"]
+    device = recorder.fleet.central.devices["a"]
     assert recorder.receipt.lost_rows == 1
     assert recorder.spans(0, 10) == [(0, 2, "idle"), (2, 10, "pumping")]
     spent = (0, device.data_bytes + 1000, device.upkeep_bytes)
@@ -195,7 +195,7 @@ def test_a_retired_device_that_joins_anew_does_not_repeat_its_history(recorder, 
     recorder.note(10, "idle")
     with recorder.store.database.writing() as connection:
         registry.ask_to_retire(connection, ["a"])
-    recorder.desk.central.retire("a", 20)
+    recorder.fleet.central.retire("a", 20)
     recorder.builder.note_retired("a", 20)
     recorder.save(20)
     if restart:

@@ -13,6 +13,7 @@ from lociq.fleet.plans import Registration
 from lociq.store import registry
 from lociq.store.counters import MIDNIGHTS_S
 from lociq.store.time_in_state import zone_named
+from tests.support.direct import new_agent
 from tests.support.recorder import table_of
 
 HOUR_S, DAY_S = 3600, 86400
@@ -95,8 +96,8 @@ def test_every_zone_s_midnight_has_counters():
 
 def test_the_central_s_outage_is_no_silence_and_splits_no_stretch(recorder):
     """`a` answers after the restart, and `b` does not."""
-    recorder.desk.show("idle")
-    recorder.desk.central.touched["b"] = recorder.desk.central.admit("b", 0)
+    recorder.fleet.connect(new_agent("b"))
+    recorder.fleet.show("idle")
     for name in "ab":
         recorder.note(START, "pumping", subject=name)
     recorder.save(START + HOUR_S)

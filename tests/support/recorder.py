@@ -13,7 +13,7 @@ from lociq.store import counters, retention
 from lociq.store.batches import BatchBuilder, CentralState
 from lociq.store.history import Store
 from lociq.store.shard import ShardConnection
-from tests.support.desk import Desk, new_agent
+from tests.support.direct import DirectFleet, new_agent
 from tests.support.fleet import small_model
 from tests.support.processes import eventually
 
@@ -22,7 +22,7 @@ RETENTION_S = 10 * 86400
 
 class Recorder:
     def __init__(self, store):
-        self.store, self.desk = store, Desk(new_agent("a"))
+        self.store, self.fleet = store, DirectFleet(new_agent("a"))
         self._start()
 
     def _start(self):
@@ -45,8 +45,10 @@ class Recorder:
         self.builder.note_report(Report(subject, at, status, None, 0.9, "", ""))
 
     def save(self, now, **state):
-        touched = self.desk.central.touched
-        devices = [save_device(device, self.desk.central.controller) for device in touched.values()]
+        touched = self.fleet.central.touched
+        devices = [
+            save_device(device, self.fleet.central.controller) for device in touched.values()
+        ]
         touched.clear()
         usual = CentralState("", 0.0, QuotaRequest(1, 1, 1), devices, {}, {}, {})
         batch = self.builder.batch(usual._replace(**state), now)

@@ -169,7 +169,7 @@ def running_site(
         central = Central(models, CentralSettings(**settings), time.time(), plugins)
         live = LiveCentral(central, Broker.parse(broker_url), store)
         rules = parse_rules(rules) if rules else []
-        view = FleetView(live, store, AlertService(live, rules, open_receivers(rules)))
+        view = FleetView(live, store, AlertService(live, store, rules, open_receivers(rules)))
         app = create_app(view, token, device_metrics)
         thread = threading.Thread(target=live.run, daemon=True)
         thread.start()

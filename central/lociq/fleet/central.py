@@ -4,7 +4,7 @@ Times are seconds since 1970, since budgets follow the calendar.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from lociq.budget.controller import BudgetController
 from lociq.budget.saving import restore_budget
@@ -38,6 +38,8 @@ ROLL_CALL_S = 30.0
 """A device that has not answered by then is taken for offline."""
 REVOKED_PROBLEM = "its credentials were revoked"
 
+_Plugin = TypeVar("_Plugin", bound=Plugin)
+
 
 class Central:
     def __init__(
@@ -55,7 +57,7 @@ class Central:
         self.controller = controller = BudgetController(settings, now)
         self.devices: dict[str, DeviceShadow] = {}
         self.groups: dict[str, Group] = {}
-        self._deadlines = Deadlines()
+        self._deadlines = Deadlines[str]()
         self._retired: dict[str, HistoryPosition] = {}
         """So that one which joins again does not repeat the changes that it still holds."""
         self._outbox = outbox = Outbox()
@@ -113,6 +115,16 @@ class Central:
         """What was last said of every device and group."""
         shown = [device.shown for device in self.devices.values()]
         return list(filter(None, shown + [group.shown for group in self.groups.values()]))
+
+    def plugin(self, of_type: type[_Plugin]) -> _Plugin | None:
+        return next((each for each in self.plugins if isinstance(each, of_type)), None)
+
+    def link_lost(self, now: float) -> None:
+        """Without the broker, silence no longer means "unchanged", and no will can be heard."""
+        for device in self.devices.values():
+            if device.listening:
+                device.answer_by = min(device.answer_by, now + ROLL_CALL_S)
+                self._watch(device)
 
     def roll_call(self, now: float) -> None:
         """The link to the broker is new, so anything may have been missed."""
@@ -231,7 +243,10 @@ class Central:
         self._reconsider(list(self.host.members(subject).values()), now)
 
     def retire(self, subject: str, now: float) -> None:
-        """Forget a device, or a group and its members. One that speaks again joins anew."""
+        """Forget a device, or a group and its members, but for their entries in the registry.
+
+        One that speaks again joins anew.
+        """
         if not (members := list(self.host.members(subject).values())):
             raise LociqError(f"there is no device or group {subject!r}")
         for device in members:
@@ -247,7 +262,6 @@ class Central:
             self.controller.close(device.account, now)
         emptied = {d.subject for d in members if d.group and d.group not in self.groups}
         for name in [*(device.id for device in members), *emptied]:
-            self.registry.pop(name, None)
             self.events.append(Retired(name))
             self._runner.on_retire(name, now)
 

@@ -16,7 +16,7 @@ class BusyError(LociqError):
     """The central did not get to a call in time."""
 
 
-class Calls:
+class CallQueue:
     def __init__(self, wake: Callable[[], None]) -> None:
         self._wake = wake
         self._waiting: Queue[tuple[Callable[[], Any], Future[Any]]] = Queue(MAX_WAITING)

@@ -14,7 +14,7 @@ _STATE = ""
 """Stands for the state's sensor among those of the columns."""
 
 
-class Discovery:
+class HomeAssistantDiscovery:
     """It gives the retained messages to publish, by topic."""
 
     def __init__(self, topics: Topics, status_topic: str) -> None:

@@ -8,27 +8,24 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TypeVar
 
-from sqlalchemy import Connection
-
 from lociq.common.errors import LociqError
 from lociq.common.systemd import Watchdog
 from lociq.fleet.central import ROLL_CALL_S, Central
 from lociq.fleet.events import Notice, Retired, Samples
-from lociq.fleet.plans import Registration
 from lociq.model.model import Model
 from lociq.protocol.topics import SHARES, share_of
-from lociq.service.calls import Calls
+from lociq.service.calls import CallQueue
 from lociq.service.clock import SteadyClock, elapsed_s
 from lociq.service.health import FILE_RESTORED, Health
-from lociq.service.home_assistant import Discovery
+from lociq.service.home_assistant import HomeAssistantDiscovery
 from lociq.service.jobs import JobWorker
 from lociq.service.observer import FleetObserver, Registered
 from lociq.service.overload import OverloadControl, OverloadEvent
 from lociq.service.pacing import PacedLink
 from lociq.service.persistence import Persistence
 from lociq.service.publisher import StatePublisher
+from lociq.service.registry import LiveRegistry
 from lociq.service.router import EventRouter
-from lociq.store import registry
 from lociq.store.batches import BatchBuilder
 from lociq.store.database import StoreError
 from lociq.store.history import Store
@@ -61,14 +58,14 @@ class LiveCentral:
         """Each is called on the central's thread."""
         self.observers: list[FleetObserver] = []
         self.notices: deque[Notice] = deque(maxlen=50)
-        self.registry: Mapping[str, Registration] = {}
-        """It is replaced and never changed, so any thread may read it."""
+        self.registry = LiveRegistry(store.database, self._announce_edit)
         settings = central.settings
         self._topics = topics = settings.topics
-        self._database, self._registry_revision = store.database, 0
         self._shard = ShardConnection(store.database, settings.shares, settings.retention_s)
         status_topic = topics.side(f"status/{settings.name}")
-        discovery = Discovery(topics, status_topic) if settings.home_assistant else None
+        discovery = (
+            HomeAssistantDiscovery(topics, status_topic) if settings.home_assistant else None
+        )
         self._publisher = StatePublisher(topics, status_topic, discovery, self._would_own)
         self._overload = OverloadControl(central.controller, central.counts)
         self._echo_topic = topics.side(f"echo/{settings.name}")
@@ -78,7 +75,7 @@ class LiveCentral:
         will = self._publisher.will
         self._link = Link(broker, settings.client_id, filters, will=will, expiry=True)
         self._paced = PacedLink(self._link, publishes_per_s)
-        self._calls, self._jobs = Calls(self.wake), JobWorker(self.wake)
+        self._calls, self._jobs = CallQueue(self.wake), JobWorker(self.wake)
         self._clock = SteadyClock()
         self._health, self._turned_at = Health(), time.monotonic()
         self._restored_at = -math.inf
@@ -94,12 +91,6 @@ class LiveCentral:
         """It does not wait for the central's thread."""
         return self._health._replace(stalled_s=time.monotonic() - self._turned_at)
 
-    def register(self, entries: Mapping[str, Registration]) -> None:
-        self._edit_registry(lambda connection: registry.save(connection, entries))
-
-    def retire(self, subject: str) -> None:
-        self._edit_registry(lambda connection: registry.ask_to_retire(connection, [subject]))
-
     def save_soon(self) -> None:
         self._save_soon = True
         self.wake()
@@ -111,11 +102,7 @@ class LiveCentral:
         self._stopping = True
         self.wake()
 
-    def _edit_registry(self, edit: Callable[[Connection], None]) -> None:
-        """Other centrals find the edit in the database. This one does not wait for that."""
-        with self._database.writing() as connection:
-            edit(connection)
-            rows = registry.read(connection, self._registry_revision)
+    def _announce_edit(self, rows: list[RegistryRow]) -> None:
         if not self._health.standby:
             self.call(lambda _, now: self._follow_registry(rows, now))
 
@@ -239,7 +226,7 @@ class LiveCentral:
             central.finish(job, now)
         self._collect_receipt(now)
         central.tick(now)
-        self._router.route(self.central.drain(), now)
+        self._router.route(central.drain(), now)
         for observer in self.observers:
             for message in observer.tick(now):
                 self._router.publish(message, even_later=True)
@@ -286,6 +273,7 @@ class LiveCentral:
             self._paced.disconnected(now)
             self._router.route(self.central.drain(), now)
             self._persistence.builder.stop_watching(now)
+            self.central.link_lost(now)
 
     def _handle_side(self, message: Message, path: str, now: float) -> None:
         central = self.central
@@ -327,13 +315,8 @@ class LiveCentral:
             self.central.lost(kept, now)
 
     def _follow_registry(self, rows: Sequence[RegistryRow], now: float) -> None:
-        if not (rows := [row for row in rows if row.revision > self._registry_revision]):
-            return
-        central = self.central
-        self._registry_revision = max(row.revision for row in rows)
-        self.registry = {**self.registry, **{row.subject: row.registration for row in rows}}
-        for subject, registration, retiring, _ in rows:
-            central.register(subject, registration, now)
+        for subject, registration, retiring, _ in self.registry.follow(rows):
+            self.central.register(subject, registration, now)
             self._publisher.rename(subject, registration.name)
             for observer in self.observers:
                 observer.note(Registered(subject, registration), now)
@@ -342,10 +325,8 @@ class LiveCentral:
 
     def _retire(self, subject: str, now: float) -> None:
         central = self.central
-        if members := [device.id for device in central.host.members(subject).values()]:
+        if central.host.members(subject):
             central.retire(subject, now)
-            for name in self.registry.keys() & {subject, *members}:  # in case they join again
-                central.register(name, self.registry[name], now)
         elif self._would_own(subject):  # only its retained state may be left
             central.events.append(Retired(subject))
 

@@ -14,9 +14,9 @@ from contextlib import suppress
 
 from lociq.fleet.events import Publish, Report, Status
 from lociq.protocol.topics import Topics, is_name
-from lociq.service.home_assistant import Discovery
+from lociq.service.home_assistant import HomeAssistantDiscovery
 from lociq.service.pacing import PacedLink
-from lociq.service.states import state_payload
+from lociq.service.state_json import state_payload
 from lociq.transport.mqtt.link import Link, Message
 
 ONLINE, OFFLINE = b"online", b"offline"
@@ -37,7 +37,7 @@ class StatePublisher:
         self,
         topics: Topics,
         status_topic: str,
-        discovery: Discovery | None,
+        discovery: HomeAssistantDiscovery | None,
         owns: Callable[[str], bool],
     ) -> None:
         """`owns` tells whether a subject would be this central's, if it were heard from."""

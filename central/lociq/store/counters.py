@@ -38,7 +38,7 @@ STEP_ROWS = 50_000
 MAX_LATE_S = 400 * DAY_S
 
 
-class Series(NamedTuple):
+class CountedSeries(NamedTuple):
     subject: str
     state: str
     gap: str
@@ -50,7 +50,7 @@ class Uncounted:
         self._progress = progress = _progress(connection, until)
         self.until = max(until, progress.until)
         known = sql.select(*list(schema.series.c)[1:]).order_by(schema.series.c.id)
-        self.series = [Series(*row) for row in connection.execute(known)]
+        self.series = [CountedSeries(*row) for row in connection.execute(known)]
         """In the order of their ids. Those past `stored_series` are new."""
         self.stored_series = len(self.series)
         self._ids: dict[tuple[str, str, str], int] = {s: n for n, s in enumerate(self.series)}
@@ -102,7 +102,7 @@ class Uncounted:
     def _id(self, subject: str, state: str, gap: str) -> int:
         found = self._ids.setdefault((subject, state, gap), len(self.series))
         if found == len(self.series):
-            self.series.append(Series(subject, state, gap))
+            self.series.append(CountedSeries(subject, state, gap))
         return found
 
 

@@ -56,7 +56,7 @@ def tagged(entries: Mapping[str, Registration], tags: Collection[str]) -> set[st
         there_are = (
             f"there are {', '.join(sorted(in_use)[:20])}" if in_use else "see `lociq devices`"
         )
-        raise LociqError(f"no device has the tag {min(unused)!r}; {there_are}")
+        raise LociqError(f"no device has the tag {min(unused)!r:.80}; {there_are}")
     return {subject for subject, entry in entries.items() if not entry.tags.isdisjoint(tags)}
 
 

@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 
 from lociq.common.arrays import Ints
 from lociq.common.errors import LociqError
-from lociq.store.counters import MIDNIGHTS_S, SILENT, Series, Uncounted, stored_counts
+from lociq.store.counters import MIDNIGHTS_S, SILENT, CountedSeries, Uncounted, stored_counts
 from lociq.store.schema import DAY_S, UNWATCHED, counters
 
 MAX_DAYS = 3660
@@ -85,7 +85,9 @@ class TimeInState:
 class _Totals:
     """Adds up the series of each set of subjects, state by state."""
 
-    def __init__(self, series: Sequence[Series], sets: Mapping[str, Collection[str]]) -> None:
+    def __init__(
+        self, series: Sequence[CountedSeries], sets: Mapping[str, Collection[str]]
+    ) -> None:
         sets_of: defaultdict[str, list[str]] = defaultdict(list)
         for name, subjects in sets.items():
             for subject in set(subjects):

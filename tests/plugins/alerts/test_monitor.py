@@ -1,5 +1,6 @@
 """The rules on a made-up clock."""
 
+import gc
 import json
 import random
 
@@ -8,6 +9,7 @@ import pytest
 from lociq.common.errors import LociqError
 from lociq.fleet.events import Change, Measurement, Report, Status
 from lociq.plugins.alerts import saving
+from lociq.plugins.alerts.alert import Alert
 from lociq.plugins.alerts.monitor import SETTLING_S, AlertMonitor
 from lociq.plugins.alerts.outbox import MAX_MESSAGES, SAVE_TIMEOUT_S, AlertOutbox, QueuedMessage
 from lociq.plugins.alerts.rules import SubjectIdentity, parse_rules
@@ -35,11 +37,11 @@ class Plant:
             status = Status.OFFLINE if report.status is Status.OFFLINE else Status.STALE
             self.monitor.note_report(report._replace(status=status, problem=""), self.now)
 
-    def show(self, subject, state, status="live", problem=""):
+    def show(self, subject, state, status="live", problem="", kind=""):
         before = self.reports.get(subject)
         if not before or before.last_state != state:
             self.monitor.note_change(Change(subject, self.now, state, 0.97, False), self.now)
-        report = Report(subject, self.now, Status(status), state, 0.97, "m", problem)
+        report = Report(subject, self.now, Status(status), state, 0.97, "m", problem, kind)
         self.reports[subject] = report
         self.monitor.note_report(report, self.now)
 
@@ -160,7 +162,7 @@ def test_the_budget_and_marked_states_alert():
     plant.monitor.note_budget("holds", "", plant.now)
     assert plant.wait(5) == []
     plant.monitor.note_budget("over", "Upkeep breaks it.", plant.now)
-    plant.monitor.note_alarm_states({"worn"}, plant.now)
+    plant.monitor.note_alarms({("", "worn")}, plant.now)
     assert plant.wait(5) == ["Alert: the budget: budget tight", "Alert: p: alarm"]
     plant.monitor.note_budget(None, "", plant.now)
     assert plant.wait(5) == []
@@ -168,6 +170,27 @@ def test_the_budget_and_marked_states_alert():
     for titles in ([], ["Resolved: the budget: budget tight"]):
         plant.monitor.note_budget("holds", "", plant.now)
         assert plant.wait(SETTLING_S) == titles
+
+
+def test_a_state_is_an_alarm_only_in_the_kind_that_marks_it():
+    plant = Plant("alarm = true")
+    plant.monitor.note_alarms({("fridge", "off")}, plant.now)
+    for kind in ("fridge", "pump"):
+        plant.show(f"{kind}-1", "off", kind=kind)
+    assert plant.wait(5) == ["Alert: fridge-1: alarm"]
+
+
+def test_waits_that_end_early_leave_nothing_behind():
+    plant = Plant('state = "idle"\nfor = "1d"')
+
+    def play(changes):
+        for _ in range(changes):
+            for state in ("idle", "pumping"):
+                plant.show("p", state)
+                plant.wait(35)
+        return sum(isinstance(each, Alert) for each in gc.get_objects())
+
+    assert play(2) >= play(20)
 
 
 def test_a_limit_runs_its_time_on_the_value_from_before_a_restart():

@@ -6,7 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.needs import program
 from tests.support.web import TOKEN, running_site
 
-TIMEOUT_MS = 60_000
+TIMEOUT_MS = 30_000
 
 
 @pytest.fixture

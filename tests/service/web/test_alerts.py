@@ -5,11 +5,13 @@ import json
 import logging
 import sqlite3
 import subprocess
+import time
 from contextlib import closing
 
 import pytest
 
 from lociq.budget.limit import Budget
+from lociq.fleet.history import LATE_S
 from lociq.transport.mqtt.broker import Broker
 from tests.support.fleet import feed, small_model
 from tests.support.processes import eventually, free_port
@@ -167,6 +169,7 @@ def test_a_killed_central_neither_loses_nor_repeats_and_a_spooled_alarm_comes_la
 
     drive("worn bearing")
     drive("idle")
+    time.sleep(LATE_S)
     start()
     eventually(lambda: feed(agent, "idle", 1) or len(hook.taken) >= 3)
     assert sorted(hook.titles[1:]) == ["Late alert: p: worn bearing", "Resolved: p: cavitating"]

@@ -9,9 +9,9 @@ from lociq.budget.limit import Budget
 from lociq.fleet.events import Label
 from lociq.protocol.conditions import Condition, InputVerdict
 from lociq.protocol.frames import Flags
+from lociq.service.cache import TimedCache
 from lociq.service.calls import BusyError
 from lociq.service.web import readings
-from lociq.service.web.view import TimedCache
 from lociq.sim.pumps import FEATURES, TYPICAL
 from lociq.store.database import StoreError
 from lociq.store.history import Store
@@ -104,7 +104,8 @@ def test_a_real_agents_raw_reading_is_fetched_charged_and_kept(serve, mosquitto,
 
     before, reading = eventually(answered)
     values = {each["feature"]: each["value"] for each in reading["values"]}
-    assert values == dict(zip(FEATURES, TYPICAL["pumping"], strict=True))
+    typical = dict(zip(FEATURES, TYPICAL["pumping"], strict=True))
+    assert values == pytest.approx(typical, rel=0.01)  # `feed` adds a little noise
     charged = site.get("subjects/p")["data_bytes"] - before["data_bytes"]
     assert charged > 2 * 104 + 4 * len(FEATURES)
     assert eventually(lambda: site.get("readings/p"))[0]["values"] == reading["values"]
@@ -210,13 +211,18 @@ def test_metrics_agree_with_the_api_and_keep_class_names_whole(serve):
     assert found["lociq_period_limit_bytes",] == 1e9
 
 
-def test_health_follows_the_broker(serve, mosquitto):
+def test_without_the_broker_the_central_is_unwell_and_soon_shows_no_state(
+    serve, mosquitto, monkeypatch
+):
+    monkeypatch.setattr("lociq.fleet.central.ROLL_CALL_S", 0.5)
     site = serve()
+    site.do(speak, "p", "idle")
     assert site.http.get("health").json() == {"status": "ok", "problems": []}
     mosquitto.kill()
     eventually(lambda: site.http.get("health").status_code == 503)
     assert "broker" in site.get("fleet")["health"]["problems"][0]
     assert samples(site)["lociq_broker_connected",] == 0
+    eventually(lambda: site.get("subjects/p")["status"] == "offline")
 
 
 def test_the_fleet_is_still_shown_without_the_store(serve, monkeypatch):

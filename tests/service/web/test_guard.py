@@ -39,7 +39,7 @@ def test_beyond_loopback_nothing_is_bound_without_a_good_token(monkeypatch, toke
     monkeypatch.setenv(TOKEN_VARIABLE, token)
     add_http_arguments(parser := argparse.ArgumentParser())
     with pytest.raises(LociqError, match=reason):
-        serving(parser.parse_args(["--http", "0.0.0.0:0"]), None, None)
+        serving(parser.parse_args(["--http", "0.0.0.0:0"]), None, None, None)
 
 
 def test_a_port_in_use_is_named():

@@ -87,6 +87,14 @@ def test_values_time_in_state_and_the_reasons_for_a_state_are_shown(serve, page)
         assert site.http.get(f"api/v1/time-in-state?{query}").status_code == 422
 
 
+def test_a_value_explains_a_state_and_one_that_no_device_has_is_pointed_out(serve, page):
+    site = serve(values=(("vibration_mm_s", 1.0), ("levle", 1.0)))
+    site.do(speak, "p", "worn bearing", values=[6.5])
+    page.goto(f"{site.address.url}#open=p")
+    expect(page.locator("#why")).to_contain_text("vibration_mm_s 6.5")
+    expect(page.locator("#alerts .banner")).to_contain_text(["a value of 'levle'"])
+
+
 def test_throttled_unknown_and_faulty_devices_of_two_kinds_and_a_lost_store(
     serve, page, monkeypatch
 ):
@@ -120,10 +128,11 @@ def test_throttled_unknown_and_faulty_devices_of_two_kinds_and_a_lost_store(
 
 def test_labels_that_disagree_bring_a_banner_for_drift(serve, page):
     site = serve(plugins=lambda labels: [Learning(labels, ["bayes"])])
-    site.do(speak, "p", "pumping")
+    start = time.time() - 600
+    site.do(lambda central, _: speak(central, start, "p", "pumping"))
     reading = Reading(np.array(TYPICAL["pumping"], "<f4").tobytes())
-    for _ in range(20):
-        at = site.do(lambda central, now: follow_up(central, now, "p", reading) or now)
+    for at in (start + 10 * step for step in range(1, 21)):
+        site.do(lambda central, _, at=at: follow_up(central, at, "p", reading))
         site.post("labels", subject="p", state="idle", time=at).raise_for_status()
     page.goto(site.address.url)
     expect(page.locator("#alerts")).to_contain_text("labels of p were decided rightly")
@@ -158,6 +167,9 @@ def test_a_standby_on_postgresql_says_so_and_takes_over_the_alerts(serve, page):
             standby = serve(db=url, rules=rules)
             page.goto(standby.address.url)
             expect(page.locator("#health")).to_have_text("on standby")
+            first.http.patch("api/v1/subjects/q", json={"name": "Quarry"})
+            edited = standby.http.patch("api/v1/subjects/q", json={"note": "new seals"}).json()
+            assert (edited["name"], edited["note"]) == ("Quarry", "new seals")
             first.do(speak, "p", "cavitating")
             eventually(lambda: hook.taken)
             first.stop()
@@ -172,7 +184,7 @@ def test_a_standby_on_postgresql_says_so_and_takes_over_the_alerts(serve, page):
 
 
 def test_a_forecast_over_days_and_the_turn_of_the_month(serve, page, monkeypatch):
-    """The central's two clocks run ahead together, as if the days had passed."""
+    """The central's clock runs ahead, as if the days had passed."""
     today, ahead_s = datetime.now(UTC), [0.0]
     days = calendar.monthrange(today.year + 1, 3)[1]
     march = datetime(today.year + 1, 3, 1, tzinfo=UTC).timestamp()
@@ -180,6 +192,10 @@ def test_a_forecast_over_days_and_the_turn_of_the_month(serve, page, monkeypatch
 
     def go_to(day):
         ahead_s[0] = march + day * DAY_S - time.time()
+
+    def spend_a_day(central, now):
+        for state in ("idle", "pumping") * 50:
+            speak(central, now, "p", state, heartbeat_s=2 * DAY_S, keepalive_bytes_per_day=0)
 
     def spending():
         return SimpleNamespace(**site.get("fleet")["spending"])
@@ -189,8 +205,7 @@ def test_a_forecast_over_days_and_the_turn_of_the_month(serve, page, monkeypatch
     for day in range(4):
         go_to(days - 6.5 + day)
         before = spending().spent_bytes
-        for state in ("idle", "pumping") * 50:
-            site.do(speak, "p", state, heartbeat_s=2 * DAY_S, keepalive_bytes_per_day=0)
+        site.do(spend_a_day)
         eventually(lambda day=day: len(spending().curve) > day + 1)
     go_to(days - 2.5)
     now = eventually(

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from lociq.cli.alert_options import read_alerts
-from lociq.cli.api_client import ApiClient, Json, add_client_arguments, aligned, printable
+from lociq.cli.api_client import ApiClient, Json, add_client_arguments, aligned, counted, printable
 from lociq.common.errors import LociqError
 from lociq.plugins.alerts.messages import clock_time
 
@@ -39,19 +39,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.action == "test":
         return _test(args.file)
+    act = {"list": _list, "ack": _ack, "mute": _mute, "unmute": _unmute}[args.action]
     client = ApiClient(args)
     with client.reading():
-        print(
-            {"list": _list, "ack": _ack, "mute": _mute, "unmute": _unmute}[args.action](
-                client, args
-            )
-        )
+        print(act(client, args))
     return 0
 
 
 def _test(path: Path) -> int:
     rules, receivers = read_alerts(path)
-    print(f"{path} has {len(rules)} sound rule{'s' * (len(rules) > 1)}")
+    print(f"{path} has {counted(len(rules), 'sound rule')}")
     if not receivers:
         print("none has `notify`, so alerts go to MQTT and the fleet page alone")
     failures = 0
@@ -76,7 +73,7 @@ def _list(client: ApiClient, args: argparse.Namespace) -> str:
 
 def _row(alert: Json) -> list[str]:
     phase = "over" if alert["ended"] else "acknowledged" if alert["acknowledged"] else "open"
-    evidence = alert["evidence"] + ", reported late" * alert["late"]
+    evidence = f"{alert['evidence']}, reported late" if alert["late"] else alert["evidence"]
     since = clock_time(alert["since"])
     return [phase, alert["rule"], alert["subject"], alert["name"] or "", since, evidence]
 

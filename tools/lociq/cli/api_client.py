@@ -88,6 +88,10 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
 def printable(text: str) -> str:
     """A class name must not move the cursor, or start a line of its own."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

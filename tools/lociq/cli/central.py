@@ -22,6 +22,7 @@ from lociq.fleet.central import MAX_DEVICES, Central
 from lociq.fleet.settings import DEFAULT_RETENTION_S, CentralSettings
 from lociq.model.model import Model
 from lociq.protocol.topics import SHARES
+from lociq.service.alerts.service import AlertService
 from lociq.service.live import LiveCentral
 from lociq.service.pacing import known_limit
 from lociq.store.history import Store
@@ -79,7 +80,7 @@ def check(args: argparse.Namespace) -> None:
 
 def run(args: argparse.Namespace) -> None:
     launched, broker = models_from(args), broker_from(args)
-    settings = _settings(args, launched)
+    settings, (rules, receivers) = _settings(args, launched), read_alerts(args.alerts)
     place = str(default_path(broker, args.prefix)) if args.db is None else args.db
     with Store.open(place) as store:
         with store.database.reading() as connection:
@@ -88,7 +89,7 @@ def run(args: argparse.Namespace) -> None:
         live = LiveCentral(central, broker, store, args.publish_rate or known_limit(broker))
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: live.stop())
-        with serving(args, live, store):
+        with serving(args, live, store, AlertService(live, store, rules, receivers)):
             log.info("history is kept in %s", store.database.name)
             _tune_for_latency()
             live.run(launched)

@@ -22,6 +22,7 @@ from lociq.model.train import train
 from lociq.plugins.calibration import Calibrator
 from lociq.plugins.labels.plugin import Labels
 from lociq.plugins.states.plugin import States
+from lociq.service.alerts.service import AlertService
 from lociq.service.live import LiveCentral
 from lociq.sim.brokered import BrokerNetwork
 from lociq.sim.embedded import embedded_broker
@@ -104,7 +105,7 @@ def _stay(args: argparse.Namespace, broker: Broker) -> None:
         states = States(labels)
         central = Central({}, settings, time.time(), [labels, Calibrator(labels, True), states])
         live = LiveCentral(central, broker, store)
-        address = stack.enter_context(serving(args, live, store))
+        address = stack.enter_context(serving(args, live, store, AlertService(live, store)))
         assert address
         _run_beside(stack, live.run, live.stop)
 

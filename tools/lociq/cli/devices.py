@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from lociq.cli.api_client import aligned
 from lociq.cli.store_options import add_db_argument, existing_store
 from lociq.common.errors import LociqError
 from lociq.fleet.plans import Registration
@@ -68,6 +69,8 @@ def _import(store: Store, path: Path) -> list[str]:
 def _edit(store: Store, args: argparse.Namespace) -> None:
     texts = {flag: getattr(args, flag) for flag in ("name", "note", "kind")}
     given = {flag: text.strip() for flag, text in texts.items() if text is not None}
+    if args.name:
+        given["name"] = registry.one_line(args.name)
     added, removed = (registry.split_tags(",".join(tags or ())) for tags in (args.tag, args.untag))
     with store.database.writing() as connection:
         known = registry.registrations(connection)
@@ -95,12 +98,10 @@ def _show(store: Store, chosen: list[str]) -> None:
     rows = [("id", "name", "kind", "status", "tags", "note")]
     for subject in chosen or sorted(known):
         entry, device = entries.get(subject, Registration()), devices.get(subject)
-        kind, status = (device.kind, device.status) if device else ("", "-")
+        kind, status = (device.kind, device.status) if device else ("", "absent")
         tags, note = ", ".join(sorted(entry.tags)), " ".join(entry.note.split())
         rows.append((subject, entry.name, entry.kind or kind, status, tags, note))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print(aligned(rows))
 
 
 def _refuse_unknown(subjects: list[str], known: set[str]) -> None:

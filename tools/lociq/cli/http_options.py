@@ -1,9 +1,8 @@
-"""The flags that say where a central serves HTTP, and starting that and its alerts."""
+"""The flags that say where a central serves HTTP, and starting that."""
 
 import argparse
 from contextlib import AbstractContextManager, nullcontext
 
-from lociq.cli.alert_options import read_alerts
 from lociq.cli.http_token import TOKEN_VARIABLE, add_token_argument, token_from
 from lociq.cli.values import parsed_by
 from lociq.common.errors import LociqError
@@ -28,27 +27,21 @@ def add_http_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def serving(
-    args: argparse.Namespace, live: LiveCentral, store: Store
+    args: argparse.Namespace, live: LiveCentral, store: Store, alerts: AlertService
 ) -> AbstractContextManager[Address | None]:
-    """Follow the rules of `--alerts`, and serve `--http` while the block runs.
-
-    Gives the address that was bound, if any.
-    """
-    token = token_from(args) if args.http else ""
-    if args.http and not (token or args.http.is_loopback):
+    """Serve `--http` while the block runs. Gives the address that was bound, if any."""
+    if not args.http:
+        return nullcontext()
+    token = token_from(args)
+    if not (token or args.http.is_loopback):
         raise LociqError(
             f"other machines can reach {args.http.host}, so it needs a token; name one with "
             f"--http-token-file or {TOKEN_VARIABLE}, or use --http {args.http.port}"
         )
-    alerts_file = getattr(args, "alerts", None)
-    if not (args.http or alerts_file):
-        return nullcontext()
-    # FastAPI takes a while to import, which a central that needs neither is spared.
+    # FastAPI takes a while to import, which a central without --http is spared.
     from lociq.service.web.app import create_app
     from lociq.service.web.listener import listening
     from lociq.service.web.view import FleetView
 
-    view = FleetView(live, store, AlertService(live, *read_alerts(alerts_file)))
-    if not args.http:
-        return nullcontext()
+    view = FleetView(live, store, alerts)
     return listening(create_app(view, token, args.device_metrics), args.http)

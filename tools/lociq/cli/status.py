@@ -6,13 +6,25 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from lociq.budget.limit import format_bytes
-from lociq.cli.api_client import ApiClient, Json, add_client_arguments, aligned
+from lociq.cli.api_client import ApiClient, Json, add_client_arguments, aligned, counted
 from lociq.cli.values import whole_number
 from lociq.plugins.alerts.messages import in_two_units
 
 LISTED_NOTICES = 5
 _HEALTH = {"ok": "running", "standby": "on standby"}
-_COLUMNS = "id name status state for confidence values heard model bytes problem"
+_COLUMNS = (
+    "id",
+    "name",
+    "status",
+    "state",
+    "for",
+    "confidence",
+    "values",
+    "heard",
+    "model",
+    "bytes",
+    "problem",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
 
 def describe(fleet: Json, subjects: Json, plugins: Json, alerts: Json) -> str:
     now, health = fleet["time"], fleet["health"]
-    groups = f" in {fleet['groups']:,} group{'s' * (fleet['groups'] > 1)}" * bool(fleet["groups"])
+    groups = f" in {counted(fleet['groups'], 'group')}" if fleet["groups"] else ""
     facts = [
         *(["central", text] for text in health["problems"] or [_HEALTH[health["status"]]]),
         *_attention_facts(fleet, alerts),
@@ -57,32 +69,34 @@ def describe(fleet: Json, subjects: Json, plugins: Json, alerts: Json) -> str:
             for notice in fleet["notices"][:LISTED_NOTICES]
         ),
     ]
-    parts = [aligned(facts)]
-    if items := subjects["items"]:
-        columns = zip(_COLUMNS.split(), *(_row(item, now) for item in items), strict=True)
-        parts.append(aligned(list(zip(*(each for each in columns if any(each[1:])), strict=True))))
-        if more := subjects["total"] - len(items):
-            parts[-1] += f"\nand {more:,} more; see --limit and --search"
-    return "\n\n".join(parts)
+    return f"{aligned(facts)}\n\n{_table(subjects, now)}" if subjects["items"] else aligned(facts)
+
+
+def _table(subjects: Json, now: float) -> str:
+    """Without the columns that are empty throughout."""
+    rows = [_row(item, now) for item in subjects["items"]]
+    filled = [index for index in range(len(_COLUMNS)) if any(row[index] for row in rows)]
+    table = aligned([[row[index] for index in filled] for row in (_COLUMNS, *rows)])
+    more = subjects["total"] - len(rows)
+    return f"{table}\nand {more:,} more; see --limit and --search" if more else table
 
 
 def _attention_facts(fleet: Json, alerts: Json) -> Iterator[list[str]]:
     for rule in alerts["rules"]:
         if rule["open"]:
             who = _some([alert["subject"] for alert in rule["examples"]], rule["open"])
-            yield [
-                "alert",
-                f"{rule['name']}: {who}{' (acknowledged)' * (not rule['unacknowledged'])}",
-            ]
+            seen = "" if rule["unacknowledged"] else " (acknowledged)"
+            yield ["alert", f"{rule['name']}: {who}{seen}"]
     for each in fleet["attention"]:
         who = _some([subject["id"] for subject in each["examples"]], each["count"])
         yield ["attention", f"{each['state'] or each['concern']}: {who}"]
-    yield from (["warning", text] for text in alerts["warnings"])
+    yield from (["warning", text] for text in fleet["warnings"] + alerts["warnings"])
     yield from (["next", f"{text} See `lociq states list`."] for text in fleet["next_steps"])
 
 
 def _some(names: list[str], count: int) -> str:
-    return ", ".join(names) + f" and {count - len(names):,} more" * (count > len(names))
+    listed, more = ", ".join(names), count - len(names)
+    return f"{listed} and {more:,} more" if more else listed
 
 
 def _rollout(rollout: Json) -> str:
@@ -121,7 +135,7 @@ def _row(item: Json, now: float) -> list[str]:
     return [
         item["id"],
         item["name"] or "",
-        item["status"] + ", muted" * bool(item["muted_until"]),
+        f"{item['status']}, muted" if item["muted_until"] else item["status"],
         f"unknown{was}" if item["state"] is None else item["state"],
         "" if item["since"] is None else in_two_units(now - item["since"]),
         "" if item["confidence"] is None else f"{item['confidence']:.0%}",

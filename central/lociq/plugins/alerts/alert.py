@@ -31,6 +31,14 @@ class Alert:
         return self.raised_at is not None and self.ended_at is None
 
 
+class Slot(NamedTuple):
+    """A rule has at most one alert in each slot."""
+
+    subject: str
+    is_past: bool = False
+    """For changes that arrive after newer ones, which must not disturb the present alert."""
+
+
 class Mute(NamedTuple):
     start: float
     end: float

@@ -26,7 +26,9 @@ class Observation:
     confidence: float = 0.0
     problem: str = ""
     values: Mapping[str, float] = field(default_factory=dict)
-    alarm_states: Collection[str] = ()
+    kind: str = ""
+    alarms: Collection[tuple[str, str]] = ()
+    """Pairs of a kind and a state, since `off` may be an alarm in one kind and not in another."""
     verdict: str | None = None
 
 
@@ -46,7 +48,9 @@ class InState:
         return " or ".join(self.states) or "alarm"
 
     def holds(self, seen: Observation, is_raised: bool) -> bool | None:
-        return None if seen.state is None else seen.state in (self.states or seen.alarm_states)
+        if seen.state is None:
+            return None
+        return seen.state in self.states if self.states else (seen.kind, seen.state) in seen.alarms
 
     def evidence(self, seen: Observation) -> str:
         return f"{seen.state} (confidence {seen.confidence:.0%})"

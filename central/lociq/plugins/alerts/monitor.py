@@ -2,12 +2,12 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from lociq.common.errors import LociqError
 from lociq.fleet.events import Change, Report, Status
-from lociq.plugins.alerts.alert import BUDGET_SUBJECT, Alert, Mute
+from lociq.plugins.alerts.alert import BUDGET_SUBJECT, Alert, Mute, Slot
 from lociq.plugins.alerts.conditions import (
     BudgetIs,
     InState,
@@ -31,12 +31,17 @@ KEPT_ENDED_ALERTS = 100
 class _Watched:
     """One subject, and the rules that cover it."""
 
+    slot: Slot
     identity: SubjectIdentity
     seen: Observation = field(default_factory=Observation)
     on_state: tuple[RuleTracker, ...] = ()
     on_values: tuple[RuleTracker, ...] = ()
     every: tuple[RuleTracker, ...] = ()
     changed_at: float = -math.inf
+
+    def tell(self, trackers: Sequence[RuleTracker], now: float) -> None:
+        for tracker in trackers:
+            tracker.observe(self.slot, self.seen, now, False, now)
 
 
 class AlertMonitor:
@@ -53,8 +58,9 @@ class AlertMonitor:
         self.ended: deque[Alert] = deque(maxlen=KEPT_ENDED_ALERTS)
         self.ended_is_saved = True
         self._identify = identify
-        self._watched = {BUDGET_SUBJECT: _Watched(SubjectIdentity())}
-        self._alarm_states: set[str] = set()
+        self._budget = _Watched(Slot(BUDGET_SUBJECT), SubjectIdentity())
+        self._watched = {BUDGET_SUBJECT: self._budget}
+        self._alarms: set[tuple[str, str]] = set()
         self._unanswered: dict[str, Report] = {}
         self._backlogs: dict[str, float] = {}
         self._settled_at = -math.inf
@@ -77,30 +83,29 @@ class AlertMonitor:
             self._unanswered.pop(subject, None)
         if status is Status.STALE and awaits_first_model(report):
             status = Status.LIVE
-        trackers = watched.on_state if state != seen.state else ()
+        trackers = watched.on_state if state != seen.state or report.kind != seen.kind else ()
         if status is not seen.status or report.problem != seen.problem:
             self.reidentify(subject, now)  # its keyframe may have put it in a group
             trackers = watched.every
-        seen.status, seen.problem = status, report.problem
+        seen.status, seen.problem, seen.kind = status, report.problem, report.kind
         seen.state, seen.confidence = state, report.confidence
-        for tracker in trackers:
-            tracker.observe((subject, False), seen, now, False, now)
+        watched.tell(trackers, now)
 
     def note_change(self, change: Change, now: float) -> None:
         subject = change.subject
         watched = self._watched.get(subject) or self._watch(subject, now)
-        is_past = change.at < watched.changed_at
-        if is_past:
+        if change.at < watched.changed_at:
             self._backlogs[subject] = now + BACKLOG_S
-            seen = Observation(alarm_states=self._alarm_states)
+            slot = Slot(subject, is_past=True)
+            seen = Observation(kind=watched.seen.kind, alarms=self._alarms)
         else:
-            seen, watched.changed_at = watched.seen, change.at
+            slot, seen, watched.changed_at = watched.slot, watched.seen, change.at
         seen.state, seen.confidence = change.state or None, change.confidence
         for tracker in watched.on_state:
             if change.state:
-                tracker.observe((subject, is_past), seen, change.at, change.late, now)
+                tracker.observe(slot, seen, change.at, change.late, now)
             else:
-                tracker.interrupt((subject, is_past), change.at, change.late, now)
+                tracker.interrupt(slot, change.at, change.late, now)
         if not (seen.status and seen.status.has_state):
             seen.state = None
 
@@ -109,25 +114,22 @@ class AlertMonitor:
         if watched.on_values:
             finite = {column: value for column, value in values.items() if math.isfinite(value)}
             watched.seen.values = {**watched.seen.values, **finite}
-            for tracker in watched.on_values:
-                tracker.observe((subject, False), watched.seen, now, False, now)
+            watched.tell(watched.on_values, now)
 
     def note_budget(self, verdict: str | None, outlook: str, now: float) -> None:
-        seen = self._watched[BUDGET_SUBJECT].seen
+        seen = self._budget.seen
         seen.verdict, seen.problem = verdict, outlook
         if now < self._settled_at and verdict != "over":
             return  # until the devices have answered, the forecast lacks their upkeep
-        for tracker in self.trackers.values():
-            if isinstance(tracker.rule.condition, BudgetIs):
-                tracker.observe((BUDGET_SUBJECT, False), seen, now, False, now)
+        self._budget.tell(_on(BudgetIs, self.trackers.values()), now)
 
-    def note_alarm_states(self, states: Collection[str], now: float) -> None:
-        if self._alarm_states != set(states):
-            self._alarm_states.clear()
-            self._alarm_states.update(states)
-            for subject, watched in self._watched.items():
-                for tracker in watched.on_state:
-                    tracker.observe((subject, False), watched.seen, now, False, now)
+    def note_alarms(self, alarms: set[tuple[str, str]], now: float) -> None:
+        """The pairs of a kind and a state that are marked as alarms."""
+        if alarms != self._alarms:
+            self._alarms.clear()  # every subject's observation shares this set
+            self._alarms.update(alarms)
+            for watched in self._watched.values():
+                watched.tell(watched.on_state, now)
 
     def reidentify(self, subject: str, now: float) -> None:
         """Its name or its tags may have changed."""
@@ -135,8 +137,7 @@ class AlertMonitor:
         if watched and (identity := self._identify(subject)) != watched.identity:
             watched.identity = identity
             self._cover(subject, watched, now)
-            for tracker in watched.every:
-                tracker.observe((subject, False), watched.seen, now, False, now)
+            watched.tell(watched.every, now)
 
     def retire(self, subject: str, now: float) -> None:
         for tracker in self.trackers.values():
@@ -147,7 +148,7 @@ class AlertMonitor:
 
     def restore_alert(self, alert: Alert, is_past: bool, now: float) -> None:
         """Raises KeyError if its rule is gone."""
-        self.trackers[alert.rule].restore((alert.subject, is_past), alert, now)
+        self.trackers[alert.rule].restore(Slot(alert.subject, is_past), alert, now)
         if is_past:
             self._backlogs[alert.subject] = self._settled_at
 
@@ -160,13 +161,12 @@ class AlertMonitor:
     def acknowledge(self, rule: str | None, subject: str | None, now: float) -> int:
         """Of the open alerts, those of that rule and that subject. None stands for any."""
         count = 0
-        for alert in self.open_alerts():
-            is_meant = rule in (None, alert.rule) and subject in (None, alert.subject)
-            if is_meant and alert.acknowledged_at is None:
-                alert.acknowledged_at, count = now, count + 1
-                tracker = self.trackers[alert.rule]
-                is_past = tracker.alerts.get((alert.subject, True)) is alert
-                tracker.save_later((alert.subject, is_past))
+        for tracker in self.trackers.values():
+            for slot, alert in tracker.alerts.items():
+                is_meant = rule in (None, alert.rule) and subject in (None, alert.subject)
+                if is_meant and alert.is_open and alert.acknowledged_at is None:
+                    alert.acknowledged_at, count = now, count + 1
+                    tracker.save_later(slot)
         if not count:
             raise LociqError("no such alert waits to be acknowledged; it may be over")
         return count
@@ -209,10 +209,11 @@ class AlertMonitor:
     def _close_backlog(self, subject: str, now: float) -> None:
         """The last of the older changes lasted until the newest that was known before them."""
         del self._backlogs[subject]
-        watched, slot = self._watched.get(subject) or self._watch(subject, now), (subject, True)
+        watched = self._watched.get(subject) or self._watch(subject, now)
+        slot = Slot(subject, is_past=True)
         for tracker in watched.on_state:
             alert = tracker.alerts.get(slot)
-            goes_on = (subject, False) in tracker.alerts
+            goes_on = watched.slot in tracker.alerts
             if alert and goes_on and alert.ended_at is None and not alert.announced:
                 tracker.forget(slot)
             else:
@@ -228,8 +229,8 @@ class AlertMonitor:
             self.ended_is_saved = False
 
     def _watch(self, subject: str, now: float) -> _Watched:
-        seen = Observation(alarm_states=self._alarm_states)
-        watched = self._watched[subject] = _Watched(self._identify(subject), seen)
+        seen = Observation(alarms=self._alarms)
+        watched = self._watched[subject] = _Watched(Slot(subject), self._identify(subject), seen)
         self._cover(subject, watched, now)
         return watched
 
@@ -241,12 +242,15 @@ class AlertMonitor:
             elif tracker.alerts:
                 _withdraw(tracker, subject, "the rule no longer covers it", now)
         watched.every = tuple(covering)
-        watched.on_state = tuple(t for t in covering if isinstance(t.rule.condition, InState))
-        watched.on_values = tuple(t for t in covering if isinstance(t.rule.condition, PastLimit))
+        watched.on_state, watched.on_values = _on(InState, covering), _on(PastLimit, covering)
+
+
+def _on(condition: type, trackers: Iterable[RuleTracker]) -> tuple[RuleTracker, ...]:
+    return tuple(tracker for tracker in trackers if isinstance(tracker.rule.condition, condition))
 
 
 def _withdraw(tracker: RuleTracker, subject: str, reason: str, now: float) -> None:
-    for slot in ((subject, False), (subject, True)):
+    for slot in (Slot(subject), Slot(subject, is_past=True)):
         alert = tracker.alerts.get(slot)
         if alert and not alert.announced:
             tracker.forget(slot)

@@ -26,8 +26,8 @@ def take_unsaved(monitor: AlertMonitor) -> SavedRows:
     for name, tracker in monitor.trackers.items():
         for slot in tracker.unsaved:
             alert = tracker.alerts.get(slot)
-            key = f"alert {slot[1]:d} {slot[0]} {name}"
-            rows[key] = _row(alert and [slot[1], _ALERT_FIELDS(alert)])
+            key = f"alert {slot.is_past:d} {slot.subject} {name}"
+            rows[key] = _row(alert and [slot.is_past, _ALERT_FIELDS(alert)])
         tracker.unsaved.clear()
     for message_id in monitor.outbox.unsaved:
         queued = monitor.outbox.queue.get(message_id)

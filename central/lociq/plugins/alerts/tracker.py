@@ -7,12 +7,11 @@ subject has one alert at a time: if the condition returns before the end was ann
 alert goes on. So the fleet's size bounds the memory, however fast states change.
 """
 
-import heapq
 import math
 from collections.abc import Callable
-from itertools import count
 
-from lociq.plugins.alerts.alert import Alert, Mute
+from lociq.fleet.deadlines import Deadlines
+from lociq.plugins.alerts.alert import Alert, Mute, Slot
 from lociq.plugins.alerts.conditions import Observation
 from lociq.plugins.alerts.messages import AlertEvent
 from lociq.plugins.alerts.rules import AlertRule
@@ -21,13 +20,11 @@ LULL_SHARE = 1 / 30
 """A message goes early, once no alert has joined it for this share of the rule's `gather`."""
 BURST_MESSAGES, MESSAGE_S = 20, 30.0
 """After a burst of this many, a rule sends one message in this time."""
-SAVE_WAITING_S = 30.0
-"""Shorter waits are not saved, since most end at once and a restart only starts them again."""
+LOOK_S = 30.0
+"""A waiting alert is looked at this often, and saved at the first look. Most end before that, and
+a restart only starts their wait again."""
 RECHECK_S = 2.0
 """For an alert whose time is up while its subject is muted, or cannot be heard."""
-
-Slot = tuple[str, bool]
-"""A subject, and whether the alert is of a past that came after newer changes."""
 
 
 class RuleTracker:
@@ -37,12 +34,13 @@ class RuleTracker:
         self.unsaved: set[Slot] = set()
         self._mutes = mutes
         self._waiting: dict[Slot, Alert] = {}
-        self._timers: list[tuple[float, int, Slot, Alert]] = []
-        """A heap. That of an alert which waits no more is dropped when it comes up."""
-        self._timer_numbers = count()
+        self._looks = Deadlines[Slot]()
+        self._first_look_s = min(rule.hold_s, LOOK_S)
         self._saved: set[Slot] = set()
         self._unannounced: dict[Slot, Alert] = {}
-        self._first_news_at = self._last_news_at = self._paid_until = -math.inf
+        self._first_news_at = self._last_news_at = -math.inf
+        self._burst_restored_at = -math.inf
+        """When a whole burst of messages is allowed again. Each message moves it by MESSAGE_S."""
         self._remind_at = math.inf
 
     def observe(self, slot: Slot, seen: Observation, at: float, late: bool, now: float) -> None:
@@ -51,10 +49,10 @@ class RuleTracker:
         holds = condition.holds(seen, alert is not None and alert.is_open)
         if alert is None:
             if holds:
-                alert = Alert(self.rule.name, slot[0], at, condition.evidence(seen), late)
+                alert = Alert(self.rule.name, slot.subject, at, condition.evidence(seen), late)
                 self.alerts[slot] = self._waiting[slot] = alert
                 if not self._raise_if_due(slot, alert, at, now):
-                    self._look_again(slot, alert, at + min(self.rule.hold_s, SAVE_WAITING_S))
+                    self._looks.set(slot, at + self._first_look_s)
         elif holds is False:
             self.end(slot, at, late, now)
         elif holds:
@@ -77,9 +75,8 @@ class RuleTracker:
         if alert.raised_at is None:
             # Only the device's own record can show that it ran its time while nobody heard.
             alert.late |= late
-            if not (
-                alert.late and self._raise_if_due(slot, alert, alert.interrupted_at or at, now)
-            ):
+            held_until = alert.interrupted_at or at
+            if not (alert.late and self._raise_if_due(slot, alert, held_until, now)):
                 self.forget(slot)
                 return
         alert.ended_at = max(at, alert.since)
@@ -97,7 +94,7 @@ class RuleTracker:
         self._saved.add(slot)
         if alert.raised_at is None:
             self._waiting[slot] = alert
-            self._look_again(slot, alert, now)
+            self._looks.set(slot, now)
         elif not alert.announced or alert.ended_at is not None:
             self._note(slot, alert, now)
         if alert.announced:
@@ -109,21 +106,9 @@ class RuleTracker:
 
     def review(self, present: Callable[[str], Observation], now: float) -> None:
         """Raise the alerts whose time is up, if their conditions are known to hold."""
-        condition = self.rule.condition
-        while self._timers and self._timers[0][0] <= now:
-            _, _, slot, alert = heapq.heappop(self._timers)
-            if self._waiting.get(slot) is not alert:
-                continue
-            if slot not in self._saved:
-                self.save_later(slot)
-            subject, is_past = slot
-            if is_past:
-                continue  # only a later change can say how long it lasted
-            seen, due_at = present(subject), alert.since + self.rule.hold_s
-            if condition.holds(seen, False) and self._raise_if_due(slot, alert, now, now):
-                alert.evidence = condition.evidence(seen)
-            else:
-                self._look_again(slot, alert, due_at if due_at > now else now + RECHECK_S)
+        for slot in self._looks.take_due(now):
+            if alert := self._waiting.get(slot):
+                self._look_at(slot, alert, present(slot.subject), now)
 
     def announce(self, now: float) -> list[tuple[AlertEvent, list[Alert]]]:
         """The messages that are due."""
@@ -143,7 +128,7 @@ class RuleTracker:
     def _announce_at(self) -> float:
         lull_s = LULL_SHARE * self.rule.gather_s
         gathered_at = min(self._last_news_at + lull_s, self._first_news_at + self.rule.gather_s)
-        return max(gathered_at, self._paid_until - BURST_MESSAGES * MESSAGE_S)
+        return max(gathered_at, self._burst_restored_at - BURST_MESSAGES * MESSAGE_S)
 
     def _announce_news(self, now: float) -> list[tuple[AlertEvent, list[Alert]]]:
         news, self._unannounced = self._unannounced, {}
@@ -160,7 +145,7 @@ class RuleTracker:
             self._remind_at = min(self._remind_at, now + self.rule.repeat_s)
         both = (AlertEvent.RESOLVED, ended), (AlertEvent.RAISED, raised)
         messages = [(event, alerts) for event, alerts in both if alerts]
-        self._paid_until = max(self._paid_until, now) + len(messages) * MESSAGE_S
+        self._burst_restored_at = max(self._burst_restored_at, now) + len(messages) * MESSAGE_S
         return messages
 
     def _raise_if_due(self, slot: Slot, alert: Alert, held_until: float, now: float) -> bool:
@@ -173,8 +158,19 @@ class RuleTracker:
         self._note(slot, alert, now)
         return True
 
-    def _look_again(self, slot: Slot, alert: Alert, at: float) -> None:
-        heapq.heappush(self._timers, (at, next(self._timer_numbers), slot, alert))
+    def _look_at(self, slot: Slot, alert: Alert, seen: Observation, now: float) -> None:
+        condition, due_at = self.rule.condition, alert.since + self.rule.hold_s
+        if now < (first_look_at := alert.since + self._first_look_s):
+            self._looks.set(slot, first_look_at)  # this look was for an earlier alert in the slot
+            return
+        if slot not in self._saved:
+            self.save_later(slot)
+        if slot.is_past:
+            return  # only a later change can say how long it lasted
+        if condition.holds(seen, False) and self._raise_if_due(slot, alert, now, now):
+            alert.evidence = condition.evidence(seen)
+        else:
+            self._looks.set(slot, min(due_at, now + LOOK_S) if due_at > now else now + RECHECK_S)
 
     def _is_muted(self, subject: str, start: float, end: float) -> bool:
         """Whether an alert of that time would have come during a mute, and not outlasted it."""

@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -17,8 +17,11 @@ from lociq.plugins.alerts.outbox import AlertOutbox
 from lociq.plugins.alerts.rules import AlertRule, SubjectIdentity
 from lociq.plugins.states.plugin import States
 from lociq.service.alerts.receivers import AlertReceiver, DeliveryThread
+from lociq.service.forecaster import SpendingForecaster
 from lociq.service.live import LiveCentral
 from lociq.service.observer import Registered
+from lociq.service.spending import SpendingForecast
+from lociq.store.history import Store
 
 TOPIC = "alerts"
 MQTT = "mqtt"
@@ -28,8 +31,6 @@ BUDGET_POLL_S = 10.0
 CLOSING_S = 5.0
 
 log = logging.getLogger(__name__)
-
-_VerdictAndOutlook = tuple[str | None, str]
 
 
 class ReceiverHealth(NamedTuple):
@@ -43,6 +44,7 @@ class AlertService:
     def __init__(
         self,
         live: LiveCentral,
+        store: Store,
         rules: Sequence[AlertRule] = (),
         receivers: Sequence[AlertReceiver] = (),
     ) -> None:
@@ -52,29 +54,18 @@ class AlertService:
         self.deliveries = [DeliveryThread(receiver, live.wake) for receiver in receivers]
         self._useless_rows: list[str] = []
         self._being_saved: list[str] = []
-        self._budget: _VerdictAndOutlook | None = None
+        self._forecaster = SpendingForecaster(live, store)
+        self._forecast: SpendingForecast | None = None
         self._review_at, self._may_deliver = 0.0, False
         self._closed = threading.Event()
         live.observers.append(self)
 
-    def watch_budget(self, judge: Callable[[], _VerdictAndOutlook]) -> None:
-        """`judge` reads the store, so it gets a thread. One central of a fleet does this."""
-
-        def poll() -> None:
-            while not self._closed.is_set():
-                with suppress(LociqError):
-                    self._budget = judge()
-                self._closed.wait(BUDGET_POLL_S)
-
-        has_rule = any(isinstance(rule.condition, BudgetIs) for rule in self.rules)
-        if has_rule and 0 in self._live.central.settings.shares:
-            threading.Thread(target=poll, name="budget alerts", daemon=True).start()
-
-    def alarm_states(self) -> set[str]:
+    def alarms(self) -> set[tuple[str, str]]:
+        """The pairs of a kind and a state that are marked as alarms."""
         central = self._live.central
-        plugins = [plugin for plugin in central.plugins if isinstance(plugin, States)]
-        kinds = central.catalog.plans
-        return {state for each in plugins for kind in kinds for state in each.alarm_states(kind)}
+        if not (states := central.plugin(States)):
+            return set()
+        return {(kind, s) for kind in central.catalog.plans for s in states.alarm_states(kind)}
 
     def receiver_health(self) -> list[ReceiverHealth]:
         backlog, dropped = self.monitor.outbox.backlog(), self.monitor.outbox.dropped
@@ -110,6 +101,9 @@ class AlertService:
             log.info("dropped %d saved alerts whose rules are gone", len(self._useless_rows))
         for doubt in self.doubts():
             log.warning("%s", doubt)
+        has_budget_rule = any(isinstance(rule.condition, BudgetIs) for rule in self.rules)
+        if has_budget_rule and 0 in self._live.central.settings.shares:  # one central for the fleet
+            threading.Thread(target=self._poll_budget, name="budget alerts", daemon=True).start()
 
     def note(self, event: object, now: float) -> None:
         monitor = self.monitor
@@ -161,10 +155,17 @@ class AlertService:
         self._collect(math.inf)
         self.monitor.save_waiting()
 
+    def _poll_budget(self) -> None:
+        """A forecast reads the store, so this has a thread of its own."""
+        while not self._closed.is_set():
+            with suppress(LociqError):
+                self._forecast = self._forecaster.get()
+            self._closed.wait(BUDGET_POLL_S)
+
     def _review(self, now: float) -> None:
-        if budget := self._budget:
-            self.monitor.note_budget(*budget, now)
-        self.monitor.note_alarm_states(self.alarm_states(), now)
+        if forecast := self._forecast:
+            self.monitor.note_budget(forecast.verdict, forecast.outlook, now)
+        self.monitor.note_alarms(self.alarms(), now)
         self.monitor.review(now)
         self._may_deliver = True
 
@@ -187,11 +188,5 @@ class AlertService:
         return published
 
     def _identify(self, subject: str) -> SubjectIdentity:
-        device = self._live.central.devices.get(subject)
-        is_member = bool(device and device.group)
-        entry = self._live.registry.get(subject)
-        return (
-            SubjectIdentity(entry.name, entry.tags, is_member)
-            if entry
-            else SubjectIdentity("", (), is_member)
-        )
+        device, entry = self._live.central.devices.get(subject), self._live.registry.get(subject)
+        return SubjectIdentity(entry.name, entry.tags, is_member=bool(device and device.group))

@@ -144,9 +144,7 @@ def _most_urgent(alerts: Sequence[Alert], count: int) -> list[Alert]:
 
 
 def _entries(view: FleetView, alerts: Sequence[Alert]) -> list[AlertEntry]:
-    entries = (view.live.registry.get(alert.subject) for alert in alerts)
-    pairs = zip(alerts, entries, strict=True)
-    return [AlertEntry.of(alert, entry.name if entry else "") for alert, entry in pairs]
+    return [AlertEntry.of(alert, view.live.registry.get(alert.subject).name) for alert in alerts]
 
 
 def _delivery_warnings(receivers: Sequence[ReceiverHealth]) -> Iterator[str]:

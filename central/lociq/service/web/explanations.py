@@ -1,5 +1,6 @@
 """Why a device is in its state: the columns that speak for it, against their usual values."""
 
+import math
 from functools import lru_cache
 
 import numpy as np
@@ -14,6 +15,8 @@ from lociq.service.web.fields import look_up
 from lociq.service.web.view import FleetView
 
 LISTED_COLUMNS = 6
+VALUE_AGE_S = 1.0
+"""A value's age comes in whole seconds, so one that came with a change may seem to be older."""
 
 
 class UsualValues(BaseModel):
@@ -34,7 +37,7 @@ class StateExplanation(BaseModel):
     state: str
     time: float | None = Field(
         description="Of the raw reading. Null if the central has none from this stretch: a typical "
-        "one is then explained, until one is fetched."
+        "one is then explained, with any `--value` columns as they were last sent."
     )
     columns: list[ExplainedColumn] = Field(description="The strongest first.")
 
@@ -44,12 +47,17 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
     def explain_state(device: str) -> StateExplanation:
         """The columns that speak for a device's present state. It costs no bytes."""
         report, loaded, state_class = view.live.call(lambda central, _: _decision(central, device))
-        at, reading = None, None
+        since = math.inf if report.since is None else report.since
+        sent = {
+            column: each.value
+            for column, each in report.values.items()
+            if each.at >= since - VALUE_AGE_S
+        }
+        at, reading = None, [sent.get(feature, math.nan) for feature in loaded.part.features]
         for raw in view.store.features(device, 1):
-            is_current = report.since is not None and raw.at >= report.since
-            if is_current and (raw.model, raw.role) == (loaded.model.id, loaded.role.name):
-                at, reading = raw.at, np.array(raw.values, np.float32).tobytes()
-        columns = _columns(loaded, state_class, reading)
+            if raw.at >= since and (raw.model, raw.role) == (loaded.model.id, loaded.role.name):
+                at, reading = raw.at, raw.values
+        columns = _columns(loaded, state_class, np.array(reading, np.float32).tobytes())
         return StateExplanation(state=report.state or "", time=at, columns=columns)
 
 
@@ -63,11 +71,11 @@ def _decision(central: Central, name: str) -> tuple[Report, LoadedModel, str]:
 
 
 @lru_cache(16)
-def _columns(loaded: LoadedModel, state_class: str, reading: bytes | None) -> list[ExplainedColumn]:
+def _columns(loaded: LoadedModel, state_class: str, reading: bytes) -> list[ExplainedColumn]:
     """Kept, since an open panel asks at every refresh."""
     from lociq.model.explanation import explain  # it brings in SciPy
 
-    row = None if reading is None else np.frombuffer(reading, np.float32)
+    row = np.frombuffer(reading, np.float32)
     state = loaded.model.classes.index(state_class)
     return [
         ExplainedColumn(

@@ -6,12 +6,13 @@ from typing import Any, Literal, Self, get_args
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
-from lociq.fleet.events import Status
+from lociq.fleet.events import Report, Status
 from lociq.fleet.plans import RolloutPlan
+from lociq.fleet.settings import CentralSettings
 from lociq.plugins.alerts.conditions import awaits_first_model
 from lociq.service.health import Health
+from lociq.service.spending import SpendingForecast
 from lociq.service.web.snapshot import Concern, FleetSnapshot, SubjectRow
-from lociq.service.web.spending import SpendingForecast
 from lociq.service.web.states import next_steps
 from lociq.service.web.view import FleetView
 
@@ -32,7 +33,7 @@ class HealthSummary(BaseModel):
 class StateCount(BaseModel):
     state: str
     count: int
-    alarm: bool
+    alarm: bool = Field(description="Whether it is one in every kind that has this state.")
 
 
 class KindCount(BaseModel):
@@ -80,6 +81,7 @@ class FleetSummary(BaseModel):
     attention: list[ConcernCount] = Field(
         description="The worst first, without muted devices and what /alerts already says."
     )
+    warnings: list[str] = Field(description="Of settings that seem to be mistaken.")
     next_steps: list[str] = Field(description="What waits for an operator among /states.")
     devices: int
     groups: int
@@ -119,6 +121,7 @@ def summarise(view: FleetView) -> FleetSummary:
         time=snapshot.at,
         health=HealthSummary.of(view.live.health()),
         attention=_attention(rows),
+        warnings=_warn_of_absent_values(view.live.central.settings, reports),
         next_steps=next_steps(view.kinds.get()),
         devices=len(reports),
         groups=len(snapshot.groups),
@@ -130,7 +133,7 @@ def summarise(view: FleetView) -> FleetSummary:
         states=_states(snapshot, rows),
         kinds=[KindCount(kind=kind, count=count) for kind, count in sorted(kinds.items())],
         tags=sorted(set().union(*(row.entry.tags for row in rows))),
-        spending=view.spending(),
+        spending=view.spending.get(),
         rollout=rollouts[0] if rollouts else _progress("", None, snapshot),
         rollouts=rollouts,
         notices=[NoticeEntry(time=at, text=text) for at, text in reversed(snapshot.notices)],
@@ -141,11 +144,25 @@ def is_silent(status: Status) -> bool:
     return status in (Status.STALE, Status.OFFLINE)
 
 
+def _warn_of_absent_values(settings: CentralSettings, reports: list[Report]) -> list[str]:
+    """A device sends its values with its first state, so by then a column is known to be absent."""
+    if not any(report.state for report in reports):
+        return []
+    heard = set().union(*(report.values for report in reports))
+    return [
+        f"No device has sent a value of {column!r}; --value needs the name of an input's column."
+        for column, _ in settings.values
+        if column not in heard
+    ]
+
+
 def _states(snapshot: FleetSnapshot, rows: list[SubjectRow]) -> list[StateCount]:
-    counts = Counter({state: 0 for plan in snapshot.plans.values() for state in plan.states})
+    known = [(kind, state) for kind, plan in snapshot.plans.items() for state in plan.states]
+    counts = Counter({state: 0 for _, state in known})
     # Devices that still run an earlier model may be in a state that the current one lacks.
     counts.update(filter(None, (row.report.state for row in rows if not row.group)))
-    alarms = snapshot.annotations.alarm_states
+    marked = snapshot.annotations.alarms
+    alarms = {state for _, state in marked} - {state for _, state in set(known) - marked}
     return [StateCount(state=state, count=n, alarm=state in alarms) for state, n in counts.items()]
 
 

@@ -13,6 +13,7 @@ from lociq.fleet.central import Central
 from lociq.fleet.events import Status
 from lociq.service.web.fields import LATEST_TIME_S, Time, json_number, look_up
 from lociq.service.web.view import FleetView
+from lociq.store.registry import tagged
 from lociq.store.time_in_state import MAX_DAYS, DayInStates, zone_named
 
 MAX_SPANS = MAX_POINTS = 5000
@@ -132,10 +133,7 @@ def _subjects(view: FleetView, wanted: DaysWanted) -> list[str] | None:
         return [wanted.subject] if wanted.subject else None
     if wanted.subject:
         raise LociqError("give a subject or a tag, and not both")
-    tagged = [subject for subject, entry in view.live.registry.items() if wanted.tag in entry.tags]
-    if not tagged:
-        raise LociqError(f"no device has the tag {wanted.tag[:80]!r}")
-    return tagged
+    return list(tagged(view.live.registry.stored(), [wanted.tag]))
 
 
 def _added_up(days: Sequence[DayInStates]) -> DayInStates:

@@ -51,7 +51,7 @@ class FleetCollector(Collector):
         yield _gauge("devices_on_model", "Devices that run a model.", models, "model")
         frames = {outcome: snapshot.counts.get(outcome, 0) for outcome in _OUTCOMES}
         yield _counter("frames", "Frames received.", frames, "outcome")
-        yield _counter("readings", "Readings that devices have reported.", snapshot.budget.readings)
+        yield _counter("readings", "Readings that devices have reported.", snapshot.readings)
         spent = {
             "data": sum(row.data_bytes for row in snapshot.devices),
             "upkeep": sum(row.upkeep_bytes for row in snapshot.devices),

@@ -12,6 +12,7 @@ from lociq.fleet.plans import Registration
 from lociq.service.registry_csv import read_registry, registry_rows
 from lociq.service.web.fields import Confirmation, Counted, RequestBody, look_up
 from lociq.service.web.view import FleetView
+from lociq.store.registry import one_line
 
 
 class RegistryChange(RequestBody):
@@ -38,19 +39,22 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
     def register_subject(subject: str, change: RegistryChange) -> RegistryEntry:
         """Give a subject a name, tags or a note. It need not have joined yet."""
         given = change.model_dump(exclude_unset=True)
+        if "name" in given:
+            given["name"] = one_line(change.name)
         if "tags" in given:
-            given["tags"] = frozenset(change.tags)
-        live.register({subject: live.registry.get(subject, Registration())._replace(**given)})
+            given["tags"] = frozenset(map(one_line, change.tags))
+        name, tags, note, kind = live.registry.edit(
+            lambda known: {subject: known.get(subject, Registration())._replace(**given)}
+        )[subject]
         view.expire()
-        name, tags, note, kind = live.registry.get(subject, Registration())
         return RegistryEntry(id=subject, name=name, tags=sorted(tags), note=note, kind=kind)
 
     @api.delete("/subjects/{subject:path}")
     def retire_subject(subject: str) -> Confirmation:
         """Clear its retained state, its Home Assistant entry and its share of the budget."""
-        if subject not in live.registry:
+        if subject not in live.registry.stored():
             live.call(lambda central, now: look_up(central, subject))
-        live.retire(subject)
+        live.registry.retire(subject)
         view.expire()
         return Confirmation(detail=f"Retired {subject}. Its history is kept.")
 
@@ -59,7 +63,7 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
         """A row for every subject, to be filled in with a spreadsheet and posted back."""
         snapshot = view.snapshot.get()
         entries = {row.report.subject: row.entry for row in snapshot.devices + snapshot.groups}
-        rows = registry_rows(entries | dict(live.registry))
+        rows = registry_rows(entries | dict(live.registry.stored()))
         csv.writer(text := io.StringIO()).writerows(map(inert, row) for row in rows)
         # The mark makes a spreadsheet read it as UTF-8.
         return _CsvResponse(text.getvalue().encode("utf-8-sig"))
@@ -67,7 +71,7 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
     @api.post("/registry.csv")
     def upload_registry(file: Annotated[bytes, Body(media_type="text/csv")]) -> Counted:
         """Take in all of the file, or none. Subjects and columns that it lacks stay as they are."""
-        live.register(entries := read_registry(file, live.registry))
+        entries = live.registry.edit(lambda known: read_registry(file, known))
         view.expire()
         return Counted(count=len(entries))
 

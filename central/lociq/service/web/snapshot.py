@@ -3,12 +3,11 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from lociq.budget.summary import BudgetSummary
 from lociq.fleet.central import MAX_DEVICES, Central
 from lociq.fleet.events import Notice, Report, Status
 from lociq.fleet.groups import Group
@@ -59,7 +58,7 @@ class Annotations:
     """What operators and their rules have to say of the subjects."""
 
     def __init__(self, live: LiveCentral, alerts: AlertService, now: float) -> None:
-        self.alarm_states: Collection[str] = alerts.alarm_states()
+        self.alarms = alerts.alarms()
         self._registry = live.registry
         self.open_alerts = list(alerts.monitor.open_alerts())
         self._mutes = {name: mute for name, mute in alerts.monitor.mutes.items() if now < mute.end}
@@ -71,9 +70,9 @@ class Annotations:
             by_subject[alert.subject].append(alert)
         for row in rows:
             subject = row.report.subject
-            row.entry = self._registry.get(subject, row.entry)
+            row.entry = self._registry.get(subject)
             row.alerts, row.mute = by_subject.get(subject, ()), self._mutes.get(subject)
-            row.is_alarm = not row.group and row.report.state in self.alarm_states
+            row.is_alarm = not row.group and (row.report.kind, row.report.state) in self.alarms
             row.concerns = () if row.mute else self._concerns(row)
 
     def _concerns(self, row: SubjectRow) -> list[Concern]:
@@ -84,11 +83,12 @@ class Annotations:
             concerns.append("alert")
         if row.is_alarm and InState not in said:
             concerns.append("alarm")
-        is_device = "/" not in report.subject
+        is_device = not report.subject.startswith("group/")
+        problem_is_said = HasProblem in said and report.status is not Status.OFFLINE
         if report.status in _STATUS_CONCERNS and is_device and not awaits_first_model(report):
-            if HasStatus not in said:
+            if not (HasStatus in said or problem_is_said):
                 concerns.append(_STATUS_CONCERNS[report.status])
-        elif report.problem and HasProblem not in said:
+        elif report.problem and not problem_is_said:
             concerns.append("problem")
         return concerns
 
@@ -100,7 +100,7 @@ class FleetSnapshot(NamedTuple):
     plans: Mapping[str, RolloutPlan]
     annotations: Annotations
     counts: dict[str, int]
-    budget: BudgetSummary
+    readings: int
     notices: list[Notice]
 
 
@@ -113,7 +113,7 @@ def take_snapshot(live: LiveCentral, alerts: AlertService) -> FleetSnapshot:
             plans=dict(central.catalog.plans),
             annotations=Annotations(live, alerts, now),
             counts=dict(central.counts),
-            budget=central.controller.summary(now),
+            readings=sum(account.readings for account in central.controller.accounts),
             notices=list(live.notices),
         )
 

@@ -37,7 +37,8 @@ _ORDERS: dict[str, Callable[[SubjectRow], Any]] = {
     "bytes": lambda row: row.data_bytes + row.upkeep_bytes,
 }
 _SORTS = [sign + name for name in ("id", *_ORDERS) for sign in ("", "-")]
-_TESTS: dict[str, Callable[[SubjectRow, Any], bool]] = {
+_FILTERS: dict[str, Callable[[SubjectRow, Any], bool]] = {
+    "kind": lambda row, kind: row.report.subject.startswith("group/") == (kind == "group"),
     "status": lambda row, status: (
         is_silent(row.report.status) if status == "silent" else row.report.status == status
     ),
@@ -174,8 +175,8 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
 
 
 def _matching(snapshot: FleetSnapshot, wanted: SubjectFilter) -> list[SubjectRow]:
-    rows = snapshot.groups * (wanted.kind != "device") + snapshot.devices * (wanted.kind != "group")
-    for name, test in _TESTS.items():
+    rows = snapshot.groups + snapshot.devices
+    for name, test in _FILTERS.items():
         if (value := getattr(wanted, name)) is not None:
             rows = [row for row in rows if test(row, value)]
     if words := set(wanted.search.casefold().split()):

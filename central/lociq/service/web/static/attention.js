@@ -21,7 +21,7 @@ export const acknowledge = action("acknowledge", async (which) =>
 
 export function showAttention(fleet, alerts, overviews) {
   const warnings = Object.values(overviews).flatMap((each) => each.warnings ?? []);
-  const banners = [...fleet.health.problems, ...alerts.warnings, ...warnings];
+  const banners = [...fleet.health.problems, ...fleet.warnings, ...alerts.warnings, ...warnings];
   const items = [
     ...alerts.rules.filter((rule) => rule.open).map((rule) => alertItem(rule, fleet)),
     ...fleet.attention.map((concern) => concernItem(concern, fleet)),

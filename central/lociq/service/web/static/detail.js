@@ -125,9 +125,9 @@ function manage({ id, name, tags, note, muted_until: until, mute_reason: reason 
   return [
     h("h3", {}, "Name and maintenance"),
     h("form", { class: "fields", ...register({ id }) },
-      field("Name", { name: "called", value: name ?? "", maxlength: 100, autocomplete: "off" }),
+      field("Name", { name: "called", value: name ?? "", maxlength: 200, autocomplete: "off" }),
       field("Tags, with commas between", { name: "tags", value: tags.join(", "), autocomplete: "off" }),
-      h("label", { class: "wide" }, "Note", h("textarea", { name: "note", rows: 2, maxlength: 1000 }, note)),
+      h("label", { class: "wide" }, "Note", h("textarea", { name: "note", rows: 2, maxlength: 2000 }, note)),
       h("button", {}, "Save")),
     until === null
       ? h("form", { class: "row ends", ...mute({ id }) },

@@ -6,7 +6,7 @@ export const STATUSES = {
   live: "Connected, and its silence means that nothing has changed",
   asleep: "Disconnected on purpose; its heartbeat is not overdue",
   throttled: "Short of bytes, so its state may be out of date",
-  unknown: "Its readings are faulty, or unlike every known state",
+  unknown: "Its readings look sound, but are unlike every known state",
   stale: "Connected, but it has no sound reading to decide on",
   offline: "Not connected",
 };
@@ -27,8 +27,9 @@ export const colour = (index) => COLOURS[index] ?? `hsl(${90 + ((index * 137.5) 
 export const alarmColour = (index) => ALARM_COLOURS[index % ALARM_COLOURS.length];
 export const stateColour = (name) => states.get(name)?.colour ?? "#94a3b8";
 export const swatch = (background) => h("i", { class: "swatch", style: { background } });
-export const stateTag = (name) =>
-  h("span", { class: states.get(name)?.alarm ? "state alarm" : "state", title: name }, swatch(stateColour(name)), h("bdi", {}, name));
+/** Give `alarm` where the kind is known, since a name may be an alarm in only one of the kinds. */
+export const stateTag = (name, alarm = states.get(name)?.alarm) =>
+  h("span", { class: alarm ? "state alarm" : "state", title: name }, swatch(stateColour(name)), h("bdi", {}, name));
 export const statusTag = (status) => h("span", { class: `pill ${status}`, title: STATUSES[status] }, status);
 
 export const count = (number) => number.toLocaleString("en");

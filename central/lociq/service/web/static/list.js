@@ -59,8 +59,8 @@ export const subjectLink = ({ id, name }) => h("a", { class: "id", href: link({ 
 export const tagLinks = (tags) => tags.map((tag) => h("a", { class: "tag", ...toggle("tag", tag) }, tag));
 
 /** A state that is no longer current is never shown as if it were. */
-export function stateCell({ state, last_state: last, model }) {
-  if (state !== null) return format.stateTag(state);
+export function stateCell({ state, alarm, last_state: last, model }) {
+  if (state !== null) return format.stateTag(state, alarm);
   if (last === null) return h("span", { class: "quiet" }, model ? "unknown" : "no model yet");
   return h("span", { class: "state quiet", title: last }, "unknown (was\u00a0", h("bdi", {}, last), ")");
 }

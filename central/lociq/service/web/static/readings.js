@@ -39,6 +39,7 @@ export function rawReading({ id, status, heard, fetch_bytes: cost }, stored) {
 
 export function explanation({ state, time, columns }, now) {
   const colour = format.stateColour(state);
+  const basis = time === null ? "in general; fetch a reading to see this device" : ["from its reading ", format.ago(time, now)];
   const line = ({ column, value, usual, otherwise }) => {
     const bands = [{ ...otherwise, colour: "var(--quiet)" }, { ...usual, colour }].filter((band) => "low" in band);
     const scale = scaleOf([value, ...bands.flatMap(({ low, high }) => [low, high])]);
@@ -48,8 +49,7 @@ export function explanation({ state, time, columns }, now) {
       usual && h("small", {}, `${figure(usual.low, 3)} to ${figure(usual.high, 3)}`));
   };
   return [
-    h("h3", {}, h("span", {}, "Why ", h("bdi", {}, state)),
-      h("small", {}, time === null ? "in general; fetch a reading to see this device" : ["from its reading ", format.ago(time, now)])),
+    h("h3", {}, h("span", {}, "Why ", h("bdi", {}, state)), h("small", {}, basis)),
     columns.map(line),
     h("p", { class: "row legend" },
       h("span", {}, format.swatch(colour), "usual in this state"), h("span", {}, format.swatch("var(--line-strong)"), "in the others")),

@@ -49,7 +49,7 @@ function showStates({ states, groups }) {
     h("div", { class: "bars" }, states.map(({ state, count: number }) =>
       h("a", { class: number ? "tally" : "tally quiet", ...toggle("state", state, groups ? { kind: "group" } : {}) },
         format.stateTag(state), h("b", {}, count(number)),
-        h("span", { class: "track" },
+        number > 0 && h("span", { class: "track" },
           h("i", { style: { width: `${(100 * number) / most}%`, background: format.stateColour(state) } }))))));
 }
 

@@ -63,7 +63,7 @@ export function daysInState({ days, total }) {
 function byDay({ days, total }) {
   const states = Object.keys(total.seconds);
   const cell = (day, state) => day.seconds[state] > 0 && [hours(day.seconds[state]), h("small", {}, format.counted(day.starts[state] ?? 0, "start"))];
-  return states.length > 0 && h("div", { class: "scroll by-day" }, table(["Day", ...states.map(format.stateTag), "Silent", "Availability"],
+  return states.length > 0 && h("div", { class: "scroll by-day" }, table(["Day", ...states.map((state) => format.stateTag(state)), "Silent", "Availability"],
     days.filter(covered).reverse().map((day) =>
       [day.day, ...states.map((state) => cell(day, state)), hours(day.silent_s), availability(day.availability)])));
 }

@@ -5,7 +5,7 @@ import { STATUSES } from "./format.js";
 
 export const RANGES = { "10 min": 600, hour: 3600, day: 86400, week: 7 * 86400, month: 31 * 86400 };
 export const DAYS = ["7", "31", "92", "366"];
-export const CONCERNS = ["alert", "alarm", "offline", "stale", "unknown", "throttled", "problem"];
+const CONCERNS = ["alert", "alarm", "offline", "stale", "unknown", "throttled", "problem"];
 const SORTS = ["attention", "id", "status", "state", "since", "confidence", "heard", "model", "bytes"];
 
 const oneOf = (...values) => (value) => values.includes(value);

@@ -5,7 +5,7 @@ import pytest
 
 from lociq.budget.limit import Budget
 from lociq.budget.summary import BudgetSummary
-from lociq.service.web.spending import LedgerStep, forecast, read_ledger
+from lociq.service.spending import LedgerStep, forecast, read_ledger
 
 APRIL = datetime(2026, 4, 1, tzinfo=UTC).timestamp()
 DAY_S = 86400
