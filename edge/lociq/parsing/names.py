@@ -24,7 +24,8 @@ TIME = (
     rf"(unix |epoch |utc |local )?(time ?stamps?|date ?time|time)( (utc|iso|local|{_UNIT}))?",
     r"date time .+|time (gmt|utc)( \d+)+",
     "last changed|last updated|created at|date|ts|millis|micros",
-    rf"(t|epoch|unix|zeit|temps|tiempo|tempo) ({_UNIT})|(({_UNIT}|time) )?elapsed( time)?( ({_UNIT}))?",
+    rf"(t|epoch|unix|zeit|temps|tiempo|tempo) ({_UNIT})"
+    rf"|(({_UNIT}|time) )?elapsed( time)?( ({_UNIT}))?",
     "(time|elapsed|elapsed time) (hh? )?mm?( ss?)?",
 )
 SOURCE = ("source", "(source|device|node|sensor) id|device( name)?|node|host")
