@@ -39,7 +39,7 @@ def begin(tmp_path):
         pool = ExpertPool(model, [ExpertFile(tmp_path / "west.onnx")])
         labels = Labels()
         experts = Experts(labels, pool, ContextSources([context], model), settings, hedged=False)
-        options = ReplayOptions(CentralSettings(Policy.RAW), backend="numpy")
+        options = ReplayOptions(CentralSettings(Policy.RAW))
         return experts, Replay(model, trace, options, [labels, experts])
 
     return start

@@ -138,7 +138,7 @@ def test_a_fused_replay_counts_every_device_and_decides_once_a_row(lociq, tmp_pa
     write_csv(sensor_trace(2, 600, seed=5, dwell_rows=60), tmp_path / "t.csv")
 
     def replay(*flags):
-        words = "replay", "m.model", "t.csv", "--json", "--backend", "numpy", "--decisions", "d.csv"
+        words = "replay", "m.model", "t.csv", "--json", "--decisions", "d.csv"
         figures = json.loads(lociq(*words, *flags).out)
         with (tmp_path / "d.csv").open() as file:
             confidences = [float(row["confidence"] or 0) for row in csv.DictReader(file)]

@@ -42,7 +42,7 @@ def fleet(ticks):
 
 def play(trace, units, rounds=3, select=Select.Q, network=None, published=True, **settings):
     """The outcome, and each tick's requests."""
-    options = ReplayOptions(CentralSettings(Policy.PULL, **settings), backend="numpy")
+    options = ReplayOptions(CentralSettings(Policy.PULL, **settings))
     replay = Replay(MODEL, trace, options, [Pull(units, rounds, select, 0.0, published)], network)
     asks = defaultdict(list)
 

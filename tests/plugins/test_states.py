@@ -6,6 +6,7 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
+from lociq.budget.controller import SAMPLING_RESERVE
 from lociq.budget.limit import Budget
 from lociq.common.errors import LociqError
 from lociq.fleet.events import Renamed, Send, Status
@@ -161,7 +162,7 @@ def test_a_tight_cap_slows_the_sample_down():
         return down + sum(costs.up(len(encode_uplink(packet))) for packet in pumps.uplinks)
 
     free, capped = sampled(), sampled(device_cap=Budget.parse("9kB/hour"))
-    assert spent(capped) < spent(free) / 3
+    assert spent(capped) < len(capped.agents) * 9000 * SAMPLING_RESERVE < spent(free)
     assert 0 < capped.view().sample.readings < free.view().sample.readings
 
 

@@ -93,7 +93,6 @@ class Site(contextlib.ExitStack):
         self.client.connect("127.0.0.1", broker.port)
         self.client.subscribe("#")
         self.client.loop_start()
-        self.callback(self.client.loop_stop)
         self.callback(self.client.disconnect)
 
     def start(self, *words, **options):

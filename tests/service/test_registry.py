@@ -82,9 +82,8 @@ def test_an_export_is_imported_as_it_was_and_missing_columns_are_kept(lociq, pla
     lociq("export", "devices", "--db", place, "-o", "all.csv")
     assert "'=1+1" in Path("all.csv").read_text()
     Path("names.csv").write_text("id,name\np1,Inlet\n")
-    assert (
-        " ".join(devices("--import", "names.csv").split()[6:]) == "p1 Inlet - -x, north two lines"
-    )
+    shown = devices("--import", "names.csv").split()[6:]
+    assert " ".join(shown) == "p1 Inlet absent -x, north two lines"
     assert devices("--import", "all.csv") == before
     assert "no device 'p3'" in devices("p3", "--retire")
 

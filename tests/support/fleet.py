@@ -59,8 +59,7 @@ class States(dict):
         return self
 
     def __exit__(self, *_):
-        self._client.disconnect()
-        self._client.loop_stop()
+        self._client.disconnect()  # this ends paho's thread, and `loop_stop` would race with that
 
     def wait_for(self, subject, **fields):
         """Return the subject's JSON once it has these fields."""

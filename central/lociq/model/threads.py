@@ -6,13 +6,16 @@ recipes can turn those into another model. The matrices are too small to gain mu
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import scipy.linalg  # noqa: F401  # SciPy has a BLAS of its own, which is limited only if loaded
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
+
+_thread_pools = cache(ThreadpoolController)  # finding the libraries takes milliseconds
 
 
 @contextmanager
 def single_threaded() -> Iterator[None]:
     """Also a decorator. The limit holds for the whole process while it lasts."""
-    with threadpool_limits(1):
+    with _thread_pools().limit(limits=1):
         yield

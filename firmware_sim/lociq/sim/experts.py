@@ -77,8 +77,7 @@ class ExpertReplay:
         name, site = self._peers[query.topic]
         topic = peer_topic(self._prefix, "answer", name)
         answer = Publish(topic, site.answer(self._prefix, query.payload))
-        # The summary adds up the devices' bills, so the peers' traffic goes on the first.
-        bill = next(iter(self._world.devices.values())).meter.bill
+        bill = self._world.peers_bill
         for message in (query, answer):
             bill.data_bytes += self._costs.publish(message.topic, len(message.payload)).wire_bytes
             bill.messages += 1

@@ -29,6 +29,8 @@ class World(Scheduler):
         self.network = network
         self.topics = central.settings.topics
         self.devices: dict[str, SimDevice] = {}
+        self.peers_bill = Bill()
+        """What the central exchanges with other centrals, which crosses no device's link."""
         self.listeners: list[Callable[[Event], None]] = []
         """Each is told of every event of the central."""
         self._ends = LinkEnds(self, network, self._arrive, self.reschedule)
@@ -38,7 +40,7 @@ class World(Scheduler):
 
     @property
     def bill(self) -> Bill:
-        return sum((device.meter.bill for device in self.devices.values()), Bill())
+        return sum((device.meter.bill for device in self.devices.values()), self.peers_bill)
 
     @property
     def central_now(self) -> float:

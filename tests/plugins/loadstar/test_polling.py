@@ -12,7 +12,7 @@ from tests.support.groups import group_model, mixed_pumps
 
 
 def polled(model, trace, measure, share=0.2):
-    options = ReplayOptions(CentralSettings(policy=Policy.POLLED), backend="numpy")
+    options = ReplayOptions(CentralSettings(policy=Policy.POLLED))
     return Replay(model, trace, options, [Polling(measure, share)]).run()
 
 
@@ -22,7 +22,7 @@ def replay(lociq, tmp_path):
 
     def run(pumps, *flags):
         write_csv(mixed_pumps(pumps, 400, seed=3), tmp_path / "t.csv")
-        return lociq("replay", "m.model", "t.csv", "--json", "--backend", "numpy", *flags)
+        return lociq("replay", "m.model", "t.csv", "--json", *flags)
 
     return run
 
@@ -48,7 +48,7 @@ def test_the_measures_beat_both_rivals_with_as_many_polls(model, measures):
 
 def test_a_poll_sees_the_reading_of_its_own_tick():
     model, trace = small_model(), mixed_pumps(4, 150, seed=4)
-    options = ReplayOptions(CentralSettings(policy=Policy.RAW), backend="numpy")
+    options = ReplayOptions(CentralSettings(policy=Policy.RAW))
     everything = Replay(model, trace, options).run()
     assert (polled(model, trace, Measure.ROUND_ROBIN, 1.0).states == everything.states).all()
 

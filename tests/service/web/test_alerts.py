@@ -37,7 +37,6 @@ def published(mosquitto):
     eventually(lambda: subscribed)
     yield messages
     client.disconnect()
-    client.loop_stop()
 
 
 @pytest.fixture

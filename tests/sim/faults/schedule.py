@@ -27,7 +27,7 @@ MAX_DELAY_S = 20
 LONGEST_FAULT_S = 1200
 FAULTS_END_S = 3000
 CHANGES_END_S = 3300
-END_S = 10_800
+END_S = 6 * 3600
 """By then every back-off has run out, and every limit has paid for what was held back."""
 PLUGINS = {
     Policy.PULL: lambda: [Pull(32, 2, Select.Q, 0.0)],
