@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 from dataclasses import dataclass
@@ -14,6 +15,10 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or hundreds of processes each
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all the libraries and tests that were imported
 
 
 @pytest.fixture(autouse=True)

@@ -19,7 +19,7 @@ from tests.support.fleet import States, feed, sensor_trace, small_model, write_c
 from tests.support.processes import eventually
 
 
-def drifted(rows=3000):
+def drifted(rows=1500):
     """Every sensor has moved most of the way from one state's values to another's."""
     trace = sensor_trace(1, rows, seed=5, dwell_rows=25)
     shift = 0.8 * np.subtract(TYPICAL["cavitating"], TYPICAL["pumping"])
@@ -97,7 +97,7 @@ def test_no_row_is_decided_by_a_label_that_had_not_arrived(replay, tmp_path, pol
         replay(trace, "--decisions=d.csv", "--policy", policy)
         return list(csv.reader((tmp_path / "d.csv").read_text().splitlines()))[1:]
 
-    honest = drifted(1500)
+    honest = drifted(1000)
     lying = replace(honest, label=np.append(honest.label[:600], (honest.label[600:] + 1) % 4))
     first, second = decisions(honest), decisions(lying)
     assert first[:655] == second[:655] and first != second

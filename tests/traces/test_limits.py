@@ -31,8 +31,8 @@ def test_a_killed_reader_leaves_no_copy(spawn):
     environment = os.environ | {"TMPDIR": str(folder)}
     process = spawn("train", "/dev/stdin", "-o", "m", env=environment, stderr=subprocess.DEVNULL)
     print("x\n1", file=process.stdin, flush=True)
-    descriptors = Path(f"/proc/{process.pid}/fd")
-    eventually(lambda: any(str(folder) in os.path.realpath(fd) for fd in descriptors.iterdir()))
+    descriptors = ["ls", "-l", f"/proc/{process.pid}/fd"]  # it skips those that close meanwhile
+    eventually(lambda: bytes(folder) in subprocess.run(descriptors, capture_output=True).stdout)
     process.terminate()
     process.wait()
     assert not list(folder.iterdir())
