@@ -1,6 +1,7 @@
 """Rules of the repository that no linter holds."""
 
 import ast
+import re
 
 from tests.support.needs import REPOSITORY
 
@@ -14,3 +15,17 @@ def test_every_test_file_has_a_test():
 
     paths = sorted((REPOSITORY / "tests").rglob("test_*.py"))
     assert [str(path) for path in paths if not has_test(path)] == []
+
+
+def test_every_link_in_the_docs_has_its_page_and_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+    broken = []
+    for page in [REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")]:
+        for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {name}#{anchor}")
+    assert broken == []

@@ -113,6 +113,13 @@ def own_forest(folder):
         replayed(name, model, trace_path("wall_robot", "test"), budget, accuracy)
 
 
+def vibration(model):
+    for name, flags, least in (("five statistics", ["--bands=0"], None), ("with bands", [], 0.97)):
+        lociq("train", trace_path("bearing", "train"), "-o", model, "--window=0.1s", *flags)
+        figures = json.loads(lociq("replay", model, trace_path("bearing", "test"), "--json"))
+        report(f"bearing in windows of 0.1 s, {name}: accuracy", figures["accuracy"], least)
+
+
 def run():
     with TemporaryDirectory() as name:
         folder = Path(name)
@@ -131,6 +138,7 @@ def run():
             round(forest_scores(model, test)[0] - 0.03, 3),
         )
 
+        vibration(model)
         own_forest(folder)
 
         print("  The rule of thumb: the forest's accuracy less 0.02, at half its bytes on change")
