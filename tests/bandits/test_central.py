@@ -130,6 +130,7 @@ def test_experts_stand_aside_for_a_model_with_other_columns(begin):
     assert not feedback_of(experts)
 
 
+@pytest.mark.slow
 def test_hedge_fuses_a_group_s_members_each_with_its_own_experts(lociq, tmp_path):
     halves.write_trace(tmp_path / "trace.csv", 400)
     trace = read_traces([tmp_path / "trace.csv"], features=halves.FEATURES)

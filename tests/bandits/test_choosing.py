@@ -18,6 +18,7 @@ def regions_of(site):
     return {region["where"]: region["expert"] for region in learner_of(site)["regions"]}
 
 
+@pytest.mark.slow
 def test_regret_and_labels_grow_sublinearly():
     stream = streams.waves(100_000)
     site = site_for(stream, label_cost=1)

@@ -3,6 +3,8 @@
 import json
 import random
 
+import pytest
+
 from lociq.transport.mqtt.broker import Broker
 from tests.bandits import halves
 from tests.support.fleet import States
@@ -22,6 +24,7 @@ def answer_requests(client, _, message):
         client.publish(f"north/label/{request['subject']}", json.dumps(label))
 
 
+@pytest.mark.slow
 def test_a_site_borrows_an_expert_and_carries_on_when_the_lender_dies(mosquitto, spawn, tmp_path):
     halves.write_models(tmp_path)
 

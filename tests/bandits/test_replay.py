@@ -20,6 +20,7 @@ def replay(lociq, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_labels_alone_bring_it_within_three_points_of_the_best_choice(replay, tmp_path):
     best = halves.write_trace(tmp_path / "trace.csv", 20_000)
     summary = replay(*BOTH, "--context", "heat", "--label-every", 1)
@@ -63,6 +64,7 @@ def test_it_asks_for_labels_and_names_the_context(replay, tmp_path, context, pla
     assert experts["learners"][0]["regions"][0]["where"].startswith(where)
 
 
+@pytest.mark.slow
 def test_our_own_learner_is_a_candidate_beside_the_files(replay, tmp_path):
     halves.write_trace(tmp_path / "trace.csv", 400)
     flags = "--expert", "west.onnx", "--label-every", 1, "--context", "heat"

@@ -39,6 +39,7 @@ def test_the_level_uses_up_the_supply(demands, supply):
     assert served.sum() == pytest.approx(min(supply, sum(demands)), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_monthly_cap_holds_when_events_rise_tenfold_in_mid_month():
     trace = pumps_that_change([(40, 4)] * 3)
     free = month_of(trace).run()
@@ -68,6 +69,7 @@ def test_one_noisy_device_pays_for_its_own_noise():
     assert (accuracy_by_part(capped, 1)[1:] > accuracy_by_part(free, 1)[1:] - 0.01).all()
 
 
+@pytest.mark.slow
 def test_a_device_cap_holds_for_each_device():
     cap = Budget.parse("520kB/month")
     replay = month_of(pumps_that_change([(4,), (CALM,)]), device_cap=cap)
@@ -148,6 +150,7 @@ def test_a_quiet_sleeping_pump_tells_every_change_under_a_cap_above_its_need():
 
 
 @pytest.mark.parametrize("link", ["mqtt", "coap"])
+@pytest.mark.slow
 def test_a_cap_for_heartbeats_and_a_few_bytes_a_change_keeps_the_history_whole(link):
     trace, runs = pumps_that_change([(6,)]), []
     for is_capped in (False, True):

@@ -5,6 +5,7 @@ import subprocess
 from contextlib import closing
 
 import numpy as np
+import pytest
 
 from lociq.transport.mqtt.broker import Broker
 from lociq.transport.mqtt.link import Link, Message
@@ -20,6 +21,7 @@ def start_worker(spawn, plan, name, broker):
     return worker
 
 
+@pytest.mark.slow
 def test_three_workers_reorder_after_a_shift_and_judge_each_reading_once(
     lociq, planned, spawn, mosquitto, caplog
 ):

@@ -7,19 +7,19 @@ import pytest
 
 from tests.support.billing import (
     DEVICE,
-    LINKS,
     MeteredSite,
     crash_loop,
     dead_central,
     flapping_link,
     forgetful_nat,
 )
+from tests.support.needs import slow
 from tests.support.processes import eventually
 
 CAP_BYTES = 20_000
 
 
-@pytest.mark.parametrize("link", LINKS)
+@pytest.mark.parametrize("link", ["certificate", "coap", *slow("plain", "password")])
 def test_the_ledger_is_within_3_percent_of_the_kernel(tmp_path, link):
     with MeteredSite(tmp_path, link) as site:
         site.open("--keepalive", "2s")
@@ -33,10 +33,12 @@ def test_the_ledger_is_within_3_percent_of_the_kernel(tmp_path, link):
 @pytest.mark.parametrize(
     ("link", "troubles"),
     [
-        ("plain", [flapping_link, forgetful_nat, crash_loop, dead_central]),
         ("password", [flapping_link, forgetful_nat] * 2),
-        ("certificate", [crash_loop, dead_central] * 2),
         ("coap", [crash_loop, forgetful_nat, flapping_link, dead_central]),
+        *slow(
+            ("plain", [flapping_link, forgetful_nat, crash_loop, dead_central]),
+            ("certificate", [crash_loop, dead_central] * 2),
+        ),
     ],
 )
 def test_the_cap_holds(tmp_path, link, troubles):
@@ -49,7 +51,7 @@ def test_the_cap_holds(tmp_path, link, troubles):
         assert site.field.ip_bytes() <= CAP_BYTES
 
 
-@pytest.mark.parametrize("link", ["password", "coap"])
+@pytest.mark.parametrize("link", ["password", *slow("coap")])
 def test_a_device_that_runs_short_says_so(tmp_path, link):
     with MeteredSite(tmp_path, link) as site:
         site.open(cap_bytes=CAP_BYTES)

@@ -11,6 +11,7 @@ from tests.support.fleet import feed, small_model
 
 
 @pytest.mark.parametrize(("link", "model_bytes"), [("mqtt", 1_100_000), ("coap", 200_000)])
+@pytest.mark.slow
 def test_it_travels_in_pieces(open_site, link, model_bytes):
     model = small_model()
     part = replace(model.roles[0].part, attachments={"ballast": Random(0).randbytes(model_bytes)})

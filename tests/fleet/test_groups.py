@@ -151,6 +151,7 @@ def test_a_fused_replay_counts_every_device_and_decides_once_a_row(lociq, tmp_pa
     assert lower < confidence - 0.1
 
 
+@pytest.mark.slow
 def test_five_agents_give_one_state(mosquitto, spawn, tmp_path):
     model = group_model(5)
     model.save(tmp_path / "m.model")

@@ -8,6 +8,7 @@ from tests.support.fleet import sensor_trace, small_model, write_csv
 
 REPLAY_AFTER_PRECOMPILING = """
 import sys
+import pytest
 from lociq.cli.main import main
 from lociq.inference import kernels_numba
 from lociq.inference.backend import load_backend
@@ -20,6 +21,7 @@ print(sum(len(s.cache_hits) for s in stats), sum(len(s.cache_misses) for s in st
 """
 
 
+@pytest.mark.slow
 def test_a_cold_cache_is_filled_elsewhere_with_every_kernel_that_an_agent_calls(tmp_path):
     small_model().save(tmp_path / "m.model")
     trace = write_csv(sensor_trace(1, 200, seed=1, dwell_rows=25), tmp_path / "t.csv")

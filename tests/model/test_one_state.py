@@ -96,6 +96,7 @@ def test_a_replay_shows_the_state_until_the_machine_changes(lociq):
     assert json.loads(outcome.out)["accuracy"] == pytest.approx(0.51, abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_number_of_blas_threads_does_not_change_the_model():
     trace, models = trace_of(*blobs(rows=1200, columns=150, noise=3)), set()
     for threads in (1, 2):

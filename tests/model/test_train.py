@@ -125,6 +125,7 @@ def test_a_weighted_alarm_is_not_smoothed_away():
     assert np.mean(states == labels) > 0.7
 
 
+@pytest.mark.slow
 def test_devices_that_say_the_same_are_not_counted_twice():
     def group(seed):
         values, labels = blobs(2000, columns=4, classes=2, noise=1.0, seed=seed)

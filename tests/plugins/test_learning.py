@@ -16,6 +16,7 @@ from lociq.sim.pumps import FEATURES, TYPICAL
 from lociq.sim.replay import Replay, ReplayOptions
 from tests.support.direct import DirectFleet, new_agent
 from tests.support.fleet import States, feed, sensor_trace, small_model, write_csv
+from tests.support.needs import slow
 from tests.support.processes import eventually
 
 
@@ -44,7 +45,7 @@ def test_the_flag_names_every_learner():
     assert tuple(LEARNERS) == NAMES
 
 
-@pytest.mark.parametrize("learner", ["auto", *NAMES])
+@pytest.mark.parametrize("learner", ["auto", *slow(*NAMES)])
 def test_labels_win_back_what_drift_took(replay, learner):
     told = replay(drifted(), learner=learner)
     assert told["accuracy"] > told["learning"]["frozen_accuracy"] + 0.03
@@ -91,7 +92,7 @@ def test_a_warning_names_the_one_device_whose_labels_disagree():
     assert "0% of the last 12 labels of b3 were" in warning
 
 
-@pytest.mark.parametrize("policy", ["push", "raw"])
+@pytest.mark.parametrize("policy", ["push", *slow("raw")])
 def test_no_row_is_decided_by_a_label_that_had_not_arrived(replay, tmp_path, policy):
     def decisions(trace):
         replay(trace, "--decisions=d.csv", "--policy", policy)

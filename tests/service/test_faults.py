@@ -156,6 +156,7 @@ def test_a_deleted_database_is_noticed_and_written_again(centrals, crowd, lociq,
     assert "another central" in lociq("central", "--broker=mqtt://127.0.0.1:1", "--db=fleet.db").err
 
 
+@pytest.mark.slow
 def test_changes_that_overflow_while_the_store_is_away_are_recalled(
     centrals, crowd, lociq, postgres
 ):

@@ -4,6 +4,8 @@ import json
 import resource
 import time
 
+import pytest
+
 from lociq.protocol.topics import share_of
 from lociq.store.history import Store
 from tests.support.centrals import history, join, step
@@ -90,12 +92,15 @@ def test_centrals_share_a_fleet_and_a_standby_takes_over(centrals, crowd, lociq,
     eventually(lambda: len(history(lociq, place)) == 40)
     low.kill()
     step(crowd)
-    eventually(lambda: served_by(standby) == own and len(history(lociq, place)) == 80)
+    eventually(lambda: served_by(standby) == own)
+    # The standby recalls the changes that it missed, so the devices have to go on listening.
+    eventually(lambda: crowd.listen(0.2) or len(history(lociq, place)) == 80)
     with Store.open(place) as store, store.database.reading() as connection:
         portions = connection.exec_driver_sql("SELECT sum(portion) FROM shares").scalar()
     assert 0.9 < portions <= 1 + 1e-9
 
 
+@pytest.mark.slow
 def test_a_staged_rollout_and_its_way_back(centrals, lociq, mosquitto, spawn, tmp_path):
     old, new = small_model(), small_model(seed=1)
     new.save(tmp_path / "new.model")

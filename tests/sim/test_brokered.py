@@ -41,6 +41,7 @@ def test_an_absent_broker_is_one_line(lociq, files):
     assert "Connection refused" in outcome.err
 
 
+@pytest.mark.slow
 def test_the_office_through_mosquitto(lociq, mosquitto):
     lociq("train", real_trace("occupancy", "train"), "-o", "office.model")
     replay = ("replay", "office.model", real_trace("occupancy", "test"), "--backend", "numba")

@@ -36,6 +36,7 @@ def test_the_three_promises_hold():
     ],
     ids=["no time-out", "silent throttling", "spending forgotten", "spool unread"],
 )
+@pytest.mark.slow
 def test_a_fault_that_is_put_into_the_code_is_found(monkeypatch, owner, method, sabotage, promise):
     monkeypatch.setattr(owner, method, sabotage)
     for seed in range(400):

@@ -31,3 +31,9 @@ def real_trace(folder, name):
         pytest.skip("the public traces are not here; set LOCIQ_TRACES")
     found = sorted((TRACES / folder).glob(f"{name}*"))
     return found[0] if found else pytest.fail(f"{TRACES / folder} has no {name}")
+
+
+def slow(*cases):
+    """Parameters of a test that only `pytest -m slow` runs. A tuple is one case of several."""
+    values = (case if isinstance(case, tuple) else (case,) for case in cases)
+    return [pytest.param(*each, marks=pytest.mark.slow) for each in values]

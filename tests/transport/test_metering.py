@@ -1,6 +1,7 @@
 """What a link says that it spent, and what the model says, against the kernel's own count."""
 
 import logging
+import time
 from contextlib import ExitStack, closing
 
 import pytest
@@ -120,6 +121,8 @@ def test_failed_attempts_and_retransmissions_are_counted(field, kind, monkeypatc
         assert not dial(link)
     assert link.wire_bytes == pytest.approx(field.ip_bytes(), rel=0.03)
     eventually(lambda: dial(link))
+    assert exchange(link, b"1") == b"1"
+    time.sleep(0.3)  # for TCP's delayed ACK. The meter cannot see data that the broker repeats.
     with field.base.deaf():
         assert exchange(link, bytes(500)) is Signal.DISCONNECTED
     assert link.wire_bytes == pytest.approx(field.ip_bytes(), rel=0.03)

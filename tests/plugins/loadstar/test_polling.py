@@ -32,6 +32,7 @@ def replay(lociq, tmp_path):
     [(small_model, [Measure.Q1, Measure.Q2]), (group_model, [Measure.Q_OBS])],
     ids=["lone", "groups"],
 )
+@pytest.mark.slow
 def test_the_measures_beat_both_rivals_with_as_many_polls(model, measures):
     model, trace = model(), mixed_pumps(8, 500, seed=2)
     rivals = [polled(model, trace, rival) for rival in (Measure.RANDOM, Measure.ROUND_ROBIN)]
