@@ -4,10 +4,14 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.fleet import sensor_trace, small_model, write_csv
 
 REPLAY_AFTER_PRECOMPILING = """
 import sys
+
+import pytest
 import pytest
 from lociq.cli.main import main
 from lociq.inference import kernels_numba
