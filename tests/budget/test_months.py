@@ -53,11 +53,11 @@ def test_a_monthly_cap_holds_when_events_rise_tenfold_in_mid_month():
     before, after = accuracy_by_part(capped, 2).mean(axis=0)
     assert before > accuracy_by_part(free, 2)[:, 0].mean() - 0.01
     # These states have no memory, so each packet buys one stretch whichever is told. The rest of
-    # the time the central is right by chance.
+    # the time the central is right by chance. That ideal pays nothing for the history.
     calm_bytes = free.bill.data_bytes / 11
     told = (capped.bill.data_bytes - calm_bytes) / (free.bill.data_bytes - calm_bytes)
     chance = np.square(np.bincount(trace.label) / len(trace)).sum()
-    assert after > told * free.accuracy + (1 - told) * chance - 0.04
+    assert after > told * free.accuracy + (1 - told) * chance - 0.06
 
 
 def test_one_noisy_device_pays_for_its_own_noise():

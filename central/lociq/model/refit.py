@@ -18,6 +18,7 @@ from lociq.model.folds import LabelledRows, assign_folds
 from lociq.model.input_checks import with_input_checks
 from lociq.model.intake import ALARM_WEIGHT, TrainingStreams
 from lociq.model.model import Model
+from lociq.model.prices import with_device_curves
 from lociq.model.threads import single_threaded
 from lociq.protocol.codebook import MAX_CLASSES
 from lociq.protocol.limits import SensorLimits
@@ -71,7 +72,8 @@ def refit(
     )
     curve = model.curve if len(model.classes) > 1 else fitted.curve
     notes = model.notes | fitted.notes
-    return replace(fitted, roles=roles, curve=curve, columns=model.columns, notes=notes)
+    fitted = replace(fitted, roles=roles, curve=curve, columns=model.columns, notes=notes)
+    return with_device_curves(fitted)
 
 
 def widened(part: DevicePart, rows: Readings) -> DevicePart:

@@ -16,6 +16,7 @@ from lociq.model.groups import matching_columns, split_columns
 from lociq.model.imported import Imported
 from lociq.model.input_checks import with_input_checks
 from lociq.model.model import Model
+from lociq.model.prices import with_device_curves
 from lociq.model.threads import single_threaded
 from lociq.protocol.codebook import MAX_FEATURES
 from lociq.protocol.part import WINDOW_STATISTICS
@@ -79,12 +80,12 @@ def train(trace: Trace, options: TrainOptions = DEFAULTS) -> Model:
     model = replace(model, columns=trace.columns)
     model = with_input_checks(model, recording, options.false_alarms, may_rest)
     if onnx and options.onnx_at == "device":
-        return onnx.on_device(model, priced_rows)
-    if onnx:
+        model = onnx.on_device(model, priced_rows)
+    elif onnx:
         (role,) = model.roles
         model = replace(model, roles=(replace(role, part=replace(role.part, patience=None)),))
-        return onnx.at_central(model, priced_rows, devices[0])
-    return model
+        model = onnx.at_central(model, priced_rows, devices[0])
+    return with_device_curves(model)
 
 
 def with_discovered_states(trace: Trace, count: int | None, options: TrainOptions) -> Trace:

@@ -53,6 +53,7 @@ class SpendingAccount:
         self._costs: WireCosts | None = None
         self._history_bytes_per_s = 0.0
         self._earlier_bytes = 0
+        self._data_bytes = self._data_packets = 0
         self._link_bytes = 0
         """The meter's last figure, and the expected cost of what has been sent since."""
         self._central_count = self._reserved_up_to = 0
@@ -92,6 +93,9 @@ class SpendingAccount:
         self._link_bytes += wire_bytes
         self._central_count += wire_bytes
         self._charge_up_to(self._link_bytes, now)
+        if is_data:
+            self._data_bytes += wire_bytes
+            self._data_packets += 1
         for window in self.windows if is_data else ():
             if not window.limit.by_time:
                 window.add(wire_bytes, self.readings)
@@ -152,19 +156,20 @@ class SpendingAccount:
                 readings = max(readings, lack / rate if rate else math.inf)
         return Shortfall(seconds, readings)
 
-    def packets_paid_for(self, seconds: float, readings: int, slack: float, now: float) -> float:
+    def packets_paid_for(self, seconds: float, readings: float, slack: float, now: float) -> float:
         """The packets of news that the limits' present pace pays for in such a span, and `slack`
-        of those that could be sent at once."""
+        of those that could be sent at once, where the limit renews."""
         assert self._costs
         packets = math.inf
         for window in self.windows:
-            burst = slack * max(self._spare(window, Priority.NEWS, now), 0)
+            spare = max(self._spare(window, Priority.NEWS, now), 0)
+            burst = slack * spare if window.limit.renews else 0.0
             if window.limit.by_time:
                 paced = max(window.pace(now) - self._reserved_rate(Priority.NEWS), 0) * seconds
                 packets = min(packets, (paced + burst) / self.wake_bytes)
             else:
                 paced = max(window.pace(self.readings), 0) * readings
-                packets = min(packets, (paced + burst) / self._costs.up(USUAL_PACKET_BYTES))
+                packets = min(packets, (paced + burst) / self._data_packet_bytes())
         return packets
 
     def was_off(self, seconds: float, now: float) -> None:
@@ -194,6 +199,12 @@ class SpendingAccount:
                 self._before_reboot[window.limit] = [list(slot) for slot in window.slots]
             else:
                 window.add(unsaved_bytes, self._position(window, now))
+
+    def _data_packet_bytes(self) -> float:
+        """The mean so far, with the history that rides along, and at first the usual size."""
+        assert self._costs
+        usual_bytes = self._costs.up(USUAL_PACKET_BYTES)
+        return (self._data_bytes + 2 * usual_bytes) / (self._data_packets + 2)
 
     def _position(self, window: SpendingWindow, now: float) -> float:
         return now if window.limit.by_time else self.readings

@@ -14,6 +14,7 @@ from collections.abc import Callable
 
 from lociq.agent.decider import Columns, Decider, Decision
 from lociq.agent.journal import CHANGE_BYTES
+from lociq.agent.pacing import Pacer
 from lociq.agent.sampling import sample_runs
 from lociq.agent.sender import FIRST_RETRY_S, Sender
 from lociq.agent.settings import AgentSettings
@@ -235,9 +236,9 @@ class Agent:
         sender.uncounted_readings += readings
         sender.wake_in_readings -= readings
         self.state.account.readings += readings
-        if held and readings > 1:
+        if sender.pacer and held and readings > 1:
             sender.pacer.observe(held.state, readings - 1, now)
-        if decision and readings:
+        if sender.pacer and decision and readings:
             sender.pacer.observe(decision.state, 1, now)
 
     def _note_decision(self, now: float) -> None:
@@ -379,9 +380,8 @@ class Agent:
         if not (part := self.part):
             return
         self.decider.start(part, self.state.terms, self._calibration(part))
-        weights = dict(zip(part.classes, part.codebook.class_weight.tolist(), strict=True))
-        alarms = {name for name, weight in weights.items() if weight > min(weights.values())}
-        self.sender.pacer.alarms, self.state.account.has_alarms = alarms, bool(alarms)
+        self.sender.pacer = Pacer(part)
+        self.state.account.has_alarms = bool(self.sender.pacer.alarms)
         self.sender.demand_keyframe()
         self.sender.replan(now)
         if self.decider.verdict != SILENT or self._journalled != frames.NO_INPUT:

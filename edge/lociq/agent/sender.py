@@ -20,7 +20,7 @@ from lociq.agent.composer import (
     most_answer_bytes,
 )
 from lociq.agent.decider import Decider
-from lociq.agent.pacing import WAITS, Pacer
+from lociq.agent.pacing import Pacer
 from lociq.agent.state import AgentState
 from lociq.protocol import frames
 from lociq.protocol.packets import UplinkPacket, encode_uplink, frame_bytes, short_seq
@@ -32,9 +32,6 @@ FIRST_RETRY_S = 10.0
 SLOWEST_LINK_BYTES_PER_S = 2000
 BURST_SHARE = 0.125
 """A device may run ahead of its pace by this share of its spare bytes before it holds news back."""
-LAST_PACKET_WAIT = 1 / 16
-"""With one packet left, a state must last for this share of the readings between two packets, and
-for twice the price, in which time a wrong first decision is overturned."""
 REVIEWS_PER_HEARTBEAT = 8
 """A throttled device looks this often whether it still is."""
 RECOVERY_PACKETS = 8
@@ -65,7 +62,9 @@ class Sender:
         boot: int,
         keyframe: Callable[[frames.Stamp], frames.Keyframe],
     ) -> None:
-        self.composer, self.pacer = Composer(state, decider), Pacer()
+        self.composer = Composer(state, decider)
+        self.pacer: Pacer | None = None
+        """For the running model."""
         self.costs = costs
         self.stamp = frames.Stamp(state.epoch, 0)
         self.outbox: list[bytes] = []
@@ -88,7 +87,6 @@ class Sender:
         self._state, self._decider, self._boot, self._keyframe = state, decider, boot, keyframe
         self._calm_at, self._calm_s = -math.inf, 0.0
         self._recovered = False
-        self._least_wait_readings = 0
 
     def demand_keyframe(self) -> None:
         self.owes_keyframe = True
@@ -99,14 +97,9 @@ class Sender:
         self.answer_due_at, self.retries = -math.inf, 0
 
     def replan(self, now: float) -> None:
-        account, terms, part = self._state.account, self._state.terms, self._state.models.current
-        if account.windows or self.pacer.wait_readings:
+        account = self._state.account
+        if self.pacer and (account.windows or self.pacer.surcharge):
             self.pacer.plan(partial(account.packets_paid_for, slack=BURST_SHARE, now=now), now)
-        self._least_wait_readings = terms.least_wait_readings
-        if part and account.packets_paid_for(0, 0, 1, now) < 2:
-            per_reading = account.packets_paid_for(part.period_s, 1, 0, now)
-            wait = max(LAST_PACKET_WAIT / max(per_reading, 1 / WAITS[-1]), 2 * terms.price)
-            self._least_wait_readings = max(self._least_wait_readings, math.ceil(wait))
 
     def act(self, now: float) -> None:
         """Send what is due. If the link is down, note whether it is worth bringing up."""
@@ -176,11 +169,11 @@ class Sender:
         """The priority of the evidence that the central lacks, if it is worth a packet by now."""
         decision, pipeline = self._decider.decision, self._decider.pipeline
         told = self.composer.told_state
-        if not (decision and pipeline):
+        if not (decision and pipeline and self.pacer):
             return None
         if told is None or (decision.state != told and pipeline.policy.tells_changes):
             wait = self.throttled and self.pacer.readings_to_wait(
-                decision.state, self._least_wait_readings
+                decision.state, self._state.terms.least_wait_readings
             )
             if not wait:
                 return self._evidence_priority()
@@ -189,7 +182,7 @@ class Sender:
 
     def _evidence_priority(self) -> Priority:
         decision = self._decider.decision
-        if not decision or decision.state == self.composer.told_state:
+        if not (decision and self.pacer) or decision.state == self.composer.told_state:
             return Priority.BULK
         return Priority.ALARM if decision.state in self.pacer.alarms else Priority.NEWS
 
@@ -293,7 +286,7 @@ class Sender:
         state, pipeline = self._state, self._decider.pipeline
         if not (pipeline and pipeline.policy.tells_changes):
             return False
-        if self.pacer.wait_readings or self._least_wait_readings:
+        if (self.pacer and self.pacer.surcharge) or state.terms.least_wait_readings:
             return True
         if not state.account.windows:
             return False
@@ -313,7 +306,7 @@ class Sender:
             draft.frames.insert(0, self._keyframe(self.stamp))
         elif composer.told_verdict.condition > told:
             self._note_fault(now)
-        if draft.has_evidence or composer.told_state is None:
+        if self.pacer and (draft.has_evidence or composer.told_state is None):
             self.pacer.told(composer.told_state)
         seq = short_seq(self.stamp, self._boot)
         packet = UplinkPacket(seq, draft.frames, self.uncounted_readings, throttled, not is_data)
