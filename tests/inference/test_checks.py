@@ -42,7 +42,7 @@ def trained():
     stream, fold = 0 * labels, np.arange(len(labels)) // 1000
     importance = measure_importance(codebook, values, labels, 1)
     rows = LabelledRows(values, labels, stream, fold, np.ones(len(labels)), np.ones(2))
-    sensors = fit_sensor_limits(values, stream, values, importance, importance < 0)
+    sensors = fit_sensor_limits(values, stream, values, stream, importance, importance < 0)
     limits = {"sensor_limits": sensors, "novelty_limits": fit_novelty_limits(rows)}
     return DevicePart.unpack(DevicePart(COLUMNS, ("a", "b"), codebook, 1.0, **limits).blob)
 
@@ -104,7 +104,7 @@ def test_a_column_that_rests_with_another_is_soon_stuck_if_it_rests_alone():
     values, _ = machine(4000)
     values[values[:, LAMP] == 0, HUM] = 50
     importance, stream = np.full(len(COLUMNS), 100), np.zeros(len(values), np.int64)
-    limits = fit_sensor_limits(values, stream, values, importance, importance < 0)
+    limits = fit_sensor_limits(values, stream, values, stream, importance, importance < 0)
     part = replace(untrained(), sensor_limits=limits)
     assert changes(values, part) == []
     values[:, LAMP] = 0
@@ -241,3 +241,13 @@ def test_limits_that_a_kernel_would_misread_are_refused():
     ):
         with pytest.raises(MalformedError):
             replace(limits, **change)
+
+
+@pytest.mark.parametrize(("zeros_label", "are_faulty"), [(0, True), (1, False)])
+def test_a_few_dropouts_in_training_do_not_make_zeros_a_state(zeros_label, are_faulty):
+    values, _ = machine(4000)
+    stream, labels = np.zeros((2, len(values)), np.int64)
+    values[100:120], labels[100:120] = 0, zeros_label
+    importance = np.full(len(COLUMNS), 100)
+    limits = fit_sensor_limits(values, stream, values, labels, importance, importance < 0)
+    assert limits.zeros_are_faulty == are_faulty

@@ -4,12 +4,16 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from lociq.fleet.events import Report, Status
 from lociq.fleet.shadow import DeviceShadow
 from lociq.inference.softmax import softmax
 from lociq.model.fusion import fuse, group_prior
 from lociq.protocol.codebook import STEPS_PER_NAT
 
+_RULED_OUT_NATS = 3.0
+"""A member rules out a class that it finds 20 times less likely than its best."""
 _BEST_FIRST = (
     Status.LIVE,
     Status.ASLEEP,
@@ -83,7 +87,11 @@ class Group:
         ]
         score = fuse(group_prior(model), evidence)
         probabilities = softmax(score)
-        state = int((probabilities * model.roles[0].part.codebook.class_weight).argmax())
+        # At a change, one member tells before the others. The sum of their evidence may then
+        # favour a third class that each of them rules out.
+        is_possible = np.max([own - own.max() for _, own in evidence], axis=0) > -_RULED_OUT_NATS
+        weights = model.roles[0].part.codebook.class_weight
+        state = int(np.where(is_possible, score + np.log(weights), -np.inf).argmax())
         heard = {loaded_model.role.name for loaded_model, _ in present}
         absent = [role.name for role in model.roles if role.name not in heard]
         confidence = float(probabilities[state]) * math.sqrt(len(heard) / len(model.roles))

@@ -25,7 +25,9 @@ def with_input_checks(
         )
         rows = replace(rows, values=recorded[streams.has_label])  # with their missing values
         resting = np.isin(part.columns, list(may_rest)).repeat(part.features_per_column)
-        sensors = fit_sensor_limits(recorded, streams.stream, rows.values, importance, resting)
+        sensors = fit_sensor_limits(
+            recorded, streams.stream, rows.values, rows.labels, importance, resting
+        )
         part = replace(
             part,
             sensor_limits=sensors if rows.classes > 1 else without_range(sensors),

@@ -79,7 +79,7 @@ def refit(
 def widened(part: DevicePart, rows: Readings) -> DevicePart:
     """With limits that take these readings as sound and familiar. They need not be consecutive."""
     values = np.where(np.isfinite(rows), rows, np.nan).astype(np.float64)
-    sensors, novelty = part.sensor_limits or default_limits(part.codebook), part.novelty_limits
+    sensors, novelty = part.sensor_limits or default_limits(part), part.novelty_limits
     low, high = -_raised(-sensors.low, -values), _raised(sensors.high, values)
     if novelty:
         tables, _ = lay_out_novelty(novelty)
@@ -119,7 +119,7 @@ def _class_weights(
 
 def _with_timing_of(old: DevicePart, new: DevicePart) -> DevicePart:
     assert new.sensor_limits
-    limits = _merged(old.sensor_limits or default_limits(old.codebook), new.sensor_limits)
+    limits = _merged(old.sensor_limits or default_limits(old), new.sensor_limits)
     patience = old.patience if old.classes == new.classes else None
     return replace(new, sensor_limits=limits, patience=patience)
 

@@ -23,6 +23,7 @@ _COMPANION_CORRELATION = 0.5
 _COMPANION_CELLS = 2_000_000
 _GAP_FACTOR, _LEAST_MISSING_READINGS = 3, 8
 _STEADY_PRESENCE = 0.95
+_DROPOUT_SHARE, _DROPOUT_CLASS_SHARE = 0.01, 0.1
 _TOLERATED_LOSS = 0.03
 """Of the posterior, in total variation, on the rows of the class that loses most."""
 _TOLERATED_SHARE = 0.4
@@ -32,7 +33,12 @@ _ESSENTIAL = TOLERATED_IMPORTANCE + 1
 
 
 def fit_sensor_limits(
-    recorded: Readings, stream: Ints, known: Readings, importance: Ints, may_rest: Mask
+    recorded: Readings,
+    stream: Ints,
+    known: Readings,
+    labels: Ints,
+    importance: Ints,
+    may_rest: Mask,
 ) -> SensorLimits:
     """`recorded` is every row, stream by stream, with its missing values. `known` is those that
     have a label. A feature without `importance` is not checked."""
@@ -73,8 +79,17 @@ def fit_sensor_limits(
                 varies & (companion != np.arange(len(companion))),
             ),
             importance=importance.astype(np.uint16),
-            zeros_are_faulty=np.array(np.count_nonzero(width) > 1 and known.any(axis=1).all()),
+            zeros_are_faulty=np.array(
+                np.count_nonzero(width) > 1 and not _is_often_zero(known, labels)
+            ),
         )
+
+
+def _is_often_zero(known: Readings, labels: Ints) -> bool:
+    """Whether readings of nothing but zeros belong to a state, and are not just a few dropouts."""
+    is_zero = ~known.any(axis=1)
+    by_class = np.bincount(labels, is_zero) / np.bincount(labels).clip(1)
+    return bool(is_zero.mean() > _DROPOUT_SHARE or by_class.max() > _DROPOUT_CLASS_SHARE)
 
 
 def without_range(limits: SensorLimits) -> SensorLimits:

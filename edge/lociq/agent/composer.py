@@ -101,8 +101,7 @@ class Composer:
         journal, part = self._state.journal, self._state.models.current
         if journal.behind and part:
             most = int(min((room_bytes - _CHANGES_FRAME_BYTES) / CHANGE_BYTES, MOST_CHANGES))
-            announced = draft.has_evidence or self._decider.decision is None
-            for frame in journal.frames(most, part.classes, now, announced):
+            for frame in journal.frames(most, part.classes, now, draft.has_evidence):
                 if (room_bytes := room_bytes - frame_bytes(frame)) < 0:
                     break
                 draft.frames.append(frame)

@@ -53,9 +53,9 @@ class Journal:
             self.entries.popleft()
 
     def frames(
-        self, most: int, classes: tuple[str, ...], now: float, announced: bool
+        self, most: int, classes: tuple[str, ...], now: float, has_evidence: bool
     ) -> list[Changes]:
-        """The oldest unsent changes. `announced` says that the packet tells the present state."""
+        """The oldest unsent changes, for a packet that may hold evidence of the last."""
         if not self.unsent:  # the central may be waiting for changes that are long forgotten
             return [Changes(self.sent, (), self.last.advanced())] if self.behind else []
         newest_first = list(islice(reversed(self.entries), self.unsent))
@@ -64,6 +64,8 @@ class Journal:
             if not runs or entry.stamp != runs[-1][-1].stamp.advanced():
                 runs.append([])
             runs[-1].append(entry)
+        # Any packet tells that there is no state.
+        announced = has_evidence or not isinstance(self.entries[-1].state, str)
         afters = [self.sent, *(run[-1].stamp for run in runs)]
         return [
             _frame(after, run, classes, now, announced and run[-1].stamp == self.last)

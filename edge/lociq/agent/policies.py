@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from lociq.common.arrays import Bins, Readings
 from lociq.inference.bayes import Classifier
 from lociq.inference.doubt import Doubt, needs_opinion
@@ -98,7 +100,9 @@ class RawPolicy(SendPolicy):
 
     def scan(self, rows: Readings) -> tuple[int, bool]:
         super().scan(rows[:1])
-        self.reading, self.has_news = rows[0].copy(), True
+        if self.reading is None or np.isfinite(rows[0]).any():  # or else the last one stands
+            self.reading = rows[0].copy()
+        self.has_news = True
         return 1, True
 
 

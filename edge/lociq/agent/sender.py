@@ -29,6 +29,8 @@ from lociq.transport.costs import WireCosts
 
 FIRST_RETRY_S = 10.0
 """A request that gets no answer is repeated after this, then twice this, and so on."""
+DATAGRAM_RETRY_S = 60.0
+"""A datagram link repeats a request by itself. Another meanwhile would fetch the answer twice."""
 SLOWEST_LINK_BYTES_PER_S = 2000
 BURST_SHARE = 0.125
 """A device may run ahead of its pace by this share of its spare bytes before it holds news back."""
@@ -251,7 +253,8 @@ class Sender:
     def _await_answer(self, answer_bytes: int, now: float) -> None:
         if answer_bytes:
             self._state.account.reserve(most_answer_bytes(self.costs, answer_bytes))
-        first_s = FIRST_RETRY_S + answer_bytes / SLOWEST_LINK_BYTES_PER_S
+        first_s = DATAGRAM_RETRY_S if self.costs.datagram else FIRST_RETRY_S
+        first_s += answer_bytes / SLOWEST_LINK_BYTES_PER_S
         wait_s = min(first_s * 2.0 ** min(self.retries, 20), max(self.heartbeat_s, first_s))
         self.answer_due_at, self.retries = now + wait_s, self.retries + 1
 
@@ -264,7 +267,8 @@ class Sender:
     ) -> None:
         """History takes the bytes that are left, before any later news can."""
         account = self._state.account
-        if self._state.journal.behind:
+        # After a reboot their ages are wrong, until the central has said for how long it was off.
+        if self._state.journal.behind and not self._state.reboot_epoch:
             room: float = self.costs.max_packet_bytes if self.answered else 2 * _CHANGE_ROOM_BYTES
             if account.windows:
                 room = min(

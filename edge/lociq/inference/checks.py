@@ -27,7 +27,7 @@ _SENSOR_REASONS = (Reason.MISSING, Reason.STUCK, Reason.OUT_OF_RANGE)
 
 def column_importance(part: DevicePart) -> Ints:
     """A device has a state while its failed columns add up to `TOLERATED_IMPORTANCE` at most."""
-    limits = part.sensor_limits or default_limits(part.codebook)
+    limits = part.sensor_limits or default_limits(part)
     importance: Ints = limits.importance.reshape(len(part.columns), -1).sum(axis=1, dtype=np.int64)
     if part.onnx_codebook or part.second_opinion:  # the other classifier may need any column
         importance += TOLERATED_IMPORTANCE + 1
@@ -38,7 +38,7 @@ class InputMonitor:
     """Watches one stream. Readings are features: for a model with windows, their statistics."""
 
     def __init__(self, part: DevicePart, backend: Backend) -> None:
-        limits = part.sensor_limits or default_limits(part.codebook)
+        limits = part.sensor_limits or default_limits(part)
         self.verdict = SOUND
         self._kernel = backend.check
         self._per_column = part.features_per_column

@@ -9,6 +9,7 @@ import numpy as np
 from lociq.common.arrays import Floats
 from lociq.protocol.codebook import STEPS_PER_SPREAD, Codebook
 from lociq.protocol.limits import NEVER, TOLERATED_IMPORTANCE, SensorLimits
+from lociq.protocol.part import DevicePart
 
 _MISSING_READINGS = 30
 """More than a trained limit usually is, since a column may be one that comes and goes."""
@@ -18,6 +19,8 @@ _MARGIN_RANGES, _MARGIN_MEANS = 2.0, 0.75
 _TOLERATED_SHARE = 0.02
 _ZERO_SPREADS = 6.0
 """If a mean is this far from 0, at most 3% of training was zeros, by Cantelli's inequality."""
+_MANY_COLUMNS = 16
+"""A machine that is off may zero a few columns, but so many have a temperature or some noise."""
 
 
 def unscaled(codebook: Codebook, scaled: Floats | float) -> Floats:
@@ -28,7 +31,8 @@ def unscaled(codebook: Codebook, scaled: Floats | float) -> Floats:
     return np.asarray(values)
 
 
-def default_limits(codebook: Codebook) -> SensorLimits:
+def default_limits(part: DevicePart) -> SensorLimits:
+    codebook = part.codebook
     used = codebook.gain != 0
     loadings = np.abs(codebook.projection[:, codebook.cut_axis].astype(np.int64)) * used[:, None]
     shares = loadings**2 / np.maximum((loadings**2).sum(axis=0), 1)
@@ -45,6 +49,7 @@ def default_limits(codebook: Codebook) -> SensorLimits:
 
     importance = np.rint(shares * TOLERATED_IMPORTANCE / _TOLERATED_SHARE).mean(axis=1)
     zero_spreads = np.abs(codebook.center.astype(float) * codebook.gain) / STEPS_PER_SPREAD
+    has_offset = len(used) > 1 and zero_spreads.max() > _ZERO_SPREADS
     never, nowhere = np.full(len(used), NEVER, np.int32), np.zeros(len(used), np.float32)
     with np.errstate(over="ignore"):
         return SensorLimits(
@@ -59,5 +64,5 @@ def default_limits(codebook: Codebook) -> SensorLimits:
             companion=np.zeros(len(used), np.uint16),
             companion_readings=never,
             importance=np.ceil(importance).astype(np.uint16),
-            zeros_are_faulty=np.array(len(used) > 1 and zero_spreads.max() > _ZERO_SPREADS),
+            zeros_are_faulty=np.array(has_offset or len(part.columns) >= _MANY_COLUMNS),
         )

@@ -39,9 +39,8 @@ class Device(SimDevice):
         link.meter.log = []
         super().__init__(track, link, self._start(0.0), PERIOD_S)
 
-    @property
-    def has_untold(self):
-        return self.agent.state.journal.behind
+    def is_all_taken(self, shadow):
+        return shadow.history.taken >= self.agent.state.journal.last
 
     def next_turn(self):
         return super().next_turn() if self.running else math.inf
@@ -90,7 +89,11 @@ class Device(SimDevice):
 class FirstVersionDevice(Device):
     """The independent agent of version 1. It has no disk, and never sleeps."""
 
-    version, has_untold = 1, False
+    version = 1
+
+    def is_all_taken(self, shadow):
+        agent = self.driver.plain
+        return shadow.position == (agent.epoch, agent.seq) and not shadow.v1.missing
 
     def kill(self, now, power_cut, loses_disk):
         super().kill(now, power_cut, loses_disk=True)

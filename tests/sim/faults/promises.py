@@ -20,6 +20,8 @@ UNSOUND_READINGS, BLANK_READINGS = 3, 10
 OVERDUE_S = 10
 RETRANSMITTED_S = {"mqtt": ANSWER_S, "coap": 35}
 """For so long a link may hold a packet back, and still deliver it."""
+EXCHANGES = {"mqtt": 1, "coap": 3}
+"""CoAP sends one packet at a time, so a change may also wait for the packets ahead of it."""
 
 
 class BrokenPromiseError(AssertionError):
@@ -206,15 +208,16 @@ def _check_history(schedule, device):
     _require(_is_within(runs, states), "history, lost", text)
     if setup.policy != Policy.PUSH:
         return
-    if setup.grouped:  # the central notes what it hears of a member, and then the member's own time
-        states = [state for state, _ in groupby(states)]
     _require(_is_within(states, [state for _, state in made]), "history, invented", text)
     if schedule.world.wall_ahead_s is None:
         # No device can know for how long it was without power between two starts offline.
         known_from = max(device.reboots) if len(device.reboots) > 1 else -math.inf
-        late_s = RETRANSMITTED_S[setup.link] + MAX_DELAY_S + 1
-        for at, state in (next(run) for _, run in groupby(made, key=lambda change: change[1])):
-            if at > known_from and (at, state) in owed:
+        late_s = (RETRANSMITTED_S[setup.link] + MAX_DELAY_S + 1) * EXCHANGES[setup.link]
+        firsts = [next(run) for _, run in groupby(made, key=lambda change: change[1])]
+        for before, (at, state) in pairwise([None, *firsts]):
+            # Without the change before it, version 1 shows no change here.
+            is_visible = device.version == 2 or before is None or before in owed
+            if at > known_from and (at, state) in owed and is_visible:
                 near = (c for c in stored if c.state == state and abs(c.at - at) <= late_s)
                 _require(any(near), "history, mistimed", f"{state} at {at}: {text}")
 

@@ -134,7 +134,8 @@ class Schedule:
         shown, history = self.world.shown[name], self.world.history[name]
         is_shown = state and shown and shown[-1][1] == state
         last = max(history, key=lambda change: change.at, default=None)
-        return is_shown and last and last.state == state and not device.has_untold
+        is_taken = is_shown and device.is_all_taken(self.world.central.devices[name])
+        return is_taken and last and last.state == state
 
     def _tracks(self, rng):
         tracks, broken, stops, rows = [], {}, self.stops, END_S // PERIOD_S + 2
