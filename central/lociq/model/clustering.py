@@ -2,21 +2,22 @@
 
 1. Slow feature analysis picks the axes along which readings differ over time but hardly from one to
    the next, and the streams are cut where they jump on those. What varies between the jumps is
-   noise or drift, so the final axes are those on which that is smallest against the whole spread.
-2. Ward's method groups the smoothed readings on those axes.
+   noise or drift, so the final axes are those on which that is smallest against the largest jumps.
+2. k-means groups the smoothed readings on those axes.
 3. A hidden Markov model, in which a change of state has a cost, then moves the boundaries.
 
 The constants were chosen on the public training traces, for the purity of twice as many clusters
 as classes.
 """
 
+import math
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.linalg import eigh
 from scipy.ndimage import uniform_filter1d
+from sklearn.cluster import KMeans
 
 from lociq.common.arrays import Floats, Ints, Mask, Readings
 from lociq.inference.jit import kernel
@@ -27,11 +28,13 @@ _AXES = 20
 _LAG, _SMOOTHED_READINGS = 3, 5
 _NOISE_FLOOR = 0.3
 """Added to each feature's noise, so that a very quiet feature does not outweigh all the others."""
-_JUMP_SHARE = 0.2
+_JUMP_SHARE, _LARGEST_SHARE = 0.2, 0.02
+_JUMP_WEIGHT = 0.8
+"""Of the signal. The rest is the whole spread, for states that differ only between streams."""
 _LEAST_PERSISTENCE = 0.25
 """If no feature is this correlated with itself `_LAG` readings later, the order means nothing."""
 _WILD_SPREADS = 5
-_WARD_ROWS, _FITTED_ROWS = 2500, 20_000
+_CLUSTERED_ROWS, _FITTED_ROWS = 5000, 20_000
 _ROUNDS = 8
 _OWN_COVARIANCE, _DEGREES_OF_FREEDOM = 0.8, 8
 _CHANGE_NATS, _SURE_NATS = 16.0, 8.0
@@ -63,10 +66,12 @@ def embed(values: Readings, stream: Ints) -> Embedding:
 
     spread = np.atleast_2d(np.cov(standard[some].T, bias=True))
 
-    def against(noise: Floats) -> Floats:
-        """The rows on the axes along which they vary most, in units of this noise."""
+    def against(noise: Floats, signal: Floats = spread) -> Floats:
+        """The rows on the axes with most signal for this noise, each as wide as that ratio."""
         covariance = noise.T @ noise / max(len(noise), 1) + _NOISE_FLOOR * np.eye(len(kept))
-        return np.asarray(standard @ eigh(spread, covariance)[1][:, ::-1][:, :_AXES])
+        ratios, axes = (each[..., ::-1][..., :_AXES] for each in eigh(signal, covariance))
+        variances = np.einsum("ia,ij,ja->a", axes, spread, axes)
+        return np.asarray(standard @ axes * np.sqrt(ratios.clip(0) / variances.clip(1e-12)))
 
     if not len(steps) or noise_share.min() > 1 - _LEAST_PERSISTENCE:
         points = against(steps[:0])
@@ -77,13 +82,24 @@ def embed(values: Readings, stream: Ints) -> Embedding:
     sizes = np.bincount(segment).clip(1)
     means = np.transpose([np.bincount(segment, column) / sizes for column in standard.T])
     inside = some[sizes[segment[some]] >= _LAG]
-    points = against(standard[inside] - means[segment[inside]])
+    noise = standard[inside] - means[segment[inside]]
+    jumps = _largest_jumps(_smoothed(standard, stream), _smoothed(against(noise), stream), stream)
+    jumping = jumps.T @ jumps * np.trace(spread) / max(np.square(jumps).sum(), 1e-12)
+    points = against(noise, (1 - _JUMP_WEIGHT) * spread + _JUMP_WEIGHT * jumping)
     return Embedding(points, _smoothed(points, stream), stream, _CHANGE_NATS)
 
 
 def _smoothed(points: Floats, stream: Ints) -> Floats:
     pieces = np.split(points, np.flatnonzero(np.diff(stream)) + 1)
     return np.vstack([uniform_filter1d(piece, _SMOOTHED_READINGS, axis=0) for piece in pieces])
+
+
+def _largest_jumps(values: Floats, points: Floats, stream: Ints) -> Floats:
+    """How the values change where the points move furthest within a few readings."""
+    before = np.flatnonzero(stream[_SMOOTHED_READINGS:] == stream[:-_SMOOTHED_READINGS])
+    sizes = np.square(points[before + _SMOOTHED_READINGS] - points[before]).sum(axis=1)
+    before = before[np.argsort(-sizes, kind="stable")[: math.ceil(_LARGEST_SHARE * len(sizes))]]
+    return np.asarray(values[before + _SMOOTHED_READINGS] - values[before])
 
 
 def _segments(smoothed: Floats, stream: Ints) -> Ints:
@@ -98,10 +114,9 @@ def _segments(smoothed: Floats, stream: Ints) -> Ints:
 
 def cluster(embedding: Embedding, count: int) -> Ints:
     """Each row's cluster, from 0. There may be fewer than `count`."""
-    rows, _ = thin(0 * embedding.stream, _WARD_ROWS)
-    clusters = np.full(len(embedding.stream), -1)
-    clusters[rows] = fcluster(linkage(embedding.smoothed[rows], "ward"), count, "maxclust") - 1
-    return refine(embedding, clusters)
+    some = embedding.smoothed[thin(0 * embedding.stream, _CLUSTERED_ROWS)[0]]
+    means = KMeans(min(count, len(np.unique(some, axis=0))), n_init=3, random_state=0).fit(some)
+    return refine(embedding, means.predict(embedding.smoothed).astype(np.int64))
 
 
 def merge_alike(embedding: Embedding, clusters: Ints) -> Ints:
