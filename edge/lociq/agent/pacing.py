@@ -29,6 +29,9 @@ CURVE_PACKETS = 4.0
 public training traces, 1 to 12 did about equally well."""
 HORIZON_PACKETS = 8.0
 """A plan looks at least as far ahead as the limits take to pay for so many packets."""
+OVERSPENDING_POWER = 4
+"""Bytes that are overspent now are missed later, where each buys more. So a surcharge that is not
+fully paid for loses more than its unpaid share. On the same splits, 4 did slightly best."""
 
 
 class Pacer:
@@ -47,7 +50,9 @@ class Pacer:
 
         self._guess = None
         if (curve := part.price_curve) is not None:
-            self._guess = [np.interp(self._surcharges, curve[0], row) for row in curve[1:]]
+            # Without patience, a part of a reading delays nothing.
+            waits = np.floor(self._surcharges) if part.patience is None else self._surcharges
+            self._guess = [np.interp(waits, curve[0], row) for row in curve[1:]]
         self._would_hold = np.full(len(self._surcharges), -1)
         self._would_lead = np.zeros((len(self._surcharges), classes))
         self._packets, self._wrong_readings = np.zeros((2, len(self._surcharges)))
@@ -112,7 +117,8 @@ class Pacer:
         if paid_for >= rates[0]:
             return
         chance = np.square((self._class_readings + 1) / (self._class_readings + 1).sum()).sum()
-        gains = np.minimum(paid_for / np.maximum(rates, 1e-12), 1) * (1 - wrong - chance)
+        paid_share = np.minimum(paid_for / np.maximum(rates, 1e-12), 1)
+        gains = paid_share**OVERSPENDING_POWER * (1 - wrong - chance)
         gains[self._exempts_alarms == (self._alarm_packets > paid_for * horizon)] = -np.inf
         self._chosen = int(gains.argmax())
 

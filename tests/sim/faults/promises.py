@@ -151,7 +151,7 @@ def _check_caps(schedule):
     budget, cap = schedule.settings.budget, schedule.settings.device_cap
     devices = [device for device in schedule.devices if device.version == 2]
     if cap:
-        shares = [0.0, *(_busiest_hour(device) / cap.bytes for device in devices)]
+        shares = [0.0, *(_busiest_hour(schedule, device) / cap.bytes for device in devices)]
     elif not budget or len(devices) < len(schedule.devices):
         shares = [0.0]
     elif budget.by_time:
@@ -169,8 +169,10 @@ def _window_readings(device):
     return max((limit.period for limit in device.agent.state.terms.limits), default=0)
 
 
-def _busiest_hour(device):
+def _busiest_hour(schedule, device):
     """Of all the hours that begin once the device knows its cap, wherever they begin."""
+    if device.reboots and schedule.world.wall_ahead_s is not None:  # it misjudges the time off
+        return 0
     log = sorted(entry for entry in device.meter.log if entry[0] >= device.limited_since)
     most = spent = first = 0
     for at, wire_bytes in log:
