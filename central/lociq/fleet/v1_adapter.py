@@ -100,6 +100,9 @@ class V1Adapter:
             if terms := self._controller.v1_terms(account, device.wishes, session.terms, now):
                 session.terms = terms
                 messages.insert(0, v1.V1NewTerms(device.position, terms))
+                if not terms.credit:  # it falls silent, and cannot say so itself
+                    device.throttled = True
+                    self._reporter.report(device, now)
             if session.recall_due and session.missing:
                 messages.append(self._recall(device, session.missing[0], now))
             session.recall_due = False

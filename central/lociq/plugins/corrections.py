@@ -56,7 +56,7 @@ class CorrectionScheduler:
             return
         self._disputed_readings[name] += 1
         if self._disputed_readings[name] > 1:
-            device.confidence = 0.0  # it is known to be out of date
+            device.confidence, device.throttled = 0.0, True  # it is known to be out of date
         # With units to spare there is nothing to choose, so the request need not wait for a tick.
         if self._saved_units - device.dispute >= self._most_saved / 2:
             self._ask(device, now)
