@@ -121,7 +121,7 @@ def test_failed_attempts_and_retransmissions_are_counted(field, kind, monkeypatc
         assert not dial(link)
     assert link.wire_bytes == pytest.approx(field.ip_bytes(), rel=0.03)
     eventually(lambda: dial(link))
-    assert exchange(link, b"1") == b"1"
+    assert exchange(link, b"hello") == b"hello"
     time.sleep(0.3)  # for TCP's delayed ACK. The meter cannot see data that the broker repeats.
     with field.base.deaf():
         assert exchange(link, bytes(500)) is Signal.DISCONNECTED
