@@ -10,9 +10,6 @@ from tests.support.fleet import sensor_trace, small_model, write_csv
 
 REPLAY_AFTER_PRECOMPILING = """
 import sys
-
-import pytest
-import pytest
 from lociq.cli.main import main
 from lociq.inference import kernels_numba
 from lociq.inference.backend import load_backend

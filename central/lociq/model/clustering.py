@@ -29,8 +29,10 @@ _LAG, _SMOOTHED_READINGS = 3, 5
 _NOISE_FLOOR = 0.3
 """Added to each feature's noise, so that a very quiet feature does not outweigh all the others."""
 _JUMP_SHARE, _LARGEST_SHARE = 0.2, 0.02
+"""Of the steps between readings: those that cut a stream, and those taken for changes of state."""
 _JUMP_WEIGHT = 0.8
-"""Of the signal. The rest is the whole spread, for states that differ only between streams."""
+"""How much those changes count in choosing the axes. The rest goes to the spread of all rows, for
+states that differ only between streams."""
 _LEAST_PERSISTENCE = 0.25
 """If no feature is this correlated with itself `_LAG` readings later, the order means nothing."""
 _WILD_SPREADS = 5

@@ -136,6 +136,7 @@ def with_device_curves(model: Model) -> Model:
         for measured in (curve.frames_per_reading, curve.accuracy)
     )
     lost = np.maximum.accumulate(accuracy[0] - accuracy)
+    # Rounded to half precision, they compress better in the device's download.
     rows = np.array([prices - curve.best_price, packets, lost], np.float16).astype(np.float32)
     rows[1] = rows[1].clip(_FEWEST_PACKETS)
     roles = (replace(role, part=replace(role.part, price_curve=rows)) for role in model.roles)

@@ -24,6 +24,7 @@ _COMPANION_CELLS = 2_000_000
 _GAP_FACTOR, _LEAST_MISSING_READINGS = 3, 8
 _STEADY_PRESENCE = 0.95
 _DROPOUT_SHARE, _DROPOUT_CLASS_SHARE = 0.01, 0.1
+"""Of all rows, and of any one class: up to so many readings of zeros are taken for dropouts."""
 _TOLERATED_LOSS = 0.03
 """Of the posterior, in total variation, on the rows of the class that loses most."""
 _TOLERATED_SHARE = 0.4

@@ -48,11 +48,12 @@ class Pacer:
         self._factors = 2.0**patience
         self._chosen = 0
 
-        self._guess = None
+        self._curve = None
+        """By candidate, as the trainer measured: packets per reading, and the accuracy lost."""
         if (curve := part.price_curve) is not None:
             # Without patience, a part of a reading delays nothing.
             waits = np.floor(self._surcharges) if part.patience is None else self._surcharges
-            self._guess = [np.interp(waits, curve[0], row) for row in curve[1:]]
+            self._curve = [np.interp(waits, curve[0], row) for row in curve[1:]]
         self._would_hold = np.full(len(self._surcharges), -1)
         self._would_lead = np.zeros((len(self._surcharges), classes))
         self._packets, self._wrong_readings = np.zeros((2, len(self._surcharges)))
@@ -104,14 +105,16 @@ class Pacer:
         if self._readings:
             period_s = (self._seconds + now - self._began_at + period_s) / seen
         self._chosen = 0
-        if packets_paid_for(0, 0) == math.inf or not (self._guess or self._packets[0]):
+        burst_packets = packets_paid_for(0, 0)
+        if burst_packets == math.inf or not (self._curve or self._packets[0]):
             return
-        pace = packets_paid_for(period_s, 1) - packets_paid_for(0, 0)
+        pace = packets_paid_for(period_s, 1) - burst_packets
         rates, wrong = self._packets / max(seen, 1), self._wrong_readings / max(seen, 1)
-        if self._guess:
-            guessed = CURVE_PACKETS / self._guess[0]  # the readings that the curve stands for
+        if self._curve:
+            curve_rates, curve_wrong = self._curve
+            guessed = CURVE_PACKETS / curve_rates  # the readings that the curve stands for
             rates = (self._packets + CURVE_PACKETS) / (seen + guessed)
-            wrong = (self._wrong_readings + guessed * self._guess[1]) / (seen + guessed)
+            wrong = (self._wrong_readings + guessed * curve_wrong) / (seen + guessed)
         horizon = max(seen, HORIZON_PACKETS / max(pace, 1 / SURCHARGES[-1]))
         paid_for = packets_paid_for(horizon * period_s, horizon) / horizon
         if paid_for >= rates[0]:
@@ -119,7 +122,8 @@ class Pacer:
         chance = np.square((self._class_readings + 1) / (self._class_readings + 1).sum()).sum()
         paid_share = np.minimum(paid_for / np.maximum(rates, 1e-12), 1)
         gains = paid_share**OVERSPENDING_POWER * (1 - wrong - chance)
-        gains[self._exempts_alarms == (self._alarm_packets > paid_for * horizon)] = -np.inf
+        alarms_are_paid_for = self._alarm_packets <= paid_for * horizon
+        gains[self._exempts_alarms != alarms_are_paid_for] = -np.inf
         self._chosen = int(gains.argmax())
 
     def _waits(self, held: Ints, state: int) -> Floats:
