@@ -66,10 +66,10 @@ def patched(code):
 
 
 def retained(broker):
-    """By topic, as a new subscriber finds them."""
+    """By topic, as a new subscriber finds them. An empty message clears its topic meanwhile."""
     subscriber, found = Connection(broker.port, "newcomer", ["#"]), {}
     with subscriber.socket:
         subscriber.socket.sendall(publish_packet("end", b""))
         while "end" not in found:
             found.update(subscriber.read())
-    return {t: payload for t, payload in found.items() if "/stat" in t or t.endswith("/config")}
+    return {t: text for t, text in found.items() if text and ("/stat" in t or "/config" in t)}
