@@ -36,7 +36,7 @@ def load_parquet(db: DuckDBPyConnection, copy: str, path: Path) -> Table:
         str(column[1]).endswith((")", "]")) and "DECIMAL" not in str(column[1])[:7]
         for column in columns
     ):
-        query = f"select to_json(lociq_row) json from {file} lociq_row"
+        query = f"select to_json(lociq_row) as json from {file} lociq_row"
         db.execute(f"create or replace table objects as {query}", parameters)
         return _flatten(db, path)
     aliases = ", ".join(f"c{i}" for i in range(len(columns)))
