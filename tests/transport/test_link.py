@@ -38,6 +38,22 @@ def test_many_filters_are_subscribed_eight_at_a_time(mosquitto):
         assert heard_before_an_echo(link) == [topic for topic in filters if topic != "f/03"]
 
 
+def test_a_burst_outlasts_a_busy_reader_and_the_end_of_the_connection(mosquitto):
+    """These 14 MB are more than the sockets and mosquitto's queue hold."""
+    broker, heard = Broker.parse(mosquitto.url), []
+    with connected(broker, ["burst"]) as reader, connected(broker, ["echo"], "writer") as writer:
+        for _ in range(140):
+            for _ in range(100):
+                writer.publish("burst", bytes(1000))
+            heard_before_an_echo(writer)
+            heard += reader.poll(0)
+        assert len(heard) < 2000
+        mosquitto.kill()
+        while Signal.DISCONNECTED not in heard[-1:]:
+            heard += reader.poll(1)
+    assert heard[:-1] == [Message("burst", bytes(1000), False)] * 14_000
+
+
 def test_a_retained_message_expires(mosquitto):
     broker = Broker.parse(mosquitto.url)
     with connected(broker, expiry=True) as link:

@@ -129,7 +129,7 @@ def test_failed_attempts_and_retransmissions_are_counted(field, kind, monkeypatc
 
 
 @pytest.mark.parametrize(("kind", "own_overhead"), [("plain", 104), ("coap", 56)])
-def test_a_carriers_surcharge_is_billed_from_when_it_is_known(field, kind, own_overhead):
+def test_a_carriers_overhead_is_billed_from_when_it_is_known(field, kind, own_overhead):
     link = field.open(kind)
     assert dial(link)
     link.hang_up()

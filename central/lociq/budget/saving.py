@@ -53,7 +53,7 @@ def save_account(controller: BudgetController, account: Account) -> dict[str, An
     for name, window in (("share", account.share), ("cap", account.cap)):
         if window:
             at = account.position(window, account.heard_at)
-            saved[name] = [window.limit, at, window.parts(at)]
+            saved[name] = [list(map(int, window.limit)), at, window.parts(at)]
     if account.share:
         saved["held"] = [account.held_bytes, controller.period[0], account.period_bytes]
     return saved

@@ -128,18 +128,18 @@ class Intake:
         watched = self._settings.values
         if device.terms_serial < device.values_serial:
             return  # they are numbered by terms that watched other columns
-        if any(value.watched >= len(watched) for value in frame.values):
-            raise MalformedError("the value of a column that is not watched")
+        latest = dict(device.values)
         by_time: dict[float, dict[str, float]] = {}
         for index, age_s, number in frame.values:
+            if index >= len(watched):
+                raise MalformedError("the value of a column that is not watched")
             if math.isfinite(number):
                 # A float32 holds seven digits, and as a double it would seem to hold seventeen.
-                by_time.setdefault(max(now - age_s, 0.0), {})[watched[index][0]] = float(
-                    f"{number:.7g}"
-                )
+                name, value, at = watched[index][0], float(f"{number:.7g}"), max(now - age_s, 0.0)
+                latest[name] = Measurement(value, at)
+                by_time.setdefault(at, {})[name] = value
+        device.values = latest
         for at, numbers in by_time.items():
-            latest = {name: Measurement(number, at) for name, number in numbers.items()}
-            device.values = {**device.values, **latest}
             self._outbox.events.append(ValuesRead(device.id, at, numbers))
 
     def _terms_taken(self, device: DeviceShadow, frame: frames.TermsTaken, now: float) -> None:

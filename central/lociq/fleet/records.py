@@ -67,11 +67,12 @@ class SavedFleet(NamedTuple):
 
 
 def save_device(device: DeviceShadow, controller: BudgetController) -> SavedDevice:
+    # Every change pays for this. A named tuple takes five times as long to write as a plain one.
     saved: dict[str, Any] = {
         "version": VERSION,
-        "keyframe": device.keyframe,
-        "position": device.position,
-        "taken": device.history.taken,
+        "keyframe": device.keyframe_fields,
+        "position": tuple(device.position),
+        "taken": tuple(device.history.taken),
         "changed_at": device.history.changed_at,
         "since": device.since,
         "account": save_account(controller, device.account),
@@ -82,7 +83,7 @@ def save_device(device: DeviceShadow, controller: BudgetController) -> SavedDevi
         saved["columns"] = device.columns
     if device.wishes.watched and device.values_serial < math.inf:
         saved["watched"] = [[column.name for column in device.wishes.watched], device.values_serial]
-        saved["values"] = device.values
+        saved["values"] = {name: tuple(latest) for name, latest in device.values.items()}
     if device.calibration_wanted.blob:
         saved["calibration"] = [
             device.calibration_wanted.model,
@@ -94,7 +95,7 @@ def save_device(device: DeviceShadow, controller: BudgetController) -> SavedDevi
         saved["v1"] = device.v1.save()
     if device.connected and device.in_step and not device.listening:
         saved["evidence"] = _save_evidence(device)
-    text = to_json(saved).decode()  # four times as fast as `json`, which every change would pay for
+    text = to_json(saved).decode()  # four times as fast as `json`
     device.history.last_saved = text, device.history.taken
     return SavedDevice(
         device.id,

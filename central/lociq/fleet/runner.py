@@ -34,6 +34,9 @@ class PluginRunner:
         self._plugins, self._outbox = plugins, outbox
         self._paused_until = dict.fromkeys(plugins, -math.inf)
         self._notified_at: dict[str, float] = {}
+        # Every packet causes these two calls, and most plug-ins want neither.
+        self._want_evidence = [p for p in plugins if type(p).on_evidence is not Plugin.on_evidence]
+        self._want_reports = [p for p in plugins if type(p).on_report is not Plugin.on_report]
 
     def start(self, host: PluginHost, now: float) -> None:
         """Not guarded: a central whose plug-in cannot start should not start either."""
@@ -61,7 +64,7 @@ class PluginRunner:
         return None
 
     def on_evidence(self, device: DeviceShadow, readings: int, now: float) -> None:
-        for plugin in self._plugins:
+        for plugin in self._want_evidence:
             self._call(plugin.on_evidence, now, device, readings, now, device=device)
 
     def on_samples(self, device: DeviceShadow, samples: Samples, now: float) -> None:
@@ -83,7 +86,7 @@ class PluginRunner:
             self._call(plugin.on_label, now, label, now)
 
     def on_report(self, report: Report) -> None:
-        for plugin in self._plugins:
+        for plugin in self._want_reports:
             self._call(plugin.on_report, report.at, report, report.at)
 
     def on_retire(self, subject: str, now: float) -> None:

@@ -51,6 +51,8 @@ class DeviceShadow:
     # What it is.
     keyframe: frames.Keyframe | None = None
     """The last one that was accepted."""
+    keyframe_fields: tuple[object, ...] = ()
+    """The same in plain tuples, for saving."""
     v1: V1Session | None = None
     """Set while it speaks version 1 of the protocol."""
     kind: str | None = None
@@ -215,6 +217,7 @@ class DeviceShadow:
             self.spare_model = self.keyframe.model
             self.encoder = self.score = None
         self.keyframe, self.loaded_model = keyframe, loaded_model
+        self.keyframe_fields = tuple(tuple(f) if type(f) is Stamp else f for f in keyframe)
         self.group, self.role = keyframe.group, keyframe.role
         self.share, self.terms_serial = share_of(self.id, keyframe.group), keyframe.terms_serial
         self.sleeps = keyframe.flags & Flags.SLEEPS.value > 0

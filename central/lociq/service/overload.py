@@ -1,8 +1,8 @@
 """Raising a surcharge while packets come faster than the central can take them.
 
-The packets that wait do so in the broker, where the central cannot count them. So it sends itself
-the time, which queues behind them. Under a surcharge devices wait before they tell of a change, so
-the fleet's shortest events arrive late, and its present stays current.
+The central cannot count the packets that wait in the broker. So it sends itself the time, which
+queues behind them. Under a surcharge devices wait before they tell of a change, so the fleet's
+shortest events arrive late, and its present stays current.
 """
 
 import math

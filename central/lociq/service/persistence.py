@@ -3,12 +3,13 @@
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 
 from lociq.budget.controller import BudgetController
 from lociq.budget.quota import ShardQuota
 from lociq.budget.saving import save_budget
 from lociq.fleet.plans import RolloutPlan
-from lociq.fleet.records import save_device
+from lociq.fleet.records import SavedDevice, save_device
 from lociq.fleet.shadow import DeviceShadow
 from lociq.service.observer import FleetObserver
 from lociq.store.batches import Batch, BatchBuilder, CentralState
@@ -19,6 +20,8 @@ log = logging.getLogger(__name__)
 
 BATCH_S = 1.0
 PLUGIN_SAVE_S = 10.0
+RECORDS_PER_TURN = 100
+"""A whole fleet's records at once would keep the frames waiting."""
 
 
 class Persistence:
@@ -40,6 +43,9 @@ class Persistence:
         self._observers = observers
         self._saved_plans = {kind: plan.key for kind, plan in plans.items()}
         self._due_at = self._plugins_due_at = -math.inf
+        self._records: dict[DeviceShadow, SavedDevice] = {}
+        """For the next batch. That of a device which is touched again is replaced."""
+        self._records_left = 0
 
     @property
     def unsaved_rows(self) -> int:
@@ -57,9 +63,16 @@ class Persistence:
         self._due_at = -math.inf
 
     def submit(self, now: float) -> None:
-        """Call it when `next_wake` is due, and every event so far has been noted."""
-        self._due_at = now + BATCH_S
-        self._writer.submit(self._batch(now, last=False))
+        """Call it when `next_wake` is due, and every event so far has been noted.
+
+        A large batch takes several calls, and `next_wake` stays due until it has gone.
+        """
+        # Those that were touched since the last call come on top, so the batch is sure to go.
+        self._records_left = max((self._records_left or len(self._touched)) - RECORDS_PER_TURN, 0)
+        self._make_records(len(self._touched) - self._records_left)
+        if not self._records_left:
+            self._due_at = now + BATCH_S
+            self._writer.submit(self._batch(now, last=False))
 
     def collect(self, now: float) -> tuple[Batch, Receipt] | None:
         """A batch that has been committed. Its receipt has only the plans that are news."""
@@ -80,6 +93,7 @@ class Persistence:
 
     def close(self, now: float) -> None:
         if not self._writer.under_way:
+            self._make_records(len(self._touched))
             self._writer.submit(self._batch(now, last=True))
             if self._writer.finish():
                 self._writer.collect()
@@ -87,7 +101,14 @@ class Persistence:
             log.warning("%d rows of history could not be saved", self.unsaved_rows)
         self._writer.close()
 
+    def _make_records(self, count: int) -> None:
+        for name in list(islice(self._touched, max(count, 0))):
+            device = self._touched.pop(name)
+            self._records[device] = save_device(device, self._controller)
+
     def _batch(self, now: float, last: bool) -> Batch:
+        records, self._records = self._records, {}
+        accounts = self._controller.accounts  # a device may have been retired since its record
         plugins = {}
         if last or now >= self._plugins_due_at:
             plugins, self._plugins_due_at = self._save_plugins(now), now + PLUGIN_SAVE_S
@@ -95,12 +116,11 @@ class Persistence:
             budget=save_budget(self._controller, now),
             other_bytes=self._controller.other_bytes,
             quota=self._quota.claim(now),
-            devices=[save_device(device, self._controller) for device in self._touched.values()],
+            devices=[record for device, record in records.items() if device.account in accounts],
             plans=self._unsaved(self._plans),
             plugins=plugins,
             alerts={k: row for each in self._observers for k, row in each.take_unsaved().items()},
         )
-        self._touched.clear()
         return self.builder.batch(state, now, urgent=last or self._quota.is_shared)
 
     def _unsaved(self, plans: Mapping[str, RolloutPlan]) -> dict[str, RolloutPlan]:

@@ -1,11 +1,12 @@
 """Gathers what a central has done into batches for the store. It does no I/O."""
 
-import json
 import struct
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from pydantic_core import to_json
 
 from lociq.budget.quota import QuotaRequest
 from lociq.fleet.events import Change, Features, Renamed, Report, ValuesRead
@@ -76,7 +77,7 @@ class BatchBuilder:
         self.rows = PendingRows()
         self.dropped_rows = 0
         self.incomplete: set[str] = set()
-        """The subjects that have had changes dropped since the last batch."""
+        """The subjects that have had changes dropped since the last batch, and not recalled."""
         self._statuses = StatusLog(last_statuses)
         self._dropped_statuses: dict[str, StatusRow] = {}
         """The last of each subject is saved after all, or a wrong one would stay in force."""
@@ -98,9 +99,10 @@ class BatchBuilder:
         self.rows.changes = [
             change for change in self.rows.changes if change.subject not in subjects
         ]
+        self.incomplete.difference_update(subjects)
 
     def note_report(self, report: Report) -> None:
-        self._note_status(report.subject, report.status.value, report.at)
+        self._note_status(report.subject, str(report.status), report.at)
         if report.subject.startswith("group/"):
             name = report.subject.removeprefix("group/")
             self.rows.groups[name] = name, report.status.value, report.last_state or ""
@@ -116,7 +118,7 @@ class BatchBuilder:
 
     def note_values(self, values: ValuesRead) -> None:
         device, at, by_column = values
-        numbers = json.dumps(by_column)
+        numbers = to_json(by_column).decode()
         if self._has_room_for_reading(len(numbers)):
             self.rows.measurements.append((device, at, numbers))
 

@@ -65,7 +65,8 @@ class Reference:
         """
         covered = self.covered(vectors)
         mask = int.from_bytes(changes.tobytes()) >> (8 * len(changes) - covered)
-        changed, wanted = _set_bits(mask, covered), set(components)
+        changed = [j for j, bit in enumerate(f"{mask:0{covered}b}") if bit == "1"]
+        wanted = set(components)
         fields = [((1 << vectors) - 2, vectors), (mask, covered)]
         fields += [(j in wanted, 1) for j in changed]
         for j in changed:
@@ -90,22 +91,22 @@ class Reference:
         if vectors > self.vectors:
             raise MalformedError("a delta with too many boolean vectors")
         covered = self.covered(vectors)
-        changed = _set_bits(bits.take(covered), covered)
-        sent = _set_bits(bits.take(len(changed)), len(changed))
-        width, bins = self._width, 1 << self._width
-        values = bits.take(width * len(sent))
+        changed = bits.take(covered)
+        sent = bits.take(changed.bit_count())
+        reference, width, bins = self.values, self._width, 1 << self._width
+        values = bits.take(width * sent.bit_count())
         bits.finish()
-        knowledge = list(self.values[:covered])
-        for j in changed:
-            knowledge[j] += bins
-        for index in reversed(sent):
-            knowledge[changed[index]] = self.values[changed[index]] = values % bins
-            values >>= width
+        knowledge = list(reference[:covered])
+        for j in reversed(range(covered)):  # so that each field is read from its lowest bit
+            if changed & 1:
+                if sent & 1:
+                    knowledge[j] = reference[j] = values % bins
+                    values >>= width
+                else:
+                    knowledge[j] += bins
+                sent >>= 1
+            changed >>= 1
         return knowledge
-
-
-def _set_bits(mask: int, length: int) -> list[int]:
-    return [j for j, bit in enumerate(f"{mask:0{length}b}") if bit == "1"]
 
 
 def _pack(fields: Iterable[tuple[int, int]]) -> bytes:

@@ -43,11 +43,12 @@ class SpendingWindow:
         self._expire(position)
         if not self.limit.renews:
             return (math.ceil(self.spent),)
-        parts = [0] * (PARTS + 1)
+        parts, corrected = [0] * (PARTS + 1), False
         for expiry, count in self.slots:
             part = min(int((expiry - position) * PARTS / self.limit.period), PARTS)
             parts[part] += math.ceil(count)
-        return tuple(max(part, 0) for part in parts)  # a correction may be negative
+            corrected |= count < 0  # a correction may be negative
+        return tuple(max(part, 0) for part in parts) if corrected else tuple(parts)
 
     def add(self, wire_bytes: float, position: float) -> None:
         slots, period = self.slots, self.limit.period

@@ -19,8 +19,8 @@ class CarrierTariff:
         self._offset_bytes = 0
 
     def billed(self, traffic: Traffic) -> int:
-        surcharge = traffic.packets * (self.overhead_bytes - self._own_overhead_bytes) // 2
-        return traffic.ip_bytes + surcharge + self._offset_bytes
+        added_bytes = traffic.packets * (self.overhead_bytes - self._own_overhead_bytes) // 2
+        return traffic.ip_bytes + added_bytes + self._offset_bytes
 
     def change(self, overhead_bytes: int | None, so_far: Traffic) -> None:
         """What has been billed stays as it is."""

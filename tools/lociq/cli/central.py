@@ -112,11 +112,11 @@ def _settings(args: argparse.Namespace, models: dict[str, Model]) -> CentralSett
 
 def _tune_for_latency() -> None:
     # A full collection stalls every frame, and the rows of each batch would bring one on. Young
-    # ones stay frequent and so short, since paho leaves a cycle behind for every message.
+    # ones stay frequent, and so short.
     gc.freeze()
     gc.set_threshold(3000, 1000, 10)
     # After each system call the loop waits this long for a thread that is training or saving.
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(0.002)
 
 
 def _shares(text: str) -> tuple[int, ...]:

@@ -29,6 +29,9 @@ ANSWER_S = 120.0
 """The longest wait for TCP's acknowledgement, or for the answer to a keepalive."""
 BYTES_PER_POLL = 8192
 """Some 250 of a device's messages. Their reader should not be kept from its other work."""
+MAX_UNREAD_BYTES = 16 << 20
+"""A broker drops what its client is slow to take, so a burst waits here: the answers of 200,000
+devices to a roll call fit."""
 FILTERS_PER_SUBSCRIBE = 8
 """AWS IoT takes no more."""
 
@@ -64,6 +67,7 @@ class MqttConnection:
         self._events: list[Message | Signal] = []
         self._splitter = PacketSplitter(self.v5)
         self._unsent: list[bytes] = []
+        self._unread = bytearray()
         self._client = client = dialler.client(client_id)
         if will:
             client.will_set(will.topic, will.payload, retain=will.retained)
@@ -126,11 +130,12 @@ class MqttConnection:
             self._finish_dialling(self._dialling)
             return []
         stream: Any = self._client.socket()
-        readable = hasattr(stream, "pending") and stream.pending()  # in TLS, where poll cannot see
+        # TLS keeps bytes too, where poll cannot see them.
+        readable = bool(self._unread or (hasattr(stream, "pending") and stream.pending()))
         if stream:
             wait_s = 0 if readable else min(timeout_s, self._next_timer() - self._clock())
             readable |= self._waiter.wait(wait_s, stream.fileno(), self._client.want_write())
-        self._serve(bool(readable))
+        self._serve(readable)
         if not (self.connected or self.ended):
             return []  # what the first filters bring waits for CONNECTED
         events, self._events = self._events, []
@@ -202,7 +207,7 @@ class MqttConnection:
 
     def _read(self) -> None:
         try:
-            for packet in self._splitter.feed(self._client.receive(BYTES_PER_POLL)):
+            for packet in self._splitter.feed(self._receive()):
                 if isinstance(packet, Message):
                     self._events.append(packet)
                 else:
@@ -213,6 +218,18 @@ class MqttConnection:
             self.on_silence_survived(self.silence_s)
             self.heard_at, self._unanswered_silence_s = self._clock(), 0.0
             self._ping_expires_at = math.inf
+
+    def _receive(self) -> bytearray:
+        """The end of the connection is raised only after all that came before it."""
+        try:
+            while len(self._unread) < MAX_UNREAD_BYTES and (received := self._client.receive()):
+                self._unread += received
+        except OSError:
+            if not self._unread:
+                raise
+        taken = self._unread[:BYTES_PER_POLL]
+        del self._unread[:BYTES_PER_POLL]
+        return taken
 
     def _note_sending(self) -> None:
         self._unanswered_silence_s, self._sent_at = self.silence_s, self._clock()

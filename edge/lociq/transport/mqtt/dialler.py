@@ -66,10 +66,10 @@ class DialledClient(Client):
     def send_packets(self, packets: bytes) -> None:
         self._packet_queue(0, packets, 0, 0)
 
-    def receive(self, most_bytes: int) -> bytes:
+    def receive(self) -> bytes:
         """What has arrived, if anything. Raises OSError once the connection has ended."""
         try:
-            if received := super()._sock_recv(most_bytes):
+            if received := super()._sock_recv(1 << 16):
                 return received
         except BlockingIOError:
             return b""

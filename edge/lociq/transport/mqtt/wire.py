@@ -33,7 +33,7 @@ class PacketSplitter:
         self._unread = bytearray()
         self._needed = 0
 
-    def feed(self, received: bytes) -> list[Message | bytes]:
+    def feed(self, received: bytes | bytearray) -> list[Message | bytes]:
         """Each packet now whole: a message, or the bytes of any other. Raises ValueError."""
         self._unread += received
         if len(self._unread) < self._needed:

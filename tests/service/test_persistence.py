@@ -1,0 +1,39 @@
+"""A large batch is made over several turns, while frames go on coming."""
+
+from types import SimpleNamespace
+
+from lociq.fleet.central import Central
+from lociq.fleet.records import save_device
+from lociq.fleet.settings import CentralSettings
+from lociq.protocol import packets
+from lociq.service.persistence import RECORDS_PER_TURN, Persistence
+from lociq.store.batches import BatchBuilder
+from tests.support.fleet import small_model
+
+NAMES = [f"d{number}" for number in range(3 * RECORDS_PER_TURN)]
+
+
+def test_a_batch_goes_under_any_load_and_holds_what_was_true_when_it_went():
+    central, batches = Central(small_model(), CentralSettings(), 0.0), []
+    writer = SimpleNamespace(under_way=None, submit=batches.append)
+    controller, plans = central.controller, central.catalog.plans
+    persistence = Persistence(
+        BatchBuilder(0, [], {}), writer, controller, 1.0, central.touched, plans, lambda _: {}, []
+    )
+
+    def turn(names, now):
+        for name in names:
+            central.receive(name, packets.encode_uplink(packets.UplinkPacket(1)), now)
+        assert persistence.next_wake() <= now
+        persistence.submit(now)
+
+    turn(NAMES, 1.0)
+    central.retire(NAMES[0], 1.0)
+    turn(NAMES[1:], 2.0)
+    assert not batches
+    turn(NAMES[1:], 3.0)
+    (batch,) = batches
+    assert sorted(batch.state.devices) == sorted(
+        save_device(central.devices[name], controller) for name in NAMES[1:]
+    )
+    assert persistence.next_wake() > 3.0
