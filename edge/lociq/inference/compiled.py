@@ -127,6 +127,9 @@ def _build(path: Path) -> None:
         "check": lambda rows, sensors, novelty, thresholds, state: jitted._check(
             rows, (sensors, novelty, thresholds), state
         ),
+        "decimals": lambda chars, separator, mark, wanted: jitted.decimals(
+            chars, separator, mark, wanted
+        ),
     }
     with TemporaryDirectory(dir=path.parent) as folder:
         compiler = CC(_MODULE)

@@ -1,4 +1,4 @@
-"""The kernels in Numba. `kernels_numpy` and `checks_numpy` document them, and give the same bits.
+"""The kernels in Numba. The three `*_numpy` files document them, and give the same bits.
 
 They share one file because Numba's cache misses a change to a callee in another. None uses
 fastmath, which would let x86-64 and aarch64 differ.
@@ -18,7 +18,16 @@ from lociq.inference.check_tables import (
     SensorTables,
 )
 from lociq.inference.jit import inline, kernel
-from lociq.inference.tables import ODDS, SURE_STEPS, Cuts, RegretTotals, Scores, Transform
+from lociq.inference.tables import (
+    MOST_DECIMAL_CHARS,
+    ODDS,
+    POWERS_OF_TEN,
+    SURE_STEPS,
+    Cuts,
+    RegretTotals,
+    Scores,
+    Transform,
+)
 from lociq.protocol.codebook import INPUT_LIMIT
 
 
@@ -286,3 +295,44 @@ def _check(rows: Readings, tables: tuple[Any, ...], state: tuple[Any, ...]) -> i
         if changes:
             return i
     return len(rows)
+
+
+_NEWLINE, _MINUS, _ZERO, _NINE = b"\n-09"
+
+
+@inline
+def _decimal(chars: Bins, first: int, end: int, mark: int) -> float:
+    """NaN if the cell is not a plain decimal."""
+    negative = chars[first] == _MINUS
+    start = first + negative
+    if end - start > MOST_DECIMAL_CHARS:
+        return np.nan
+    whole = marks = places = 0
+    for at in range(start, end):
+        if (chars[at] >= _ZERO) & (chars[at] <= _NINE):
+            whole, places = 10 * whole + (chars[at] - _ZERO), places + marks
+        elif chars[at] == mark and not marks:
+            marks = 1
+        else:
+            return np.nan
+    if end - start == marks:
+        return np.nan
+    value: float = whole / POWERS_OF_TEN[places]
+    return -value if negative else value
+
+
+@kernel
+def decimals(chars: Bins, separator: int, mark: int, wanted: Mask) -> Floats:
+    values = np.empty(len(chars) // 2 + 1)  # a number and its separator take two characters
+    count = column = start = 0
+    for end in range(len(chars)):
+        if chars[end] == separator or chars[end] == _NEWLINE:
+            if (chars[end] == _NEWLINE) != (column == len(wanted) - 1):
+                return np.empty(0)
+            if wanted[column]:
+                values[count] = _decimal(chars, start, end, mark)
+                if math.isnan(values[count]):
+                    return np.empty(0)
+                count += 1
+            column, start = 0 if chars[end] == _NEWLINE else column + 1, end + 1
+    return values[:count]

@@ -3,13 +3,14 @@
 import numpy as np
 
 from lociq.common.arrays import Bins, Floats, Ints, Readings
-from lociq.inference import checks_numpy
+from lociq.inference import checks_numpy, decimals_numpy
 from lociq.inference.tables import ODDS, SURE_STEPS, Cuts, RegretTotals, Scores, Transform
 from lociq.protocol.codebook import INPUT_LIMIT
 
 _SCAN_ROWS = 64  # a scan may stop at its first row, so little is computed ahead
 
 check = checks_numpy.check
+decimals = decimals_numpy.decimals
 
 
 def rotate(rows: Readings, carried: Floats, transform: Transform) -> Floats:

@@ -53,6 +53,7 @@ def call_each_kernel(backend: Backend) -> None:
     regret.scan(row)
     backend.pack_changes(np.zeros(1, np.uint8), np.zeros(1, np.uint8))
     InputMonitor(DevicePart(("x",), ("a", "b"), codebook, 1.0), backend).advance(row)
+    backend.decimals(np.frombuffer(b"1\n", np.uint8), ord(","), ord("."), np.ones(1, bool))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,10 @@ SURE_NATS = 8
 """A reading with a wider lead counts no more, so that one glitch cannot outweigh many readings."""
 SURE_STEPS = SURE_NATS * STEPS_PER_NAT
 
+MOST_DECIMAL_CHARS = 15
+"""So many digits are below 2^53."""
+POWERS_OF_TEN: Floats = np.array([float(10**exponent) for exponent in range(MOST_DECIMAL_CHARS)])
+
 
 class Transform(NamedTuple):
     roots: NDArray[np.uint8]

@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
 
 from lociq.agent.decision_file import DecisionFile
@@ -73,6 +74,7 @@ def run(args: argparse.Namespace) -> None:
     for unused in ("cffi", "scipy", "yaml"):  # Numba loads them where they exist, for 15 MB
         sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
     backend = agent_backend(args.backend)
+    source.options = replace(source.options, backend=backend)
     show = DecisionFile(args.decision_file).show
     live = LiveAgent(settings, broker, Topics(args.prefix), folder, backend, show)
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -47,10 +47,11 @@ def line_layout(
     if time and (zone := zone_in_header(time_name, heading)) not in time_name:
         time_name += f" ({zone})"
     texts = {names[at]: at for at in (source, label) if at is not None}
-    values = {
+    places = {
         name: at for at, name in enumerate(names) if name and at not in (*time, source, label)
     }
-    return LineLayout(time, time_name, texts, tuple(values), tuple(values.values()))
+    values = tuple(sorted(places.values()))
+    return LineLayout(time, time_name, texts, tuple(names[at] for at in values), values)
 
 
 class CellReader:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from lociq.inference.backend import Backend, load_backend
 from lociq.parsing.times import TimeHints
 
 
@@ -18,3 +19,5 @@ class InputOptions:
     times: TimeHints = field(default_factory=TimeHints)
     paced: bool = True
     """Play a file at its recorded pace, and not as fast as it can be read."""
+    backend: Backend = field(default_factory=lambda: load_backend("numpy"))
+    """Its kernel reads long batches of plain numbers."""

@@ -12,8 +12,8 @@ import numpy as np
 
 from lociq.agent.inputs.block import Block, ParsedLine, Reject
 from lociq.agent.inputs.cells import CellReader, LineLayout, line_layout
-from lociq.agent.inputs.decimals import read_decimals
 from lociq.common.arrays import Floats
+from lociq.inference.backend import Backend
 from lociq.parsing.headers import HEAD_LINES, TableHeader, find_header, is_value, split_cells
 from lociq.parsing.names import by_position, fold, has_role, tidy
 from lociq.parsing.numbers import MISSING
@@ -23,16 +23,21 @@ _MOST_CELLS = MAX_FEATURES + 3
 _MOST_WAITING = 20
 """Lines kept while no row of data has come, as the header is among the last of them."""
 _VALUES_WORTH_A_PASS = 1000
-"""Below this, the fixed cost of `read_decimals` is more than it saves."""
+"""Below this, the fixed cost of NumPy's kernel is more than it saves."""
 _DECIMAL_COMMA = str.maketrans(",.", ".!")
 
 
 class CsvLines:
     def __init__(
-        self, cells: CellReader, reject: Reject, names: Sequence[str] = (), headed: bool = True
+        self,
+        cells: CellReader,
+        reject: Reject,
+        backend: Backend,
+        names: Sequence[str],
+        headed: bool,
     ) -> None:
         """`headed` is false where the reader may join after the header, and so cannot use it."""
-        self._cells, self._reject = cells, reject
+        self._cells, self._reject, self._backend = cells, reject, backend
         self._given, self._headed = tuple(names), headed and not names
         self._waiting: list[str] = []
         self._header: TableHeader | None = None
@@ -83,10 +88,11 @@ class CsvLines:
         if not only_values and (separator == " " or '"' in text or "#" in text):
             return None
         if len(lines) * width >= _VALUES_WORTH_A_PASS and self._cells.mark != separator:
-            mark = self._cells.mark or "."
-            values = read_decimals(text.encode(), separator, mark, width, layout.values)
-            if values is not None:
-                return values
+            chars, wanted = np.frombuffer(text.encode(), np.uint8), np.zeros(width, bool)
+            wanted[list(layout.values)] = True
+            mark = ord(self._cells.mark or ".")
+            if len(values := self._backend.decimals(chars, ord(separator), mark, wanted)):
+                return values.reshape(len(lines), -1)
         if not only_values and any(line.count(separator) != width - 1 for line in lines):
             return None
         if self._cells.mark == ",":

@@ -26,7 +26,7 @@ def text_blocks(
     joined_late: bool = False,
 ) -> Iterator[Block]:
     """An empty chunk says that the input has ended cleanly, and so ends its last line."""
-    parser = _LineParser(reject, options.decimal, names, headed=not joined_late)
+    parser = _LineParser(reject, options, names, headed=not joined_late)
     for lines in line_batches(chunks, reject, options.encoding, joined_late):
         yield from parser.read(lines)
     parser.objects.give_up()
@@ -69,12 +69,12 @@ class _LineParser:
     which nothing else looks like, is taken at any time."""
 
     def __init__(
-        self, reject: Reject, decimal: str | None, names: Sequence[str], headed: bool
+        self, reject: Reject, options: InputOptions, names: Sequence[str], headed: bool
     ) -> None:
-        cells = CellReader(reject, decimal)
+        cells = CellReader(reject, options.decimal)
         self.objects = ObjectJoiner(reject)
         self._reject, self._named = reject, NamedCells(cells)
-        self._csv = CsvLines(cells, reject, names, headed)
+        self._csv = CsvLines(cells, reject, options.backend, names, headed)
         self._is_json, self._labelled_lines = False, 0
 
     def read(self, lines: list[str]) -> Iterable[Block]:
