@@ -13,8 +13,9 @@ from lociq.common.arrays import Floats, Readings
 MAX_VALUES = 1 << 19
 MAX_ARRIVALS = 4096
 WAIT_FOR_ROOM_S = 20.0
-WAITING_VALUES, WAITING_ARRIVALS = 1 << 15, 256
-"""A reader that can wait gains nothing from a long queue, which would cost megabytes."""
+WAITING_VALUES, WAITING_ARRIVALS = 1 << 12, 256
+"""With so much queued, a reader that can wait does so until the agent has dealt with it. Two busy
+threads would waste much of their time in handing over the interpreter's lock."""
 
 
 class Arrival(NamedTuple):
@@ -42,8 +43,6 @@ class Inbox:
     def put(self, arrival: Arrival, patient: bool) -> None:
         """A `patient` reader waits for room, unless the agent has stopped taking readings."""
         with self._room:
-            if patient and not self._stuck and not self._is_short():
-                self._stuck = not self._room.wait_for(self._is_short, WAIT_FOR_ROOM_S)
             while self._values >= MAX_VALUES or len(self._arrivals) >= MAX_ARRIVALS:
                 oldest = self._arrivals.popleft().rows
                 self._values -= oldest.size
@@ -53,16 +52,19 @@ class Inbox:
             is_new, self.columns = arrival.columns != self.columns, arrival.columns
             if len(self._arrivals) == 1 or is_new:
                 self._wake()
+            if patient and not self._stuck and not self._is_short():
+                self._stuck = not self._room.wait_for(self._is_short, WAIT_FOR_ROOM_S)
 
     def take(self) -> Iterator[tuple[Floats, Readings, tuple[str, ...]]]:
         """All that waits, as the times, rows and columns of as few blocks as it makes."""
         with self._room:
             arrivals, self._arrivals = self._arrivals, deque()
             self._values, self._stuck = 0, False
-            self._room.notify_all()
         for columns, alike in groupby(arrivals, key=lambda arrival: arrival.columns):
             times, _, blocks = zip(*alike, strict=True)
             yield np.repeat(times, list(map(len, blocks))), np.concatenate(blocks), columns
+        with self._room:
+            self._room.notify_all()
 
     def _is_short(self) -> bool:
         return self._values < WAITING_VALUES and len(self._arrivals) < WAITING_ARRIVALS
