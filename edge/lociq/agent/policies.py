@@ -18,7 +18,7 @@ from lociq.protocol.terms import Policy
 class SendPolicy:
     """`push`, on which the others build. The device decides anew when regret passes the price."""
 
-    block_readings = 256
+    block_readings = 1024
     """The most that one `scan` is given."""
     tells_changes = True
     """Whether a change of the device's decision is news for the central."""

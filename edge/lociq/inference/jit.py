@@ -13,6 +13,12 @@ def kernel(function: _Function) -> _Function:
     return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
+def loop(function: _Function) -> _Function:
+    """For a hot loop that allocates nothing. Counting references to its arrays would cost as much
+    as its work."""
+    return cast(_Function, numba.njit(error_model="numpy", _nrt=False)(function))
+
+
 def inline(function: _Function) -> _Function:
     """For a step inside a kernel's hot loop, where passing arrays would cost more than the work."""
     return cast(_Function, numba.njit(inline="always", error_model="numpy")(function))

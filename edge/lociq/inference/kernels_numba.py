@@ -17,7 +17,7 @@ from lociq.inference.check_tables import (
     NoveltyTables,
     SensorTables,
 )
-from lociq.inference.jit import inline, kernel
+from lociq.inference.jit import inline, kernel, loop
 from lociq.inference.tables import (
     MOST_DECIMAL_CHARS,
     ODDS,
@@ -246,7 +246,10 @@ def _signals(
     for j in range(width):
         negatives[j], steps[j] = -out[j], abs(out[j] - previous[j])
         previous[j] = out[j]
-    out[3 * width] = np.nan if blank else distances.min()
+    nearest = np.inf
+    for k in range(len(distances)):
+        nearest = min(nearest, distances[k])
+    out[3 * width] = np.nan if blank else nearest
 
 
 @inline
@@ -273,14 +276,23 @@ def check(
 
 @kernel
 def _check(rows: Readings, tables: tuple[Any, ...], state: tuple[Any, ...]) -> int:
+    _, (_, _, _, _, prototype_center, _, _, limit), _ = tables
+    features, prototypes = rows.shape[1], prototype_center.shape[1]
+    flags = np.zeros((3, features + 1), np.bool_)
+    scratch = np.empty(features), flags, np.empty(len(limit)), np.empty(prototypes)
+    return _check_rows(rows, tables, state, scratch)
+
+
+@loop
+def _check_rows(
+    rows: Readings, tables: tuple[Any, ...], state: tuple[Any, ...], scratch: tuple[Any, ...]
+) -> int:
     _, novelty, thresholds = tables
     sums, _, previous, countdown, hold = state
-    _, _, _, _, prototype_center, _, _, limit = novelty
-    features = rows.shape[1]
-    values, flags = np.empty(features), np.zeros((3, features + 1), np.bool_)
+    values, flags, signals, distances = scratch
+    features, limit = rows.shape[1], novelty[-1]
     alarms, counts = flags[0], flags[1]
     counts[features] = True
-    signals, distances = np.empty(len(limit)), np.empty(prototype_center.shape[1])
     signal_sums, signal_thresholds = sums[3 * features :], thresholds[3 * features :]
     for i in range(len(rows)):
         _check_sensors(rows[i], tables, state, values, flags)
