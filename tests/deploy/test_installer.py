@@ -54,3 +54,9 @@ def test_it_installs_lociq_and_the_service(lociq, tmp_path):
     assert (kept["id"], kept["broker"], kept["sleep"]) == ("a", "coap://127.0.0.1:5683", True)
     key = Path("root/etc/lociq/agent", kept["key-file"]).read_bytes()
     assert key == Path("fleet/clients/a/coap.key").read_bytes()
+
+    # On the server itself, the device's part must not take the place of the whole.
+    (site / "lociq/service").mkdir()
+    (whole := site / "lociq/agent/py.typed").write_text("the server's")
+    subprocess.run(command, env=environment, capture_output=True, check=True)
+    assert whole.read_text() == "the server's"

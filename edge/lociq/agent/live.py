@@ -147,7 +147,8 @@ class LiveAgent:
 
     def _warn_if_short(self) -> None:
         sender = self.agent.sender
-        is_short = sender.throttled or (sender.owes_keyframe and not sender.wants_link)
+        holds_back = sender.throttled and sender.answered  # until then, it waits for the central
+        is_short = holds_back or (sender.owes_keyframe and not sender.wants_link)
         if is_short and not self._was_short:
             log.warning("this device is short of bytes, so its news will be late")
         self._was_short = is_short

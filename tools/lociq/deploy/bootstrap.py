@@ -65,7 +65,10 @@ def _install_lociq(venv: Path, unpacked: Path, extras: "list[str]") -> "list[str
     wanted = needs["always"] + [name for extra in extras for name in needs["extras"][extra]]
     pip = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     _run(*pip, *(name for name in wanted if not (is_32_bit and name.startswith("numba"))))
-    _run(*pip, "--no-deps", "--force-reinstall", str(wheel))
+    if any(venv.glob("lib/*/site-packages/lociq/service")):
+        print(f"keeping the whole lociq that is in {venv}, since a central may run on it")
+    else:
+        _run(*pip, "--no-deps", "--force-reinstall", str(wheel))
     if venv == DEFAULT_VENV and not os.path.lexists(COMMAND_LINK):
         COMMAND_LINK.symlink_to(venv / "bin/lociq")
     return [python, "-P", "-m", "lociq.cli"]
