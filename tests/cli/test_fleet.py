@@ -11,7 +11,7 @@ from lociq.agent import Device
 from lociq.protocol.topics import Topics
 from lociq.sim.pumps import FEATURES, TYPICAL
 from lociq.transport.mqtt.broker import Broker
-from tests.support.fleet import States, feed, small_model
+from tests.support.fleet import States, csv_lines_of, feed, small_model
 from tests.support.processes import eventually
 
 
@@ -38,8 +38,7 @@ def test_states_statuses_and_bad_frames(fleet, mosquitto):
     feed(early, "idle")
     fleet.central()
     table, brief = fleet.agent("table"), fleet.agent("brief", "--stale-after", "2s")
-    rows = ",".join(map(str, TYPICAL["pumping"])) + "\n"
-    table.stdin.write(",".join(FEATURES) + "\n" + 30 * rows)
+    table.stdin.write(",".join(FEATURES) + "\n" + csv_lines_of("pumping", 30))
     table.stdin.flush()
     feed(brief, "cavitating")
 

@@ -9,7 +9,7 @@ from itertools import cycle, islice
 import psutil
 
 from lociq.sim.pumps import FEATURES, TYPICAL
-from tests.support.fleet import feed
+from tests.support.fleet import csv_lines_of, feed
 from tests.support.namespaces import bad_link
 from tests.support.processes import eventually
 
@@ -89,7 +89,7 @@ def test_a_serial_sensor_that_is_unplugged_goes_stale_and_comes_back(open_site, 
 
         def shown(state=state, board=board):
             with suppress(BlockingIOError):
-                os.write(board, f"{','.join(map(str, TYPICAL[state]))}\r\n".encode())
+                os.write(board, csv_lines_of(state).replace("\n", "\r\n").encode())
             return site.states["a"]["state"] == state
 
         eventually(shown)
@@ -107,7 +107,7 @@ def test_an_input_that_floods_an_agent_is_dropped_and_counted_in_flat_memory(ope
     with (tmp_path / "sensor").open("w") as sensor:
 
         def pour(state, rows):
-            sensor.write(f"{','.join(map(str, TYPICAL[state]))}\n" * rows)
+            sensor.write(csv_lines_of(state, 100) * (rows // 100))
             sensor.flush()
 
         print(*FEATURES, sep=",", file=sensor)

@@ -27,6 +27,12 @@ def readings_of(state, count=60, columns=FEATURES):
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 
+def csv_lines_of(state, count=1):
+    """The same as lines of CSV, without a header."""
+    rows = map(json.loads, readings_of(state, count).splitlines())
+    return "".join(",".join(f"{value:.6g}" for value in row.values()) + "\n" for row in rows)
+
+
 def feed(agent, state, count=60):
     agent.stdin.write(readings_of(state, count))
     agent.stdin.flush()
