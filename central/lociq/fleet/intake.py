@@ -169,7 +169,8 @@ class Intake:
 def _rows(device: DeviceShadow, values: bytes, count: int) -> Readings:
     if len(values) != 4 * device.features * count:
         raise MalformedError("readings of the wrong length")
-    return np.frombuffer(values, "<f4").reshape(count, device.features).copy()
+    rows = np.frombuffer(values, "<f4").reshape(count, device.features)
+    return np.where(np.isnan(rows), np.float32("nan"), rows)  # NumPy warns of signalling NaNs
 
 
 def _calibrated(device: DeviceShadow, rows: Readings) -> Readings:
