@@ -102,6 +102,24 @@ def test_a_budget_per_reading_is_kept_and_used(devices, per_reading):
     assert 0.7 * per_reading < outcome.bill.data_bytes / outcome.readings <= per_reading
 
 
+def test_heartbeats_carry_history_but_no_state_past_a_budget_per_reading():
+    trace = pumps_that_change([[60]])
+    free, tight = month_of(trace), month_of(trace, budget=Budget(0.2, "reading"))
+    decided, recorded, reports = (
+        listened(free, Change),
+        listened(tight, Change),
+        listened(tight, Report),
+    )
+    free.run()
+    outcome = tight.run()
+    assert [change.state for change in recorded] == [change.state for change in decided]
+    assert np.count_nonzero(np.diff(outcome.states)) < outcome.bill.messages < len(decided) / 4
+    (account,) = tight.world.central.controller.accounts
+    assert account.data_bytes == outcome.bill.data_bytes <= 0.2 * outcome.readings
+    began = {change.at: change.state for change in recorded}
+    assert all(began.get(r.since, r.state) == r.state for r in reports if r.state)
+
+
 def test_a_budget_is_a_cap_and_not_a_target():
     trace = sensor_trace(3, 2000, seed=7)
     free = Replay(small_model(), trace, ReplayOptions()).run()

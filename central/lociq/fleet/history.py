@@ -82,9 +82,11 @@ class ChangeIntake:
 
 
 def _outdate_evidence(device: DeviceShadow, change: Change) -> None:
-    """A device that is short of bytes may tell of a change without the evidence for it."""
+    """A device that is short of bytes may tell of a change without the evidence for it.
+
+    That adds to the history, and leaves the shown state as it was last told. Otherwise heartbeats,
+    which a budget per reading does not count, would carry states for nothing.
+    """
     if device.score is not None and device.classifier and device.loaded_model:
         decided = device.loaded_model.part.classes[device.classifier.decide(device.score)[0]]
-        if change.state:
-            device.state, device.confidence = change.state, change.confidence
         device.current = device.evidence_at > -math.inf and change.state == decided

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from lociq.fleet.events import Change, Report
+from lociq.fleet.events import Change, Report, Status
 from lociq.fleet.groups import Group
 from lociq.fleet.outbox import Outbox
 from lociq.fleet.plans import RolloutPlan
@@ -55,16 +55,17 @@ class Reporter:
         self._outbox.touched[device.id] = device
         state = device.state and self._name_of(device.kind, device.state)
         confidence = round(device.confidence, 3)
-        since, shown = device.since, device.shown
-        if state and state != device.recorded and device.current:
+        since, shown, status = device.since, device.shown, device.status
+        is_held_back = device.journals and status is Status.THROTTLED
+        if state and state != device.recorded and (device.current or is_held_back):
             if not device.journals:
                 self._record(device, Change(device.id, now, state, confidence, False))
-            # If the change itself is still to come, the state began when it was first seen.
+            # If the history is behind this state or past it, it began when it was first seen.
             since = shown.since if shown and shown.state == state and device.journals else now
         report = Report(
             device.id,
             now,
-            device.status,
+            status,
             state,
             confidence,
             device.loaded_model.model.id if device.loaded_model else "",
