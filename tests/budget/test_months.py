@@ -120,6 +120,12 @@ def test_heartbeats_carry_history_but_no_state_past_a_budget_per_reading():
     assert all(began.get(r.since, r.state) == r.state for r in reports if r.state)
 
 
+def test_frequent_heartbeats_do_not_use_up_a_budget_per_reading_early():
+    outcome = month_of(pumps_that_change([[15]]), budget=Budget(2, "reading")).run()
+    changes = [np.count_nonzero(np.diff(part)) for part in np.array_split(outcome.states, 4)]
+    assert min(changes) > 0.6 * max(changes)
+
+
 def test_a_budget_is_a_cap_and_not_a_target():
     trace = sensor_trace(3, 2000, seed=7)
     free = Replay(small_model(), trace, ReplayOptions()).run()

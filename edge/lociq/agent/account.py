@@ -69,6 +69,10 @@ class SpendingAccount:
             window.limit = limit
             self.windows.append(window)
 
+    @property
+    def counts_readings(self) -> bool:
+        return any(not window.limit.by_time for window in self.windows)
+
     def recall(self, spent: Sequence[Sequence[int]], now: float) -> None:
         """Take the central's record of each limit where it shows more, as after a lost spool."""
         for index, (window, parts) in enumerate(zip(self.windows, spent, strict=False)):

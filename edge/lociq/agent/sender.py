@@ -174,13 +174,17 @@ class Sender:
         if not (decision and pipeline and self.pacer):
             return None
         if told is None or (decision.state != told and pipeline.policy.tells_changes):
-            wait = self.throttled and self.pacer.readings_to_wait(
-                decision.state, self._state.terms.least_wait_readings
-            )
-            if not wait:
+            if not (wait := self._readings_to_wait()):
                 return self._evidence_priority()
             self.wake_in_readings = min(self.wake_in_readings, wait)
         return Priority.BULK if pipeline.policy.has_news else None
+
+    def _readings_to_wait(self) -> int:
+        """Until the present state is worth a packet."""
+        decision = self._decider.decision
+        if not (self.throttled and decision and self.pacer and self.composer.told_state):
+            return 0
+        return self.pacer.readings_to_wait(decision.state, self._state.terms.least_wait_readings)
 
     def _evidence_priority(self) -> Priority:
         decision = self._decider.decision
@@ -228,13 +232,15 @@ class Sender:
         replies: Sequence[frames.Uplink],
         request: Request | None,
     ) -> PacketDraft:
-        """Evidence would make data of an upkeep packet, so it stays out if data cannot be paid."""
+        """Evidence makes data of an upkeep packet. Under a limit per reading it therefore costs as
+        much as a packet of its own, and goes only if it would be worth that."""
         account, is_heartbeat = self._state.account, now >= self._heartbeat_at
         draft = self.composer.draft(now, evidence=True, is_heartbeat=is_heartbeat, request=request)
         draft.frames.extend(replies)
-        if account.windows and draft.has_evidence and not occasion.for_data:
+        if account.counts_readings and draft.has_evidence and not occasion.for_data:
             cost = self.costs.up(self._length(draft))
-            if account.shortfall(0, cost, self._evidence_priority(), now).readings:
+            lack = account.shortfall(0, cost, self._evidence_priority(), now)
+            if lack.readings or self._readings_to_wait():
                 return self.composer.draft(now, evidence=False, is_heartbeat=is_heartbeat)
         return draft
 
