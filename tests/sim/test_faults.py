@@ -9,7 +9,7 @@ from tests.sim.faults.devices import Disk
 from tests.sim.faults.promises import BrokenPromiseError, check
 from tests.sim.faults.schedule import Schedule
 
-QUICK_SEEDS = (*range(100), 1262, 1533, 1643, 1952, 2083, 2154, 3429)
+QUICK_SEEDS = (*range(100), 1262, 1533, 1643, 1952, 2083, 2154, 3429, 4809, 6913)
 """The last ones each found a fault."""
 
 

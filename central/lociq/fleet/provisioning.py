@@ -56,7 +56,7 @@ class Provisioner:
         device.wishes = self._wishes(
             model.model.curve.best_price if model else 1.0, self._flags(device)
         )
-        decides = self._settings.policy == Policy.PUSH and not device.v1
+        decides = self._settings.policy in (Policy.PUSH, Policy.PULL) and not device.v1
         device.journals = decides and not (model and model.part.second_opinion)
         if former_group != device.group:
             self.leave_group(device, former_group, now)

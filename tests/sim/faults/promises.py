@@ -11,6 +11,7 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from lociq.protocol.terms import Policy
+from lociq.service.clock import MAX_SETBACK_S
 from lociq.transport.mqtt.connection import ANSWER_S
 from tests.sim.faults.schedule import HEARTBEAT_S, KEEPALIVE_S, MAX_DELAY_S
 from tests.sim.faults.sensors import PERIOD_S
@@ -65,6 +66,8 @@ def longest_wrong_s(schedule, devices):
     setup = schedule.setup
     in_transit_s = RETRANSMITTED_S[setup.link] + MAX_DELAY_S
     by_heartbeat_s = 1.5 * max(d.longest_heartbeat_s for d in devices) + OVERDUE_S + in_transit_s
+    if -MAX_SETBACK_S < (ahead_s := schedule.world.wall_ahead_s or 0) < 0:
+        by_heartbeat_s += min(-ahead_s, by_heartbeat_s)  # the central's time runs at half speed
     if setup.link == "coap":
         return "coap", by_heartbeat_s
     if any(device.has_slept for device in devices):
@@ -208,7 +211,7 @@ def _check_history(schedule, device):
     runs = [state for state, _ in groupby(state for _, state in owed)]
     text = f"{name} made {made}, and the history has {[(round(c.at, 1), c.state) for c in stored]}"
     _require(_is_within(runs, states), "history, lost", text)
-    if setup.policy != Policy.PUSH:
+    if setup.policy != Policy.PUSH and (setup.policy != Policy.PULL or device.version == 1):
         return
     _require(_is_within(states, [state for _, state in made]), "history, invented", text)
     if schedule.world.wall_ahead_s is None:
