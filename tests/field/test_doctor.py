@@ -13,6 +13,7 @@ from lociq.inference.backend import load_backend
 from lociq.sim.pumps import FEATURES
 from tests.support.cascades import worker_plan
 from tests.support.fleet import feed, readings_of
+from tests.support.needs import program
 from tests.support.onnx_models import linear
 from tests.support.processes import free_port
 
@@ -41,6 +42,14 @@ def test_a_sound_device_passes_and_its_agent_then_runs_undisturbed(open_site, lo
     assert status == 1 and "needs current_a" in faults["columns"] and "has x" in faults["columns"]
     feed(site.agent("a"), "pumping")
     site.states.wait_for("a", state="pumping", status="live", problem=None)
+
+
+def test_it_tries_the_compiled_kernels_where_the_agent_would_run_them(lociq, tmp_path):
+    program("cc")
+    flags = ("--broker", f"mqtt://127.0.0.1:{free_port()}", "--id", "a", "--state-dir", tmp_path)
+    for name in ("compiled", "auto"):
+        outcome = lociq("doctor", *flags, "--input", """cmd:echo '{"x":1}'""", "--backend", name)
+        assert "ok    back end compiled" in outcome.out
 
 
 def test_each_fault_is_named_with_its_remedy(open_site, lociq):

@@ -16,7 +16,6 @@ from lociq.cli.values import duration
 from lociq.common.errors import LociqError
 from lociq.deploy import checks, systemd
 from lociq.deploy.visit import Visit, stored_state
-from lociq.inference.backend import load_backend
 from lociq.parsing.selection import absent
 from lociq.protocol.part import DevicePart
 from lociq.protocol.topics import Topics
@@ -65,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
     findings = _Findings()
     check = findings.check
     state_dir = args.state_dir or default_state_folder() / args.id
-    backend = check("back end", partial(load_backend, args.backend), lambda found: found.name)
+    backend = check("back end", partial(checks.backend, args.backend), lambda found: found.name)
     check("state", partial(checks.state_folder, state_dir))
 
     def read(columns: Sequence[str] = ()) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ import numpy as np
 from lociq.agent.inputs.base import Input
 from lociq.common.errors import LociqError
 from lociq.inference.backend import Backend, load_backend
+from lociq.inference.compiled import agent_backend, load_compiled
 from lociq.inference.encoder import Encoder
 from lociq.inference.gate import ATTACHMENT, Gate
 from lociq.inference.onnx import OnnxClassifier, onnxruntime_fault
@@ -63,6 +64,13 @@ def columns_are_present(part: DevicePart, names: Sequence[str]) -> str:
             " add --map, or train on a recording of this very input"
         )
     return f"the input has all {len(part.columns)} of the model's columns"
+
+
+def backend(name: str) -> Backend:
+    """The kernels that the agent will run. `auto` leaves it to the agent to build them."""
+    if name == "compiled":
+        return agent_backend(name)
+    return (load_compiled() if name == "auto" else None) or load_backend(name)
 
 
 def model_runs(part: DevicePart, backend: Backend) -> str:
