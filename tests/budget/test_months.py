@@ -15,7 +15,7 @@ from lociq.fleet.events import Change, Report, Send, Status
 from lociq.fleet.settings import CentralSettings
 from lociq.sim.network import Faults, FaultyNetwork
 from lociq.sim.replay import Replay, ReplayOptions
-from tests.support.fleet import sensor_trace, small_model
+from tests.support.fleet import listened, sensor_trace, small_model
 from tests.support.months import (
     accuracy_by_part,
     month_of,
@@ -25,12 +25,6 @@ from tests.support.months import (
 )
 
 CALM = 200
-
-
-def listened(replay, kind):
-    events = []
-    replay.world.listeners.append(lambda event: isinstance(event, kind) and events.append(event))
-    return events
 
 
 @given(st.lists(st.floats(0, 100), min_size=1, max_size=20), st.floats(0, 1000))

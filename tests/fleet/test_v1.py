@@ -89,6 +89,25 @@ def test_its_credit_keeps_it_under_a_cap_and_it_shows_as_throttled():
     assert 2000 < fleet.central.devices["a"].data_bytes <= 4096
 
 
+def test_once_its_credit_is_gone_no_former_state_is_shown_as_live():
+    fleet, seen = V1Fleet(device_cap=Budget.parse("2B/reading")), set()
+    for state in STATES[:4] * 20:
+        fleet.play(state)
+        status, shown = fleet.shown()
+        assert status == Status.THROTTLED or shown == state
+        seen.add(status)
+    assert seen == {Status.LIVE, Status.THROTTLED}
+
+
+def test_terms_that_take_its_credit_away_show_it_as_throttled_at_once(monkeypatch):
+    fleet = V1Fleet()
+    fleet.play("idle")
+    silence = v1.V1Terms(Policy.PUSH, 0, 0)
+    monkeypatch.setattr(fleet.central.controller, "v1_terms", lambda *_: silence)
+    fleet.play("pumping", "idle")
+    assert fleet.shown() == (Status.THROTTLED, "pumping")
+
+
 def test_a_model_too_large_for_the_broker_is_a_problem_and_is_never_sent():
     limit = len(unchecked_model().roles[0].part.blob)
     fleet = V1Fleet(max_packet_bytes=limit)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from lociq.budget.limit import Budget
-from lociq.fleet.events import Send
+from lociq.fleet.events import Report, Send, Status
 from lociq.fleet.fetcher import Fetcher
 from lociq.fleet.settings import CentralSettings
 from lociq.inference.backend import load_backend
@@ -21,7 +21,7 @@ from lociq.sim.replay import Replay, ReplayOptions
 from lociq.traces.trace import Trace
 from tests.inference.oracle import Oracle
 from tests.protocol.books import model_of, part_of, random_codebook, wandering
-from tests.support.fleet import write_csv
+from tests.support.fleet import listened, write_csv
 
 D, L, VECTORS, DEVICES = 8, 3, 3, 4
 BOOK = random_codebook(7, components=D, value_bits=L)
@@ -176,6 +176,19 @@ def test_corrections_spend_no_more_units_than_the_readings_have_earned(monkeypat
     assert len(trace) / 2 < sum(spent) <= len(trace)
     wrong = outcome.states != trace.label
     assert wrong.any() and outcome.confidences[wrong].mean() < outcome.confidences[~wrong].mean()
+
+
+def test_a_state_that_is_disputed_twice_running_is_not_shown_as_live():
+    trace, _ = fleet(200)
+    options = ReplayOptions(CentralSettings(Policy.PULL))
+    replay = Replay(MODEL, trace, options, [Pull(1, 3, Select.Q, 0.0, False)])  # none to correct it
+    reports = listened(replay, Report)
+    wrong = (replay.run().states != trace.label).reshape(DEVICES, -1)
+    twice = np.argwhere(wrong[:, 1:] & wrong[:, :-1])
+    assert len(twice) > 50
+    for device, tick in twice:
+        shown = [r for r in reports if r.subject == f"d{device}" and r.at < tick + 1.5][-1]
+        assert (shown.status, shown.confidence) == (Status.THROTTLED, 0)
 
 
 def test_from_the_command_line_more_units_buy_accuracy(lociq, tmp_path):

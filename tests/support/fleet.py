@@ -38,6 +38,13 @@ def feed(agent, state, count=60):
     agent.stdin.flush()
 
 
+def listened(replay, kind):
+    """The list that gathers a replay's events of that kind."""
+    events = []
+    replay.world.listeners.append(lambda event: isinstance(event, kind) and events.append(event))
+    return events
+
+
 def write_csv(trace, path):
     with path.open("w", newline="") as file:
         table = csv.writer(file)
