@@ -102,7 +102,8 @@ def test_nothing_is_written_that_could_not_be_read(dtype):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_refusal_names_its_cause_and_takes_little_memory(blob, cause):
-    with allocating_at_most(2 << 20), pytest.raises(MalformedError, match=cause):
+    # Python 3.14 follows nested lists for as long as its stack lasts, which takes 3 MB.
+    with allocating_at_most(4 << 20), pytest.raises(MalformedError, match=cause):
         SAMPLE.unpack(blob)
 
 

@@ -52,8 +52,13 @@ def lociq(*words):
 def flags(*command):
     """The flags in a command's help, with `=` after those that need a value."""
     rows = re.findall(r"^  (-\S.*?)(?:  |$)", lociq(*command, "--help"), re.MULTILINE)
-    found = [re.match(r"(\S+)( [^\[])?", form) for row in rows for form in row.split(", ")]
-    return sorted(match[1] + "=" * bool(match[2]) for match in found)
+    forms = [row.split(", ") for row in rows]
+    # From Python 3.13 on, only a flag's last form shows its value.
+    return sorted(
+        form.split()[0] + "=" * bool(re.match(r"\S+ [^\[]", row[-1]))
+        for row in forms
+        for form in row
+    )
 
 
 def shape(value, path=""):

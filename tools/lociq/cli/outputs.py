@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -9,6 +10,8 @@ from lociq.common.errors import LociqError
 
 
 def check_output(output: Path, flag: str, inputs: Iterable[Path | None]) -> None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        output.stat()  # from Python 3.14 on, the tests below hide such faults as too long a name
     if output.is_dir():
         raise LociqError(f"{output} is a folder; name a file with {flag}")
     if not output.parent.is_dir():
