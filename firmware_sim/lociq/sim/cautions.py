@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from lociq.budget.settings import BudgetSettings
 from lociq.model.features import usual_period_s
 from lociq.model.model import Model
 from lociq.sim.outcome import NO_STATE, Outcome
+from lociq.sim.rivals.choice import broken_cap
 from lociq.traces.names import listed
 from lociq.traces.trace import UNLABELLED, Trace
 
@@ -35,6 +37,14 @@ def about_trace(model: Model, trace: Trace) -> Iterator[str]:
         names = listed([trace.classes[label] for label in np.unique(unknown)])
         share = len(unknown) / np.count_nonzero(trace.label != UNLABELLED)
         yield f"The model has no class {names}, so {share:.1%} of the labelled rows count as wrong."
+
+
+def about_pace(outcome: Outcome, caps: BudgetSettings) -> Iterator[str]:
+    if cap := broken_cap(outcome, caps):
+        yield (
+            f"Devices may spend in bursts, so this recording fits {cap} and its pace does not. "
+            "Over a whole period they would hold more changes back, and be less accurate than here."
+        )
 
 
 def about_outcome(outcome: Outcome, loss: float) -> Iterator[str]:

@@ -91,6 +91,8 @@ def run(args: argparse.Namespace) -> None:
     trace = as_fleet(trace, args.fleet) if args.fleet else trace
     outcome = (_play_rival if args.policy in RIVALS else play)(args, model, trace)
     doubts = list(cautions.about_outcome(outcome, args.loss or 0))
+    if args.policy not in RIVALS:
+        doubts += cautions.about_pace(outcome, options.central)
     outcome = _with_extras(outcome, link=args.link, cautions=[*warned, *doubts])
     if args.decisions:
         write_decisions(outcome, args.decisions)

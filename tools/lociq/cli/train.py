@@ -118,6 +118,8 @@ def run(args: argparse.Namespace) -> None:
         trace = renamed(trace, dict(args.name))
     model = train(trace, options)
     model.save(args.output)
+    if args.discover is not None:
+        print("The labels and accuracies below are those of the states that were found.\n")
     print(summary(model, trace))
     if args.discover is not None:
         print(f"\n{described_states(model, trace)}")
