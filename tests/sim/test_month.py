@@ -5,13 +5,14 @@ from functools import cache
 
 import pytest
 
+from lociq.agent.account import USAGE_ERROR_BYTES
 from lociq.agent.settings import AgentSettings
 from lociq.sim.options import ReplayOptions
 from lociq.sim.outcome import MONTH_S
 from lociq.sim.pumps import simulate_pumps
 from lociq.sim.replay import Replay
 from lociq.sim.sleeping import with_sleep_advice
-from tests.support.fleet import small_model
+from tests.support.fleet import sensor_trace, small_model
 
 PERIOD_S = 300
 
@@ -60,6 +61,15 @@ def test_over_coap_a_month_is_its_heartbeats_and_changes_and_no_more():
     assert sum(coap.month) == pytest.approx(spent_bytes(coap), rel=0.02)
     assert 90 < sum(coap.month) / coap.bill.exchanges < 110
     assert 24 * 31 <= coap.bill.exchanges <= 24 * 31 + coap.bill.messages + 2
+
+
+@pytest.mark.parametrize("link", ["mqtt", "coap"])
+def test_the_centrals_ledger_equals_the_bill(link):
+    replay = Replay(small_model(), sensor_trace(2, 300, seed=1), ReplayOptions(link=link))
+    bill, accounts = replay.run().bill, replay.world.central.controller.accounts
+    assert sum(account.data_bytes for account in accounts) == bill.data_bytes
+    upkeep_bytes = sum(account.upkeep_bytes for account in accounts)
+    assert upkeep_bytes == pytest.approx(bill.upkeep_bytes, abs=2 * USAGE_ERROR_BYTES)
 
 
 def test_behind_a_nat_a_device_takes_the_cheaper_of_keepalives_and_sleep():

@@ -38,15 +38,16 @@ class SimCoapLink(SimLink):
         self._held: _Exchange | None = None
         self._gateway_has_keys = self._answered = False
         self._dialled_at = 0.0
+        self._later_costs = self._first_costs  # a real link never knows that its keys still hold
 
     def dial(self, will: bytes) -> None:
         now = self._dialled_at = self._clock.now
         self.dial_at, self._answered = math.inf, False
-        if not self.costs.connection_bytes:
+        if self._has_keys:
             self._open()
         elif self.reachable:
             self.meter.connection(self.costs.connection_bytes, now)
-            self._gateway_has_keys = True
+            self._has_keys = self._gateway_has_keys = True
             self._open()
         else:
             first_message_bytes = self.costs.connection_bytes // 4
@@ -86,6 +87,13 @@ class SimCoapLink(SimLink):
         """No NAT matters here. A gateway that restarts has lost the session's keys."""
         if not silently:
             self._gateway_has_keys, self._held = False, None
+
+    def forget_session(self) -> None:
+        self._has_keys = False
+
+    def _begin_process(self) -> None:
+        super()._begin_process()
+        self._has_keys = False
 
     def _new_backoff(self) -> Backoff:
         return Backoff(MAX_WAIT_S, MAX_WAIT_S, random.Random(self.device))
