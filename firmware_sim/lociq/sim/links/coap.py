@@ -36,7 +36,7 @@ class SimCoapLink(SimLink):
         self._queue: deque[_Exchange] = deque()
         """The first is under way."""
         self._held: _Exchange | None = None
-        self._gateway_has_keys = self._answered = False
+        self._has_keys = self._gateway_has_keys = self._answered = False
         self._dialled_at = 0.0
         self._later_costs = self._first_costs  # a real link never knows that its keys still hold
 
