@@ -38,12 +38,11 @@ class ReplayOptions:
         return replace(self, link=link)
 
     def costs(self, device: str, group: str, again: bool = False) -> WireCosts:
-        """`again` is for a later connection of one process, which keeps its session's keys."""
+        """`again` is for a later connection of one process, which resumes its TLS session."""
         overhead_bytes = self.central.overhead_bytes
         if self.link == "coap":
             # Whatever a carrier adds to TCP's headers, it adds to UDP's.
-            costs = coap_costs(max(overhead_bytes - DEFAULT_OVERHEAD_BYTES + UDP_OVERHEAD_BYTES, 0))
-            return replace(costs, connection_bytes=0) if again else costs
+            return coap_costs(max(overhead_bytes - DEFAULT_OVERHEAD_BYTES + UDP_OVERHEAD_BYTES, 0))
         return mqtt_costs(
             self.central.topics,
             device,

@@ -101,7 +101,7 @@ class SimLink(ABC):
 
     def _begin_process(self) -> None:
         self.connected, self.dial_at, self.timer_at = False, -math.inf, math.inf
-        self.costs = self._first_costs
+        self.forget_session()
         self.events.clear()
         self._backoff, self._earlier_bytes = self._new_backoff(), self.meter.bill.wire_bytes
 

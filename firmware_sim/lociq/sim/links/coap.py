@@ -38,7 +38,6 @@ class SimCoapLink(SimLink):
         self._held: _Exchange | None = None
         self._has_keys = self._gateway_has_keys = self._answered = False
         self._dialled_at = 0.0
-        self._later_costs = self._first_costs  # a real link never knows that its keys still hold
 
     def dial(self, will: bytes) -> None:
         now = self._dialled_at = self._clock.now
@@ -89,10 +88,7 @@ class SimCoapLink(SimLink):
             self._gateway_has_keys, self._held = False, None
 
     def forget_session(self) -> None:
-        self._has_keys = False
-
-    def _begin_process(self) -> None:
-        super()._begin_process()
+        super().forget_session()
         self._has_keys = False
 
     def _new_backoff(self) -> Backoff:
