@@ -60,7 +60,7 @@ class Reporter:
         if state and state != device.recorded and (device.current or is_held_back):
             if not device.journals:
                 self._record(device, Change(device.id, now, state, confidence, False))
-            # If the history is behind this state or past it, it began when it was first seen.
+            # While the history ends in another state, this one dates from its first report.
             since = shown.since if shown and shown.state == state and device.journals else now
         report = Report(
             device.id,

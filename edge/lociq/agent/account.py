@@ -70,7 +70,7 @@ class SpendingAccount:
             self.windows.append(window)
 
     @property
-    def counts_readings(self) -> bool:
+    def has_limit_per_reading(self) -> bool:
         return any(not window.limit.by_time for window in self.windows)
 
     def recall(self, spent: Sequence[Sequence[int]], now: float) -> None:

@@ -232,12 +232,12 @@ class Sender:
         replies: Sequence[frames.Uplink],
         request: Request | None,
     ) -> PacketDraft:
-        """Evidence makes data of an upkeep packet. Under a limit per reading it therefore costs as
-        much as a packet of its own, and goes only if it would be worth that."""
+        """A limit per reading counts an upkeep packet only if it carries evidence. So under such a
+        limit, evidence rides along only if it would be worth a packet of its own."""
         account, is_heartbeat = self._state.account, now >= self._heartbeat_at
         draft = self.composer.draft(now, evidence=True, is_heartbeat=is_heartbeat, request=request)
         draft.frames.extend(replies)
-        if account.counts_readings and draft.has_evidence and not occasion.for_data:
+        if account.has_limit_per_reading and draft.has_evidence and not occasion.for_data:
             cost = self.costs.up(self._length(draft))
             lack = account.shortfall(0, cost, self._evidence_priority(), now)
             if lack.readings or self._readings_to_wait():

@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
     findings = _Findings()
     check = findings.check
     state_dir = args.state_dir or default_state_folder() / args.id
-    backend = check("back end", partial(checks.backend, args.backend), lambda found: found.name)
+    backend = check("back end", partial(checks.backend_to_check, args.backend), lambda b: b.name)
     check("state", partial(checks.state_folder, state_dir))
 
     def read(columns: Sequence[str] = ()) -> tuple[str, ...]:

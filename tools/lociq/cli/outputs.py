@@ -10,8 +10,9 @@ from lociq.common.errors import LociqError
 
 
 def check_output(output: Path, flag: str, inputs: Iterable[Path | None]) -> None:
+    # This raises if the name is too long. From Python 3.14 on, `is_dir` and `exists` do not.
     with suppress(FileNotFoundError, NotADirectoryError):
-        output.stat()  # from Python 3.14 on, the tests below hide such faults as too long a name
+        output.stat()
     if output.is_dir():
         raise LociqError(f"{output} is a folder; name a file with {flag}")
     if not output.parent.is_dir():

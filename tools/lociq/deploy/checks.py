@@ -66,8 +66,8 @@ def columns_are_present(part: DevicePart, names: Sequence[str]) -> str:
     return f"the input has all {len(part.columns)} of the model's columns"
 
 
-def backend(name: str) -> Backend:
-    """The kernels that the agent will run. `auto` leaves it to the agent to build them."""
+def backend_to_check(name: str) -> Backend:
+    """The kernels that the agent will run. Under `auto`, none are built here."""
     if name == "compiled":
         return agent_backend(name)
     return (load_compiled() if name == "auto" else None) or load_backend(name)
