@@ -23,7 +23,7 @@ from lociq.protocol.terms import Policy
 from lociq.sim.replay import Replay, ReplayOptions
 from lociq.traces.read import read_traces
 from tests.bandits import halves
-from tests.support.fleet import small_model
+from tests.support.fleet import listened, small_model
 from tests.support.onnx_models import linear
 
 
@@ -80,8 +80,7 @@ def test_a_label_older_than_the_central_s_memory_fetches_its_reading(begin, monk
 
 def test_requests_are_published_and_can_be_answered_after_a_restart(begin):
     experts, replay = begin(label_cost=1)
-    published = []
-    replay.world.listeners.append(lambda e: isinstance(e, Publish) and published.append(e))
+    published = listened(replay, Publish)
     replay.world.run(until=1800)
     requests = experts.overview()["label_requests"]
     assert published[-1] == Publish("lq/ask/d0", json.dumps({"requests": requests}).encode(), True)

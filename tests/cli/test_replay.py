@@ -33,14 +33,6 @@ def figures(lociq, *words):
     return json.loads(outcome.out, parse_constant=pytest.fail)
 
 
-def test_a_pace_that_fits_a_monthly_cap_only_as_a_burst_is_a_caution(lociq, trace):
-    def cautions(cap):
-        return " ".join(figures(lociq, "m.model", "t.csv", "--device-cap", cap)["cautions"])
-
-    assert "fits 2MB/month and its pace does not" in cautions("2MB/month")
-    assert "its pace does not" not in cautions("2GB/month")
-
-
 def rows_of(name):
     with Path(name).open(newline="") as file:
         return list(csv.DictReader(file))
@@ -51,6 +43,14 @@ def write_rows(name, rows):
         table = csv.DictWriter(file, rows[0])
         table.writeheader()
         table.writerows(rows)
+
+
+def test_a_pace_that_fits_a_monthly_cap_only_as_a_burst_is_a_caution(lociq, trace):
+    def cautions(cap):
+        return " ".join(figures(lociq, "m.model", "t.csv", "--device-cap", cap)["cautions"])
+
+    assert "fits 2MB/month and its pace does not" in cautions("2MB/month")
+    assert "its pace does not" not in cautions("2GB/month")
 
 
 @pytest.mark.parametrize(

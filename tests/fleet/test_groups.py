@@ -102,7 +102,6 @@ def test_a_group_names_the_failed_columns_of_its_members():
 
 def test_a_members_change_without_evidence_takes_its_old_evidence_out_of_the_vote():
     fleet = whole_group()
-    _, told = fleet.shown("m0")
     pumping = frames.FIRST_CLASS + group_model().classes.index("pumping")
     for name, contents in (("m0", 1), ("m1", 0), ("m2", 0)):
         device = fleet.central.devices[name]
@@ -111,7 +110,7 @@ def test_a_members_change_without_evidence_takes_its_old_evidence_out_of_the_vot
         fleet.central.receive(name, encode_uplink(packet), fleet.now + 60)
     fleet.settle()
     assert [change.state for change in fleet.history if change.subject == "m0"][1:] == ["pumping"]
-    assert fleet.shown("m0") == (Status.THROTTLED, told)
+    assert fleet.shown("m0") == (Status.THROTTLED, "idle")
     assert fleet.central.groups["g"].shown.problem == "nothing current from node0"
 
 

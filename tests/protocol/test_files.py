@@ -2,6 +2,7 @@
 
 import json
 import random
+import sys
 import tracemalloc
 import zlib
 from contextlib import contextmanager, suppress
@@ -103,7 +104,8 @@ def test_nothing_is_written_that_could_not_be_read(dtype):
 )
 def test_a_refusal_names_its_cause_and_takes_little_memory(blob, cause):
     # Python 3.14 follows nested lists for as long as its stack lasts, which takes 3 MB.
-    with allocating_at_most(4 << 20), pytest.raises(MalformedError, match=cause):
+    most_bytes = 4 << 20 if cause == "damaged" and sys.version_info >= (3, 14) else 2 << 20
+    with allocating_at_most(most_bytes), pytest.raises(MalformedError, match=cause):
         SAMPLE.unpack(blob)
 
 

@@ -12,7 +12,7 @@ from lociq.sim.outcome import MONTH_S
 from lociq.sim.pumps import simulate_pumps
 from lociq.sim.replay import Replay
 from lociq.sim.sleeping import with_sleep_advice
-from tests.support.fleet import sensor_trace, small_model
+from tests.support.fleet import small_model
 
 PERIOD_S = 300
 
@@ -65,7 +65,7 @@ def test_over_coap_a_month_is_its_heartbeats_and_changes_and_no_more():
 
 @pytest.mark.parametrize("link", ["mqtt", "coap"])
 def test_the_centrals_ledger_equals_the_bill(link):
-    replay = Replay(small_model(), sensor_trace(2, 300, seed=1), ReplayOptions(link=link))
+    replay = Replay(small_model(), simulate_pumps(2, 300, seed=1), ReplayOptions(link=link))
     bill, accounts = replay.run().bill, replay.world.central.controller.accounts
     assert sum(account.data_bytes for account in accounts) == bill.data_bytes
     upkeep_bytes = sum(account.upkeep_bytes for account in accounts)
