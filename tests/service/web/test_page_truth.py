@@ -72,6 +72,8 @@ def test_labels_are_given_once_drawn_and_withdrawn_only_where_there_are_some(ser
     posts = []
     page.on("request", lambda request: request.method == "POST" and posts.append(request))
     page.goto(f"{site.address.url}#open=p")
+    # The first stretch moves the form down, and a click that was under way would miss its button.
+    expect(page.locator("#timeline tbody tr")).to_have_count(1)
     page.get_by_text("Withdraw labels").click()
     expect(page.locator("#toast.failed")).to_contain_text("no label at those times")
     page.get_by_text("Give label").dblclick(delay=100)
