@@ -71,6 +71,7 @@ class KeyExchangeInitiator:
 
     def finish(self, message_4: bytes) -> OscoreContext:
         with _from_outside():
+            _check_ciphertext(message_4)
             self._edhoc.process_message_4(message_4)
         return OscoreContext(self._edhoc, self._session_id, self._own_id)
 
@@ -95,6 +96,7 @@ class KeyExchangeResponder:
     ) -> tuple[PublicKey, bytes, OscoreContext]:
         """Return the key that the device proved it holds, message 4, and the session's context."""
         with _from_outside():
+            _check_ciphertext(message_3)
             key = key_of(cbor2.loads(self._edhoc.parse_message_3(message_3)[0])[_COSE_KEY_ID])
             self._edhoc.verify_message_3(key.credential)
             message_4 = self._edhoc.prepare_message_4()
@@ -117,6 +119,15 @@ def session_id_of(request: Message) -> bytes:
 def _check_point(x: bytes) -> None:
     """lakers refuses a point off the curve by a panic, which would fill the log."""
     ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), b"\x02" + x)
+
+
+def _check_ciphertext(message: bytes) -> None:
+    """lakers also panics unless message 3 or 4 is one whole byte string of 8 to 255 bytes."""
+    ciphertext = cbor2.loads(message)
+    if not isinstance(ciphertext, bytes) or cbor2.dumps(ciphertext) != message:
+        raise ValueError("the message is not one byte string")
+    if not OscoreContext.alg_aead.tag_bytes <= len(ciphertext) <= 255:
+        raise ValueError("the message is shorter than its tag, or longer than lakers reads")
 
 
 @contextmanager

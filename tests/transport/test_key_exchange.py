@@ -1,0 +1,39 @@
+"""The two halves of the key exchange, with one of its four messages damaged."""
+
+import cbor2
+import pytest
+
+from lociq.common.errors import MalformedError
+from lociq.transport.coap.keys import DeviceKeys, KeyPair
+from lociq.transport.coap.security import KeyExchangeInitiator, KeyExchangeResponder
+
+DAMAGE = {
+    "cut short": lambda message, n: message[: n % len(message)],
+    "another first byte": lambda message, n: bytes([message[0] ^ n]) + message[1:],
+    "another stated length": lambda message, n: bytes([0x58, n]) + message[2:-1],
+    "a string of zeros": lambda _, n: cbor2.dumps(bytes(n - 1)),
+    "a long string": lambda _, n: cbor2.dumps(bytes(240 + n)),
+}
+
+
+def exchange_keys(in_transit):
+    gateway, device = KeyPair.generate(), KeyPair.generate()
+    initiator = KeyExchangeInitiator(DeviceKeys("a", device, gateway.public), b"\x03")
+    responder = KeyExchangeResponder(gateway, b"id", in_transit(1, initiator.first_request()[1:]))
+    message_3 = initiator.second_request(in_transit(2, responder.message_2))[3:]
+    _, message_4, theirs = responder.finish(in_transit(3, message_3), lambda _: device.public)
+    return initiator.finish(in_transit(4, message_4)), theirs
+
+
+def test_whole_messages_give_both_halves_the_same_keys():
+    ours, theirs = exchange_keys(lambda _, message: message)
+    assert (ours.sender_key, ours.recipient_key) == (theirs.recipient_key, theirs.sender_key)
+
+
+@pytest.mark.parametrize("number", [1, 2, 3, 4])
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_a_damaged_message_is_refused_with_nothing_in_the_log(number, damage, capfd):
+    for n in range(1, 41):
+        with pytest.raises(MalformedError):
+            exchange_keys(lambda at, message, n=n: damage(message, n) if at == number else message)
+    assert capfd.readouterr().err == ""
