@@ -4,8 +4,9 @@ import cbor2
 import pytest
 
 from lociq.common.errors import MalformedError
-from lociq.transport.coap.keys import DeviceKeys, KeyPair
-from lociq.transport.coap.security import KeyExchangeInitiator, KeyExchangeResponder
+from lociq.transport.coap.keys import KeyPair
+from lociq.transport.coap.security import FIRST_MESSAGE, KeyExchangeInitiator, KeyExchangeResponder
+from tests.support.coap import enrolled
 
 DAMAGE = {
     "cut short": lambda message, n: message[: n % len(message)],
@@ -17,11 +18,14 @@ DAMAGE = {
 
 
 def exchange_keys(in_transit):
-    gateway, device = KeyPair.generate(), KeyPair.generate()
-    initiator = KeyExchangeInitiator(DeviceKeys("a", device, gateway.public), b"\x03")
-    responder = KeyExchangeResponder(gateway, b"id", in_transit(1, initiator.first_request()[1:]))
-    message_3 = initiator.second_request(in_transit(2, responder.message_2))[3:]
-    _, message_4, theirs = responder.finish(in_transit(3, message_3), lambda _: device.public)
+    gateway, session_id = KeyPair.generate(), b"id"
+    device = enrolled(["a"], gateway)["a"]
+    initiator = KeyExchangeInitiator(device, b"\x03")
+    message_1 = initiator.first_request().removeprefix(FIRST_MESSAGE)
+    responder = KeyExchangeResponder(gateway, session_id, in_transit(1, message_1))
+    request = initiator.second_request(in_transit(2, responder.message_2))
+    message_3 = request.removeprefix(cbor2.dumps(session_id))
+    _, message_4, theirs = responder.finish(in_transit(3, message_3), lambda _: device.own.public)
     return initiator.finish(in_transit(4, message_4)), theirs
 
 

@@ -122,7 +122,7 @@ def _check_point(x: bytes) -> None:
 
 
 def _check_ciphertext(message: bytes) -> None:
-    """lakers also panics unless message 3 or 4 is one whole byte string of 8 to 255 bytes."""
+    """lakers can panic on a message 3 or 4 that is not one CBOR byte string of 8 to 255 bytes."""
     ciphertext = cbor2.loads(message)
     if not isinstance(ciphertext, bytes) or cbor2.dumps(ciphertext) != message:
         raise ValueError("the message is not one byte string")
