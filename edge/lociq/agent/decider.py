@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lociq.agent.pipeline import CATCH_UP_READINGS, Pipeline, Scanned
-from lociq.agent.ring import Ring
+from lociq.agent.ring import RING_BYTES, Ring
 from lociq.common.arrays import Floats, Readings
 from lociq.inference.backend import Backend
 from lociq.inference.calibration import Calibration
@@ -33,12 +33,18 @@ class Decision(NamedTuple):
 
 class Decider:
     def __init__(
-        self, backend: Backend, onnx_fault: Callable[[], str | None], stale_after_s: float | None
+        self,
+        backend: Backend,
+        onnx_fault: Callable[[], str | None],
+        stale_after_s: float | None,
+        ring_bytes: int = RING_BYTES,
     ) -> None:
         self.pipeline: Pipeline | None = None
         self.verdict = SILENT
         self.decision: Decision | None = None
         """None unless the verdict allows a state."""
+        self.since = -math.inf
+        """When the present decision, or the lack of one, began."""
         self.silent_at = math.inf
         """When the input will have been silent for too long."""
         self.columns: Columns = ()
@@ -46,7 +52,27 @@ class Decider:
         self._backend, self._onnx_fault, self._stale_after_s = backend, onnx_fault, stale_after_s
         self._last_columns: Columns = ()
         self._has_model_columns = True
-        self._unmodelled = Ring(0)
+        self._ring_bytes = ring_bytes
+        self._unmodelled = Ring(0, 0)
+        self._read_at = -math.inf
+
+    @property
+    def wake_at(self) -> float:
+        """The next moment at which there is work without a row."""
+        return self.silent_at
+
+    def tick(self, now: float) -> Scanned:
+        """Work up to `now`, or to the first event. Call again while `wake_at <= now`."""
+        if now < self.silent_at:
+            return Scanned(0, 0, False)
+        self.since = self.silent_at
+        self.go_silent()
+        return Scanned(0, 0, True)
+
+    def set_available(self, available: bool, now: float) -> None:
+        """What the input's source says of itself. Call `tick` next."""
+        if not available and self.verdict != SILENT:
+            self.silent_at = now
 
     @property
     def ring(self) -> Ring:
@@ -59,7 +85,9 @@ class Decider:
 
     def start(self, part: DevicePart, terms: Terms, calibration: Calibration | None) -> None:
         previous = self.pipeline
-        self.pipeline = Pipeline(part, terms, calibration, self._backend, self._onnx_fault)
+        self.pipeline = Pipeline(
+            part, terms, calibration, self._backend, self._onnx_fault, self._ring_bytes
+        )
         self._last_columns = ()
         if previous:
             self.pipeline.take_over(previous)
@@ -69,7 +97,7 @@ class Decider:
             while len(rows):
                 used = self.pipeline.scan(times, rows, len(rows)).rows
                 times, rows = times[used:], rows[used:]
-        self._unmodelled = Ring(0)
+        self._unmodelled = Ring(0, 0)
         self.conclude()
 
     def note_columns(self, columns: Columns) -> None:
@@ -93,6 +121,7 @@ class Decider:
         elif self._has_model_columns:
             rows = select(self.pipeline.part.columns, columns, rows)
             scanned = self.pipeline.scan(times, rows, most_readings)
+            self._read_at = times.item(scanned.rows - 1)
             if scanned.eventful or (scanned.readings and self.verdict == SILENT):
                 self.conclude()
         else:  # such as a message of a battery's level alone; it is no reading
@@ -113,12 +142,15 @@ class Decider:
     def conclude(self) -> None:
         assert self.pipeline
         verdict, decided = self.pipeline.monitor.verdict, self.pipeline.policy.decide()
+        before = self.decision and self.decision.state, self.verdict.condition.has_state
         self.verdict, self.decision = verdict, None
         if verdict.condition.has_state:
             if decided:
                 self.decision = Decision(self.pipeline.part.classes[decided[0]], decided[1])
             else:
                 self.verdict = SILENT
+        if before != (self.decision and self.decision.state, self.verdict.condition.has_state):
+            self.since = self._read_at
 
     def fetch(self, asked: frames.Fetch, now: float) -> frames.Fetched:
         ages_s = np.array(asked.ages_ms[: max_fetch(self.ring.features)]) / 1000
@@ -130,7 +162,7 @@ class Decider:
         """Without a model, readings are kept for the central to sample."""
         if self._unmodelled.features != len(self.columns):
             kept_times, kept = self._unmodelled.between(-math.inf, math.inf)
-            self._unmodelled = Ring(len(self.columns))
+            self._unmodelled = Ring(len(self.columns), self._ring_bytes)
             added = (0, len(self.columns) - kept.shape[1])
             self._unmodelled.add(kept_times, np.pad(kept, ((0, 0), added), constant_values=np.nan))
         self._unmodelled.add(times, rows)

@@ -9,7 +9,7 @@ import numpy as np
 
 from lociq.agent.cascade import CascadePolicy
 from lociq.agent.policies import SendPolicy, policy_class
-from lociq.agent.ring import Ring
+from lociq.agent.ring import RING_BYTES, Ring
 from lociq.common.arrays import Floats, Readings
 from lociq.common.errors import LociqError
 from lociq.inference.backend import Backend
@@ -44,11 +44,12 @@ class Pipeline:
         calibration: Calibration | None,
         backend: Backend,
         onnx_fault: Callable[[], str | None],
+        ring_bytes: int = RING_BYTES,
     ) -> None:
         self.part = part
         self.onnx_failed = False
         self.monitor = InputMonitor(part, backend)
-        self.ring = Ring(part.codebook.features)
+        self.ring = Ring(part.codebook.features, ring_bytes)
         self._backend, self._terms, self._calibration = backend, terms, calibration
         self._onnx = self._load_onnx(onnx_fault) if terms.policy != Policy.RAW else None
         self._gate = self._load_gate(onnx_fault) if terms.policy == Policy.CASCADE else None

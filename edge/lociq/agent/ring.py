@@ -8,9 +8,9 @@ RING_BYTES = 2 << 20
 
 
 class Ring:
-    def __init__(self, features: int) -> None:
+    def __init__(self, features: int, most_bytes: int = RING_BYTES) -> None:
         self.features = features
-        size = RING_BYTES // (4 * features + 8)
+        size = max(most_bytes // (4 * features + 8), 1)
         self._times = np.empty(size)
         self._rows = np.empty((size, features), np.float32)
         self._written = 0
