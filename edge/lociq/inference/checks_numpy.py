@@ -1,4 +1,4 @@
-"""The input checks' kernel in NumPy. It matches `kernels_numba.check` to the bit.
+"""The input checks' kernel in NumPy. It matches `checks_numba` to the bit.
 
 The trainer sets the limits on the same `signals`.
 """
