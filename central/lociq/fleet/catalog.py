@@ -95,8 +95,7 @@ class Catalog:
         if device.kind is not None or not self.plans:
             return f"there is no model of its kind, {device.kind}" if self.plans else ""
         if len(kinds := self._fitting_kinds(device)) > 1:
-            remedy = "give it one in the registry" if device.v1 else "name one with --kind"
-            return f"it could be of the kinds {', '.join(map(repr, kinds))}; {remedy}"
+            return f"it could be of the kinds {', '.join(map(repr, kinds))}; name one with --kind"
         if not device.columns:
             return ""  # it will tell them once it has a reading
         nearest = max(self.plans, key=lambda kind: self._fit(device, kind))
@@ -123,7 +122,7 @@ class Catalog:
     def _fitting_kinds(self, device: DeviceShadow) -> list[str]:
         """Those that fit best. If the device is not going to tell its columns, its role counts."""
         if not device.columns:
-            if self.needs_columns and not device.v1:
+            if self.needs_columns:
                 return []
             return [k for k in self.plans if self._columns(k, device.role)] or list(self.plans)
         fits = {kind: self._fit(device, kind) for kind in self.plans}
