@@ -72,6 +72,14 @@ class WireCosts:
     one byte, which stays off the air."""
     idle_limited: bool = False
     """The network drops idle connections, so keepalives are more frequent than was asked for."""
+    round_trip_s: int = 0
+    """The longest of late, to the nearest second. NB-IoT and satellites take 3 to 15."""
+
+    @property
+    def answer_s(self) -> float:
+        """How long after a packet its answer may still come: 2 s for the central's work, a round
+        trip, and two more for TCP to repeat a segment that was lost."""
+        return 2.0 + 3 * self.round_trip_s
 
     def up(self, length: int) -> int:
         """The whole cost of a packet of `length` bytes from the device."""
