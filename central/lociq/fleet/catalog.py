@@ -15,8 +15,12 @@ _UNREGISTERED = Registration()
 
 
 class Catalog:
-    def __init__(self, models: Model | Mapping[str, Model]) -> None:
-        """A model that comes alone is of the kind without a name, ""."""
+    def __init__(self, models: Model | Mapping[str, Model], shared: bool = False) -> None:
+        """A model that comes alone is of the kind without a name, "".
+
+        In a `shared` fleet, other centrals have the rest of the devices.
+        """
+        self._shared = shared
         self.plans: dict[str, RolloutPlan] = {}
         self.registry: dict[str, Registration] = {}
         """By subject."""

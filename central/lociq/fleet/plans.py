@@ -6,14 +6,16 @@ Plans are plain values, so the central, the store and `lociq rollout` all change
 import json
 import math
 import zlib
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from types import MappingProxyType
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from lociq.common.errors import LociqError
 from lociq.model.model import Model
 
 MAX_STATE_NAME = 64
+_EMPTY: Mapping[str, Any] = MappingProxyType({})
 
 
 class Registration(NamedTuple):
@@ -61,6 +63,19 @@ class RolloutStage(NamedTuple):
         return ", ".join(parts) or "no device"
 
 
+class Naming(NamedTuple):
+    """How a kind's classes are shown. Devices and the history know only the classes."""
+
+    names: Mapping[str, str] = _EMPTY
+    """By class, where that is not its own name. Classes of one name are a merged state."""
+    former: Mapping[str, str] = _EMPTY
+    """A class for each name that has been given up, so that labels and alerts can still use it."""
+    parts: Mapping[str, str] = _EMPTY
+    """By class of a merged state: its name before the merge."""
+    marks: Mapping[str, bool] = _EMPTY
+    """By class: whether it is an alarm, where the operator has said so."""
+
+
 class RolloutPlan(NamedTuple):
     """`current` is the kind's model. A `candidate` goes to those in the `stage`."""
 
@@ -68,8 +83,9 @@ class RolloutPlan(NamedTuple):
     previous: Model | None = None
     candidate: Model | None = None
     stage: RolloutStage = RolloutStage()
-    names: Mapping[str, str] = MappingProxyType({})
-    """What is shown for a class, where that is not its own name. No device needs to know."""
+    naming: Naming = Naming()
+    columns: tuple[str, ...] = ()
+    """Those of its devices, if they were a kind before it had a model."""
 
     @classmethod
     def load(
@@ -83,7 +99,8 @@ class RolloutPlan(NamedTuple):
         saved = json.loads(details or "{}")
         first, tags = (frozenset(saved.get(key, ())) for key in ("first", "tags"))
         stage = RolloutStage(percent, saved.get("cutoff", float(percent)), first, tags)
-        return cls(current, previous, candidate, stage, saved.get("names", {}))
+        naming = Naming(*(saved.get(key, {}) for key in Naming._fields))
+        return cls(current, previous, candidate, stage, naming, tuple(saved.get("columns", ())))
 
     def __str__(self) -> str:
         if not self.candidate:
@@ -99,7 +116,8 @@ class RolloutPlan(NamedTuple):
         """All that has to be saved besides the models and `percent`."""
         _, cutoff, first, tags = self.stage
         saved = {"version": 1, "cutoff": cutoff, "first": sorted(first), "tags": sorted(tags)}
-        return json.dumps(saved | {"names": dict(self.names)}, sort_keys=True)
+        saved |= {"columns": self.columns, **self.naming._asdict()}
+        return json.dumps(saved, sort_keys=True, default=dict)
 
     @property
     def models(self) -> list[Model]:
@@ -117,16 +135,43 @@ class RolloutPlan(NamedTuple):
         return *self.ids, self.details
 
     @property
+    def names(self) -> Mapping[str, str]:
+        return self.naming.names
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """Those of the current model, and then any that the candidate adds."""
+        staged = self.candidate.classes if self.candidate else ()
+        return tuple(dict.fromkeys((*self.current.classes, *staged)))
+
+    @property
     def states(self) -> tuple[str, ...]:
         """As they are shown."""
-        return tuple(dict.fromkeys(map(self.name_of, self.current.classes)))
+        return tuple(dict.fromkeys(map(self.name_of, self.classes)))
+
+    @property
+    def alarm_classes(self) -> set[str]:
+        """The operator's marks override what the models were trained with."""
+        staged, marks = self.candidate.alarms if self.candidate else (), self.naming.marks
+        return {c for c in (*self.current.alarms, *staged, *marks) if marks.get(c, True)}
+
+    @property
+    def alarm_states(self) -> set[str]:
+        """A merged state is an alarm if any of its classes is."""
+        return set(map(self.name_of, self.alarm_classes.intersection(self.classes)))
 
     def name_of(self, state_class: str) -> str:
         return self.names.get(state_class, state_class)
 
     def class_of(self, name: str) -> str | None:
-        """The first class of the current model that is shown under this name."""
-        return next((c for c in self.current.classes if self.name_of(c) == name), None)
+        """The first class that is shown under this name."""
+        return next((c for c in self.classes if self.name_of(c) == name), None)
+
+    def present_name(self, name: str) -> str:
+        """Of the state that has this name or, failing that, once had it."""
+        if not self.names and not self.naming.former:
+            return name
+        return name if self.class_of(name) else self.name_of(self.naming.former.get(name, name))
 
     def renames(self, before: "RolloutPlan") -> dict[str, str]:
         """From the names that `before` showed to those shown now, where they differ."""
@@ -157,16 +202,33 @@ class RolloutPlan(NamedTuple):
     def renamed(self, names: Mapping[str, str]) -> Self:
         """From shown names to new ones. States that get the same name are merged."""
         shown = {c: self.name_of(c) for model in self.models for c in model.classes}
-        for old, new in names.items():
-            if old not in shown.values():
-                raise LociqError(f"there is no state {old!r}; give one of {', '.join(self.states)}")
-            if not (0 < len(new) <= MAX_STATE_NAME and new.isprintable() and new == new.strip()):
-                raise LociqError(
-                    f"{new!r} cannot name a state; use up to {MAX_STATE_NAME} printable "
-                    "characters, with no space at either end"
-                )
-        renamed = {c: names.get(name, name) for c, name in {**self.names, **shown}.items()}
-        return self._replace(names={c: name for c, name in renamed.items() if name != c})
+        if unknown := names.keys() - shown.values():
+            raise LociqError(
+                f"there is no state {min(unknown)!r}; give one of {', '.join(self.states)}"
+            )
+        return self.named({c: checked_state_name(names[n]) for c, n in shown.items() if n in names})
+
+    def named(self, names: Mapping[str, str]) -> Self:
+        """Show these classes under these names."""
+        naming, new = self.naming, {**self.names, **names}
+        sizes = Counter(new.get(c, c) for c in self.classes)
+        merged = (c for c in self.classes if sizes[new.get(c, c)] > 1)
+        given_up = {self.name_of(c): c for c, name in names.items() if name != self.name_of(c)}
+        naming = naming._replace(
+            names={c: name for c, name in new.items() if name != c},
+            former={**naming.former, **given_up},
+            parts={c: naming.parts.get(c, self.name_of(c)) for c in merged},
+        )
+        return self._replace(naming=naming)
+
+
+def checked_state_name(name: str) -> str:
+    name = name.strip()
+    if not (0 < len(name) <= MAX_STATE_NAME and name.isprintable()):
+        raise LociqError(
+            f"{name!r:.80} cannot name a state; use 1 to {MAX_STATE_NAME} printable characters"
+        )
+    return name
 
 
 def same_roles(first: Model, second: Model) -> bool:

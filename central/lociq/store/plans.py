@@ -30,6 +30,13 @@ def load_plans(connection: Connection) -> dict[str, RolloutPlan]:
     return plans
 
 
+def load_names(connection: Connection) -> dict[str, dict[str, str]]:
+    """By kind and class: the name that is shown, where it is not the class's own."""
+    query = sql.select(rollouts.c.kind, rollouts.c.details).where(rollouts.c.id.in_(IN_FORCE))
+    rows = connection.execute(query)
+    return {kind: json.loads(details or "{}").get("names", {}) for kind, details in rows}
+
+
 def save_plan(
     connection: Connection, kind: str, plan: RolloutPlan, now: float, launched: str = ""
 ) -> None:
