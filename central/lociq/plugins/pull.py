@@ -1,7 +1,7 @@
 """`pull`: each device sends its first boolean vector with every reading, and is asked for more.
 
 `corrections` says how by default. This file is LOCI as published, with its requests grouped into a
-few rounds a tick. It serves `--published`, and the devices that speak version 1 of the protocol.
+few rounds a tick. It serves `--published`.
 
 The tick's remaining units are pooled. Each goes to the source with the lowest Q, for whichever of
 its next boolean vector (γ_b) and its most informative changed value (γ_c) promises the wider
@@ -117,7 +117,7 @@ class Pull(Plugin):
         return min(self._opens_at, self._deadline)
 
     def on_evidence(self, device: DeviceShadow, readings: int, now: float) -> None:
-        if device.dispute is not None and device.reference and not self._published:
+        if device.reference and not self._published:
             self._corrections.take(device, readings, now)
             if self._corrections.waiting:
                 self._opens_at = min(self._opens_at, now + self._gather_s)
