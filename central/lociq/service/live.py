@@ -2,6 +2,7 @@
 
 import logging
 import math
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +15,7 @@ from lociq.fleet.central import ROLL_CALL_S, Central
 from lociq.fleet.events import Notice, Retired, Samples
 from lociq.model.model import Model
 from lociq.protocol.topics import SHARES, share_of
-from lociq.service.calls import CallQueue
+from lociq.service.calls import BusyError, CallQueue
 from lociq.service.clock import SteadyClock, elapsed_s
 from lociq.service.health import FILE_RESTORED, Health
 from lociq.service.home_assistant import HomeAssistantDiscovery
@@ -40,6 +41,7 @@ log = logging.getLogger(__name__)
 
 LONGEST_TURN_S = 5.0
 STANDBY_POLL_S = 1.0
+COMMIT_TIMEOUT_S = 15.0
 RESTORED_WARNING_S = 300.0
 
 _Result = TypeVar("_Result")
@@ -86,6 +88,19 @@ class LiveCentral:
     def call(self, function: Callable[[Central, float], _Result], timeout_s: float = 10) -> _Result:
         """Run `function(central, now)` on the central's thread. Raises BusyError."""
         return self._calls.call(lambda: function(self.central, self._now()), timeout_s)
+
+    def change(self, function: Callable[[Central, float], _Result]) -> _Result:
+        """As `call`, but return only once what it has changed is committed."""
+
+        def apply(central: Central, now: float) -> tuple[_Result, threading.Event]:
+            if self._health.standby:
+                raise BusyError("this central stands by; ask the one that is serving")
+            return function(central, now), self._persistence.save_all()
+
+        result, saved = self.call(apply)
+        if not saved.wait(0 if self._health.store_fault else COMMIT_TIMEOUT_S):
+            raise BusyError("that is in force, but not saved yet: the database does not answer")
+        return result
 
     def health(self) -> Health:
         """It does not wait for the central's thread."""

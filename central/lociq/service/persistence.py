@@ -2,6 +2,7 @@
 
 import logging
 import math
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 
@@ -46,6 +47,7 @@ class Persistence:
         self._records: dict[DeviceShadow, SavedDevice] = {}
         """For the next batch. That of a device which is touched again is replaced."""
         self._records_left = 0
+        self._next_saved, self._last_saved = threading.Event(), threading.Event()
 
     @property
     def unsaved_rows(self) -> int:
@@ -61,6 +63,11 @@ class Persistence:
     def hurry(self) -> None:
         """Send the next batch as soon as the last is saved."""
         self._due_at = -math.inf
+
+    def save_all(self) -> threading.Event:
+        """Hurry a batch that has the plug-ins' state too. The event is set once it is committed."""
+        self._due_at = self._plugins_due_at = -math.inf
+        return self._next_saved
 
     def submit(self, now: float) -> None:
         """Call it when `next_wake` is due, and every event so far has been noted.
@@ -79,6 +86,7 @@ class Persistence:
         if not (saved := self._writer.collect()):
             return None
         batch, receipt = saved
+        self._last_saved.set()
         self.builder.dropped_rows += receipt.lost_rows
         if receipt.grant:
             self._quota.take(receipt.grant)
@@ -108,6 +116,7 @@ class Persistence:
 
     def _batch(self, now: float, last: bool) -> Batch:
         records, self._records = self._records, {}
+        self._last_saved, self._next_saved = self._next_saved, threading.Event()
         accounts = self._controller.accounts  # a device may have been retired since its record
         plugins = {}
         if last or now >= self._plugins_due_at:
