@@ -29,6 +29,8 @@ class ReplayOptions:
     """For MQTT. CoAP is always encrypted."""
     idle_limit_s: float | None = None
     """The silence after which the network drops a connection. Devices have already learned it."""
+    site: bool = False
+    """All the devices share one link."""
 
     @property
     def link_title(self) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from lociq.common.arrays import Floats, Ints, Readings
 from lociq.common.errors import LociqError
+from lociq.inference.gaps import gap_s
 from lociq.model.features import windowed
 from lociq.model.model import Model
 from lociq.traces.trace import UNLABELLED, Trace
@@ -27,6 +28,8 @@ class Track:
     rows: Readings
     columns: tuple[str, ...] | None = None
     """Of `rows`, where they hold more than the model's."""
+    stops: tuple[int, ...] = ()
+    """The rows before which the device is switched off."""
 
 
 class Playlist:
@@ -70,7 +73,8 @@ class Playlist:
                 values = _select(trace, rows, role.part.columns)
                 group = f"g{source}" if model.fused else ""
                 name = f"d{len(self.tracks) if model.fused else source}"
-                track = Track(name, group, role.name, clock[rows], values)
+                stops = np.flatnonzero(np.diff(clock[rows]) > gap_s(model.period_s)) + 1
+                track = Track(name, group, role.name, clock[rows], values, stops=(*stops.tolist(),))
                 if further and role is model.roles[0]:
                     values = np.column_stack([values, *(each[rows] for each in further.values())])
                     track = replace(track, rows=values, columns=(*role.part.columns, *further))
