@@ -72,11 +72,15 @@ _HOUSEKEEPING_BESIDE = {
     "heap": r"heap|sleep( mode)?|load avg|vcc|berry .+",  # Tasmota
     "id model": r"model|channel|battery ok|protocol|freq\d?|snr|noise|sequence num",  # rtl_433
 }
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\0-\x08\x0e-\x1b\x7f\ufeff\u200b]")
 
 
 def tidy(text: str) -> str:
-    """Text as it looks: without control characters, outer spaces or split accents."""
-    visible = re.sub(r"\x1b\[[\d;]*m|[\0\ufeff\u200b]", "", text)
+    """Text as it looks: without control characters, outer spaces or split accents.
+
+    JSON can spell half of a surrogate pair, which no packet or file could hold. It becomes `?`.
+    """
+    visible = _INVISIBLE.sub("", text).encode(errors="replace").decode()
     return " ".join(unicodedata.normalize("NFC", visible).split())
 
 

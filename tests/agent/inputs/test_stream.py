@@ -212,3 +212,10 @@ def test_rows_read_all_at_once_equal_rows_read_one_by_one(rows, separator, with_
     at_once, one_by_one = blocks(text.encode().splitlines(keepends=True))[0], blocks(text)[0]
     for part in (lambda block: block.times, lambda block: [block.words] * len(block)):
         assert list(chain(*map(part, at_once))) == list(chain(*map(part, one_by_one)))
+
+
+@pytest.mark.parametrize("escape", [r"\ud83d", r"\udc00\ud83d", r"\u0000\u0007\ud800"])
+def test_half_a_surrogate_pair_reaches_no_packet_and_no_file(escape):
+    [block], _ = blocks(f'{{"{escape}":1,"mode":"{escape}","source":"{escape}","t":2}}\n')
+    assert all(name.encode() and name.isprintable() for name in block.columns)
+    assert block.values[0, -1] == 2

@@ -28,6 +28,8 @@ class Input(ABC):
     """Pausing the reader loses nothing, so a full queue should block it and not drop readings."""
     files: tuple[Path, ...] = ()
     """The files that the input's settings name, which a service needs too."""
+    is_site = False
+    """Its blocks name their sources."""
     fault: str | None = None
     """Why the sensor cannot be read, until a reading arrives again."""
 

@@ -18,7 +18,7 @@ Reject = Callable[[str, str], None]
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """Readings that arrived together, and that have the same columns."""
+    """Readings of one source that arrived together, and that have the same columns."""
 
     names: tuple[str, ...]
     values: NDArray[np.floating[Any]]
@@ -30,6 +30,12 @@ class Block:
     time_name: str = ""
     period_s: float | None = None
     """The time from row to row, where the input samples at a fixed rate; 0 if that is unknown."""
+    source: str = ""
+    """The machine that the rows come from, as the input spells it. Empty unless it is a site's."""
+    available: bool | None = None
+    """In a block without rows: the source can no longer be heard, or it is back."""
+    problem: str = ""
+    """Why the source is not available."""
 
     @classmethod
     def of(cls, values: Mapping[str, float]) -> Self:

@@ -15,10 +15,11 @@ from lociq.agent.inputs.registers import Register, requests_for
 
 ModbusClient = ModbusTcpClient | ModbusSerialClient
 
-_ILLEGAL_ADDRESS = 2
+_MAY_BE_ONE_ADDRESS = (2, 3, 4)
+"""The standard's exception for a wrong address is 2, but many devices answer 3 or 4."""
 _EXCEPTIONS = {
     1: "the device has no such table",
-    _ILLEGAL_ADDRESS: "the device has no such address (they count from 0: 40001 is holding 0)",
+    2: "the device has no such address (they count from 0: 40001 is holding 0)",
     3: "the device refuses the request",
     4: "the device has failed",
     6: "the device is busy",
@@ -65,7 +66,7 @@ class ModbusInput(Reopening):
         except ModbusException:
             raise OSError(f"no answer from unit {self._unit} (check ?unit= and ?baud=)") from None
         finally:
-            client.close()  # type: ignore[no-untyped-call]
+            client.close()
 
     def _poll(
         self, client: ModbusClient, registers: list[Register], values: dict[str, float]
@@ -80,16 +81,16 @@ class ModbusInput(Reopening):
             "discrete": client.read_discrete_inputs,
         }[table]
         reply = read(first, count=count, device_id=self._unit)
-        words = reply.registers if table in ("holding", "input") else reply.bits
-        if not reply.isError() and len(words) >= count:
+        code = getattr(reply, "exception_code", 0)
+        words = () if code else reply.registers if table in ("holding", "input") else reply.bits
+        if len(words) >= count:
             for register in registers:
                 own = words[register.address - first : register.end - first]
                 values[register.name] = register.value(own)
-        elif reply.exception_code == _ILLEGAL_ADDRESS and len(registers) > 1:
+        elif code in _MAY_BE_ONE_ADDRESS and len(registers) > 1:
             # One wrong address must not cost its neighbours their values.
             return [kept for one in registers for kept in self._poll(client, [one], values)]
         else:
-            code = reply.exception_code
             reason = _EXCEPTIONS.get(code, f"exception {code}" if code else "a short answer")
             self.reject(", ".join(register.name for register in registers), reason)
         return [registers]
