@@ -64,12 +64,15 @@ class Fetcher:
         now: float,
         oldest_s: int = 0,
         newest_s: int = 0,
+        step_readings: int = 0,
     ) -> bool:
         """Ask for packed runs from the device's ring. Each comes to the plug-ins' `on_run`."""
         if device.v1:
             return False
         runs = even_runs, unusual_runs
-        frame = frames.SampleRequest(next(self._numbers), run_readings, *runs, oldest_s, newest_s)
+        frame = frames.SampleRequest(
+            next(self._numbers), run_readings, *runs, oldest_s, newest_s, step_readings
+        )
         each_bytes = run_bytes(run_readings, device.features) + 2 * _FIELD_BYTES
         wire_bytes = self.fetch_bytes(device, 0) + sum(runs) * each_bytes
         return self._send_soon(device, lambda now: frame, Purpose.SAMPLE, wire_bytes, now)

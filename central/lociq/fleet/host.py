@@ -38,8 +38,8 @@ class PluginHost:
         follow: Callable[[RolloutPlan, float, str], None],
         label: Callable[[Label, float], None],
     ) -> None:
-        self._controller, self._outbox, self._follow = controller, outbox, follow
-        self._catalog = catalog
+        self._controller, self._outbox = controller, outbox
+        self.catalog, self.follow = catalog, follow
         self.settings, self.devices, self.groups = settings, devices, groups
         self.plans: Mapping[str, RolloutPlan] = catalog.plans
         """By kind. There may be none."""
@@ -87,10 +87,10 @@ class PluginHost:
         self, kind: str, model: Model, now: float, percent: int = 100, first: Iterable[str] = ()
     ) -> None:
         """Roll `model` out to the devices of that kind, which may be a new one."""
-        self._follow(self._catalog.deployed(kind, model, self.devices, percent, first), now, kind)
+        self.follow(self.catalog.deployed(kind, model, self.devices, percent, first), now, kind)
 
     def rename_states(self, kind: str, names: Mapping[str, str], now: float) -> None:
-        self._follow(self._catalog.plan_for(kind).renamed(names), now, kind)
+        self.follow(self.catalog.plan_for(kind).renamed(names), now, kind)
 
     def publish(
         self, path: str, payload: bytes, retain: bool = False, prefix: str | None = None

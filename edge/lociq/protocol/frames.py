@@ -282,6 +282,8 @@ class SampleRequest(NamedTuple):
     """Only readings that are at most so old; 0 takes the whole ring."""
     newest_s: int = 0
     """Only readings that are at least so old."""
+    step_readings: int = 0
+    """Each value of a run stands for so many readings."""
 
 
 Evidence = Vector | Delta | Reading
