@@ -117,7 +117,7 @@ class BatchBuilder:
             self.rows.features.append((device, at, model.model.id, model.role.name, raw, vector))
 
     def note_values(self, values: ValuesRead) -> None:
-        device, at, by_column = values
+        device, at, by_column = values[:3]
         numbers = to_json(by_column).decode()
         if self._has_room_for_reading(len(numbers)):
             self.rows.measurements.append((device, at, numbers))

@@ -36,7 +36,7 @@ class SavedShard(NamedTuple):
 def load(connection: Connection, own_shares: Sequence[int], period_start: float) -> SavedShard:
     own = connection.execute(shares.select().where(shares.c.share.in_(own_shares))).all()
     is_own = devices.c.share.in_(own_shares)
-    records = sql.select(*(devices.c[name] for name in SavedDevice._fields)).where(is_own)
+    records = sql.select(*(devices.c[name] for name in SavedDevice._fields[:10])).where(is_own)
     saved_devices = [SavedDevice(*row) for row in connection.execute(records)]
     own_groups = {
         name: (status, state)
@@ -77,13 +77,13 @@ def save(connection: Connection, batch: Batch, first_share: int, insert: Callabl
     for subjects in _in_chunks(rows.retired):
         _retire(connection, subjects, batch.at)
     saved_rows = (
-        insert(connection, schema.changes, rows.changes)
+        insert(connection, schema.changes, [c[:5] for c in rows.changes])
         + insert(connection, statuses, rows.statuses)
         + insert(connection, schema.features, rows.features)
         + insert(connection, schema.measurements, rows.measurements)
     )
     insert(connection, schema.outages, rows.outages)
-    insert(connection, devices, state.devices, bulk.REPLACE)
+    insert(connection, devices, [d[:10] for d in state.devices], bulk.REPLACE)
     insert(connection, groups, list(rows.groups.values()), bulk.REPLACE)
     insert(connection, spending, rows.spending, _ADD)
     plugins = [(name, first_share, saved) for name, saved in state.plugins.items()]
