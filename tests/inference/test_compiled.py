@@ -1,6 +1,7 @@
 """Kernels that are built ahead of time: the same packets, and no Numba in the agent."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -48,14 +49,22 @@ def test_an_agent_that_has_them_does_not_import_numba(backend):
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "compiled False\n"
 
 
-def test_without_a_compiler_an_agent_starts_on_numpy_and_goes_on_with_numba(
-    tmp_path, monkeypatch, caplog
-):
-    monkeypatch.setenv("XDG_CACHE_HOME", os.fspath(tmp_path))
-    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+def test_without_a_compiler_an_agent_runs_on_numpy_and_says_why(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", os.fspath(tmp_path))
     monkeypatch.setenv("CC", "no-such-compiler")
     caplog.set_level("INFO")
-    compiled.call_each_kernel(compiled.agent_backend("auto"))
-    eventually(lambda: "now on the numba back end" in caplog.text, timeout_s=200)
+    assert compiled.agent_backend("auto").name == "numpy"
+    eventually(lambda: "install a C compiler" in caplog.text, timeout_s=200)
     with pytest.raises(LociqError, match="install a C compiler"):
         compiled.agent_backend("compiled")
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="it reads x86 instructions")
+def test_the_module_needs_no_more_than_the_oldest_processor_has(backend):
+    """Built for the host, it would use AVX or SSE4, and die of SIGILL on an older board."""
+    command = [program("objdump"), "-d", "--no-show-raw-insn", compiled._module_path()]
+    used = set(re.findall(r":\t(\w+)", subprocess.check_output(command, text=True)))
+    assert "mulsd" in used or "mulpd" in used
+    assert not {name for name in used if name.startswith(("v", "round", "pmin", "blend"))} - {
+        *("pminub", "pminsw")  # SSE2
+    }

@@ -1,10 +1,12 @@
 import socket
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from lociq.common.errors import LociqError
 from lociq.transport.mqtt.broker import Broker, read_password
+from lociq.transport.mqtt.dialler import Dialler
 
 
 @pytest.mark.parametrize(
@@ -57,8 +59,7 @@ def test_credentials_that_cannot_work_are_refused_at_once(fields, cause):
         Broker("host", 1, **fields).client("id")
 
 
-def test_a_client_sends_without_delay(mosquitto):
-    client = Broker.parse(mosquitto.url).client("id")
-    client.connect("127.0.0.1", mosquitto.port)
-    assert client.socket().getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
-    client.disconnect()
+def test_a_stream_sends_without_delay(mosquitto):
+    with closing(Dialler(Broker.parse(mosquitto.url), {}).stream()) as stream:
+        stream.open()
+        assert stream.socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)

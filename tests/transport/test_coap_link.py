@@ -15,7 +15,7 @@ from aiocoap.edhoc import EdhocCredentials
 
 from lociq.common.errors import LociqError
 from lociq.service.gateway import server
-from lociq.transport.coap import device, requester
+from lociq.transport.coap import client
 from lociq.transport.coap.keys import dump_device_list
 from lociq.transport.connect import open_link
 from lociq.transport.link import Signal
@@ -89,10 +89,10 @@ def test_a_revoked_device_is_cut_off_and_a_damaged_list_changes_nothing(link, ca
 def test_a_gateway_that_never_answers_gets_four_tries_and_the_queue_is_bounded(site, link):
     site.close()
     with socket.socket(type=socket.SOCK_DGRAM) as mute, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(requester, "FIRST_TIMEOUT_S", 0.01)
+        patch.setattr(client, "LEAST_TIMEOUT_S", 0.01)
         mute.bind((site.host, site.port))
         link.send(b"x")
-        assert sum(link.send(b"y") for _ in range(99)) <= device.MAX_QUEUED_PACKETS
+        assert sum(link.send(b"y") for _ in range(99)) <= client.MAX_QUEUED_PACKETS
         assert events_until(link, bool) == [Signal.DISCONNECTED]
         assert len({mute.recv(999, socket.MSG_DONTWAIT) for _ in range(4)}) == 1
         with pytest.raises(BlockingIOError):

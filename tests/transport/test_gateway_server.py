@@ -9,8 +9,8 @@ from aiocoap import Code, Message
 from lociq.service.gateway import server
 from lociq.transport.coap import dialogue
 from lociq.transport.coap.blocks import MAX_BODY_BYTES, BlockNumber
+from lociq.transport.coap.client import RETRANSMISSIONS
 from lociq.transport.coap.keys import KeyPair
-from lociq.transport.coap.requester import RETRANSMISSIONS
 from lociq.transport.coap.security import decode
 from lociq.transport.costs import coap_costs
 from tests.support.coap import PEER, GatewayBench, public_keys

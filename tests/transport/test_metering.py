@@ -121,7 +121,7 @@ def test_a_packet_and_a_keepalive_cost_what_the_model_says(field, kind):
 @pytest.mark.parametrize("kind", ["password", "coap"])
 def test_failed_attempts_and_retransmissions_are_counted(field, kind, monkeypatch):
     monkeypatch.setattr("lociq.transport.mqtt.dialler.CONNECT_S", 1.2)
-    monkeypatch.setattr("lociq.transport.coap.requester.FIRST_TIMEOUT_S", 0.03)
+    monkeypatch.setattr("lociq.transport.coap.client.LEAST_TIMEOUT_S", 0.03)
     link = field.open(kind, keepalive_s=2)
     with field.base.deaf("reject" if kind == "coap" else "ip protocol tcp reject with tcp reset"):
         assert not any(dial(link) for _ in range(5))

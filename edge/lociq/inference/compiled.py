@@ -1,8 +1,8 @@
 """Numba's kernels, built ahead of time into an extension module.
 
 A process that imports Numba keeps some 100 MB for good, and one that loads this module next to
-none. A child process builds it once, which takes a C compiler and Python's headers. Every back end
-gives the same bits, so an agent starts on NumPy and changes over when the build is done.
+none. A child process builds it once, which takes a C compiler and Python's headers. It is built
+for the oldest processor of its architecture, since a card may be moved to another board.
 """
 
 import fcntl
@@ -23,31 +23,31 @@ import numpy as np
 from lociq.common.errors import LociqError
 from lociq.inference.backend import NUMBA_NEEDS_BYTES, Backend, load_backend
 from lociq.inference.child import run_python
-from lociq.inference.precompile import call_each_kernel, precompile
+from lociq.inference.precompile import call_each_kernel
 
 log = logging.getLogger(__name__)
 
 _MODULE = "lociq_kernels"
 _KERNELS = [field.name for field in fields(Backend)[1:]]
-_SOURCES = ("kernels_numba.py", "tables.py", "check_tables.py", "compiled.py")
 
 
 def agent_backend(name: str) -> Backend:
-    """`auto` is the best that there is at once, and later the best that can be made."""
+    """`auto` is the compiled kernels. Until they are built it is NumPy, which gives the same bits,
+    while a child builds them for the next start."""
     if name == "compiled":
         return load_compiled() or build_compiled()
     if name != "auto":
-        precompile(backend := load_backend(name))
-        return backend
+        return load_backend(name)
     if compiled := load_compiled():
         return compiled
+    if can_build():
+        threading.Thread(target=_build_for_next_start, daemon=True).start()
+    return load_backend("numpy")
+
+
+def can_build() -> bool:
     has_memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >= NUMBA_NEEDS_BYTES
-    if not (has_memory and importlib.util.find_spec("numba")):
-        return load_backend("numpy")
-    in_use = [load_backend("numpy")]
-    threading.Thread(target=_change_over, args=(in_use,), daemon=True).start()
-    kernels = (partial(_call, in_use, kernel) for kernel in _KERNELS)
-    return Backend("numpy, until its kernels are compiled", *kernels)
+    return has_memory and importlib.util.find_spec("numba") is not None
 
 
 def load_compiled() -> Backend | None:
@@ -60,7 +60,7 @@ def load_compiled() -> Backend | None:
     except ImportError as error:
         log.warning("cannot load %s: %s", path, error)
         return None
-    return Backend("compiled", *(getattr(module, kernel) for kernel in _KERNELS))
+    return Backend("compiled", *(_spread(getattr(module, kernel)) for kernel in _KERNELS))
 
 
 def build_compiled() -> Backend:
@@ -74,27 +74,28 @@ def build_compiled() -> Backend:
     return backend
 
 
-def _call(in_use: list[Backend], kernel: str, *arguments: object) -> Any:
-    return getattr(in_use[0], kernel)(*arguments)
-
-
-def _change_over(in_use: list[Backend]) -> None:
+def _build_for_next_start() -> None:
     try:
-        in_use[0] = build_compiled()
+        build_compiled()
+        log.info("the kernels are compiled, and the next start will use them")
     except LociqError as error:
         log.info("%s", error)
-        precompile(backend := load_backend())
-        in_use[0] = backend
-    log.info("now on the %s back end", in_use[0].name)
+
+
+def _spread(kernel: Callable[[tuple[object, ...]], Any]) -> Callable[..., Any]:
+    """A built kernel takes its arguments as one tuple, so that one wrapper can export any."""
+    return lambda *arguments: kernel(arguments)
+
+
+def _gathered(kernel: Callable[..., Any]) -> Callable[[tuple[object, ...]], Any]:
+    return lambda arguments: kernel(*arguments)
 
 
 def _module_path() -> Path:
-    """Named for all that would outdate it. A card may move to a board with another processor."""
-    here, processor = Path(__file__).parent, Path("/proc/cpuinfo")
-    lines = processor.read_text().splitlines() if os.access(processor, os.R_OK) else []
-    features = next((line for line in lines if line.startswith(("flags", "Features"))), "")
-    facts = f"{sys.version} {np.__version__} {os.uname().machine} {features}".encode()
-    key = zlib.crc32(facts + b"".join((here / name).read_bytes() for name in _SOURCES))
+    """Named for all that would outdate it."""
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    facts = f"{sys.version} {np.__version__} {os.uname().machine}".encode()
+    key = zlib.crc32(facts + b"".join(path.read_bytes() for path in sources))
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()) / "lociq"
     return Path(os.environ.get("NUMBA_CACHE_DIR") or cache, f"kernels-{key:08x}.so")
 
@@ -106,37 +107,22 @@ def _build(path: Path) -> None:
     import numba
     from numba.pycc import CC
 
-    from lociq.inference import kernels_numba as jitted
-
-    calls: dict[str, tuple[Any, ...]] = {}
+    calls: dict[str, tuple[object, tuple[object, ...]]] = {}
 
     def record(name: str, *arguments: object) -> Any:
         result = getattr(load_backend("numpy"), name)(*arguments)
-        calls[name] = result, *arguments
+        calls[name] = result, arguments
         return result
 
     call_each_kernel(Backend("", *(partial(record, name) for name in _KERNELS)))
-    exports: dict[str, Callable[..., Any]] = {
-        "rotate": lambda rows, carried, transform: jitted.rotate(rows, carried, transform),
-        "cut": lambda rotated, cuts: jitted.cut(rotated, cuts),
-        "posteriors": lambda bins, scores: jitted.posteriors(bins, scores),
-        "pack_changes": lambda bins, reference: jitted.pack_changes(bins, reference),
-        "scan": lambda rows, carried, transform, cuts, scores, totals, held, limits: jitted._scan(
-            rows, carried, (transform, cuts, scores, totals), held, limits
-        ),
-        "check": lambda rows, sensors, novelty, thresholds, state: jitted._check(
-            rows, (sensors, novelty, thresholds), state
-        ),
-        "decimals": lambda chars, separator, mark, wanted: jitted.decimals(
-            chars, separator, mark, wanted
-        ),
-    }
     with TemporaryDirectory(dir=path.parent) as folder:
         compiler = CC(_MODULE)
-        compiler.target_cpu, compiler.output_dir, compiler.output_file = "host", folder, path.name
+        compiler.output_dir, compiler.output_file = folder, path.name
         for name in _KERNELS:
-            result, *arguments = map(numba.typeof, calls[name])
-            compiler.export(name, result(*arguments))(exports[name])
+            kernel = getattr(load_backend("numba"), name)
+            jitted = kernel if hasattr(kernel, "py_func") else numba.njit(kernel)
+            result, arguments = map(numba.typeof, calls[name])
+            compiler.export(name, result(arguments))(_gathered(jitted))
         compiler.compile()
         Path(folder, path.name).replace(path)
 

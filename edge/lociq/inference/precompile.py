@@ -1,36 +1,13 @@
-"""Filling Numba's cache from a process of its own.
-
-The compiler leaves 35 MB behind, and an agent's first run may last for months.
-"""
-
-import sys
-from pathlib import Path
-from typing import Any
+"""One call of each kernel, from which the compiled module takes its types."""
 
 import numpy as np
 
-from lociq.inference.backend import Backend, load_backend
+from lociq.inference.backend import Backend
 from lociq.inference.checks import InputMonitor
-from lociq.inference.child import run_python
 from lociq.inference.encoder import Encoder
 from lociq.inference.regret import Regret
 from lociq.protocol.codebook import Codebook
 from lociq.protocol.part import DevicePart
-
-
-def precompile(backend: Backend) -> None:
-    """If the child fails, the kernels are compiled here at their first call."""
-    compiles = hasattr(backend.rotate, "py_func")  # not NumPy, nor under NUMBA_DISABLE_JIT
-    if compiles and not _stamp(backend).exists():
-        run_python("-m", __name__)
-
-
-def _stamp(backend: Backend) -> Path:
-    """A file in the cache, named for what would outdate it."""
-    kernel: Any = backend.rotate
-    written_ns = Path(kernel.py_func.__code__.co_filename).stat().st_mtime_ns
-    versions = sys.implementation.cache_tag, sys.modules["numba"].__version__, written_ns
-    return Path(kernel.stats.cache_path, "compiled-{}-{}-{}".format(*versions))
 
 
 def call_each_kernel(backend: Backend) -> None:
@@ -54,8 +31,3 @@ def call_each_kernel(backend: Backend) -> None:
     backend.pack_changes(np.zeros(1, np.uint8), np.zeros(1, np.uint8))
     InputMonitor(DevicePart(("x",), ("a", "b"), codebook, 1.0), backend).advance(row)
     backend.decimals(np.frombuffer(b"1\n", np.uint8), ord(","), ord("."), np.ones(1, bool))
-
-
-if __name__ == "__main__":
-    call_each_kernel(load_backend("numba"))
-    _stamp(load_backend("numba")).touch()

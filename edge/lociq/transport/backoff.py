@@ -5,6 +5,8 @@ import random
 FIRST_WAIT_S = 1.0
 STEADY_S = 60.0
 SUSPICIOUS_LOSSES = 4
+DEVICE_WAITS_S = 120, 900
+"""On MQTT, the longest wait after a failed attempt, and after a connection that was soon lost."""
 
 
 class Backoff:

@@ -32,4 +32,4 @@ def open_link(
         raise LociqError(
             f"coap:// needs {error.name}; install lociq with the extra [coap]"
         ) from None
-    return CoapDeviceLink(address, device, group, clock)
+    return CoapDeviceLink(address, device, group, memory or {}, clock)

@@ -10,7 +10,9 @@ from typing import Protocol
 from lociq.transport.costs import WireCosts
 
 HANG_UP_S = 2.0
-"""The longest that `hang_up` blocks."""
+"""The longest that `hang_up` blocks on a quick link."""
+ANSWER_S = 120.0
+"""The longest wait for TCP's acknowledgement, or for the answer to a keepalive or a request."""
 
 LinkMemory = dict[str, float]
 """What a link has learned of its network. It is JSON, and a link ignores keys it does not know."""
@@ -43,7 +45,7 @@ class DeviceLink(Protocol):
 
     @property
     def dial_at(self) -> float:
-        """When the back-off allows the next attempt. Infinite while dialling or connected."""
+        """When the back-off allows the next attempt. Infinite until the last one has ended."""
 
     @property
     def fault(self) -> str:
@@ -73,7 +75,8 @@ class DeviceLink(Protocol):
         """
 
     def hang_up(self) -> None:
-        """Deliver what was sent, briefly, and disconnect with no will and no signal."""
+        """Deliver what was sent, and disconnect with no will. On a slow link this may go on in
+        `poll`. No signal follows, but DISCONNECTED if the far end may not have got everything."""
 
     def wake(self) -> None:
         """End a `poll`."""

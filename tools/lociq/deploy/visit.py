@@ -20,7 +20,7 @@ from lociq.protocol.part import DevicePart
 from lociq.protocol.topics import Topics
 from lociq.transport.connect import LinkAddress, open_link
 from lociq.transport.mqtt.broker import Broker
-from lociq.transport.mqtt.connection import HANDSHAKE_S
+from lociq.transport.mqtt.dialler import HANDSHAKE_S
 
 _NETWORK_REMEDIES = {
     "service not known|name resolution|No address": "check the host's name, and this device's DNS",

@@ -19,13 +19,12 @@ from lociq.common.errors import MalformedError
 from lociq.protocol.topics import SHARES
 from lociq.transport.coap import security
 from lociq.transport.coap.blocks import MAX_BODY_BYTES, BlockNumber, block_of
+from lociq.transport.coap.client import CENTRAL_TIMEOUT_S, RETRANSMISSIONS
 from lociq.transport.coap.keys import KeyPair, PublicKey
-from lociq.transport.coap.requester import RETRANSMISSIONS
 from lociq.transport.costs import COAP_BLOCK_BYTES
 
 log = logging.getLogger(__name__)
 
-CENTRAL_TIMEOUT_S = 8.0
 KEY_EXCHANGES_PER_S = 200
 """Anyone can start one, at a millisecond each. The rest of the time is for known devices."""
 MAX_KEY_EXCHANGES = 8192

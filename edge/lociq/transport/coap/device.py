@@ -1,70 +1,65 @@
-"""A device's link over CoAP. The device starts every exchange, so no NAT has anything to forget.
-
-There is no connection. "Connected" means that the device has a session's keys, and that every
-packet since it dialled was answered by the central.
-"""
+"""A device's link over CoAP: the dialogues, timed by `CoapClient`, on a real socket."""
 
 import logging
-import math
 import random
 import time
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 
-from lociq.common.errors import LociqError
+from aiocoap import Message, Type
+
+from lociq.common.errors import LociqError, MalformedError
 from lociq.protocol.topics import share_of
-from lociq.transport.backoff import Backoff
 from lociq.transport.coap import dialogue
 from lociq.transport.coap.address import GatewayAddress
 from lociq.transport.coap.blocks import MAX_BODY_BYTES
+from lociq.transport.coap.client import CoapClient
 from lociq.transport.coap.keys import DeviceKeys
-from lociq.transport.coap.requester import Requester
-from lociq.transport.coap.security import OscoreContext
+from lociq.transport.coap.security import OscoreContext, decode
+from lociq.transport.coap.udp import MeteredUdp
 from lociq.transport.costs import UDP_OVERHEAD_BYTES, WireCosts, coap_costs
 from lociq.transport.endpoints import Resolver, SocketAddress, in_background
-from lociq.transport.link import HANG_UP_S, LinkMemory, Signal
+from lociq.transport.link import LinkMemory, Signal
 from lociq.transport.tariff import CarrierTariff, Traffic
 from lociq.transport.waiter import Waiter
 
 log = logging.getLogger(__name__)
 
-MAX_QUEUED_PACKETS = 16
-MAX_WAIT_S = 900
-"""Between attempts. A day without a central then costs a third of a usual month."""
 
-
-class CoapDeviceLink:
+class CoapDeviceLink(CoapClient):
     def __init__(
-        self, address: GatewayAddress, device: str, group: str, clock: Callable[[], float]
+        self,
+        address: GatewayAddress,
+        device: str,
+        group: str,
+        memory: LinkMemory,
+        clock: Callable[[], float],
     ) -> None:
+        super().__init__(clock, random.SystemRandom(), memory)
         self._keys = DeviceKeys.load(address.key_file)
         if self._keys.device != device:
             raise LociqError(
                 f"{address.key_file} is the key of {self._keys.device}, not of {device};"
                 " check --id and --key-file"
             )
-        self.connected = False
-        self.dial_at = -math.inf
-        self.fault = ""
-        self._address, self._share, self._clock = address, share_of(device, group), clock
+        self._address, self._share = address, share_of(device, group)
         self._resolver = Resolver(address.host, address.port)
-        self._requester, self._waiter = Requester(clock), Waiter()
-        self._backoff = Backoff(MAX_WAIT_S, MAX_WAIT_S, random.Random())
+        self._udp, self._waiter = MeteredUdp(), Waiter()
         self._tariff = CarrierTariff(UDP_OVERHEAD_BYTES)
         self._looking_up: Future[list[SocketAddress]] | None = None
         self._peer: SocketAddress | None = None
         self._unreachable_attempts = 0
         self._context: OscoreContext | None = None
         self._dialogue: dialogue.Dialogue[bytes | OscoreContext] | None = None
-        self._queue: deque[bytes] = deque()
-        self._events: list[bytes | Signal] = []
-        self._dialled_at, self._answered = 0.0, False
+        self._message_id = self._rng.getrandbits(16)
 
     @property
     def costs(self) -> WireCosts:
         beyond_ipv4 = 2 * (self._peer.ip_header_bytes - 20) if self._peer else 0
-        return coap_costs(self._tariff.overhead_bytes + beyond_ipv4)
+        costs = coap_costs(self._tariff.overhead_bytes + beyond_ipv4)
+        return replace(costs, round_trip_s=self._round_trip.seconds)
 
     @property
     def wire_bytes(self) -> int:
@@ -72,42 +67,33 @@ class CoapDeviceLink:
 
     @property
     def memory(self) -> LinkMemory:
-        return {}
+        return self._round_trip.memory
 
     def set_overhead(self, overhead_bytes: int | None) -> None:
         self._tariff.change(overhead_bytes, self._traffic())
 
-    def dial(self, will: bytes) -> None:
-        if self.dial_at < math.inf:
-            self.dial_at, self._dialled_at, self._answered = math.inf, self._clock(), False
-            self._looking_up = in_background(self._resolver.addresses, self.wake)
-
     def send(self, packet: bytes) -> bool:
-        full = len(self._queue) >= MAX_QUEUED_PACKETS or len(packet) > MAX_BODY_BYTES
-        if full or not self.connected:
-            return False
-        self._queue.append(packet)
-        self._serve()
-        return True
+        with self._failing_on_error():
+            return len(packet) <= MAX_BODY_BYTES and super().send(packet)
+        return False
 
     def poll(self, timeout_s: float) -> list[bytes | Signal]:
-        if not self._events:
-            wait_s = min(timeout_s, self._requester.due_at - self._clock())
-            self._waiter.wait(wait_s, self._requester.descriptor)
-        self._serve()
-        events, self._events = self._events, []
-        return events
+        if not self.events:
+            self._waiter.wait(min(timeout_s, self.timer_at - self._now()), self._udp.descriptor)
+        with self._failing_on_error():
+            if self._looking_up and self._looking_up.done():
+                self._reach(self._looking_up.result())
+            for datagram in self._udp.receive():
+                self._take(datagram)
+            if self._now() >= self.timer_at:
+                self.on_timer()
+        return [self.events.popleft() for _ in range(len(self.events))]
 
     def hang_up(self) -> None:
-        """The session's keys are kept, so the next dial costs nothing."""
-        deadline = time.monotonic() + HANG_UP_S
-        while self.connected and self._dialogue and (left_s := deadline - time.monotonic()) > 0:
+        deadline = time.monotonic() + self.costs.answer_s
+        while self._queue and (left_s := deadline - time.monotonic()) > 0:
             self.poll(left_s)
-        if self.dial_at == math.inf:
-            self._stop(wait_s=0)
-            if self._answered:
-                self._backoff.after_hanging_up()
-        self._events.clear()
+        self._hang_up()
 
     def wake(self) -> None:
         self._waiter.wake()
@@ -117,69 +103,76 @@ class CoapDeviceLink:
         self._waiter.close()
 
     def _traffic(self) -> Traffic:
-        return self._requester.traffic.plus(self._resolver.traffic)
+        return self._udp.traffic.plus(self._resolver.traffic)
 
-    def _serve(self) -> None:
+    @contextmanager
+    def _failing_on_error(self) -> Iterator[None]:
         try:
-            if self._looking_up and self._looking_up.done():
-                self._dial(self._looking_up.result())
-            if response := self._requester.response():
-                self._continue(response)
-            if self._queue and self._context and not self._dialogue:
-                self._begin(dialogue.deliver(self._context, self._queue.popleft()))
+            yield
         except OSError as error:
-            self._unreachable_attempts += 1
-            self._resolver.forget()
             self._fail(error.strerror or str(error))
         except dialogue.DialogueError as error:
             if isinstance(error, dialogue.SessionLostError):
                 self._context = None
-            self._fail(str(error))
+            self._fail(str(error), reached_gateway=True)
 
-    def _dial(self, peers: list[SocketAddress]) -> None:
+    def _begin_session(self) -> None:
+        self._looking_up = in_background(self._resolver.addresses, self.wake)
+
+    def _reach(self, peers: list[SocketAddress]) -> None:
         self._looking_up, self._peer = None, peers[self._unreachable_attempts % len(peers)]
         if self._context:
-            self._open(self._context)
+            self._open()
         else:
             self._begin(dialogue.agree_keys(self._keys, self._share))
+
+    def _deliver(self, packet: bytes) -> None:
+        assert self._context
+        self._begin(dialogue.deliver(self._context, packet))
 
     def _begin(self, steps: dialogue.Dialogue[bytes | OscoreContext]) -> None:
         assert self._peer
         self._dialogue = steps
-        self._requester.open(self._peer)
-        self._requester.request(next(steps))
+        self._udp.open(self._peer)
+        self._ask(next(steps))
 
-    def _continue(self, response: object) -> None:
-        assert self._dialogue
+    def _ask(self, request: Message) -> None:
+        self._message_id = (self._message_id + 1) & 0xFFFF
+        request.mtype, request.mid = Type.CON, self._message_id
+        datagram = request.encode()
+        self._request(lambda _: self._udp.send(datagram))
+
+    def _take(self, datagram: bytes) -> None:
+        """The gateway always puts its response in the acknowledgement."""
+        with suppress(MalformedError):
+            response = decode(datagram)
+            if self._dialogue and response.mid == self._message_id and response.mtype is Type.ACK:
+                self._responded()
+                self._continue(self._dialogue, response)
+
+    def _continue(self, steps: dialogue.Dialogue[bytes | OscoreContext], response: Message) -> None:
         try:
-            self._requester.request(self._dialogue.send(response))
+            self._ask(steps.send(response))
         except StopIteration as end:
             self._dialogue = None
             if isinstance(end.value, OscoreContext):
-                self._open(end.value)
+                self._context = end.value
+                self._open()
             else:
-                self._answered, self.fault = True, ""
-                self._events.append(end.value)
+                self._delivered(end.value)
 
-    def _open(self, context: OscoreContext) -> None:
-        self._context, self.connected = context, True
-        self._events.append(Signal.CONNECTED)
-
-    def _fail(self, fault: str) -> None:
-        if self.connected:
-            self._events.append(Signal.DISCONNECTED)
-        if self._answered:
-            self._stop(self._backoff.after_loss(self._clock() - self._dialled_at))
-        else:
-            self._stop(self._backoff.after_failure())
-        if fault != self.fault:
+    def _fail(self, fault: str, reached_gateway: bool = False) -> None:
+        if not reached_gateway:
+            self._unreachable_attempts += 1
+            self._resolver.forget()
+        is_new = fault != self.fault
+        super()._fail(fault)
+        if is_new:
             cloned = self._backoff.flapping and not self._context
             hint = f"; is another device using the key of {self._keys.device}?" if cloned else ""
             log.warning("cannot use the gateway at %s (%s)%s", self._address, fault, hint)
-        self.fault = fault
 
     def _stop(self, wait_s: float) -> None:
-        self.connected, self.dial_at = False, self._clock() + wait_s
+        super()._stop(wait_s)
         self._looking_up = self._dialogue = None
-        self._queue.clear()
-        self._requester.close()
+        self._udp.close()

@@ -1,19 +1,17 @@
 """Where a broker is, and how to prove to each other who we are."""
 
-import socket
 import ssl
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Any, Self, TypeVar
-
-from paho.mqtt.client import Client
-from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
+from typing import TYPE_CHECKING, Self
 
 from lociq.common.errors import LociqError
 from lociq.transport.endpoints import host_and_port, parse_url
 
+if TYPE_CHECKING:
+    from paho.mqtt.client import Client
+
 _DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
-_Client = TypeVar("_Client", bound=Client)
 
 
 @dataclass(frozen=True)
@@ -52,27 +50,22 @@ class Broker:
         scheme = ("ws" if self.websocket_path else "mqtt") + "s" * self.tls
         return f"{scheme}://{host_and_port(self.host, self.port)}{self.websocket_path or ''}"
 
-    def client(self, client_id: str) -> Client:
-        """An MQTT 3.1.1 client with a clean session, not yet connected."""
-        return self.configured(Client, client_id, self.tls_context())
+    def client(self, client_id: str) -> "Client":
+        """paho's client, for MQTT 3.1.1 with a clean session, not yet connected."""
+        from paho.mqtt.client import Client
+        from paho.mqtt.enums import CallbackAPIVersion
 
-    def configured(
-        self, kind: type[_Client], client_id: str, context: ssl.SSLContext | None, v5: bool = False
-    ) -> _Client:
-        client = kind(
+        client = Client(
             CallbackAPIVersion.VERSION2,
             client_id,
-            clean_session=None if v5 else True,  # MQTT 5 starts clean by default
-            protocol=MQTTProtocolVersion.MQTTv5 if v5 else MQTTProtocolVersion.MQTTv311,
             transport="websockets" if self.websocket_path else "tcp",
         )
         if self.websocket_path:
             client.ws_set_options(self.websocket_path)
         if self.username:
             client.username_pw_set(self.username, self.password)
-        if context:
-            client.tls_set_context(context)
-        client.on_socket_open = _send_without_delay
+        if self.tls:
+            client.tls_set_context(self.tls_context())
         return client
 
     def tls_context(self) -> ssl.SSLContext | None:
@@ -105,9 +98,3 @@ def read_password(path: Path) -> str:
     if not password:
         raise LociqError(f"{path} holds no password; write it on the first line")
     return password
-
-
-def _send_without_delay(client: Client, userdata: object, stream: Any) -> None:
-    # Nagle's algorithm and delayed ACKs together would add some 40 ms to a small message.
-    with socket.fromfd(stream.fileno(), socket.AF_INET, socket.SOCK_STREAM) as sock:
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -1,32 +1,24 @@
-"""One MQTT connection, from dialling until it ends, driven by its owner's loop.
+"""One MQTT connection, from dialling until it ends, driven by its owner's calls of `poll`.
 
-paho's own thread is not used: an exception in a callback would kill it unseen. Here callbacks only
-note events, which `poll` returns. Only dialling, which blocks, happens on another thread.
+Only dialling, which blocks, happens on another thread.
 """
 
 import math
-import socket
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from functools import reduce
-from typing import Any
-
-from paho.mqtt.client import Client, WebsocketConnectionError
+from enum import Enum, auto
+from itertools import cycle
 
 from lociq.transport.endpoints import in_background
+from lociq.transport.link import ANSWER_S as ANSWER_S
 from lociq.transport.link import HANG_UP_S, Signal
-from lociq.transport.mqtt.dialler import Dialler
+from lociq.transport.mqtt import wire
+from lociq.transport.mqtt.dialler import HANDSHAKE_S, Dialler
 from lociq.transport.mqtt.wire import Message as Message
-from lociq.transport.mqtt.wire import PacketSplitter, encode_publish
-from lociq.transport.tariff import Traffic
 from lociq.transport.waiter import Waiter
 
-HANDSHAKE_S = 60.0
 V5_CONNACK_S = 5.0
 """A broker without MQTT 5 may neither answer nor close, as amqtt does when there is a will."""
-ANSWER_S = 120.0
-"""The longest wait for TCP's acknowledgement, or for the answer to a keepalive."""
 BYTES_PER_POLL = 8192
 """Some 250 of a device's messages. Their reader should not be kept from its other work."""
 MAX_UNREAD_BYTES = 16 << 20
@@ -34,6 +26,19 @@ MAX_UNREAD_BYTES = 16 << 20
 devices to a roll call fit."""
 FILTERS_PER_SUBSCRIBE = 8
 """AWS IoT takes no more."""
+_CLOSING_POLL_S = 0.02
+"""Nothing wakes a process when its FIN is acknowledged."""
+
+
+class _Phase(Enum):
+    """A connection goes through these in order, and can end in any."""
+
+    DIALLING = auto()
+    LOGGING_IN = auto()
+    SUBSCRIBING = auto()
+    OPEN = auto()
+    CLOSING = auto()
+    ENDED = auto()
 
 
 class MqttConnection:
@@ -47,48 +52,45 @@ class MqttConnection:
         waiter: Waiter,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self.connected = self.ended = False
-        self.v5 = dialler.v5
+        self.v5 = v5 = dialler.v5
+        self.stream = dialler.stream()
         self.reached = False
         """Whether the broker could be spoken to at all."""
+        self.hung_up = False
         self.fault = ""
-        """Why it ended without ever having been connected."""
+        """Why it ended without ever having been connected, or why a hang-up failed."""
         self.max_silence_s = math.inf
         """A keepalive is also sent when neither end has sent anything for this long."""
         self.on_silence_survived: Callable[[float], None] = lambda _: None
-        self.backlog_bytes = self.pings = 0
-        self.opened_at = self.heard_at = self._sent_at = clock()
-        self._ping_expires_at = math.inf
+        self.pings = 0
+        self.opened_at = self._heard_at = self._sent_at = self._asked_at = clock()
+        self._phase = _Phase.DIALLING
+        self._expires_at = math.inf
+        """Unless the broker has answered by then."""
         self._unanswered_silence_s = 0.0
         self._dialler, self._waiter, self._clock = dialler, waiter, clock
         self._filters, self._keepalive_s = filters, keepalive_s
-        self._answer_s = min(ANSWER_S, keepalive_s)
-        self._awaited_subacks = 0
+        self._awaited_subacks, self._packet_ids = 0, cycle(range(1, 1 << 16))
         self._events: list[Message | Signal] = []
-        self._splitter = PacketSplitter(self.v5)
-        self._unsent: list[bytes] = []
+        self._splitter = wire.PacketSplitter(v5)
+        self._corked: list[bytes] = []
         self._unread = bytearray()
-        self._client = client = dialler.client(client_id)
-        if will:
-            client.will_set(will.topic, will.payload, retain=will.retained)
-        client.on_connect = self._on_connect
-        client.on_subscribe = self._on_subscribe
-        self._dialling: Future[None] | None = in_background(self._dial, waiter.wake)
+        logins = dialler.broker.username, dialler.broker.password
+        self._connect = wire.encode_connect(client_id, keepalive_s, will, *logins, v5)
+        self._dialling = in_background(self.stream.open, waiter.wake)
 
     @property
-    def traffic(self) -> Traffic | None:
-        """None where the system does not count it."""
-        readings = [meter.read() for meter in self._client.meters]
-        return None if None in readings else reduce(Traffic.plus, filter(None, readings), Traffic())
+    def connected(self) -> bool:
+        return self._phase is _Phase.OPEN
 
     @property
-    def resumed(self) -> bool:
-        return bool(self._client.tls_socket and self._client.tls_socket.session_reused)
+    def ended(self) -> bool:
+        return self._phase is _Phase.ENDED
 
     @property
     def silence_s(self) -> float:
         """The longest silence of both ends since the broker was last heard."""
-        return max(self._unanswered_silence_s, self._clock() - max(self._sent_at, self.heard_at))
+        return max(self._unanswered_silence_s, self._clock() - max(self._sent_at, self._heard_at))
 
     @property
     def fatal_silence_s(self) -> float:
@@ -98,7 +100,7 @@ class MqttConnection:
     @property
     def awaits_answer(self) -> bool:
         """Whether the device spoke last, and so lately that a loss may be the outcome."""
-        return self._sent_at > max(self.heard_at, self._clock() - 2 * self._answer_s)
+        return self._sent_at > max(self._heard_at, self._clock() - 2 * self._answer_s)
 
     def publish(
         self,
@@ -109,121 +111,105 @@ class MqttConnection:
         more: bool = False,
     ) -> None:
         """With `more`, the message waits for `flush`."""
-        self._unsent.append(encode_publish(topic, payload, retain, expiry_s, self.v5))
+        self._corked.append(wire.encode_publish(topic, payload, retain, expiry_s, self.v5))
         if not more:
             self.flush()
 
     def flush(self) -> None:
-        if self._unsent:
-            self._note_sending()
-            packets, self._unsent = b"".join(self._unsent), []
-            self._client.send_packets(packets)
-            if self._client.want_write():
-                self.backlog_bytes += len(packets) + 1024  # paho's objects outweigh a small message
+        if self._corked:
+            self._write(b"".join(self._corked))
+            self._corked.clear()
 
     def unsubscribe(self, topic_filter: str) -> None:
-        self._client.unsubscribe(topic_filter)
+        self._write(wire.encode_unsubscribe(next(self._packet_ids), topic_filter, self.v5))
 
     def poll(self, timeout_s: float) -> list[Message | Signal]:
-        if self._dialling:
+        if self._phase is _Phase.DIALLING:
             self._waiter.wait(0 if self._dialling.done() else timeout_s)
-            self._finish_dialling(self._dialling)
-            return []
-        stream: Any = self._client.socket()
-        # TLS keeps bytes too, where poll cannot see them.
-        readable = bool(self._unread or (hasattr(stream, "pending") and stream.pending()))
-        if stream:
-            wait_s = 0 if readable else min(timeout_s, self._next_timer() - self._clock())
-            readable |= self._waiter.wait(wait_s, stream.fileno(), self._client.want_write())
-        self._serve(readable)
+            if self._dialling.done():
+                self._log_in()
+        elif self._phase is _Phase.CLOSING:
+            self._finish(timeout_s)
+        elif not self.ended:
+            self._serve(timeout_s)
         if not (self.connected or self.ended):
             return []  # what the first filters bring waits for CONNECTED
         events, self._events = self._events, []
         return events
 
-    def hang_up(self) -> None:
-        """Send what is queued and disconnect cleanly, so that the broker drops the will."""
-        deadline = 0.0
-        if not self._dialling and self._client.socket():
-            deadline = time.monotonic() + HANG_UP_S
+    def hang_up(self, wait_s: float = HANG_UP_S) -> None:
+        """Send what is queued and disconnect cleanly, so that the broker drops the will. If that
+        takes longer than `wait_s`, it goes on in `poll`."""
+        self.hung_up = True
+        self._events.clear()
+        if self._phase is _Phase.DIALLING:
+            self._phase = _Phase.ENDED
+            self._dialling.add_done_callback(lambda _: self.stream.close())
+        elif self._phase not in (_Phase.CLOSING, _Phase.ENDED):
             self.flush()
-            self._client.disconnect()
-            while self._client.socket() and time.monotonic() < deadline:
-                time.sleep(0.01)
-                self._client.loop_write()
-        self._end(deadline)
+            closing_s = HANG_UP_S + 4 * self._dialler.round_trip.seconds
+            self._ask(_Phase.CLOSING, wire.DISCONNECT, closing_s)
+        deadline = time.monotonic() + wait_s
+        while not self.ended and (left_s := deadline - time.monotonic()) > 0:
+            self._finish(left_s)
 
-    def set_tcp_option(self, name: str, value: int) -> None:
-        """The options that are used exist on Linux alone, and only save time."""
-        if self._client.socket() and hasattr(socket, name):
-            self._client.meters[-1].set_tcp_option(getattr(socket, name), value)
+    @property
+    def _answer_s(self) -> float:
+        return max(min(ANSWER_S, self._keepalive_s), 3 * self._dialler.round_trip.seconds)
 
-    def _dial(self) -> None:
-        broker = self._dialler.broker
-        self._client.connect(broker.host, broker.port, self._keepalive_s)
-
-    def _finish_dialling(self, dialling: "Future[None]") -> None:
-        if not dialling.done():
-            return
-        self._dialling = None
-        self.opened_at = self.heard_at = self._sent_at = self._clock()
+    def _log_in(self) -> None:
+        self.opened_at = self._heard_at = self._sent_at = self._clock()
         try:
-            dialling.result()
-        except (OSError, ValueError, WebsocketConnectionError) as error:
-            self._fail(str(error))
+            self._dialling.result()
+        except (OSError, ValueError) as error:
+            self._end(str(error))
         else:
             self.reached = True
-            # Without this, a packet sent into a dead link goes unnoticed until the next keepalive.
-            self.set_tcp_option("TCP_USER_TIMEOUT", round(1000 * self._answer_s))
+            self._ask(_Phase.LOGGING_IN, self._connect, V5_CONNACK_S if self.v5 else HANDSHAKE_S)
+
+    def _serve(self, timeout_s: float) -> None:
+        stream = self.stream
+        wait_s = 0 if self._unread else min(timeout_s, self._next_timer() - self._clock())
+        if self._waiter.wait(wait_s, stream.socket.fileno(), bool(stream.unsent)) or self._unread:
+            self._read()
+        if self.ended:
+            return
+        stream.flush()
+        if self._clock() >= self._expires_at:
+            self._end()
+        elif self._clock() >= self._next_timer():
+            self.pings += 1
+            self._ask(_Phase.OPEN, wire.PINGREQ, self._answer_s)
 
     def _next_timer(self) -> float:
-        if not self.connected:
-            in_doubt = self.v5 and not self._awaited_subacks
-            return self.opened_at + (V5_CONNACK_S if in_doubt else HANDSHAKE_S)
-        if math.isfinite(self._ping_expires_at):
-            return self._ping_expires_at
-        earlier, later = sorted((self._sent_at, self.heard_at))
+        if math.isfinite(self._expires_at):
+            return self._expires_at
+        earlier, later = sorted((self._sent_at, self._heard_at))
         return min(earlier + self._keepalive_s, later + self.max_silence_s)
-
-    def _serve(self, readable: bool) -> None:
-        client = self._client
-        if readable:
-            self._read()
-        if client.want_write():
-            client.loop_write()
-        if not client.want_write():
-            self.backlog_bytes = 0
-        due = self._clock() >= self._next_timer()
-        if due and self.connected and math.isinf(self._ping_expires_at):
-            self._note_sending()
-            self._ping_expires_at, self.pings = self._clock() + self._answer_s, self.pings + 1
-            client.ping()
-        elif due or not client.socket():
-            if self.connected:
-                self._events.append(Signal.DISCONNECTED)
-                self._end()
-            else:
-                self._fail(self.fault or "the broker did not accept the connection")
 
     def _read(self) -> None:
         try:
-            for packet in self._splitter.feed(self._receive()):
-                if isinstance(packet, Message):
-                    self._events.append(packet)
-                else:
-                    self._client.handle_packet(packet)
+            packets = self._splitter.feed(self._receive())
         except (OSError, ValueError):
-            self._client.drop()
-        if self._client.socket():
-            self.on_silence_survived(self.silence_s)
-            self.heard_at, self._unanswered_silence_s = self._clock(), 0.0
-            self._ping_expires_at = math.inf
+            self._end()
+            return
+        self.on_silence_survived(self.silence_s)
+        self._heard_at, self._unanswered_silence_s = self._clock(), 0.0
+        if self.connected:
+            self._expires_at = math.inf
+        for packet in packets:
+            if isinstance(packet, Message):
+                self._events.append(packet)
+            elif packet.refusal:
+                self._end(packet.refusal)
+                return
+            elif packet.kind in (wire.CONNACK, wire.SUBACK, wire.PINGRESP):
+                self._take_answer(packet.kind)
 
     def _receive(self) -> bytearray:
         """The end of the connection is raised only after all that came before it."""
         try:
-            while len(self._unread) < MAX_UNREAD_BYTES and (received := self._client.receive()):
-                self._unread += received
+            self.stream.read_into(self._unread, MAX_UNREAD_BYTES)
         except OSError:
             if not self._unread:
                 raise
@@ -231,46 +217,50 @@ class MqttConnection:
         del self._unread[:BYTES_PER_POLL]
         return taken
 
-    def _note_sending(self) -> None:
-        self._unanswered_silence_s, self._sent_at = self.silence_s, self._clock()
-
-    def _fail(self, fault: str) -> None:
-        self.fault = fault
-        self._dialler.failed(self._client)
-        self._end()
-
-    def _end(self, deadline: float = 0.0) -> None:
-        def close(_: object = None) -> None:
-            if stream := self._client.socket():
-                stream.close()
-            for meter in self._client.meters:
-                meter.close(deadline)
-
-        self.connected, self.ended = False, True
-        if self._dialling:
-            self._dialling.add_done_callback(close)
-        else:
-            close()
-
-    def _on_connect(self, client: Client, _: Any, __: Any, reason: Any, ___: Any) -> None:
-        if reason.is_failure:
-            self.fault = f"it refused the connection: {reason}"
-            return
-        for start in range(0, len(self._filters), FILTERS_PER_SUBSCRIBE):
-            client.subscribe([(f, 0) for f in self._filters[start : start + FILTERS_PER_SUBSCRIBE]])
-            self._awaited_subacks += 1
-        self._open_if_subscribed()
-
-    def _on_subscribe(self, client: Client, _: Any, __: int, reasons: Any, ___: Any) -> None:
-        if any(reason.is_failure for reason in reasons):
-            self.fault = "it refused a subscription; check its ACL"
-            client.disconnect()
-        else:
+    def _take_answer(self, kind: int) -> None:
+        # TCP's own measure would end at the first proxy, and satellite links usually have one.
+        self._dialler.round_trip.measured(self._clock() - self._asked_at)
+        if kind == wire.CONNACK and self._phase is _Phase.LOGGING_IN:
+            for start in range(0, len(self._filters), FILTERS_PER_SUBSCRIBE):
+                filters = self._filters[start : start + FILTERS_PER_SUBSCRIBE]
+                request = wire.encode_subscribe(next(self._packet_ids), filters, self.v5)
+                self._ask(_Phase.SUBSCRIBING, request, HANDSHAKE_S)
+                self._awaited_subacks += 1
+        elif kind == wire.SUBACK:
             self._awaited_subacks -= 1
-            self._open_if_subscribed()
-
-    def _open_if_subscribed(self) -> None:
-        if not self._awaited_subacks:
-            self.connected = True
-            self._dialler.succeeded(self._client)
+        if not (self.connected or self._awaited_subacks):
+            self._phase, self._expires_at = _Phase.OPEN, math.inf
+            # Without this, a packet sent into a dead link goes unnoticed until the next keepalive.
+            self.stream.set_tcp_option("TCP_USER_TIMEOUT", round(1000 * self._answer_s))
+            self._dialler.succeeded(self.stream)
             self._events.insert(0, Signal.CONNECTED)
+
+    def _ask(self, phase: _Phase, request: bytes, patience_s: float) -> None:
+        self._write(request)
+        self._phase, self._asked_at = phase, self._sent_at
+        self._expires_at = self._asked_at + patience_s
+
+    def _write(self, packets: bytes) -> None:
+        self._unanswered_silence_s, self._sent_at = self.silence_s, self._clock()
+        self.stream.write(packets)
+
+    def _finish(self, timeout_s: float) -> None:
+        self.stream.flush()
+        finished = not self.stream.unsent and self.stream.meters[-1].finish()
+        if finished:
+            self._end()
+        elif self._clock() >= self._expires_at:
+            self.fault = "it did not confirm the end of the connection"
+            self._events.append(Signal.DISCONNECTED)
+            self._end()
+        else:
+            self._waiter.wait(min(timeout_s, _CLOSING_POLL_S))
+
+    def _end(self, fault: str = "the broker did not accept the connection") -> None:
+        if self.connected:
+            self._events.append(Signal.DISCONNECTED)
+        elif not self.hung_up:
+            self.fault = fault
+            self._dialler.failed(self.stream)
+        self._phase = _Phase.ENDED
+        self.stream.close()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from lociq.protocol.topics import Topics
-from lociq.transport.backoff import Backoff
+from lociq.transport.backoff import DEVICE_WAITS_S, Backoff
 from lociq.transport.costs import (
     DEFAULT_OVERHEAD_BYTES,
     IDLE_MARGIN,
@@ -15,7 +15,7 @@ from lociq.transport.costs import (
     mqtt_costs,
     mqtt_hang_up_bytes,
 )
-from lociq.transport.link import LinkMemory, Signal
+from lociq.transport.link import HANG_UP_S, LinkMemory, Signal
 from lociq.transport.mqtt.broker import Broker
 from lociq.transport.mqtt.connection import Message, MqttConnection
 from lociq.transport.mqtt.dialler import Dialler
@@ -47,8 +47,8 @@ class MqttDeviceLink:
         self._topics, self._device, self._group = topics, device, group
         self._uplink = topics.uplink(device, group)
         self._keepalive_s, self._clock = keepalive_s, clock
-        self._dialler, self._waiter = Dialler(broker), Waiter()
-        self._backoff = Backoff(120, 900, random.Random())
+        self._dialler, self._waiter = Dialler(broker, memory), Waiter()
+        self._backoff = Backoff(*DEVICE_WAITS_S, random.Random())
         self._idle = IdleLimit(keepalive_s, memory)
         self._measured = {key: memory[key] for key in (_FULL, _RESUMED) if key in memory}
         self._connection: MqttConnection | None = None
@@ -56,7 +56,7 @@ class MqttDeviceLink:
         self._ended_traffic, self._polled_bytes = Traffic(), 0
         self._modelled_bytes = 0
         """Of the present connection, for systems that do not count."""
-        self._costs: dict[tuple[bool, float], WireCosts] = {}
+        self._costs: dict[tuple[bool, float, int], WireCosts] = {}
 
     @property
     def connected(self) -> bool:
@@ -64,7 +64,7 @@ class MqttDeviceLink:
 
     @property
     def costs(self) -> WireCosts:
-        key = self._dialler.can_resume, self._idle.interval_s
+        key = self._dialler.can_resume, self._idle.interval_s, self._dialler.round_trip.seconds
         if key not in self._costs:
             self._costs = {key: self._work_out_costs(*key)}
         return self._costs[key]
@@ -75,7 +75,7 @@ class MqttDeviceLink:
 
     @property
     def memory(self) -> LinkMemory:
-        return self._idle.memory | self._measured
+        return self._idle.memory | self._measured | self._dialler.round_trip.memory
 
     def set_overhead(self, overhead_bytes: int | None) -> None:
         self._tariff.change(overhead_bytes, self._traffic())
@@ -98,10 +98,7 @@ class MqttDeviceLink:
 
     def send(self, packet: bytes) -> bool:
         connection = self._connection
-        if (
-            not (connection and connection.connected)
-            or connection.backlog_bytes > MAX_BACKLOG_BYTES
-        ):
+        if not (connection and self.connected) or len(connection.stream.unsent) > MAX_BACKLOG_BYTES:
             return False
         connection.publish(self._uplink, packet)
         self._modelled_bytes += self.costs.up(len(packet))
@@ -129,20 +126,20 @@ class MqttDeviceLink:
         self._idle.spent(self._polled_bytes - before)
         return events
 
-    def hang_up(self) -> None:
-        if self._connection:
-            self._connection.hang_up()
-            self._backoff.after_hanging_up()
-            self._forget_connection(wait_s=0)
+    def hang_up(self, wait_s: float = HANG_UP_S) -> None:
+        if connection := self._connection:
+            connection.hang_up(wait_s)
+            if connection.ended and not connection.fault:  # a fault is for `poll` to tell
+                self._ended(connection)
 
     def wake(self) -> None:
         self._waiter.wake()
 
     def close(self) -> None:
-        self.hang_up()
+        self.hang_up(wait_s=math.inf)
         self._waiter.close()
 
-    def _work_out_costs(self, resumed: bool, interval_s: float) -> WireCosts:
+    def _work_out_costs(self, resumed: bool, interval_s: float, round_trip_s: int) -> WireCosts:
         broker = self._dialler.broker
         costs = mqtt_costs(
             self._topics,
@@ -158,13 +155,14 @@ class MqttDeviceLink:
         )
         measured = self._measured.get(_RESUMED if resumed else _FULL)
         if measured and self._tariff.overhead_bytes == DEFAULT_OVERHEAD_BYTES:
-            return replace(costs, connection_bytes=round(measured))
-        return costs
+            costs = replace(costs, connection_bytes=round(measured))
+        return replace(costs, round_trip_s=round_trip_s)
 
     def _measure(self, connection: MqttConnection) -> None:
         """A hosted broker's chain of certificates can double what the model says."""
-        if opening := connection.traffic:
-            kind = _RESUMED if connection.resumed else _FULL
+        if opening := connection.stream.traffic:
+            tls = connection.stream.tls
+            kind = _RESUMED if tls and tls.session_reused else _FULL
             measured = opening.ip_bytes + mqtt_hang_up_bytes(self._dialler.broker.tls)
             # Each change of `memory` is a write to the device's card, so small ones are let go.
             if abs(measured - self._measured.get(kind, 0)) > measured / 10:
@@ -179,9 +177,10 @@ class MqttDeviceLink:
     def _present_traffic(self) -> Traffic:
         if not self._connection:
             return Traffic()
-        if metered := self._connection.traffic:
+        if metered := self._connection.stream.traffic:
             closing = Traffic(mqtt_hang_up_bytes(self._dialler.broker.tls), _HANG_UP_PACKETS)
-            return metered.plus(closing) if self._connection.connected else metered
+            will_close = self._connection.reached and not self._connection.ended
+            return metered.plus(closing) if will_close else metered
         keepalive_bytes = self.costs.keepalive_bytes_per_s * self._idle.interval_s
         return Traffic(self._modelled_bytes + round(self._connection.pings * keepalive_bytes))
 
@@ -192,6 +191,9 @@ class MqttDeviceLink:
                 log.warning("cannot use the broker at %s (%s)", broker, connection.fault)
             self.fault = connection.fault
             self._forget_connection(self._backoff.after_failure())
+        elif connection.hung_up:
+            self._backoff.after_hanging_up()
+            self._forget_connection(wait_s=0)
         elif self._idle.lost(connection.fatal_silence_s, connection.awaits_answer):
             log.warning(
                 "lost the broker after %.0f s of silence: a NAT or a firewall on the way seems to"

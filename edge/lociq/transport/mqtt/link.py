@@ -43,7 +43,7 @@ class Link:
         """Whether to keep failed attempts out of the log."""
         self.fault = ""
         """Why the last attempt failed."""
-        self._dialler, self._client_id, self._topics = Dialler(broker), client_id, topics
+        self._dialler, self._client_id, self._topics = Dialler(broker, {}), client_id, topics
         self._keepalive_s, self._will = keepalive_s, will
         self._max_backlog_bytes = max_backlog_bytes
         self._backoff = Backoff(5, 30, random.Random())
@@ -63,11 +63,11 @@ class Link:
 
     @property
     def backlog_bytes(self) -> int:
-        return self._connection.backlog_bytes if self._connection else 0
+        return len(self._connection.stream.unsent) if self._connection else 0
 
     @property
     def congested(self) -> bool:
-        """paho would queue without limit on a stalled link, so `publish` refuses past this."""
+        """`publish` then refuses, or a stalled link would queue without limit."""
         return self.backlog_bytes > self._max_backlog_bytes
 
     def publish(self, topic: str, payload: bytes, retain: bool = False, expiry_s: int = 0) -> bool:
@@ -109,7 +109,7 @@ class Link:
         elif events:
             self.fault = ""
             # A broker without TCP_NODELAY holds its next message until this one is acknowledged.
-            connection.set_tcp_option("TCP_QUICKACK", 1)
+            connection.stream.set_tcp_option("TCP_QUICKACK", 1)
         return events
 
     def wake(self) -> None:
@@ -123,7 +123,7 @@ class Link:
     def hang_up(self) -> None:
         """Send what is queued and disconnect cleanly, so that the broker drops the will."""
         if self._connection:
-            self._connection.hang_up()
+            self._connection.hang_up(wait_s=math.inf)
             self._connection = None
             self._backoff.after_hanging_up()
 

@@ -2,7 +2,6 @@
 
 import socket
 import struct
-import time
 from contextlib import suppress
 
 from lociq.transport.tariff import Traffic
@@ -16,10 +15,11 @@ _TCP_HEADER_BYTES, _TIMESTAMP_BYTES, _SYN_OPTION_BYTES = 20, 12, 20
 
 
 class TcpMeter:
-    """Holds the socket open after its user has closed it, so that the closing is counted too."""
+    """It has its own handle on the socket, since TLS takes over the first."""
 
     def __init__(self, sock: socket.socket, ip_header_bytes: int) -> None:
         self._socket = sock.dup()
+        self._socket.setblocking(False)
         self._header_bytes = ip_header_bytes + _TCP_HEADER_BYTES
         self._traffic: Traffic | None = None
         self._state = _CLOSED
@@ -37,26 +37,22 @@ class TcpMeter:
             self._traffic = Traffic(ip_bytes, segments)
         return self._traffic
 
-    def set_tcp_option(self, option: int, value: int) -> None:
-        """Here, because TLS and WebSockets hide the socket from everyone else."""
-        self._socket.setsockopt(socket.IPPROTO_TCP, option, value)
+    def finish(self) -> bool:
+        """Close in order, without blocking. Return whether the peer has done its part too."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+        try:
+            while self._socket.recv(1 << 16):
+                pass
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+        return self.read() is None or self._state == _CLOSED  # else our FIN awaits its ACK
 
-    def close(self, deadline: float = 0.0) -> None:
-        """Close in order if the peer does so by `deadline`, on the monotonic clock; else reset.
-
-        Left to itself, the kernel would go on retransmitting after the count was taken.
-        """
+    def close(self) -> None:
+        """A connection that has not finished is reset. Left to itself, the kernel would go on
+        retransmitting after the count was taken."""
         if self._socket.fileno() < 0:
             return
-        with suppress(OSError):
-            if time.monotonic() < deadline:
-                self._socket.shutdown(socket.SHUT_WR)
-            while (left_s := deadline - time.monotonic()) > 0:
-                self._socket.settimeout(left_s)
-                if not self._socket.recv(1 << 16):
-                    if self.read() is None or self._state == _CLOSED:
-                        break
-                    time.sleep(0.005)  # the peer has yet to acknowledge our FIN
         if self.read() is not None and self._state != _CLOSED:
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             if self._traffic and self._state != _SYN_SENT:

@@ -1,6 +1,5 @@
 """What the simulated links share. Each is a `DeviceLink`, with the real one's timers."""
 
-import math
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
@@ -11,7 +10,6 @@ from lociq.sim.meter import Meter
 from lociq.sim.network import Network
 from lociq.sim.options import ReplayOptions
 from lociq.sim.scheduler import Scheduler
-from lociq.transport.backoff import Backoff
 from lociq.transport.link import LinkMemory, Signal
 
 
@@ -25,6 +23,9 @@ class LinkEnds(NamedTuple):
 
 
 class SimLink(ABC):
+    connected: bool
+    dial_at: float
+    timer_at: float
     fault = ""
 
     def __init__(self, device: str, group: str, options: ReplayOptions, ends: LinkEnds) -> None:
@@ -35,8 +36,8 @@ class SimLink(ABC):
         self.events: deque[bytes | Signal] = deque()
         self._options, self._ends, self._clock = options, ends, ends.clock
         self._topic = options.central.topics.uplink(device, group)
-        self._first_costs = options.costs(device, group)
-        self._later_costs = options.costs(device, group, again=True)
+        self.costs = options.costs(device, group)
+        self._earlier_bytes = 0
         self._begin_process()
 
     @property
@@ -61,13 +62,9 @@ class SimLink(ABC):
     def close(self) -> None:
         self.hang_up()
 
-    def forget_session(self) -> None:
-        """The next connection pays for a whole handshake."""
-        self.costs = self._first_costs
-
     def end_process(self, closes_sockets: bool) -> None:
         """The agent is killed or, if nothing closes its sockets, the device loses power."""
-        self._abandon(closes_sockets)
+        self._earlier_bytes = self.meter.bill.wire_bytes
         self._begin_process()
 
     def set_reachable(self, reachable: bool) -> None:
@@ -94,28 +91,11 @@ class SimLink(ABC):
         """The far end, or a NAT on the way, forgets this device."""
 
     @abstractmethod
-    def _abandon(self, closes_sockets: bool) -> None: ...
+    def forget_session(self) -> None:
+        """The next connection pays for a whole handshake."""
 
     @abstractmethod
-    def _new_backoff(self) -> Backoff: ...
-
-    def _begin_process(self) -> None:
-        self.connected, self.dial_at, self.timer_at = False, -math.inf, math.inf
-        self.forget_session()
-        self.events.clear()
-        self._backoff, self._earlier_bytes = self._new_backoff(), self.meter.bill.wire_bytes
-
-    def _tell(self, event: bytes | Signal) -> None:
-        self.events.append(event)
-        self.wake()
-
-    def _open(self) -> None:
-        self.connected, self.timer_at = True, math.inf
-        self.costs = self._later_costs
-        self._tell(Signal.CONNECTED)
-
-    def _stop(self, wait_s: float) -> None:
-        self.connected, self.dial_at, self.timer_at = False, self._clock.now + wait_s, math.inf
+    def _begin_process(self) -> None: ...
 
     def _bill_uplink(self, payload: bytes) -> None:
         packet = None if v1.is_v1(payload) else packets.decode_uplink(payload)

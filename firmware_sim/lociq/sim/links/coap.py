@@ -1,4 +1,4 @@
-"""CoAP through a gateway. The device sends one request at a time, and repeats it until answered.
+"""CoAP with the device's real timers, and a gateway that needs no cryptography.
 
 The gateway hands a request to the central once, however often it arrives, and answers it with the
 central's next packet for that device. What the central sends unasked is dropped.
@@ -6,76 +6,32 @@ central's next packet for that device. What the central sends unasked is dropped
 
 import math
 import random
-from collections import deque
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 
 from lociq.sim.links.base import LinkEnds, SimLink
 from lociq.sim.options import ReplayOptions
-from lociq.transport.backoff import Backoff
-from lociq.transport.link import Signal
-
-# These repeat lociq.transport.coap's, which a replay must not need aiocoap to read.
-FIRST_TIMEOUT_S = 5.0
-RETRANSMISSIONS = 3
-MAX_QUEUED_PACKETS = 16
-MAX_WAIT_S = 900
+from lociq.transport.coap.client import CENTRAL_TIMEOUT_S, CoapClient
 
 
 @dataclass(eq=False)
 class _Exchange:
     packet: bytes
-    sendings: int = 0
-    arrived: bool = False
+    arrived_at: float = math.inf
     answer: bytes | None = None
 
 
-class SimCoapLink(SimLink):
+class SimCoapLink(CoapClient, SimLink):
     def __init__(self, device: str, group: str, options: ReplayOptions, ends: LinkEnds) -> None:
-        super().__init__(device, group, options, ends)
-        self._queue: deque[_Exchange] = deque()
-        """The first is under way."""
         self._held: _Exchange | None = None
-        self._has_keys = self._gateway_has_keys = self._answered = False
-        self._dialled_at = 0.0
-
-    def dial(self, will: bytes) -> None:
-        now = self._dialled_at = self._clock.now
-        self.dial_at, self._answered = math.inf, False
-        if self._has_keys:
-            self._open()
-        elif self.reachable:
-            self.meter.connection(self.costs.connection_bytes, now)
-            self._has_keys = self._gateway_has_keys = True
-            self._open()
-        else:
-            first_message_bytes = self.costs.connection_bytes // 4
-            self.meter.upkeep((1 + RETRANSMISSIONS) * first_message_bytes, now)
-            self.timer_at = now + FIRST_TIMEOUT_S * (2 ** (1 + RETRANSMISSIONS) - 1)
-
-    def send(self, packet: bytes) -> bool:
-        if not self.connected or len(self._queue) >= MAX_QUEUED_PACKETS:
-            return False
-        self._queue.append(_Exchange(packet))
-        if len(self._queue) == 1:
-            self._transmit(self._queue[0])
-        return True
+        self._awaited: _Exchange | None = None
+        SimLink.__init__(self, device, group, options, ends)
 
     def hang_up(self) -> None:
-        for exchange in list(self._queue)[1:] if self.reachable else ():
-            self._transmit(exchange)
-        self._queue.clear()
-        self.events.clear()
-        self._stop(wait_s=0)
-
-    def on_timer(self) -> None:
-        exchange = self._queue[0] if self._queue else None
-        if not exchange or exchange.sendings > RETRANSMISSIONS:
-            self._fail()
-        elif exchange.arrived and exchange.answer is None and exchange.sendings > 1:
-            self._fail()  # the gateway says that no central answers
-        else:
-            self._transmit(exchange)
+        for packet in list(self._queue)[1:] if self.reachable else ():
+            self._deliver(packet)
+        self._hang_up()
 
     def from_central(self, packet: bytes, topic: str) -> None:
         if exchange := self._held:
@@ -88,60 +44,72 @@ class SimCoapLink(SimLink):
             self._gateway_has_keys, self._held = False, None
 
     def forget_session(self) -> None:
-        super().forget_session()
         self._has_keys = False
 
-    def _new_backoff(self) -> Backoff:
-        return Backoff(MAX_WAIT_S, MAX_WAIT_S, random.Random(self.device))
+    def _begin_process(self) -> None:
+        CoapClient.__init__(self, lambda: self._clock.now, random.Random(self.device), {})
+        self._has_keys = self._gateway_has_keys = False
 
-    def _abandon(self, closes_sockets: bool) -> None:
-        self._queue.clear()
+    def _begin_session(self) -> None:
+        if self._has_keys:
+            self._open()
+            self.wake()
+        else:
+            self._awaited = _Exchange(b"")
+            self._request(partial(self._agree_keys, self._awaited))
 
-    def _transmit(self, exchange: _Exchange) -> None:
+    def _agree_keys(self, exchange: _Exchange, repeats: bool) -> None:
+        """One exchange stands for EDHOC's two."""
+        now, cost = self._clock.now, self.costs.connection_bytes
+        if self.reachable and exchange.arrived_at == math.inf:
+            exchange.arrived_at = now
+            self.meter.connection(cost, now)
+            self._has_keys = self._gateway_has_keys = True
+            respond = partial(self._respond, exchange, self._open)
+            self._clock.at(now + getattr(self._ends.network, "round_trip_s", 0.0), respond)
+        else:
+            self.meter.upkeep(cost // (2 if self.reachable else 4), now)
+
+    def _deliver(self, packet: bytes) -> None:
+        self._awaited = _Exchange(packet)
+        self._request(partial(self._carry_up, self._awaited))
+
+    def _carry_up(self, exchange: _Exchange, repeats: bool) -> None:
         now, packet = self._clock.now, exchange.packet
-        if exchange.sendings:
+        if repeats:
             self.meter.upkeep(self.costs.up(len(packet)) - self.costs.uplink_bytes // 2, now)
         else:
             self._bill_uplink(packet)
-        self.timer_at = now + FIRST_TIMEOUT_S * 2**exchange.sendings
-        exchange.sendings += 1
         arrivals = self._ends.network.up(self.device, self._topic, packet, now)
         for delay_s, _ in arrivals if self.reachable else ():
             self._clock.at(now + delay_s, partial(self._reach_gateway, exchange))
 
     def _reach_gateway(self, exchange: _Exchange) -> None:
         if not self._gateway_has_keys:
-            if self._awaits(exchange):
-                self.forget_session()
-                self._fail()
-        elif not exchange.arrived:
-            exchange.arrived, self._held = True, exchange
+            self._respond(exchange, self._lose_keys)
+        elif exchange.arrived_at == math.inf:
+            exchange.arrived_at, self._held = self._clock.now, exchange
             self._ends.to_central(self.device, exchange.packet)
         elif exchange.answer is not None:
             self._answer(exchange, exchange.answer)
+        elif self._clock.now >= exchange.arrived_at + CENTRAL_TIMEOUT_S:
+            self._respond(exchange, partial(self._fail, "the central does not answer"))
+
+    def _lose_keys(self) -> None:
+        self._has_keys = False
+        self._fail("the gateway no longer has this session's keys")
 
     def _answer(self, exchange: _Exchange, packet: bytes) -> None:
         if self.reachable:
             self._bill_downlink(packet)
-            now = self._clock.now
+            now, outcome = self._clock.now, partial(self._delivered, packet if packet[1:] else b"")
             for delay_s, _ in self._ends.network.down(self.device, "", packet, now):
-                self._clock.at(now + delay_s, partial(self._reach_device, exchange, packet))
+                self._clock.at(now + delay_s, partial(self._respond, exchange, outcome))
 
-    def _reach_device(self, exchange: _Exchange, packet: bytes) -> None:
-        if self._awaits(exchange):
-            self._queue.popleft()
-            self._answered, self.timer_at = True, math.inf
-            if self._queue:
-                self._transmit(self._queue[0])
-            self._tell(packet if len(packet) > 1 else b"")
-
-    def _awaits(self, exchange: _Exchange) -> bool:
-        return bool(self._queue) and self._queue[0] is exchange
-
-    def _fail(self) -> None:
-        was_connected, backoff = self.connected, self._backoff
-        lasted_s = self._clock.now - self._dialled_at
-        self._queue.clear()
-        self._stop(backoff.after_loss(lasted_s) if self._answered else backoff.after_failure())
-        if was_connected:
-            self._tell(Signal.DISCONNECTED)
+    def _respond(self, exchange: _Exchange, outcome: Callable[[], None]) -> None:
+        if exchange is self._awaited and self.timer_at < math.inf:
+            self._responded()
+            if self._round_trip.seconds != self.costs.round_trip_s:
+                self.costs = replace(self.costs, round_trip_s=self._round_trip.seconds)
+            outcome()
+            self.wake()

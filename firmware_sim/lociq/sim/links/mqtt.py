@@ -7,15 +7,14 @@ keepalives of silence, or when the device connects anew.
 
 import math
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from lociq.sim.links.base import LinkEnds, SimLink
 from lociq.sim.options import ReplayOptions
-from lociq.transport.backoff import Backoff
+from lociq.transport.backoff import DEVICE_WAITS_S, Backoff
 from lociq.transport.costs import IDLE_MARGIN, Costs
-from lociq.transport.link import Signal
-from lociq.transport.mqtt.connection import ANSWER_S
+from lociq.transport.link import ANSWER_S, Signal
 from lociq.transport.mqtt.dialler import CONNECT_S
 
 _SYNS = 5
@@ -81,7 +80,11 @@ class SimMqttLink(SimLink):
         return True
 
     def hang_up(self) -> None:
-        if self.connected and self._flows:
+        if self.connected and not self._flows:
+            self.events.clear()
+            self._lose()
+            return
+        if self.connected:
             self._end_session(sends_will=False)
         self._abandon(closes_sockets=False)
         self._backoff.after_hanging_up()
@@ -128,12 +131,40 @@ class SimMqttLink(SimLink):
             self._end_session(sends_will=True)
             self._lose()
 
+    def forget_session(self) -> None:
+        self._set_costs(again=False)
+
+    def end_process(self, closes_sockets: bool) -> None:
+        self._abandon(closes_sockets)
+        super().end_process(closes_sockets)
+
     @property
     def _flows(self) -> bool:
         return self.reachable and self._session is not None and not self._session.forgotten
 
-    def _new_backoff(self) -> Backoff:
-        return Backoff(120, 900, random.Random(self.device))
+    def _begin_process(self) -> None:
+        self.connected, self.dial_at, self.timer_at = False, -math.inf, math.inf
+        self._backoff = Backoff(*DEVICE_WAITS_S, random.Random(self.device))
+        self.forget_session()
+        self.events.clear()
+
+    def _tell(self, event: bytes | Signal) -> None:
+        self.events.append(event)
+        self.wake()
+
+    def _open(self) -> None:
+        self.connected, self.timer_at = True, math.inf
+        self._set_costs(again=True)
+        self._tell(Signal.CONNECTED)
+
+    def _stop(self, wait_s: float) -> None:
+        self.connected, self.dial_at, self.timer_at = False, self._clock.now + wait_s, math.inf
+
+    def _set_costs(self, again: bool) -> None:
+        costs = self._options.costs(self.device, self.group, again)
+        self.costs = replace(
+            costs, round_trip_s=round(getattr(self._ends.network, "round_trip_s", 0.0))
+        )
 
     def _abandon(self, closes_sockets: bool) -> None:
         if closes_sockets and self._flows:
