@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lociq.agent.driver import AgentDriver
 from lociq.agent.folder import StateFolder
-from lociq.agent.machine import OLD_CENTRAL, Agent
+from lociq.agent.machine import Agent
 from lociq.agent.settings import AgentSettings
 from lociq.agent.state import AgentState
 from lociq.agent.storage import AgentStorage
@@ -96,9 +96,7 @@ class Visit:
             has_heard_all = agent.part or time.monotonic() >= agent.quiet_at()
             return bool(agent.sender.answered and not models.downloading and has_heard_all)
 
-        self._serve_until(lambda: settled() or agent.met_old_central or link.fault, wait_s)
-        if agent.met_old_central:
-            raise LociqError(OLD_CENTRAL)
+        self._serve_until(lambda: settled() or link.fault, wait_s)
         if not agent.sender.answered:
             raise LociqError(
                 f"{link.fault or 'no answer came'}; check that `lociq central` runs with this"

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from lociq.protocol import frames, packets, v1
+from lociq.protocol import frames, packets
 from lociq.sim.meter import Meter
 from lociq.sim.network import Network
 from lociq.sim.options import ReplayOptions
@@ -98,11 +98,11 @@ class SimLink(ABC):
     def _begin_process(self) -> None: ...
 
     def _bill_uplink(self, payload: bytes) -> None:
-        packet = None if v1.is_v1(payload) else packets.decode_uplink(payload)
+        packet = None if payload[0] >> 4 != 2 else packets.decode_uplink(payload)
         self._bill(packet, len(payload), self.costs.up(len(payload)))
 
     def _bill_downlink(self, payload: bytes) -> None:
-        packet = None if v1.is_v1(payload) else packets.decode_downlink(payload)
+        packet = None if payload[0] >> 4 != 2 else packets.decode_downlink(payload)
         self._bill(packet, len(payload), self.costs.down(len(payload)))
 
     def _bill(
