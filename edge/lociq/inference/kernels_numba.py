@@ -1,7 +1,7 @@
 """The kernels in Numba. The three `*_numpy` files document them, and give the same bits.
 
-They share one file because Numba's cache misses a change to a callee in another. None uses
-fastmath, which would let x86-64 and aarch64 differ.
+Those that call each other share one file, because Numba's cache misses a change to a callee in
+another. None uses fastmath, which would let x86-64 and aarch64 differ.
 """
 
 import math
@@ -10,14 +10,9 @@ from typing import Any
 import numpy as np
 
 from lociq.common.arrays import Bins, Floats, Ints, Mask, Readings
-from lociq.inference.check_tables import (
-    LARGEST_SHARE,
-    STRIKE,
-    CheckState,
-    NoveltyTables,
-    SensorTables,
-)
-from lociq.inference.jit import inline, kernel, loop
+from lociq.inference.checks_numba import _check as _check
+from lociq.inference.checks_numba import check as check
+from lociq.inference.jit import inline, kernel
 from lociq.inference.tables import (
     MOST_DECIMAL_CHARS,
     ODDS,
@@ -173,140 +168,6 @@ def _scan(
         if leader >= 0:
             return i + 1, leader
     return len(rows), -1
-
-
-@inline
-def _add(sums: Floats, thresholds: Floats, index: int, step: float) -> bool:
-    """Add to one check's sum, and return whether it alarms."""
-    total = min(max(sums[index] + step, 0.0), thresholds[index])
-    sums[index] = total
-    return bool((step > 0.0) & (total >= thresholds[index]))
-
-
-@inline
-def _check_sensors(
-    row: Readings, tables: tuple[Any, ...], state: tuple[Any, ...], values: Floats, flags: Mask
-) -> None:
-    """Leaves in `values` the measurements of the features that have not failed, and else NaN.
-
-    Leaves in `flags` which features alarm, which have a measurement, and which have moved.
-    """
-    sensors, _, thresholds = tables
-    low, high, rest_low, rest_high, still_step, rest_step, companion_step = sensors[:7]
-    frozen_step, companion, zeros_are_faulty = sensors[7:]
-    sums, last_value, _, countdown, _ = state
-    alarms, valid, moved = flags[0], flags[1], flags[2]
-    features, plausible, frozen = len(row), not zeros_are_faulty, True
-    for j in range(features):
-        plausible |= row[j] != 0.0
-    for j in range(features):
-        value = np.float64(row[j])
-        valid[j] = plausible & (value >= low[j]) & (value <= high[j])
-        moved[j] = valid[j] & (value != last_value[j])
-        frozen &= not moved[j]
-        last_value[j] = value if valid[j] else last_value[j]
-        values[j] = value if valid[j] & (countdown[j] == 0) else np.nan
-    for j in range(features):
-        present, resting = math.isfinite(row[j]), (row[j] >= rest_low[j]) & (row[j] <= rest_high[j])
-        repeat = rest_step[j] if resting else still_step[j]
-        repeat = max(repeat, moved[companion[j]] * companion_step[j])
-        repeat = min(repeat, frozen_step[j]) if frozen else repeat
-        alarms[j] = (
-            _add(sums, thresholds, j, -np.inf if present else 1.0)
-            | _add(sums, thresholds, features + j, -np.inf if moved[j] else valid[j] * repeat)
-            | _add(sums, thresholds, 2 * features + j, -1.0 if valid[j] else STRIKE * present)
-        )
-
-
-@inline
-def _signals(
-    values: Floats, novelty: tuple[Any, ...], previous: Floats, distances: Floats, out: Floats
-) -> None:
-    center, gain, related, coefficients, prototype_center, prototype_scale, longest, _ = novelty
-    features, width = len(values), len(previous)
-    for j in range(features):
-        level = min(max(np.rint((values[j] - center[j]) * gain[j]), -INPUT_LIMIT), INPUT_LIMIT)
-        out[j] = np.nan if math.isnan(values[j]) else level
-    residuals = out[features:width]
-    residuals[:] = 0.0
-    for i in range(len(related)):
-        level = out[related[i]]
-        for j in range(len(related)):
-            residuals[j] += level * coefficients[i, j]
-    distances[:], blank = 0.0, True
-    for j in range(features):
-        level, most = out[j], longest[j]
-        if not math.isnan(level):
-            blank = False
-            for k in range(len(distances)):
-                distances[k] += min(
-                    abs(level - prototype_center[j, k]) * prototype_scale[j, k], most
-                )
-    negatives, steps = out[width:], out[2 * width :]
-    for j in range(width):
-        negatives[j], steps[j] = -out[j], abs(out[j] - previous[j])
-        previous[j] = out[j]
-    nearest = np.inf
-    for k in range(len(distances)):
-        nearest = min(nearest, distances[k])
-    out[3 * width] = np.nan if blank else nearest
-
-
-@inline
-def _is_unfamiliar(signals: Floats, limit: Floats, sums: Floats, thresholds: Floats) -> bool:
-    alarms = 0
-    for j in range(len(limit)):
-        excess = signals[j] - limit[j]
-        step = 0.0 if math.isnan(excess) else min(excess, LARGEST_SHARE * thresholds[j])
-        alarms += _add(sums, thresholds, j, step) | (
-            math.isnan(excess) & (sums[j] >= thresholds[j])
-        )
-    return alarms > 0
-
-
-def check(
-    rows: Readings,
-    sensors: SensorTables,
-    novelty: NoveltyTables,
-    thresholds: Floats,
-    state: CheckState,
-) -> int:
-    return _check(rows, (sensors[:], novelty[:], thresholds), state[:])
-
-
-@kernel
-def _check(rows: Readings, tables: tuple[Any, ...], state: tuple[Any, ...]) -> int:
-    _, (_, _, _, _, prototype_center, _, _, limit), _ = tables
-    features, prototypes = rows.shape[1], prototype_center.shape[1]
-    flags = np.zeros((3, features + 1), np.bool_)
-    scratch = np.empty(features), flags, np.empty(len(limit)), np.empty(prototypes)
-    return _check_rows(rows, tables, state, scratch)
-
-
-@loop
-def _check_rows(
-    rows: Readings, tables: tuple[Any, ...], state: tuple[Any, ...], scratch: tuple[Any, ...]
-) -> int:
-    _, novelty, thresholds = tables
-    sums, _, previous, countdown, hold = state
-    values, flags, signals, distances = scratch
-    features, limit = rows.shape[1], novelty[-1]
-    alarms, counts = flags[0], flags[1]
-    counts[features] = True
-    signal_sums, signal_thresholds = sums[3 * features :], thresholds[3 * features :]
-    for i in range(len(rows)):
-        _check_sensors(rows[i], tables, state, values, flags)
-        if len(limit):
-            _signals(values, novelty, previous, distances, signals)
-            alarms[features] = _is_unfamiliar(signals, limit, signal_sums, signal_thresholds)
-        changes = 0
-        for j in range(len(alarms)):
-            left = hold[j] if alarms[j] else max(countdown[j] - counts[j], 0)
-            changes += (left > 0) != (countdown[j] > 0)
-            countdown[j] = left
-        if changes:
-            return i
-    return len(rows)
 
 
 _NEWLINE, _MINUS, _ZERO, _NINE = b"\n-09"
