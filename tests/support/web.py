@@ -146,7 +146,9 @@ class Site:
     stop: Callable
 
     def do(self, action, *arguments, **options):
-        return self.view.change(lambda central, now: action(central, now, *arguments, **options))
+        done = self.live.call(lambda central, now: action(central, now, *arguments, **options))
+        self.view.expire()
+        return done
 
     def get(self, path, **query):
         return self.http.get(f"api/v1/{path}", params=query).raise_for_status().json()

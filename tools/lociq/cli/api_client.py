@@ -19,11 +19,11 @@ MAX_ANSWER_BYTES = 64 << 20
 Json = dict[str, Any]
 
 
-def add_client_arguments(parser: argparse.ArgumentParser) -> None:
+def add_client_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
     parser.add_argument(
         "--http",
         type=parsed_by(Address.parse),
-        required=True,
+        required=required,
         metavar="HOST:PORT",
         help="as given to `lociq central --http`",
     )

@@ -34,9 +34,9 @@ class FleetView:
         )
 
     def change(self, act: Callable[[Central, float], _Result]) -> _Result:
-        """Act on the central's thread. The next request sees the result."""
+        """Act on the central's thread, and wait for the commit. The next request sees it."""
         try:
-            return self.live.call(act)
+            return self.live.change(act)
         finally:
             self.expire()
 
