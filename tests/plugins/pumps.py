@@ -40,12 +40,19 @@ class Pumps(DirectFleet):
             self.wait(0)
             self.settle()
 
-    def label(self, name, state, seconds):
-        answer = self.labels.take(Label(name, self.now - seconds, self.now, state), self.now)
+    def label(self, name, state, seconds, new=False):
+        answer = self.labels.take(Label(name, self.now - seconds, self.now, state), self.now, new)
         for _ in range(2):
             self.settle()
             self.wait(0)
         return answer
+
+    def editor(self, kind=""):
+        return self.states.kind(kind).editor
+
+    def undo(self, kind=""):
+        self.states.kind(kind).undo(self.now)
+        self.settle()
 
     def view(self):
         self.states.views(self.now)

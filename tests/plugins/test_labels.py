@@ -38,8 +38,9 @@ def test_labels_follow_a_renamed_state_and_outlive_a_restart():
     assert pumps.label("p0", " IDLE ", 10) == "accepted"
     assert "given before" in pumps.label("p0", "idle", 10)
     pumps.states.rename("", "idle", "off", pumps.now)
-    with pytest.raises(LociqError, match="now called 'off'"):
-        pumps.label("p0", "idle", 5)
+    assert "now called 'off'" in pumps.label("p0", "idle", 19)
+    assert pumps.label("p0", None, 20) == "withdrawn"
+    assert pumps.label("p0", "off", 10) == "accepted"
     pumps.restart_with_plugins()
     assert pumps.labels.between("p0", 0, 99) == [Label("p0", 10, 20, "off")]
     assert sum(len(batch.rows) for batch in pumps.labels.readings("").batches) == 11

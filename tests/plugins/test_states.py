@@ -17,7 +17,6 @@ from lociq.protocol.packets import encode_uplink
 from lociq.sim.pumps import FEATURES
 from tests.plugins.pumps import LOOKS, Pumps
 from tests.support.direct import new_agent
-from tests.support.fleet import small_model
 
 SEEN = ("idle", "pumping", "cavitating")
 KIND = "kind-1"
@@ -71,14 +70,16 @@ def test_from_no_model_to_named_states_and_then_to_a_new_one_with_restarts_betwe
     pumps.settle()
     for state in SEEN:
         assert shown_after(pumps, state) == {(Status.LIVE, state)}
-    assert pumps.view().rolled_out and pumps.states.alarm_states(KIND) == {"cavitating"}
+    assert pumps.view().rolled_out and pumps.central.catalog.plans[KIND].alarm_states == {
+        "cavitating"
+    }
 
     pumps.run(150, "pumping", p1="dry run", p2="dry run")
     assert pumps.shown("p1") == (Status.UNKNOWN, None)
     pumps.restart_with_plugins()
     (offer,) = pumps.view().offers
     assert true_name(offer) == "dry run" and sorted(offer.devices) == ["p1", "p2"]
-    pumps.states.accept_offer(KIND, offer.id, "dry run", pumps.now)
+    pumps.states.kind(KIND).accept(offer.id, "dry run", pumps.now)
     assert not pumps.view().offers and not pumps.view().rolled_out
     pumps.states.roll_out(KIND, pumps.now)
     pumps.settle()
@@ -97,9 +98,9 @@ def test_states_are_merged_split_and_exported_with_their_labels():
     with pytest.raises(LociqError, match="merge the two"):
         pumps.states.rename(KIND, names["idle"], "trouble", pumps.now)
 
-    pumps.states.merge(KIND, [names["idle"], names["pumping"]], "fine", pumps.now)
+    pumps.editor(KIND).merge([names["idle"], names["pumping"]], "fine", pumps.now)
     assert {state.name for state in pumps.view().states} == {"fine", "trouble"}
-    pumps.states.split(KIND, "fine", pumps.now)
+    pumps.editor(KIND).split("fine", pumps.now)
     parts = {true_name(state): state.name for state in pumps.view().states}
     assert {parts["idle"], parts["pumping"]} == {"fine 1", "fine 2"}
 
@@ -184,7 +185,7 @@ def test_renaming_and_merging_a_running_model_download_nothing():
     pumps.run(20, "cavitating", p1="worn bearing")
     downloads = len(pumps.downloads)
     pumps.states.mark_alarm("", "cavitating", True, pumps.now)
-    pumps.states.merge("", ["cavitating", "worn bearing"], "fault", pumps.now)
+    pumps.editor().merge(["cavitating", "worn bearing"], "fault", pumps.now)
     pumps.restart_with_plugins()
     assert shown_after(pumps, "worn bearing") == {(Status.LIVE, "fault")}
     assert [(state.name, state.alarm) for state in pumps.view().states] == [
@@ -201,15 +202,3 @@ def test_history_follows_a_new_name():
     pumps.states.rename("", "idle", "off", pumps.now)
     pumps.settle()
     assert pumps.all_of(Renamed) == [Renamed("", ("p0",), {"idle": "off"})]
-
-
-def test_a_label_with_a_new_name_adds_that_state_once():
-    pumps = Pumps(2)
-    pumps.run(80, "idle", p0="dry run")
-    assert "is a new state" in pumps.label("p0", "dry run", 70)
-    for state in ("dry run", "idle", "pumping"):
-        assert shown_after(pumps, state) == {(Status.LIVE, state)}
-    pumps.central.roll_back(pumps.now)
-    pumps.restart_with_plugins()
-    pumps.run(10, "idle")
-    assert pumps.central.catalog.plans[""].current.id == small_model().id

@@ -1,6 +1,7 @@
 """The models that the central knows, each device's kind, and the model that it should run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from difflib import get_close_matches
 
 from lociq.common.errors import LociqError
 from lociq.fleet.loaded import LoadedModel
@@ -11,6 +12,8 @@ from lociq.parsing.selection import absent
 
 LEAST_SHARE_OF_COLUMNS = 0.5
 """A device with fewer of a model's columns is of another kind. One with more has failed sensors."""
+SAME_KIND_SHARE = 0.75
+"""Devices that name no kind are of one kind if they share so much of their columns."""
 _UNREGISTERED = Registration()
 
 
@@ -96,32 +99,54 @@ class Catalog:
                 f"its --role must be one of {roles}" if roles else "leave out --group and --role"
             )
             return f"the model has no role {device.role!r}; {remedy}"
-        if device.kind is not None or not self.plans:
-            return f"there is no model of its kind, {device.kind}" if self.plans else ""
+        if named := self._named_kind(device):
+            return f"there is no model of its kind, {named}" if self.plans else ""
         if len(kinds := self._fitting_kinds(device)) > 1:
             return f"it could be of the kinds {', '.join(map(repr, kinds))}; name one with --kind"
-        if not device.columns:
-            return ""  # it will tell them once it has a reading
-        nearest = max(self.plans, key=lambda kind: self._fit(device, kind))
-        lacking = absent(self._columns(nearest, device.role), device.columns)
-        return f"no model reads its columns; the nearest needs {', '.join(lacking[:8])}"
+        kinds = [kind for kind, plan in self.plans.items() if not plan.columns]
+        if not (kinds and device.columns):
+            return ""  # it has yet to tell its columns, or waits for a model of its own
+        nearest = max(kinds, key=lambda kind: self._fit(device, kind))
+        lacking = lacking_columns(self._columns(nearest, device.role), device.columns)
+        return f"no model reads its columns; the nearest needs {lacking}"
 
     def kind_of(self, device: DeviceShadow) -> str | None:
-        """The operator's word comes first, then the device's own, and then its columns."""
-        kinds = self._fitting_kinds(device)
-        named = self._registration(device.id).kind or self._registration(device.subject).kind
+        """The operator's word comes first, then the device's own, the kind that it has, and last
+        its columns."""
+        kinds, named = self._fitting_kinds(device), self._named_kind(device)
         # The kind without a name serves any device that it fits, whatever that calls itself.
-        if (named := named or device.named_kind) and (named in self.plans or "" not in kinds):
+        if named and (named in self.plans or "" not in kinds):
             return named
-        if len(kinds) == 1:
-            return kinds[0]
-        # Where its columns do not settle it, a device keeps the kind of the model that it runs.
+        own = self._own_kind(device, kinds)
+        if own is None or (named and own not in self.plans):
+            return kinds[0] if len(kinds) == 1 else None
+        return kinds[0] if len(kinds) == 1 and self._must_move(device, own, kinds[0]) else own
+
+    def _named_kind(self, device: DeviceShadow) -> str:
+        given = self._registration(device.id).kind or self._registration(device.subject).kind
+        return given or device.named_kind
+
+    def _own_kind(self, device: DeviceShadow, fitting: list[str]) -> str | None:
+        """The kind that it has or, on a new database, that of the model which it runs."""
+        plan = self.plan_of(device)
+        if plan and (device.loaded_model or plan.columns or device.kind in fitting):
+            return device.kind
         if device.loaded_model:
-            running = device.loaded_model.model.id
-            for kind in sorted(kinds or self.plans, key=lambda kind: kind != device.kind):
-                if kind == device.kind or any(m.id == running for m in self.plans[kind].models):
+            for kind in (*fitting, *self.plans):
+                if device.loaded_model.model.id in (model.id for model in self.plans[kind].models):
                     return kind
-        return None
+        return None if plan else device.kind or None
+
+    def _must_move(self, device: DeviceShadow, own: str, other: str) -> bool:
+        """Sharing some columns with another kind is no reason. It needs all of that model's."""
+        if not device.columns:
+            return False
+        share, count = self._fit(device, other)
+        if own in self.plans:  # a kind that was only a guess, made before it told its columns
+            own_share, own_count = self._fit(device, own)
+            return own_share < 1 == share and count >= own_count
+        # Two centrals give different names to the same kind, until one of them has a model for it.
+        return self._shared if self.plans[other].columns else share == 1
 
     def _fitting_kinds(self, device: DeviceShadow) -> list[str]:
         """Those that fit best. If the device is not going to tell its columns, its role counts."""
@@ -129,7 +154,11 @@ class Catalog:
             if self.needs_columns:
                 return []
             return [k for k in self.plans if self._columns(k, device.role)] or list(self.plans)
-        fits = {kind: self._fit(device, kind) for kind in self.plans}
+        fits = {
+            kind: self._fit(device, kind)
+            for kind, plan in self.plans.items()
+            if not plan.columns or likeness(plan.columns, device.columns) >= SAME_KIND_SHARE
+        }
         best = max(fits.values(), default=(0.0, 0))
         return [k for k, fit in fits.items() if fit == best and fit[0] >= LEAST_SHARE_OF_COLUMNS]
 
@@ -144,3 +173,17 @@ class Catalog:
 
     def _registration(self, subject: str) -> Registration:
         return self.registry.get(subject, _UNREGISTERED)
+
+
+def likeness(first: Collection[str], second: Collection[str]) -> float:
+    """The share of all their columns that both have."""
+    return len({*first} & {*second}) / len({*first, *second})
+
+
+def lacking_columns(wanted: Sequence[str], columns: Sequence[str]) -> str:
+    """The first few, each with the nearest name among `columns`. Empty if none is lacking."""
+    spare = [name for name in columns if name not in wanted]
+    nearest = {name: get_close_matches(name, spare, 1) for name in absent(wanted, columns)[:8]}
+    return ", ".join(
+        f"{name} (did you mean {near[0]}?)" if near else name for name, near in nearest.items()
+    )

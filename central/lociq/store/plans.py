@@ -9,7 +9,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from lociq.fleet.plans import RolloutPlan, launch
 from lociq.model.model import Model
-from lociq.store.schema import models, rollouts
+from lociq.store.schema import devices, models, rollouts
 
 IN_FORCE = sql.select(sql.func.max(rollouts.c.id)).group_by(rollouts.c.kind)
 
@@ -30,11 +30,12 @@ def load_plans(connection: Connection) -> dict[str, RolloutPlan]:
     return plans
 
 
-def load_names(connection: Connection) -> dict[str, dict[str, str]]:
-    """By kind and class: the name that is shown, where it is not the class's own."""
-    query = sql.select(rollouts.c.kind, rollouts.c.details).where(rollouts.c.id.in_(IN_FORCE))
-    rows = connection.execute(query)
-    return {kind: json.loads(details or "{}").get("names", {}) for kind, details in rows}
+def load_columns(connection: Connection) -> dict[str, dict[str, tuple[str, ...]]]:
+    """By kind and device: the columns that it has told, if any."""
+    found: dict[str, dict[str, tuple[str, ...]]] = {}
+    for row in connection.execute(sql.select(devices.c.id, devices.c.kind, devices.c.saved)):
+        found.setdefault(row.kind, {})[row.id] = tuple(json.loads(row.saved).get("columns", ()))
+    return found
 
 
 def save_plan(

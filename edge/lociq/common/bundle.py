@@ -7,7 +7,8 @@ length, that many bytes of JSON, and the arrays' bytes end to end. Nothing in it
 import json
 import math
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,7 @@ Arrays = dict[str, NDArray[Any]]
 
 _DTYPES = frozenset({"|b1", "|i1", "|u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f4", "<f8"})
 _MAX_JSON_BYTES = 4 << 20
+_DAMAGE = (zlib.error, ValueError, TypeError, LookupError, OverflowError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Format:
     magic: bytes
     version: int
     max_bytes: int
+    earlier: tuple[int, ...] = ()
+    """The other versions that it reads."""
 
     def pack(self, meta: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> bytes:
         if unfit := {array.dtype.str for array in arrays.values()} - _DTYPES:
@@ -45,21 +49,20 @@ class Format:
         """Return the JSON object and the arrays, which are aligned and writable."""
         if len(blob) < 5 or blob[:4] != self.magic:
             raise MalformedError(f"not a lociq {self.name}")
-        if blob[4] != self.version:
+        if blob[4] not in (self.version, *self.earlier):
             raise MalformedError(
                 f"a {self.name} of format {blob[4]}, but this lociq reads format {self.version}; "
                 "upgrade lociq"
             )
-        try:
+        with self.reading():
             return self._read(_Inflater(blob[5:]))
-        except (
-            zlib.error,
-            ValueError,
-            TypeError,
-            KeyError,
-            OverflowError,
-            RecursionError,
-        ) as error:
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Around code that takes a bundle's contents apart."""
+        try:
+            yield
+        except _DAMAGE as error:
             raise MalformedError(f"a damaged {self.name} ({error})") from error
 
     def _read(self, stream: "_Inflater") -> tuple[dict[str, Any], Arrays]:
@@ -83,6 +86,17 @@ class Format:
 
     def _too_large(self) -> str:
         return f"the {self.name} is over the limit of {self.max_bytes >> 20} MiB"
+
+
+def prefixed(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> Arrays:
+    """So that the arrays of several parts can share a bundle."""
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def under(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> Arrays:
+    """The arrays that were `prefixed` so."""
+    names = ((*name.rpartition("/")[::2], array) for name, array in arrays.items())
+    return {name: array for start, name, array in names if start == prefix}
 
 
 class _Inflater:

@@ -24,9 +24,7 @@ from lociq.common.arrays import Floats, Ints
 from lociq.common.errors import LociqError
 from lociq.inference.gate import STATES, UNSCORED, Verdict, conclude
 from lociq.protocol.topics import Topics
-from lociq.sim.meter import Bill
-from lociq.sim.outcome import Outcome
-from lociq.sim.summary import write_decisions
+from lociq.sim.tables import write_decisions
 from lociq.traces.trace import Trace
 
 log = logging.getLogger(__name__)
@@ -62,8 +60,7 @@ def run(args: argparse.Namespace) -> None:
         scores = run_plan(plan, list(here.values()), trace.values)
     verdicts, confidences = conclude(scores, plan.thresholds)
     if args.decisions:
-        outcome = Outcome(trace, STATES, verdicts, confidences, len(trace), 0, Bill())
-        write_decisions(outcome, args.decisions)
+        write_decisions(trace, STATES, verdicts, confidences, args.decisions)
     found = _figures(plan, trace, scores, verdicts)
     print(json.dumps(found) if args.json else _describe(plan, found))
     if np.isnan(scores[:, verdicts == Verdict.UNCHECKED]).any():

@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--withdraw", action="store_true", help="take back the labels of those times instead"
     )
+    parser.add_argument("--new", action="store_true", help="STATE is new, and no typing error")
     group = parser.add_argument_group(
         "when", "now, by default; a time is like 2030-01-31T14:05, local unless it has an offset"
     )
@@ -44,14 +45,14 @@ def run(args: argparse.Namespace) -> None:
     start = time.time() - args.last if args.last else args.start
     times = {"time": args.time, "start": start, "end": args.end}
     fields = {key: at for key, at in times.items() if at is not None}
-    fields |= {"version": messages.VERSION, "state": args.state}
+    fields |= {"state": args.state, "new": args.new}
     receipt = _deliver(broker_from(args), Topics(args.prefix), args.subject, fields)
     if not receipt["accepted"]:
         raise LociqError(receipt["text"])
     print(receipt["text"])
 
 
-def _deliver(broker: Broker, topics: Topics, subject: str, fields: messages.Json) -> Any:
+def _deliver(broker: Broker, topics: Topics, subject: str, fields: dict[str, Any]) -> Any:
     name = secrets.token_hex(6)
     link = Link(broker, topics.client_id(f"label-{name}"), [topics.side(f"receipt/{name}")])
     link.patient = False

@@ -14,8 +14,10 @@ from lociq.cli.store_options import add_db_argument, existing_store
 from lociq.cli.values import whole_number
 from lociq.common.errors import LociqError
 from lociq.fleet.events import Status
-from lociq.fleet.plans import RolloutPlan, RolloutStage, kind_for
+from lociq.fleet.plans import RolloutPlan, kind_for
 from lociq.model.model import Model
+from lociq.parsing.selection import absent
+from lociq.plugins.states.rollout import Members, Rollout, check_columns
 from lociq.protocol.topics import checked_name
 from lociq.store import plans, registry
 from lociq.store.history import Store, StoredDevice
@@ -23,7 +25,11 @@ from lociq.store.history import Store, StoredDevice
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "new", nargs="?", type=Path, metavar="MODEL", help="without one, show how far it has got"
+        "new",
+        nargs="?",
+        type=Path,
+        metavar="MODEL",
+        help="or rules; without one, show how far it has got",
     )
     parser.add_argument(
         "--kind", help="the kind of device (default: the only one, or the one with MODEL's columns)"
@@ -46,9 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--back", action="store_true", help="withdraw the staged model, or return to the one before"
     )
-    parser.add_argument(
-        "--force", action="store_true", help="even if it reads columns that the fleet's does not"
-    )
+    parser.add_argument("--replace", action="store_true", help="even if another model is staged")
+    parser.add_argument("--force", action="store_true", help="even if devices seem to lack columns")
     add_db_argument(parser, "the only one on this machine")
 
 
@@ -64,77 +69,63 @@ def run(args: argparse.Namespace) -> None:
             if not (by_kind or model):
                 raise LociqError("the fleet has no model yet; name one to roll out")
             if changing:
-                kind = _kind(by_kind, model, args)
+                members = plans.load_columns(connection)
+                kind = _kind(by_kind, members, model, args)
                 before = by_kind.get(kind)
-                by_kind[kind] = _changed(store, connection, kind, before, model, args)
+                if (example := model or (before and before.current)) and example.fused:
+                    members[kind] = dict.fromkeys(store.groups(), ())
+                by_kind[kind] = _changed(connection, before, members.get(kind, {}), model, args)
                 if not before or before.key != by_kind[kind].key:
                     plans.save_plan(connection, kind, by_kind[kind], time.time())
         _show(store, by_kind)
 
 
-def _kind(by_kind: Mapping[str, RolloutPlan], model: Model | None, args: argparse.Namespace) -> str:
+def _kind(
+    by_kind: Mapping[str, RolloutPlan],
+    members: Mapping[str, Members],
+    model: Model | None,
+    args: argparse.Namespace,
+) -> str:
     if not model:
         kinds = list(by_kind) if args.kind is None else [args.kind]
         if len(kinds) != 1 or kinds[0] not in by_kind:
             raise LociqError(f"name one of {', '.join(map(repr, by_kind))} with --kind")
         return kinds[0]
-    if not by_kind:
-        return checked_name(args.kind or args.new.stem, "a kind")
-    if args.kind is None:
-        return kind_for(by_kind, model)
+    if args.kind in by_kind or (args.kind and args.kind in members):
+        return str(args.kind)
     alike = [k for k, plan in by_kind.items() if set(plan.current.inputs) == set(model.inputs)]
-    if args.kind not in by_kind and alike and not args.force:
+    if args.kind and alike and not args.force:
         raise LociqError(
             f"there is no kind {args.kind!r}, and {alike[0]!r} has the same columns; add --force "
             "for a new kind"
         )
-    return str(args.kind) if args.kind in by_kind else checked_name(args.kind, "a kind")
+    is_new = args.kind or not by_kind
+    told = {k: set(own.values()) for k, own in members.items() if not (is_new and k in by_kind)}
+    suited = [k for k, own in told.items() if any(not absent(model.inputs, each) for each in own)]
+    if len(suited) > 1 and len(alike) != 1 and not args.force:
+        raise LociqError(f"it suits the kinds {', '.join(map(repr, suited))}; name one with --kind")
+    if not is_new:
+        return kind_for(by_kind, model)
+    if model.notes.get("rules") and not args.force:  # typed by hand, unlike a model's columns
+        check_columns(model, [each for own in told.values() for each in own], None)
+    return checked_name(args.kind or args.new.stem, "a kind")
 
 
 def _changed(
-    store: Store,
     connection: Connection,
-    kind: str,
     plan: RolloutPlan | None,
+    members: Members,
     model: Model | None,
     args: argparse.Namespace,
 ) -> RolloutPlan:
-    if plan is None:
-        assert model
-        if args.first or args.tag or (args.percent or 100) < 100:
-            raise LociqError("a kind's first model goes to all of it; leave out the stage")
-        return RolloutPlan(model)
-    if args.back:
+    if plan and args.back:
         return plan.rolled_back()
-    chosen = model or plan.candidate
-    if chosen is None:
+    if not (model := model or (plan and plan.candidate)):
         raise LociqError("no model is staged; name the one to roll out")
-    members = store.groups() if chosen.fused else [d.id for d in store.devices() if d.kind == kind]
-    stage = _stage(connection, members, RolloutStage() if model else plan.stage, args)
-    if chosen.id == plan.current.id and stage.percent < 100:
-        raise LociqError(f"{chosen.id} is the fleet's model already; stage another")
-    unknown = sorted(set(chosen.inputs) - set(plan.current.inputs))
-    if model and unknown and not args.force:
-        raise LociqError(
-            f"the new model reads {', '.join(unknown[:5])}, which the fleet's does not; "
-            "add --force if the devices' inputs have them, or --kind NAME for a new kind"
-        )
-    return plan.deployed(chosen, stage)
-
-
-def _stage(
-    connection: Connection, members: list[str], before: RolloutStage, args: argparse.Namespace
-) -> RolloutStage:
-    """Those that were named or tagged `before` stay in it."""
-    entries = registry.registrations(connection)
     first = {subject.strip() for given in args.first or () for subject in given.split(",")}
-    if strangers := first - set(members):
-        raise LociqError(f"the kind has no {min(strangers)!r}; `lociq devices` lists the devices")
-    registry.tagged(entries, args.tag or ())
-    percent = args.percent or (before.percent if first or args.tag else 100)
-    return RolloutStage.of(
-        percent, members, before.first | first, before.tags.union(args.tag or ())
-    )
+    registry.tagged(registry.registrations(connection), args.tag or ())
+    request = Rollout(args.percent, first, args.tag or (), args.replace, args.force)
+    return request.plan(plan, model, members)
 
 
 def _show(store: Store, by_kind: Mapping[str, RolloutPlan]) -> None:

@@ -12,7 +12,18 @@ from lociq.plugins.alerts.messages import in_two_units
 
 POLL_S = 0.5
 LISTED_COLUMNS = 12
-_FIELDS = ("kind", "count", "state", "states", "name", "alarm", "offer", "percent", "first")
+_FIELDS = (
+    "kind",
+    "count",
+    "state",
+    "states",
+    "name",
+    "alarm",
+    "offer",
+    "percent",
+    "first",
+    "replace",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,15 +43,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     find = add("find", "find the states in the sample, in place of any found before")
     find.add_argument("count", nargs="?", type=whole_number(1, 255), metavar="N")
     add("rename", "give a state another name; no device downloads anything", "state", "name")
-    merge = add("merge", "make several states one")
+    merge = add("merge", "show several states as one")
     merge.add_argument("states", nargs="+", metavar="STATE")
     merge.add_argument("--name", help="default: that of the first")
-    add("split", "divide a state in two", "state")
+    add("split", "divide a state in two, or a merged one into its parts", "state")
     alarm = add("alarm", "mark a state as an alarm", "state")
     alarm.add_argument("--off", dest="alarm", action="store_false", help="take the mark away")
     rollout = add("rollout", "train a model of the states, and send it to the devices")
     rollout.add_argument("--percent", type=whole_number(0, 100), metavar="N", help="to this share")
     rollout.add_argument("--first", nargs="+", metavar="ID", help="to these devices")
+    rollout.add_argument("--replace", action="store_true", help="even if another model is staged")
+    add("widen", "send the staged model to all of the kind")
+    add("withdraw", "take the staged model back")
+    add("undo", "take back the last edit or rollout")
     add("accept", "add what is on offer as a state", "offer", "name")
     add("dismiss", "drop what is on offer", "offer")
     calibrate = add("calibrate", "correct one device by its labels", "device")
@@ -62,8 +77,6 @@ def run(args: argparse.Namespace) -> None:
 
 def _edit(client: ApiClient, args: argparse.Namespace) -> None:
     request = {key: value for key in _FIELDS if (value := getattr(args, key, None)) is not None}
-    if "first" in request:
-        request.setdefault("percent", 0)
     if len(request.get("states", "..")) < 2:
         raise LociqError("name at least two states to merge")
     print(printable(client.send("POST", f"states/{args.action}", request)["detail"]), flush=True)
@@ -98,7 +111,13 @@ def _describe(kind: Json) -> str:
         facts.append(["sample", f"{readings}, from {spread}, for {format_bytes(sample['bytes'])}"])
     if kind["problem"]:
         facts.append(["problem", kind["problem"]])
-    if not (kind["states"] and kind["rolled_out"]):
+    if stage := kind["stage"]:
+        facts.append(
+            ["staged", f"model {stage['model']} on {stage['to']}; `widen` or `withdraw` it"]
+        )
+    if kind["undo"]:
+        facts.append(["last edit", kind["undo"]])
+    if not (kind["rolled_out"] or (stage and stage["is_of_these_states"])):
         facts.append(["next", f"lociq states {'rollout' if kind['states'] else 'find'}"])
     states = kind["states"] + kind["offers"]
     if not states:

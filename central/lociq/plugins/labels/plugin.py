@@ -5,8 +5,7 @@ so that renaming a state touches no label. A name that no model has yet is a cla
 """
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -14,11 +13,10 @@ import numpy as np
 
 from lociq.budget.limit import format_bytes
 from lociq.common.arrays import Floats, Readings
-from lociq.common.bundle import Arrays, Format
-from lociq.common.errors import LociqError, MalformedError
+from lociq.common.bundle import Arrays, Format, prefixed, under
+from lociq.common.errors import LociqError
 from lociq.fleet.events import Label, Samples
-from lociq.fleet.plans import RolloutPlan
-from lociq.fleet.plugin import Plugin
+from lociq.fleet.plans import RolloutPlan, checked_state_name
 from lociq.fleet.shadow import DeviceShadow
 from lociq.learn.labelled import LabelledBatch, LabelledReadings
 from lociq.plugins.labels import messages
@@ -26,28 +24,30 @@ from lociq.plugins.labels.finder import Finder
 from lociq.plugins.labels.names import class_for
 from lociq.plugins.labels.search import READINGS_PER_LABEL, READINGS_PER_NEW_STATE, Search
 from lociq.plugins.labels.store import LabelStore
+from lociq.plugins.saved import Json, SavedPlugin
 from lociq.protocol.topics import share_of
+from lociq.traces.names import class_key
 
-FORMAT = Format("store of labels", b"LQLB", version=2, max_bytes=512 << 20)
-_FIRST_FORMAT = replace(FORMAT, version=1)
-"""It held only the labels that waited for their readings."""
+FORMAT = Format("store of labels", b"LQLB", version=2, max_bytes=512 << 20, earlier=(1,))
+"""Version 1 held only the labels that waited for their readings."""
 CLOCK_SKEW_S = 60.0
 _OUTCOMES = ("received", "found", "lost", "withdrawn")
 
 
-class Labels(Plugin):
-    name = "labels"
+class Labels(SavedPlugin):
+    name, format = "labels", FORMAT
     topics = ("label/#",)
 
     def __init__(self) -> None:
         self.store = LabelStore()
         self.listeners: list[Callable[[str, LabelledBatch, float], None]] = []
         """Each is told a kind, and a label with those of its readings that are new, if any."""
+        self.drafted: Callable[[str], Iterable[str]] = lambda kind: ()
+        """Gives a kind's classes as the operator has edited them."""
         self._finders: dict[str, Finder] = {}
         self._counts: Counter[str] = Counter()
-        self._changed = False
 
-    def take(self, label: Label, now: float) -> str:
+    def take(self, label: Label, now: float, new: bool = False) -> str:
         """Check an operator's label and hand it to every plug-in. Return the answer to give."""
         self._check_subject(label.subject)
         if not label.start <= label.end:
@@ -60,12 +60,15 @@ class Labels(Plugin):
             return "withdrawn"
         if label.end > now + CLOCK_SKEW_S:
             raise LociqError("the label ends in the future; check its time zone")
-        label = label._replace(state=class_for(label.state, plan))
+        name, classes = checked_state_name(label.state), self._classes_for(label.subject)
+        label = label._replace(state=(state_class := class_for(name, classes, plan, new)))
         if label in self.store.between(*label[:3]):
             return "accepted; it was given before"
         self.host.label(label, now)
-        if plan and label.state not in plan.current.classes:
-            return f"accepted; {label.state!r} is a new state"
+        if plan and state_class not in plan.classes:
+            return f"accepted; {name!r} is a new state, which the devices get when you roll it out"
+        if plan and class_key(shown := plan.name_of(state_class)) != class_key(name):
+            return f"accepted; {name!r} is now called {shown!r}"
         return "accepted"
 
     def between(self, subject: str, start: float, end: float) -> list[Label]:
@@ -86,13 +89,13 @@ class Labels(Plugin):
         """For a kind that has a model. A model with other features starts them afresh."""
         return self.finder(kind).labelled
 
-    def adopt(self, kind: str, meta: dict[str, Any], arrays: Arrays) -> None:
+    def adopt(self, kind: str, meta: Json, arrays: Arrays) -> None:
         """Take over the labelled readings that the first release saved with its learners."""
         readings = self.readings(kind)
         readings.restore(meta, arrays)
         for batch in readings.batches:
             self.store.put(Label(*batch[:3], readings.classes[batch.state]))
-        self._changed = True
+        self.changed = True
 
     def next_wake(self) -> float:
         return min([super().next_wake(), *(each.retry_at for each in self._finders.values())])
@@ -120,16 +123,17 @@ class Labels(Plugin):
         ours = share_of(subject.removeprefix("group/")) in self.host.settings.shares
         if not (ours or self.host.members(subject)):
             return  # another central has that share of the fleet
-        fields = messages.read(payload)
+        fields, receipt = messages.read(payload)
         try:
-            text = self.take(messages.to_label(subject, fields, now), now)
+            given = messages.given(subject, fields)
+            text = self.take(given.label(now), now, given.new)
         except LociqError as error:
-            self._answer(fields, False, str(error))
+            self._answer(receipt, False, str(error))
             raise
-        self._answer(fields, True, text)
+        self._answer(receipt, True, text)
 
     def on_label(self, label: Label, now: float) -> None:
-        self._changed = True
+        self.changed = True
         self._counts["withdrawn" if label.state is None else "received"] += 1
         self.store.put(self._widened(label))
         if (kind := self.kind_of(label.subject)) is None or kind not in self.host.plans:
@@ -159,15 +163,12 @@ class Labels(Plugin):
         headline = ", ".join([f"{facts['received']:,} received", *parts])
         return {"headline": f"{headline}; {format_bytes(facts['fetched_bytes'])} fetched", **facts}
 
-    def save(self) -> bytes | None:
-        changed, self._changed = self._changed, False
-        if not changed:
-            return None
+    def snapshot(self) -> tuple[Json, Arrays]:
         kinds = {}
         arrays: Arrays = {}
         for kind, finder in self._finders.items():
             kinds[kind], own = finder.labelled.pack()
-            arrays |= {f"{kind}/{name}": array for name, array in own.items()}
+            arrays |= prefixed(kind, own)
         meta = {
             "counts": self._counts,
             "bytes": self._fetched_bytes(),
@@ -175,22 +176,22 @@ class Labels(Plugin):
             "labels": list(self.store),
             "kinds": kinds,
         }
-        return FORMAT.pack(meta, arrays)
+        return meta, arrays
 
-    def load(self, saved: bytes, now: float) -> None:
-        meta, arrays = unpack(saved)
-        try:
-            self._counts = Counter(meta["counts"] | {"earlier_bytes": meta["bytes"]})
-            self.store = stored_labels(meta)
-            for kind in meta.get("kinds", {}).keys() & self.host.plans.keys():
-                own = {name: arrays[f"{kind}/{name}"] for name in ("times", "rows")}
-                self.readings(kind).restore(meta["kinds"][kind], own)
-            waiting = [(Label(*label), np.array(times, float)) for label, times in meta["waiting"]]
-        except (KeyError, TypeError, ValueError) as error:
-            raise MalformedError(f"a damaged {FORMAT.name} ({error!r})") from error
-        for label, times in waiting:
-            if (kind := self.kind_of(label.subject) or "") in self.host.plans:
-                self._search(kind, label, times, now)
+    def restore(self, meta: Json, arrays: Arrays, now: float) -> None:
+        self._counts = Counter(meta["counts"] | {"earlier_bytes": meta["bytes"]})
+        self.store = stored_labels(meta)
+        for kind in meta.get("kinds", {}).keys() & self.host.plans.keys():
+            self.readings(kind).restore(meta["kinds"][kind], under(kind, arrays))
+        for fields, times in meta["waiting"]:
+            if (kind := self.kind_of(fields[0]) or "") in self.host.plans:
+                self._search(kind, Label(*fields), np.array(times, float), now)
+
+    def _classes_for(self, subject: str) -> list[str]:
+        """Those that a label may name: the models', the draft's, and those of earlier labels."""
+        kind, plan = self.kind_of(subject) or "", self._plan_of(subject)
+        labelled = self.readings(kind).classes if plan else (str(each.state) for each in self.store)
+        return [*(plan.classes if plan else ()), *self.drafted(kind), *labelled]
 
     def _check_subject(self, subject: str) -> None:
         devices = self.host.members(subject)
@@ -216,16 +217,16 @@ class Labels(Plugin):
         queues = (queue for finder in self._finders.values() for queue in finder.waiting.values())
         return [search for queue in queues for search in queue if search.label]
 
-    def _answer(self, fields: messages.Json, accepted: bool, text: str) -> None:
-        if "receipt" in fields:
-            self.host.publish(f"receipt/{fields['receipt']}", messages.receipt(accepted, text))
+    def _answer(self, receipt: str, accepted: bool, text: str) -> None:
+        if receipt:
+            self.host.publish(f"receipt/{receipt}", messages.receipt(accepted, text))
 
     def _search(self, kind: str, label: Label, times: Floats, now: float) -> None:
         search = Search(label.subject, times, partial(self._found, kind, label), label)
         self.finder(kind).add(search, now)
 
     def _found(self, kind: str, label: Label, times: Floats, rows: Readings, now: float) -> None:
-        self._changed = True
+        self.changed = True
         self._counts["found" if len(times) else "lost"] += 1
         if len(times):
             assert label.state is not None
@@ -242,11 +243,7 @@ class Labels(Plugin):
             )
 
 
-def unpack(saved: bytes) -> tuple[dict[str, Any], Arrays]:
-    return (_FIRST_FORMAT if saved[4:5] == b"\x01" else FORMAT).unpack(saved)
-
-
-def stored_labels(meta: dict[str, Any]) -> LabelStore:
+def stored_labels(meta: Json) -> LabelStore:
     store = LabelStore()
     store.restore([Label(*label) for label in meta.get("labels", ())])
     for label, _ in () if "labels" in meta else meta["waiting"]:

@@ -16,15 +16,19 @@ from lociq.traces.trace import UNLABELLED, Trace
 
 MODEL_FILE = ""
 """The source of the rows that come from a model's own sample. No device has this id."""
+_MARGIN = 0.25
+"""Of the range of added readings: another device in the same state reads a little differently."""
 
 
 @dataclass(frozen=True, eq=False)
 class StatesDraft:
     trace: Trace
-    parent_id: str
-    """Of the model that was running when the edits began, if any was."""
+    parent_ids: tuple[str, ...] = ()
+    """Of the models that the kind had at the last edit."""
     model_id: str = ""
     """Of the model that has exactly these states, if there is one yet."""
+    added: tuple[list[list[float]], ...] = ()
+    """For each set of readings that has been added: the least and greatest of its usual values."""
 
     @classmethod
     def of(cls, model: Model) -> Self:
@@ -32,21 +36,37 @@ class StatesDraft:
         run = Run(MODEL_FILE, np.arange(len(rows), dtype=np.float64) * model.period_s, rows)
         trace = trace_of(Layout(model).features, [run])
         labelled = replace(trace, classes=model.classes, label=labels.astype(np.int64))
-        return cls(labelled, origin_id(model), origin_id(model))
+        return cls(labelled, (), origin_id(model))
 
     @property
     def from_model(self) -> bool:
         return MODEL_FILE in self.trace.sources
 
-    def edited(self, trace: Trace) -> Self:
-        return type(self)(trace, self.model_id or self.parent_id)
+    def edited(self, trace: Trace, plan: RolloutPlan | None) -> Self:
+        return replace(self, trace=trace, parent_ids=running_ids(plan), model_id="")
+
+    def with_runs(self, runs: Sequence[Run], state_class: str, plan: RolloutPlan | None) -> Self:
+        rows = np.nan_to_num(np.concatenate([run.rows for run in runs]))
+        low, high = np.quantile(rows, [0.01, 0.99], axis=0)
+        bounds = np.array([low, high]) + np.outer([-_MARGIN, _MARGIN], high - low)
+        draft = self.edited(_with_runs(self.trace, runs, state_class), plan)
+        return replace(draft, added=(*self.added, bounds.tolist()))
+
+    def has_added(self, run: Run) -> bool:
+        """Whether the run is like readings that have been added, and so is nothing new."""
+        middle = np.median(np.nan_to_num(run.rows), axis=0)
+        return any(
+            len(low) == len(middle) and ((low <= middle) & (middle <= high)).all()
+            for low, high in self.added
+        )
 
     def fits(self, plan: RolloutPlan | None) -> bool:
         """False once the operator has rolled out a model that was made elsewhere."""
-        if not plan:
-            return not self.parent_id
-        running = {origin_id(model) for model in (plan.current, plan.candidate) if model}
-        return bool(running & {self.parent_id, self.model_id})
+        return not plan or not {*self.parent_ids, self.model_id}.isdisjoint(running_ids(plan))
+
+
+def running_ids(plan: RolloutPlan | None) -> tuple[str, ...]:
+    return tuple(origin_id(m) for m in (plan.current, plan.candidate) if m) if plan else ()
 
 
 def origin_id(model: Model) -> str:
@@ -68,7 +88,7 @@ def numbered(trace: Trace, kept: Collection[str], stem: str, taken: Collection[s
     return renamed(trace, {name: next(free) for name in trace.classes if name not in kept})
 
 
-def with_runs(trace: Trace, runs: Sequence[Run], state_class: str) -> Trace:
+def _with_runs(trace: Trace, runs: Sequence[Run], state_class: str) -> Trace:
     added = trace_of(trace.features, runs)
     sources = tuple(dict.fromkeys((*trace.sources, *added.sources)))
     classes = tuple(dict.fromkeys((*trace.classes, state_class)))

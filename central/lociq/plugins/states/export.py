@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from lociq.common.bundle import under
 from lociq.common.errors import LociqError
 from lociq.fleet.plans import RolloutPlan
 from lociq.plugins.labels import plugin as labels
@@ -30,14 +31,14 @@ def sample_rows(
         kind = held[0]
     if kind is None or kind not in held:
         raise LociqError(f"name the sample's kind with --kind: {', '.join(map(repr, held))}")
-    meta, plan = kinds[kind], plans.get(kind)
-    if draft := saving.saved_draft(kind, meta, arrays):
+    meta, arrays, plan = kinds[kind], under(kind, arrays), plans.get(kind)
+    if draft := saving.saved_draft(meta, arrays):
         trace = draft.trace
     else:
-        runs = saving.saved_runs(kind, "sample", meta, arrays)
+        runs = saving.saved_runs("sample", meta["sample"], arrays)
         trace = trace_of(meta["sample"]["features"], runs)
     if "labels" in saved:
-        trace = with_labels(trace, labels.stored_labels(labels.unpack(saved["labels"])[0]))
+        trace = with_labels(trace, labels.stored_labels(labels.FORMAT.unpack(saved["labels"])[0]))
     names = [*(plan.name_of(each) if plan else each for each in trace.classes), None]
 
     def rows() -> Iterator[Row]:

@@ -1,70 +1,86 @@
-"""Every kind's sample, draft, alarms and unknown readings, as one bundle. A job is not saved."""
+"""Each kind's sample, draft, edits and unknown readings, as JSON and arrays. A job is not saved."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Sequence
 
 from lociq.common.bundle import Arrays, Format
+from lociq.plugins.saved import Json
 from lociq.plugins.states.draft import StatesDraft
+from lociq.plugins.states.editor import Edit
 from lociq.plugins.states.kind import DeviceKind
 from lociq.plugins.states.runs import Run, pack_runs, unpack_runs
 from lociq.plugins.states.sampler import Sampler
 from lociq.traces.trace import Trace
 
-FORMAT = Format("store of states", b"LQST", version=1, max_bytes=512 << 20)
-_ROW_ARRAYS = ("values", "times_s", "source", "label")
+FORMAT = Format("store of states", b"LQST", version=2, max_bytes=512 << 20, earlier=(1,))
+"""Version 1 had no edits to undo, and kept the alarm marks that are now in the kind's plan."""
+_DRAFT_ARRAYS = ("draft.values", "draft.times_s", "draft.source", "draft.label")
 
-Json = dict[str, Any]
 
-
-def pack(kinds: Iterable[DeviceKind]) -> bytes:
-    meta: Json = {}
+def pack(kind: DeviceKind) -> tuple[Json, Arrays]:
+    editor, keys = kind.editor, dict[int, str]()
     arrays: Arrays = {}
 
-    def add_runs(key: str, features: tuple[str, ...], runs: list[Run]) -> Json:
+    def add_runs(key: str, features: Sequence[str], runs: Sequence[Run]) -> Json:
         heads, arrays[f"{key}.times"], arrays[f"{key}.rows"] = pack_runs(features, runs)
         return {"features": features, "runs": heads}
 
-    for kind in kinds:
-        own: Json = meta.setdefault(
-            kind.name, {"alarms": kind.editor.alarms, "grown": kind.editor.grown}
+    def add_draft(draft: StatesDraft) -> Json:
+        """Drafts share most of their arrays, and each of those is saved once."""
+        trace = draft.trace
+        own = trace.values, trace.times_s, trace.source, trace.label
+        arrays.update({keys.setdefault(id(each), f"draft.{len(keys)}"): each for each in own})
+        return {
+            "ids": [*draft.parent_ids, draft.model_id],
+            "names": [trace.features, trace.sources, trace.classes],
+            "arrays": [keys[id(each)] for each in own],
+            "added": draft.added,
+        }
+
+    meta: Json = {"alarms": editor.marks, "grown": editor.grown, "edits": []}
+    if sampler := kind.sampler:
+        meta["sample"] = add_runs("sample", sampler.columns, sampler.runs)
+        meta["started_at"] = sampler.started_at
+    if unknown := kind.unknown:
+        meta["unknown"] = add_runs("unknown", unknown.features, unknown.runs)
+    if editor.own_draft:
+        meta["draft"] = add_draft(editor.own_draft)
+    for number, edit in enumerate(editor.edits):
+        runs = add_runs(
+            f"edit{number}", [""] * (edit.runs[0].rows.shape[1] if edit.runs else 0), edit.runs
         )
-        if sampler := kind.sampler:
-            own["sample"] = add_runs(f"{kind.name}/sample", sampler.columns, sampler.runs)
-            own["started_at"] = sampler.started_at
-        if unknown := kind.unknown:
-            own["unknown"] = add_runs(f"{kind.name}/unknown", unknown.features, unknown.runs)
-        if draft := kind.editor.own_draft:
-            trace = draft.trace
-            own["draft"] = {
-                "ids": [draft.parent_id, draft.model_id],
-                "names": [trace.features, trace.sources, trace.classes],
-            }
-            arrays |= {f"{kind.name}/draft.{name}": getattr(trace, name) for name in _ROW_ARRAYS}
-    return FORMAT.pack(meta, arrays)
+        meta["edits"].append(
+            edit._asdict() | runs | {"draft": edit.draft and add_draft(edit.draft)}
+        )
+    return meta, arrays
 
 
 def restore(kind: DeviceKind, meta: Json, arrays: Arrays) -> None:
-    """`meta` is the kind's own."""
-    kind.editor.alarms = dict(meta["alarms"])
-    kind.editor.grown = list(meta["grown"])
-    kind.editor.own_draft = saved_draft(kind.name, meta, arrays)
-    if "sample" in meta:
-        runs = saved_runs(kind.name, "sample", meta, arrays)
-        kind.sampler = Sampler(meta["sample"]["features"], meta["started_at"], runs)
+    editor = kind.editor
+    editor.marks, editor.grown = dict(meta["alarms"]), list(meta["grown"])
+    editor.own_draft = saved_draft(meta, arrays)
+    for number, edit in enumerate(meta.get("edits", ())):
+        own = {
+            "draft": saved_draft(edit, arrays),
+            "runs": saved_runs(f"edit{number}", edit, arrays),
+        }
+        editor.edits.append(Edit(**{key: edit[key] for key in Edit._fields} | own))
+    if sample := meta.get("sample"):
+        runs = saved_runs("sample", sample, arrays)
+        kind.sampler = Sampler(sample["features"], meta["started_at"], runs)
     unknown = kind.unknown
     if unknown and unknown.features == tuple(meta.get("unknown", {}).get("features", ())):
-        unknown.runs = saved_runs(kind.name, "unknown", meta, arrays)
+        unknown.runs = saved_runs("unknown", meta["unknown"], arrays)
 
 
-def saved_runs(kind: str, key: str, meta: Mapping[str, Any], arrays: Arrays) -> list[Run]:
-    times, rows = (arrays[f"{kind}/{key}.{name}"] for name in ("times", "rows"))
-    return unpack_runs(meta[key]["runs"], times, rows)
+def saved_runs(key: str, meta: Json, arrays: Arrays) -> list[Run]:
+    return unpack_runs(meta["runs"], arrays[f"{key}.times"], arrays[f"{key}.rows"])
 
 
-def saved_draft(kind: str, meta: Mapping[str, Any], arrays: Arrays) -> StatesDraft | None:
-    if "draft" not in meta:
+def saved_draft(meta: Json, arrays: Arrays) -> StatesDraft | None:
+    if not (draft := meta.get("draft")):
         return None
-    features, sources, classes = map(tuple, meta["draft"]["names"])
-    values, times_s, source, label = (arrays[f"{kind}/draft.{name}"] for name in _ROW_ARRAYS)
+    features, sources, classes = map(tuple, draft["names"])
+    values, times_s, source, label = (arrays[key] for key in draft.get("arrays", _DRAFT_ARRAYS))
     trace = Trace(features, values, times_s, sources, source, classes, label)
-    return StatesDraft(trace, *meta["draft"]["ids"])
+    *parent_ids, model_id = draft["ids"]
+    return StatesDraft(trace, tuple(parent_ids), model_id, tuple(draft.get("added", ())))

@@ -2,7 +2,9 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import filterfalse
 
 from lociq.fleet.host import PluginHost
 from lociq.plugins.states.runs import Run
@@ -43,6 +45,10 @@ class UnknownStretches:
         elif stretch and is_open and not is_unknown:
             stretch.until = now
 
+    def ask_anew(self) -> None:
+        """Without the pauses that earlier requests have built up."""
+        self._requests.clear()
+
     def forget(self, device: str) -> None:
         self._latest.pop(device, None)
 
@@ -74,12 +80,11 @@ class UnknownStretches:
             self.runs = [*self.runs, run]
         return kept
 
-    def remove(self, runs: list[Run], now: float, ask_anew: bool) -> None:
-        gone = {run.id for run in runs}
-        self.runs = [run for run in self.runs if run.id not in gone]
-        self.wake_at = now
-        for run in runs if ask_anew else ():
-            self._requests.pop(run.device, None)
+    def remove(self, is_gone: Callable[[Run], bool], now: float) -> list[Run]:
+        """Return those runs."""
+        gone = list(filter(is_gone, self.runs))
+        self.runs, self.wake_at = list(filterfalse(is_gone, self.runs)), now
+        return gone
 
     def _due_at(self, device: str) -> float:
         pause_s = self._run_s * 2.0 ** min(self._requests[device] - 1, 20)

@@ -37,6 +37,21 @@ class StateView:
     sentence: str = ""
     rows: list[list[float | None]] = field(default_factory=list)
     """Some of its readings, in the order of the kind's `columns`."""
+    stretch: dict[str, list[float | None]] = field(default_factory=dict)
+    """A typical stretch of it, by distinctive column."""
+    stretch_s: float = 0.0
+    merged: bool = False
+    """Whether it is several states of the model, into which a split divides it."""
+
+
+@dataclass(frozen=True)
+class StageView:
+    model: str
+    to: str
+    """The part of the kind that gets it."""
+    devices: int
+    """Those that run it by now."""
+    is_of_these_states: bool
 
 
 @dataclass(frozen=True)
@@ -55,6 +70,12 @@ class KindView:
     """False while `states` differ from what the devices run."""
     states: list[StateView]
     offers: list[StateView]
+    stage: StageView | None
+    """The model that only a part of the kind gets so far."""
+    undo: str
+    """The edit that an undo would take back, if there is one."""
+    rules: str
+    """The text of the rules that the devices run, if they do."""
 
 
 @dataclass(frozen=True)

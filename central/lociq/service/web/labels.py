@@ -1,24 +1,20 @@
 """Giving, withdrawing and reading labels."""
 
 from fastapi import APIRouter
+from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from lociq.fleet.central import Central
-from lociq.plugins.labels.messages import to_label
-from lociq.service.web.fields import LATEST_TIME_S, RequestBody, Time, needed
+from lociq.plugins.labels.messages import GivenLabel
+from lociq.plugins.labels.names import UnknownStateError
+from lociq.service.web.fields import LATEST_TIME_S, Refusal, Time, needed
 from lociq.service.web.view import FleetView
 
 MAX_LABELS = 1000
 
 
-class GivenLabel(RequestBody):
-    """As on MQTT. Times are seconds or ISO 8601, and without any the label is for now."""
-
-    subject: str
-    state: str | None = Field(description="Null withdraws the labels of that time.")
-    time: float | str | None = None
-    start: float | str | None = Field(None, description="Of an interval, in place of `time`.")
-    end: float | str | None = None
+class UnknownState(Refusal):
+    nearest: str | None = Field(description="The state whose name is most like the one given.")
 
 
 class TakenLabel(BaseModel):
@@ -40,14 +36,16 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
         found = view.live.call(lambda *_: labels.between(subject, since, until) if labels else [])
         return [TakenLabel(**label._asdict()) for label in found[-MAX_LABELS:]]
 
-    @api.post("/labels")
-    def give_label(given: GivenLabel) -> LabelReceipt:
+    @api.post("/labels", response_model=LabelReceipt, responses={409: {"model": UnknownState}})
+    def give_label(given: GivenLabel) -> LabelReceipt | JSONResponse:
         """Say what a subject's state really was, or withdraw what was said."""
         labels = needed(view.labels, "takes labels")
 
         def take(central: Central, now: float) -> LabelReceipt:
-            fields = given.model_dump(exclude_none=True) | {"state": given.state}
-            label = to_label(given.subject, fields, now)
-            return LabelReceipt(**label._asdict(), detail=labels.take(label, now))
+            label = given.label(now)
+            return LabelReceipt(**label._asdict(), detail=labels.take(label, now, given.new))
 
-        return view.change(take)
+        try:
+            return view.change(take)
+        except UnknownStateError as error:
+            return JSONResponse({"detail": str(error), "nearest": error.nearest}, 409)

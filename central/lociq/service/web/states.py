@@ -1,13 +1,16 @@
 """The states of each kind: finding, naming and rolling them out, and calibrating one device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from lociq.common.errors import LociqError
-from lociq.plugins.states.plugin import States
+from lociq.plugins.states.kind import DeviceKind
+from lociq.plugins.states.rollout import Rollout
 from lociq.plugins.states.views import KindView
+from lociq.service.calls import BusyError
 from lociq.service.web.fields import Confirmation, RequestBody, look_up, needed
 from lociq.service.web.view import FleetView
 
@@ -42,8 +45,9 @@ class MergeRequest(KindRequest):
 
 
 class RolloutRequest(KindRequest):
-    percent: int = Field(100, ge=0, le=100)
+    percent: int | None = Field(None, ge=0, le=100, description="All, unless `first` is given.")
     first: list[str] = Field(default_factory=list, description="Ids that get it in any case.")
+    replace: bool = Field(False, description="Even if another model is staged.")
 
 
 class OfferRequest(KindRequest):
@@ -58,12 +62,16 @@ def next_steps(kinds: Sequence[KindView]) -> list[str]:
     steps = []
     for each in kinds:
         of_kind = f" of the kind {each.kind}" if each.kind and len(kinds) > 1 else ""
+        if each.stage:
+            steps.append(f"Model {each.stage.model}{of_kind} is staged on {each.stage.to}.")
         if each.offers:
             steps.append(f"Readings{of_kind} that fit no state are on offer as a new one.")
         elif each.states and not each.has_model:
             steps.append(f"States{of_kind} have been found, and wait to be named and rolled out.")
-        elif each.states and not each.rolled_out:
-            steps.append(f"Edits to the states{of_kind} have yet to reach every device.")
+        elif each.states and not (
+            each.rolled_out or (each.stage and each.stage.is_of_these_states)
+        ):
+            steps.append(f"Edits to the states{of_kind} wait for your rollout.")
         elif each.sample and not each.states:
             gathered = f"{each.sample.readings:,} of {each.sample.wanted:,} readings{of_kind}"
             steps.append(f"The central has gathered {gathered}, in which to find states.")
@@ -71,83 +79,111 @@ def next_steps(kinds: Sequence[KindView]) -> list[str]:
 
 
 def add_routes(api: APIRouter, view: FleetView) -> None:
+    saved_edits = 0
+
     @api.get("/states")
     def list_kinds() -> KindList:
         """Each kind's sample, its states with their readings, and new states on offer."""
-        return KindList(kinds=view.kinds.get())
+        nonlocal saved_edits
+        kinds = view.kinds.get()
+        # To show what a job has found, split or rolled out is to confirm it, so save it first.
+        if view.states and view.states.edits != saved_edits:
+            saved_edits = view.states.edits
+            with suppress(BusyError):
+                view.live.change(lambda *_: None)
+        return KindList(kinds=kinds)
 
     _add_edits(api, view)
+    _add_rollouts(api, view)
     _add_calibration(api, view)
 
 
-def _resolve(view: FleetView, request: KindRequest) -> tuple[States, str]:
+def _edit(
+    view: FleetView, request: KindRequest, act: Callable[[DeviceKind, float], object], detail: str
+) -> Confirmation:
     states = needed(view.states, "finds states")
-    if request.kind is not None:
-        return states, request.kind
-    kinds = [each.kind for each in view.kinds.get()]
+    kinds = [each.kind for each in view.kinds.get()] if request.kind is None else [request.kind]
     if len(kinds) != 1:
         known = ", ".join(map(repr, kinds)) or "none yet, as no device has told its columns"
         raise LociqError(f"name the kind; there are {known}")
-    return states, kinds[0]
+    result = view.change(lambda _, now: act(states.kind(kinds[0]), now))
+    return Confirmation(detail=f"{detail} {result}." if result else f"{detail}.")
 
 
 def _add_edits(api: APIRouter, view: FleetView) -> None:
     @api.post("/states/find")
     def find_states(request: FindRequest) -> Confirmation:
         """Start to find the states in the kind's sample, in place of any that were found before."""
-        states, kind = _resolve(view, request)
-        view.change(lambda _, now: states.find(kind, request.count, now))
-        return Confirmation(detail="Looking for states.")
+        find = needed(view.states, "finds states").find
+        return _edit(
+            view, request, lambda k, now: find(k.name, request.count, now), "Looking for states"
+        )
 
     @api.post("/states/rename")
     def rename_state(request: RenameRequest) -> Confirmation:
-        """No device downloads anything, and the history follows."""
-        states, kind = _resolve(view, request)
-        view.change(lambda _, now: states.rename(kind, request.state, request.name, now))
-        return Confirmation(detail=f"Renamed {request.state} to {request.name}.")
+        """No device downloads anything, and the history and the alerts follow."""
+        state, name = request.state, request.name
+        detail = f"Renamed {state} to {name}"
+        return _edit(view, request, lambda k, now: k.editor.merge([state], name, now), detail)
 
     @api.post("/states/merge")
     def merge_states(request: MergeRequest) -> Confirmation:
-        """Make several states one."""
-        states, kind = _resolve(view, request)
-        name = request.name or request.states[0]
-        view.change(lambda _, now: states.merge(kind, request.states, name, now))
-        return Confirmation(detail=f"Merged into {name}.")
+        """Show several states as one."""
+        states, name = list(dict.fromkeys(request.states)), request.name or request.states[0]
+        if len(states) < 2:
+            raise LociqError("name at least two states to merge")
+        detail = f"Merged into {name}"
+        return _edit(view, request, lambda k, now: k.editor.merge(states, name, now), detail)
 
     @api.post("/states/split")
     def split_state(request: StateRequest) -> Confirmation:
-        """Start to divide a state in two."""
-        states, kind = _resolve(view, request)
-        view.change(lambda _, now: states.split(kind, request.state, now))
-        return Confirmation(detail=f"Splitting {request.state}.")
+        """Divide a merged state into its parts, or start to divide any other in two."""
+        state = request.state
+        return _edit(view, request, lambda k, now: k.editor.split(state, now), f"Splitting {state}")
 
     @api.post("/states/alarm")
     def mark_alarm(request: AlarmRequest) -> Confirmation:
         """An alarm leads the page, and fires the rules that say `alarm = true`."""
-        states, kind = _resolve(view, request)
-        view.change(lambda _, now: states.mark_alarm(kind, request.state, request.alarm, now))
-        return Confirmation(detail=f"{request.state} is {'an' if request.alarm else 'no'} alarm.")
-
-    @api.post("/states/rollout")
-    def roll_out_states(request: RolloutRequest) -> Confirmation:
-        """Start to train a model of the states as they stand, and send it to the kind's devices."""
-        states, kind = _resolve(view, request)
-        view.change(lambda _, now: states.roll_out(kind, now, request.percent, request.first))
-        return Confirmation(detail="Preparing the rollout.")
+        state, alarm = request.state, request.alarm
+        detail = f"{state} is {'an' if alarm else 'no'} alarm"
+        return _edit(view, request, lambda k, now: k.editor.mark_alarm(state, alarm, now), detail)
 
     @api.post("/states/accept")
     def accept_offer(request: AcceptRequest) -> Confirmation:
         """Add what is on offer as a new state or, under a name that exists, to that state."""
-        states, kind = _resolve(view, request)
-        view.change(lambda _, now: states.accept_offer(kind, request.offer, request.name, now))
-        return Confirmation(detail=f"Added to the states as {request.name}.")
+        offer, name = request.offer, request.name
+        detail = f"Added to the states as {name}"
+        return _edit(view, request, lambda k, now: k.accept(offer, name, now), detail)
 
     @api.post("/states/dismiss")
     def dismiss_offer(request: OfferRequest) -> Confirmation:
         """Drop the readings of an offer."""
-        states, kind = _resolve(view, request)
-        view.change(lambda _, now: states.dismiss_offer(kind, request.offer, now))
-        return Confirmation(detail="Dismissed the offer.")
+        offer = request.offer
+        return _edit(view, request, lambda k, now: k.dismiss(offer, now), "Dismissed the offer")
+
+    @api.post("/states/undo")
+    def undo_edit(request: KindRequest) -> Confirmation:
+        """Take back the last edit or rollout, which the kind's `undo` names."""
+        return _edit(view, request, DeviceKind.undo, "Took back")
+
+
+def _add_rollouts(api: APIRouter, view: FleetView) -> None:
+    @api.post("/states/rollout")
+    def roll_out_states(request: RolloutRequest) -> Confirmation:
+        """Start to train a model of the states as they stand, and send it to the kind's devices."""
+        rollout = Rollout(request.percent, request.first, replace=request.replace)
+        detail = "Preparing the rollout"
+        return _edit(view, request, lambda k, now: k.editor.roll_out(rollout, now), detail)
+
+    @api.post("/states/widen")
+    def widen_stage(request: KindRequest) -> Confirmation:
+        """Send the staged model, wherever it was made, to all of the kind."""
+        return _edit(view, request, lambda k, now: k.editor.widen(now), "Rolling it out to all")
+
+    @api.post("/states/withdraw")
+    def withdraw_stage(request: KindRequest) -> Confirmation:
+        """The devices in the stage return to the kind's model, which they still hold."""
+        return _edit(view, request, lambda k, now: k.editor.withdraw(now), "Withdrew the stage")
 
 
 def _add_calibration(api: APIRouter, view: FleetView) -> None:

@@ -2,7 +2,7 @@
 
 import { action, get, post } from "./api.js";
 import { rangeChart, scaleOf, scatterChart } from "./charts.js";
-import { byId, fault, field, h, select, show } from "./dom.js";
+import { byId, fault, field, h, select, show, svg } from "./dom.js";
 import * as format from "./format.js";
 import { subjectLink } from "./list.js";
 
@@ -22,20 +22,33 @@ const split = edit("split");
 const markAlarm = edit("alarm");
 const accept = edit("accept", (fields) => ({ name: fields.called.value.trim() }));
 const dismiss = edit("dismiss");
+const undo = edit("undo");
+const widen = edit("widen");
+const withdraw = edit("withdraw");
 const merge = action("merge", async ({ kind, state }, { into }) =>
   (await post("states/merge", { kind, states: [into.value, state] })).detail);
-const rollOut = edit("rollout", (fields) => {
+const rollOut = action("rollout", async ({ kind, staged }, fields) => {
+  const unsaved = [...typed].filter(([key]) => JSON.parse(key)[0] === kind).map(([, name]) => name);
+  if (unsaved.length && !confirm(`Typed but not saved: ${unsaved.join(", ")}. Roll out all the same?`)) return "";
+  if (staged && !confirm(`Model ${staged} is staged. Replace it?`)) return "";
   const first = fields.first.value.split(/[\s,]+/).filter(Boolean);
-  return { first, percent: first.length ? 0 : 100 };
+  return (await post("states/rollout", { kind, first, replace: Boolean(staged) })).detail;
 });
+
+/** By card: a name that is typed and not saved. It outlasts refreshes, and visits to other pages. */
+const typed = new Map();
 
 export const loadStates = () => get("states");
 
 export function showStates({ kinds }, fleet) {
+  const cards = new Set(kinds.flatMap(({ kind, states, offers }) => [...states, ...offers].map((state) => cardKey(kind, state))));
+  for (const key of typed.keys()) if (!cards.has(key)) typed.delete(key);
   show(byId("states-page"), kinds.length
     ? kinds.map((kind) => kindCard(kind, fleet))
     : h("p", { class: "card empty" }, "No device has told its columns yet. Start one with lociq agent."));
 }
+
+const cardKey = (kind, { id, name }) => JSON.stringify([kind, id, name]);
 
 function kindCard(view, fleet) {
   const { kind, columns, sample, states, offers, busy, problem } = view;
@@ -49,10 +62,12 @@ function kindCard(view, fleet) {
   const scales = new Map(columns.map((column) => [column, scaleOf(drawn.flatMap(({ typical }) => typical[column] ?? []))]));
   const part = (key, ...content) => h("div", { "data-key": key }, content);
   return h("section", { class: "card kind", "data-key": kind, tabindex: -1 },
-    h("h2", {}, kind || "The fleet's states", h("small", {}, `${counted(view.devices, "device")}, ${counted(columns.length, "column")}`)),
+    h("h2", {}, kind || "The fleet's states", h("small", {}, `${counted(view.devices, "device")}, ${counted(columns.length, "column")}`),
+      view.undo && h("button", { class: "plain", disabled: Boolean(busy), ...undo({ kind }) }, `Undo ${view.undo}`)),
     part("news", problem && fault(problem), busy && h("p", { class: "banner note", role: "status" }, `Working: ${busy}…`)),
     sample && !view.has_model && part("sample", sampleProgress(sample, columns), findForm(view)),
-    !view.rolled_out && states.length > 0 && rolloutForm(view),
+    view.stage && stageBanner(view),
+    !view.rolled_out && !view.stage?.is_of_these_states && states.length > 0 && rolloutForm(view),
     h("div", { class: "found", "data-key": "states" }, drawn.map((state) => stateCard(state, view, scales))),
     columns.length > 1 && drawn.some(({ rows }) => rows.length) && part("scatter", scatter(view, drawn)),
     sample && view.has_model && h("details", {}, h("summary", {}, "The sample, and finding states afresh…"), sampleProgress(sample, columns), findForm(view)));
@@ -69,10 +84,16 @@ const findForm = ({ kind, states, busy }) =>
   h("form", { class: "row ends", ...find({ kind }) },
     field("How many states", { name: "count", class: "short", type: "number", min: 1, placeholder: "choose" }),
     h("button", { class: states.length > 0 && "plain", disabled: Boolean(busy) }, states.length ? "Find them afresh" : "Find the states"),
-    h("span", { class: "quiet" }, states.length ? "This drops the edits below." : "You need not wait for the whole sample. A state that it lacks is offered later."));
+    h("span", { class: "quiet" }, states.length ? "This replaces the states below." : "You need not wait for the whole sample. A state that it lacks is offered later."));
 
-const rolloutForm = ({ kind, has_model: hasModel, busy }) =>
-  h("form", { class: "row ends publish", ...rollOut({ kind }) },
+const stageBanner = ({ kind, stage, devices }) =>
+  h("div", { class: "row ends publish stage", "data-key": "stage" },
+    h("span", {}, `Model ${stage.model} is staged on ${stage.to}. It runs on ${count(stage.devices)} of ${counted(devices, "device")}.`),
+    h("button", widen({ kind }), "Send it to all"),
+    h("button", { class: "plain", ...withdraw({ kind }) }, "Withdraw it"));
+
+const rolloutForm = ({ kind, has_model: hasModel, busy, stage }) =>
+  h("form", { class: "row ends publish", ...rollOut({ kind, staged: stage?.model }) },
     h("button", { disabled: Boolean(busy) }, "Roll out"),
     hasModel ? field("Only to these ids, at first", { name: "first", placeholder: "all devices" }) : h("input", { name: "first", type: "hidden" }),
     h("span", {}, hasModel ? "The devices do not run these states yet." : "Name the states, and then send them to the devices. Renaming later is free."));
@@ -92,23 +113,43 @@ function stateCard(state, view, scales) {
   // Few columns stand in one order on every card, so that the states can be compared.
   const columns = (view.columns.length > DRAWN_COLUMNS ? [...new Set([...state.distinctive, ...view.columns])] : view.columns)
     .filter((column) => Object.hasOwn(typical, column)).slice(0, DRAWN_COLUMNS);
-  const nameField = { name: "called", value: name, required: "", maxlength: 64, autocomplete: "off", "aria-label": "Name" };
+  const key = cardKey(kind, state);
+  const unsaved = typed.has(key);
+  const nameField = {
+    name: "called", value: typed.get(key) ?? name, required: "", maxlength: 64, autocomplete: "off", "aria-label": "Name",
+    "data-card": key, "data-saved": name,
+  };
   return h("article", { class: offer && "offer", "data-key": offer ? `offer ${offer}` : `state ${name}`, style: { borderTopColor: colour } },
     h("form", { class: "row", ...(offer ? accept({ kind, offer }) : rename({ kind, state: name })) },
       h("input", { ...nameField, placeholder: offer && "Name this new state" }),
-      h("button", { class: !offer && "plain" }, offer ? "Add it" : "Rename")),
+      h("button", { class: !offer && !unsaved && "plain" }, offer ? "Add it" : "Rename")),
+    unsaved && h("p", { class: "banner note", role: "status", "data-key": "unsaved" }, "This name is not saved yet."),
     columns.map(columnLine),
+    Object.entries(state.stretch).map(([column, values]) => stretchChart(column, values, state)),
     h("p", { class: "sentence" }, sentence),
     state.by_hour && byHour(state),
     state.devices.length > 0 && h("p", { class: "under" }, "seen on", state.devices.slice(0, 4).map((id) => subjectLink({ id }))),
     h("div", { class: "row actions" }, offer ? h("button", { class: "plain", ...dismiss({ kind, offer }) }, "Dismiss") : stateActions(state, view)));
 }
 
-function stateActions({ name: state, alarm }, { kind, states }) {
+/** A typical stretch of the state, on a scale of its own. */
+function stretchChart(column, values, { colour, stretch_s: seconds }) {
+  const known = values.filter((value) => value !== null);
+  const [low, high] = [Math.min(...known), Math.max(...known)];
+  const points = values.flatMap((value, index) => (value === null ? [] : [`${index},${1 - (value - low) / (high - low || 1)}`]));
+  const caption = `${column} over ${format.span(seconds)}: ${figure(low, 3)} to ${figure(high, 3)}`;
+  const frame = { viewBox: `0 -0.1 ${Math.max(values.length - 1, 1)} 1.2`, preserveAspectRatio: "none", width: "100%", height: 36 };
+  return known.length > 0 && h("div", { class: "stretch", "data-key": column },
+    svg("svg", { ...frame, role: "img", "aria-label": caption },
+      svg("polyline", { points: points.join(" "), fill: "none", stroke: colour, "stroke-width": 1.5, "vector-effect": "non-scaling-stroke" })),
+    h("small", { class: "quiet" }, caption));
+}
+
+function stateActions({ name: state, alarm, merged }, { kind, states }) {
   const others = states.map(({ name }) => [name, name]).filter(([name]) => name !== state);
   return [
     h("button", { class: alarm ? "danger" : "plain", "aria-pressed": String(alarm), ...markAlarm({ kind, state, alarm: !alarm }), "data-key": "alarm" }, "Alarm"),
-    h("button", { class: "plain", ...split({ kind, state }) }, "Split"),
+    h("button", { class: "plain", ...split({ kind, state }) }, merged ? "Split into its parts" : "Split"),
     others.length > 0 && h("form", { class: "row", ...merge({ kind, state }) },
       h("button", { class: "plain" }, "Merge into"),
       select({ name: "into", required: "", "aria-label": "Merge into" }, [["", "…"], ...others])),
@@ -139,6 +180,16 @@ function scatter({ kind, columns }, drawn) {
     h("p", { class: "row legend" }, drawn.map(({ name, colour }) => h("span", {}, format.swatch(colour), name || "on offer"))),
   ];
 }
+
+addEventListener("input", ({ target: { dataset, value } }) => {
+  if (!dataset.card) return;
+  const wasUnsaved = typed.has(dataset.card);
+  if (value.trim() === dataset.saved) typed.delete(dataset.card);
+  else typed.set(dataset.card, value);
+  if (typed.has(dataset.card) !== wasUnsaved) dispatchEvent(new Event("refresh"));
+});
+
+addEventListener("beforeunload", (event) => typed.size > 0 && event.preventDefault());
 
 addEventListener("change", ({ target: { dataset, value } }) => {
   if (!dataset.axis) return;
