@@ -45,12 +45,10 @@ def pack(kind: DeviceKind) -> tuple[Json, Arrays]:
     if editor.own_draft:
         meta["draft"] = add_draft(editor.own_draft)
     for number, edit in enumerate(editor.edits):
-        runs = add_runs(
-            f"edit{number}", [""] * (edit.runs[0].rows.shape[1] if edit.runs else 0), edit.runs
-        )
-        meta["edits"].append(
-            edit._asdict() | runs | {"draft": edit.draft and add_draft(edit.draft)}
-        )
+        features = [""] * (edit.runs[0].rows.shape[1] if edit.runs else 0)
+        runs = add_runs(f"edit{number}", features, edit.runs)
+        draft = edit.draft and add_draft(edit.draft)
+        meta["edits"].append(edit._asdict() | runs | {"draft": draft})
     return meta, arrays
 
 
@@ -59,11 +57,10 @@ def restore(kind: DeviceKind, meta: Json, arrays: Arrays) -> None:
     editor.marks, editor.grown = dict(meta["alarms"]), list(meta["grown"])
     editor.own_draft = saved_draft(meta, arrays)
     for number, edit in enumerate(meta.get("edits", ())):
-        own = {
-            "draft": saved_draft(edit, arrays),
-            "runs": saved_runs(f"edit{number}", edit, arrays),
-        }
-        editor.edits.append(Edit(**{key: edit[key] for key in Edit._fields} | own))
+        draft, runs = saved_draft(edit, arrays), saved_runs(f"edit{number}", edit, arrays)
+        editor.edits.append(
+            Edit(edit["text"], draft, edit["names"], edit["marks"], runs, edit["model_id"])
+        )
     if sample := meta.get("sample"):
         runs = saved_runs("sample", sample, arrays)
         kind.sampler = Sampler(sample["features"], meta["started_at"], runs)
