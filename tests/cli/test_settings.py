@@ -68,3 +68,7 @@ def test_any_text_comes_back_as_it_was_written(text):
 def test_a_mistake_names_the_file_and_the_cause(content, cause):
     with pytest.raises(LociqError, match=f"s.toml.*{cause}"):
         parse(content)
+
+
+def test_a_typed_flag_replaces_the_files_list():
+    assert parse('expert = ["/a", "/b"]', "m", "--id", "a", "--expert=/c").expert == ["/c"]

@@ -152,7 +152,7 @@ def test_the_agent_joins_those_sensor_groups_that_exist(install):
 def test_what_would_fail_in_the_service_fails_now(install, flags, cause):
     Path("driver").touch(0o755)
     outcome = install("agent", *AGENT, *flags)
-    assert outcome.status == 1 and cause in outcome.err
+    assert outcome.status in (1, 2) and cause in outcome.err
     assert not Path("root").exists()
 
 

@@ -6,10 +6,10 @@ import re
 from contextlib import chdir, closing
 from importlib import import_module
 from pathlib import Path
-from typing import NoReturn
 
 from lociq.cli import doctor, settings
 from lociq.cli.broker_options import broker_from, link_address_from
+from lociq.cli.help import CommandParser
 from lociq.cli.input_options import input_from
 from lociq.common.errors import LociqError
 from lociq.deploy import systemd, units
@@ -27,11 +27,6 @@ _AGENT_DEFAULTS: dict[str, SettingValue] = {
     "state-dir": "/var/lib/lociq-agent",
     "decision-file": "/run/lociq-agent/decision.json",  # in memory, so it wears no SD card
 }
-
-
-class _RoleParser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise LociqError(f"{message}; see `{self.prog} --help`")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -73,7 +68,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _parser(role: str) -> argparse.ArgumentParser:
-    parser = _RoleParser(prog=f"lociq install {role}", allow_abbrev=False)
+    parser = CommandParser(prog=f"lociq install {role}")
     import_module(f"lociq.cli.{role}").add_arguments(parser)
     return parser
 

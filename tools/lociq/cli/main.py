@@ -10,9 +10,9 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import NoReturn
 
 from lociq.cli import settings
+from lociq.cli.help import CommandParser
 from lociq.common.errors import LociqError
 
 COMMANDS = {
@@ -36,11 +36,6 @@ COMMANDS = {
     "cascade": "plan and run chains of ONNX classifiers",
 }
 _WITH_SETTINGS = ("agent", "central", "doctor", "gateway", "label")
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message}; see `{self.prog} --help`\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -72,16 +67,17 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser(words: list[str]) -> argparse.ArgumentParser:
-    parser = _Parser(
-        prog="lociq", description="Know the state of every sensor in a fleet, within a data budget."
+    parser = CommandParser(
+        prog="lociq",
+        description="Know the state of every machine in a fleet, and how long it ran, within a "
+        "data budget.",
     )
     # Reading the package's metadata takes memory that an agent would keep for good.
     version = import_module("importlib.metadata").version("lociq") if "--version" in words else ""
     parser.add_argument("--version", action="version", version=f"lociq {version}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
-        # An abbreviation that works today would break when a later flag shares its start.
-        subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        subparser = commands.add_parser(name, help=summary, description=summary)
         if [name] == words[:1]:
             module = import_module(f"lociq.cli.{name}")
             module.add_arguments(subparser)

@@ -26,8 +26,11 @@ def apply(parser: argparse.ArgumentParser, words: Sequence[str]) -> None:
     path = _named_in(words)
     if path is None:
         return
+    typed = {word.partition("=")[0] for word in words}
     for key, value in load(path, actions).items():
         action = actions[key]
+        if typed.intersection(action.option_strings):
+            continue  # a flag that repeats would add to the file's list
         try:
             action.default = _converted(action, value)
         except (ValueError, argparse.ArgumentTypeError, LociqError) as error:
@@ -41,7 +44,7 @@ def actions_by_key(parser: argparse.ArgumentParser) -> dict[str, argparse.Action
     return {
         max(action.option_strings, key=len, default=action.dest).lstrip("-"): action
         for action in parser._actions
-        if action.dest not in ("help", "settings")
+        if action.dest not in ("help", "help_all", "settings")
     }
 
 
