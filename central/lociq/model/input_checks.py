@@ -9,7 +9,8 @@ from lociq.model.features import feature_mask
 from lociq.model.intake import TrainingStreams
 from lociq.model.model import Model
 from lociq.model.novelty import fit_novelty_limits
-from lociq.model.sensors import fit_sensor_limits, measure_importance, without_range
+from lociq.model.sensors import fit_sensor_limits, for_health, measure_importance
+from lociq.traces.trace import UNLABELLED
 
 
 def with_input_checks(
@@ -25,13 +26,15 @@ def with_input_checks(
         )
         rows = replace(rows, values=recorded[streams.has_label])  # with their missing values
         resting = np.isin(part.columns, list(may_rest)).repeat(part.features_per_column)
+        labels = np.full(len(recorded), UNLABELLED)
+        labels[streams.has_label] = rows.labels
         sensors = fit_sensor_limits(
-            recorded, streams.stream, rows.values, rows.labels, importance, resting
+            recorded, streams.stream, labels, rows.classes, importance, resting
         )
-        part = replace(
-            part,
-            sensor_limits=sensors if rows.classes > 1 else without_range(sensors),
-            novelty_limits=fit_novelty_limits(rows, false_alarms),
-        )
+        if rows.classes == 1:
+            is_level = np.arange(len(resting)) % part.features_per_column == 0
+            sensors = for_health(sensors, rows.values, rows.stream, is_level & ~resting)
+        novelty = fit_novelty_limits(rows, false_alarms)
+        part = replace(part, sensor_limits=sensors, novelty_limits=novelty)
         roles.append(replace(role, part=part))
     return replace(model, roles=tuple(roles), notes=model.notes | {"false_alarms": false_alarms})

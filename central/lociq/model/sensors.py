@@ -6,11 +6,14 @@ import numpy as np
 
 from lociq.common.arrays import Floats, Ints, Mask, Readings
 from lociq.inference.backend import load_backend
+from lociq.inference.checks import LEAST_HOLD
 from lociq.inference.encoder import Encoder
 from lociq.model.examples import MAX_COLUMNS, thin
+from lociq.model.levels import runs, two_levels
 from lociq.model.scaling import Scaler
 from lociq.protocol.codebook import Codebook
-from lociq.protocol.limits import NEVER, TOLERATED_IMPORTANCE, SensorLimits
+from lociq.protocol.limits import ANYWHERE, AT_REST, NEVER, TOLERATED_IMPORTANCE, SensorLimits
+from lociq.protocol.part import DevicePart
 
 FAILED_RANGES = 5.0
 """A value this many ranges beyond training's is no measurement. A nearer one may be a new state,
@@ -19,8 +22,17 @@ _STILL_FACTOR, _REST_FACTOR, _SPARE_READINGS = 4, 6, 12
 """On the longest run in training. Runs in the later part of a training trace were up to 3.5 times
 as long as in the earlier part, and up to 4.6 times at the resting value."""
 _REST_BAND = 0.05
+_RESTING_SHARE, _FLOOR_SHARE, _RESTING_MOVES = 0.5, 0.2, 0.1
+"""A feature rests in a state that spends the first share at its resting value. If that is its least
+value, the second is enough for the state that is there most. It also rests where it changes a
+tenth as often as in another state."""
+_SETTING_VALUES, _SETTING_CHANGES = 8, 24
+"""A feature with no more values or changes is a switch or a set point, and rests in every state."""
+_LEAST_EXPLAINED, _LEAST_CYCLES = 0.85, 4
+"""A feature has a rhythm if it is so clearly of two levels, and was at each so often."""
 _COMPANION_CORRELATION = 0.5
 _COMPANION_CELLS = 2_000_000
+_MOST_WITNESSED, _WITNESSES_TRIED = 64, 8
 _GAP_FACTOR, _LEAST_MISSING_READINGS = 3, 8
 _STEADY_PRESENCE = 0.95
 _DROPOUT_SHARE, _DROPOUT_CLASS_SHARE = 0.01, 0.1
@@ -34,17 +46,13 @@ _ESSENTIAL = TOLERATED_IMPORTANCE + 1
 
 
 def fit_sensor_limits(
-    recorded: Readings,
-    stream: Ints,
-    known: Readings,
-    labels: Ints,
-    importance: Ints,
-    may_rest: Mask,
+    recorded: Readings, stream: Ints, labels: Ints, classes: int, importance: Ints, may_rest: Mask
 ) -> SensorLimits:
-    """`recorded` is every row, stream by stream, with its missing values. `known` is those that
-    have a label. A feature without `importance` is not checked."""
+    """`recorded` is every row, stream by stream, with its missing values. A row with no label has
+    a negative one. A feature without `importance` is not checked."""
     checked = importance > 0
-    known = np.where(np.isfinite(known), known, np.nan).astype(np.float64)
+    recorded = np.where(np.isfinite(recorded), recorded, np.float32("nan"))
+    known = recorded[labels >= 0].astype(np.float64)
     low, high = np.fmin.reduce(known), np.fmax.reduce(known)
     width = np.where(checked, high - low, 0.0)
     margin = np.where(width > 0, FAILED_RANGES * width, np.inf)
@@ -60,10 +68,21 @@ def fit_sensor_limits(
     def readings(count: Floats, applies: Mask) -> np.ndarray:
         return np.where(applies, np.minimum(count, NEVER), NEVER).astype(np.int32)
 
+    columns = zip(recorded.T, rest, bands, strict=True)
+    rests = np.transpose([_rests(*each, stream, labels, classes) for each in columns])
+    varies = (width > 0) & ~may_rest & (rests < ANYWHERE).any(axis=0)
     companion, with_companion = _companions(recorded, stream)
-    varies = (width > 0) & ~may_rest
+    # In a state where only the feature rests, its companion may change for any length of time.
+    has_companion = varies & (companion != np.arange(len(companion)))
+    has_companion &= ~((rests > 0) & (rests[:, companion] == 0)).any(axis=0)
+    rise = np.full(len(companion), np.inf, np.float32)
+    for own in np.flatnonzero(varies & rests.any(axis=0) & ~has_companion)[:_MOST_WITNESSED]:
+        resting = np.isin(labels, np.flatnonzero(rests[:, own]))
+        moving = ~resting & (labels >= 0)
+        companion[own], rise[own] = _witness(recorded, stream, own, resting, moving)
     with np.errstate(over="ignore"):
-        return SensorLimits(
+        return replace(
+            SensorLimits.missing_only(len(companion)),
             low=(low - margin).astype(np.float32),
             high=(high + margin).astype(np.float32),
             missing_readings=readings(
@@ -76,12 +95,13 @@ def fit_sensor_limits(
             rest_readings=readings(_REST_FACTOR * at_rest + _SPARE_READINGS, varies),
             companion=companion.astype(np.uint16),
             companion_readings=readings(
-                _REST_FACTOR * with_companion + _SPARE_READINGS,
-                varies & (companion != np.arange(len(companion))),
+                _REST_FACTOR * with_companion + _SPARE_READINGS, has_companion
             ),
+            companion_rise=rise,
+            rests=np.ascontiguousarray(rests, np.uint8),
             importance=importance.astype(np.uint16),
             zeros_are_faulty=np.array(
-                np.count_nonzero(width) > 1 and not _is_often_zero(known, labels)
+                np.count_nonzero(width) > 1 and not _is_often_zero(known, labels[labels >= 0])
             ),
         )
 
@@ -93,10 +113,61 @@ def _is_often_zero(known: Readings, labels: Ints) -> bool:
     return bool(is_zero.mean() > _DROPOUT_SHARE or by_class.max() > _DROPOUT_CLASS_SHARE)
 
 
-def without_range(limits: SensorLimits) -> SensorLimits:
-    """A model of one state cannot tell a failed sensor's value from another state's."""
-    infinite = np.full(limits.features, np.inf, np.float32)
-    return replace(limits, low=-infinite, high=infinite)
+def for_health(limits: SensorLimits, recorded: Readings, stream: Ints, timed: Mask) -> SensorLimits:
+    """A model of one state cannot tell a failed sensor's value from another state's, so it has no
+    range. It learns how long the `timed` features stay low and high. To stay longer is a fault of
+    the machine, so those are never called stuck."""
+    off = SensorLimits.missing_only(limits.features)
+    split, longest = off.split.copy(), np.full((2, limits.features), NEVER, np.int32)
+    for own in np.flatnonzero(timed):
+        at, explained = two_levels(recorded[:, own])
+        if explained >= _LEAST_EXPLAINED:
+            present = np.isfinite(recorded[:, own])
+            high = recorded[present, own] > np.float32(at)
+            begins, lengths = runs(high, stream[present])
+            sides = lengths[~high[begins]], lengths[high[begins]]
+            if min(map(len, sides)) >= _LEAST_CYCLES:
+                split[own], longest[:, own] = at, [max(side.max(), LEAST_HOLD) for side in sides]
+    return replace(
+        limits,
+        low=off.low,
+        high=off.high,
+        still_readings=np.where(np.isfinite(split), NEVER, limits.still_readings),
+        rest_readings=np.where(np.isfinite(split), NEVER, limits.rest_readings),
+        split=split,
+        longest_low=longest[0],
+        longest_high=longest[1],
+    )
+
+
+def with_timing_of(old: DevicePart, new: DevicePart) -> SensorLimits:
+    """For limits that were fitted to rows in no order, which do not tell how things behave in time.
+    A feature may be missing as before, and may hold still as long as either allows."""
+    before, limits = old.sensor_limits, new.sensor_limits
+    assert before and limits
+    rest = (before.rest_low + before.rest_high) / 2
+    same_rest = (limits.rest_low <= rest) & (rest <= limits.rest_high)
+    known = dict(zip(old.classes, before.rests, strict=False))
+    rests = zip(new.classes, limits.rests, strict=True)
+    rhythm = before if len(new.classes) == 1 else limits
+    return replace(
+        limits,
+        missing_readings=np.where(
+            before.importance > 0, before.missing_readings, limits.missing_readings
+        ),
+        intermittent=before.intermittent | limits.intermittent,
+        still_readings=np.maximum(
+            limits.still_readings, np.where(same_rest, before.still_readings, before.rest_readings)
+        ),
+        rest_readings=np.maximum(before.rest_readings, limits.rest_readings),
+        companion=before.companion,
+        companion_readings=before.companion_readings,
+        companion_rise=np.where(old.classes == new.classes, before.companion_rise, np.inf),
+        rests=np.array([np.maximum(own, known.get(name, 0)) for name, own in rests]),
+        split=rhythm.split,
+        longest_low=rhythm.longest_low,
+        longest_high=rhythm.longest_high,
+    )
 
 
 def measure_importance(
@@ -131,10 +202,63 @@ def _still_runs(column: Readings, stream: Ints, band: float) -> tuple[float, int
     present = np.isfinite(column)
     if not present.any():
         return 0.0, 0, 0
-    values, lengths = _runs(column[present], stream[present])
+    begins, lengths = runs(column[present], stream[present])
+    values = column[present][begins]
     rest = float(values[lengths.argmax()])
     away = np.abs(values.astype(np.float64) - rest) > band
     return rest, lengths.max(), lengths[away].max(initial=1)
+
+
+def _rests(
+    column: Readings, rest: float, band: float, stream: Ints, labels: Ints, classes: int
+) -> Ints:
+    """By state, where a feature may hold still for any length of time."""
+    present = np.isfinite(column) & (labels >= 0)
+    column, stream, labels = column[present], stream[present], labels[present]
+    follows = np.diff(stream, prepend=-1) == 0
+    moved = follows & (np.diff(column, prepend=column[:1]) != 0)
+    if len(np.unique(column)) <= _SETTING_VALUES or moved.sum() <= _SETTING_CHANGES:
+        return np.full(classes, ANYWHERE)
+    rows = np.bincount(labels, minlength=classes)
+
+    def share(of: Mask) -> Floats:
+        return np.bincount(labels, of, classes) / rows.clip(1)
+
+    resting = share(column == rest)
+    least = _FLOOR_SHARE if rest == column.min() else _RESTING_SHARE
+    at_rest = resting >= np.clip(resting.max(), least, _RESTING_SHARE)
+    only_there = at_rest & (share(np.abs(column - rest) <= band) >= _STEADY_PRESENCE)
+    moving = share(moved & (np.diff(labels, prepend=-1) == 0))
+    seldom = moving + 1 / rows.clip(1) <= _RESTING_MOVES * moving.max()
+    # Runs that are sampled from a device may be shorter than a hold, whose length is then unknown.
+    never_moves = (np.bincount(stream, moved) == 0) & (np.bincount(stream) > _SPARE_READINGS)
+    unbounded = share(never_moves[stream]) >= _FLOOR_SHARE
+    return np.where(only_there | seldom | unbounded, ANYWHERE, AT_REST * at_rest)
+
+
+def _witness(
+    recorded: Readings, stream: Ints, own: int, resting: Mask, moving: Mask
+) -> tuple[int, float]:
+    """Another feature that shows when the states have begun in which `own` should move, as CO2
+    does for a room's light. And by how much it must rise, or fall, while `own` holds still."""
+    if not (resting.any() and moving.any()):
+        return own, np.inf
+    rows = np.ma.masked_invalid(recorded)
+    gaps = (rows[moving].mean(axis=0) - rows[resting].mean(axis=0)).filled(0)
+    contrast = np.abs(gaps) / rows.std(axis=0).filled(0).clip(1e-30)
+    begins, lengths = runs(recorded[:, own], stream)
+    hold, best = np.arange(len(begins)).repeat(lengths), (0.0, own, np.inf)
+    for other in np.argsort(-contrast, kind="stable")[:_WITNESSES_TRIED]:
+        if other == own or not gaps[other]:
+            continue
+        towards = recorded[:, other].astype(np.float64) / gaps[other]
+        # Each hold lies below all before it, so that one running minimum serves them all.
+        towards -= hold * (np.nanmax(towards) - np.nanmin(towards))
+        seen = np.nanmax(towards - np.fmin.accumulate(towards))
+        needed = max(_STILL_FACTOR * seen, 0.5)  # as a share of the gap
+        if needed < 1:
+            best = max(best, (contrast[other] / needed, other, needed * gaps[other]))
+    return best[1:]
 
 
 def _companions(recorded: Readings, stream: Ints) -> tuple[Ints, Floats]:
@@ -163,12 +287,6 @@ def _companions(recorded: Readings, stream: Ints) -> tuple[Ints, Floats]:
 
 def _usual_gap(present: Mask, intermittent: bool, stream: Ints) -> int:
     """The longest run of missing values. For a steady column, one or two outages are no habit."""
-    there, lengths = _runs(present, stream)
-    gaps = np.sort(np.append(lengths[~there], [0, 0, 0]))
+    begins, lengths = runs(present, stream)
+    gaps = np.sort(np.append(lengths[~present[begins]], [0, 0, 0]))
     return int(gaps[-1 if intermittent else -3])
-
-
-def _runs(values: np.ndarray, stream: Ints) -> tuple[np.ndarray, Ints]:
-    """The value and the length of each run of equal values within a stream."""
-    begins = np.flatnonzero(np.append(True, (values[1:] != values[:-1]) | (np.diff(stream) != 0)))
-    return values[begins], np.diff(begins, append=len(values))

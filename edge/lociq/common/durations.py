@@ -15,3 +15,10 @@ def parse_duration(text: str) -> float:
             f"{text!r} is no length of time; write it like 250ms, 1s, 20min, 6h or 30d"
         )
     return float(match[1]) * _SECONDS[match[2]]
+
+
+def format_duration(seconds: float) -> str:
+    """Such as `40 min` or `2.5 h`."""
+    unit = next((unit for unit in ("d", "h", "min") if seconds >= 2 * _SECONDS[unit]), "s")
+    count = seconds / _SECONDS[unit]
+    return f"{count:.2g} {unit}" if count < 10 else f"{count:.0f} {unit}"

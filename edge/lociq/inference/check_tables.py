@@ -2,8 +2,7 @@
 
 Every check is a cumulative sum, held between 0 and a threshold. A reading adds to it or takes from
 it, and the check alarms when a reading adds to it and it stands at its threshold. The sums stand in
-one array: missing, stuck and out of range for each feature, and then the signals of
-`NoveltyLimits`.
+one array: `SENSOR_SUMS` blocks with one for each feature, and then the signals of `NoveltyLimits`.
 
 A missing value ends no alarm: a feature recovers by measurements only, and a signal at its
 threshold goes on alarming while it cannot be computed.
@@ -17,6 +16,16 @@ from numpy.typing import NDArray
 from lociq.common.arrays import Floats, Ints
 from lociq.protocol.limits import NEVER, PROTOTYPE_UNIT, NoveltyLimits, SensorLimits
 
+SENSOR_SUMS = 5
+MISSING, STILL, OUT_OF_RANGE, LEFT_BEHIND, LASTING = range(SENSOR_SUMS)
+"""`STILL` counts a feature's repeats, and `LEFT_BEHIND` what its companion does meanwhile.
+`LASTING` counts its readings on one side of its split; it makes them unfamiliar, and not failed."""
+UNFAMILIAR, IN_DOUBT = -2, -1
+"""The two countdowns after the features'. A reading is in doubt if a signal is over its limit."""
+LASTING_FACTOR = 2
+"""A stretch that is so many times as long as training's longest is unfamiliar."""
+COMPANION_LEAK = 1 / 8
+"""What a companion's repeat takes back of a change, so that rare blips do not add up."""
 STRIKE, STRIKES_TO_FAIL = 4.0, 3
 """A value out of range adds `STRIKE` and one within takes 1, so one bad value in five adds up."""
 FROZEN_READINGS = 120
@@ -36,11 +45,14 @@ class SensorTables(NamedTuple):
     rest_high: Floats
     still_step: Floats
     rest_step: Floats
-    companion_step: Floats
-    """What a repeated value adds, so that each of the three limits leads to the one threshold."""
+    """What a repeated value adds, so that both limits lead to the one threshold."""
     frozen_step: Floats
     """The most that it adds in a reading in which nothing moves."""
     companion: NDArray[np.uint16]
+    companion_step: Floats
+    rise_step: Floats
+    split: Floats
+    lasting_steps: Floats  # (2, d): below the split, and above
     zeros_are_faulty: bool
 
 
@@ -61,8 +73,8 @@ class CheckState(NamedTuple):
     sums: Floats
     last_value: Floats  # (d,): the last one that was in range
     previous: Floats  # (d + m,): the last reading's levels and residuals; NaN where it had none
-    countdown: Ints  # (d + 1,): values until a feature recovers; the last is for unfamiliar ones
-    hold: Ints  # (d + 1,): what an alarm sets the countdown to
+    countdown: Ints  # (d + 2,): values until a feature recovers; then `UNFAMILIAR` and `IN_DOUBT`
+    hold: Ints  # (d + 2,): what an alarm sets the countdown to
 
 
 def lay_out_sensors(limits: SensorLimits) -> tuple[SensorTables, Floats]:
@@ -70,17 +82,26 @@ def lay_out_sensors(limits: SensorLimits) -> tuple[SensorTables, Floats]:
     largest = float(np.finfo(np.float32).max)  # finite bounds keep infinite values out of range
     low, high = (_wide(bound).clip(-largest, largest) for bound in (limits.low, limits.high))
     still, rest = _wide(limits.still_readings), _wide(limits.rest_readings)
-    rest_low, rest_high = _wide(limits.rest_low), _wide(limits.rest_high)
-    steps = [
-        still * rest / readings * (readings < NEVER)
-        for readings in (still, rest, limits.companion_readings, FROZEN_READINGS)
-    ]
-    tables = SensorTables._make(
-        [low, high, rest_low, rest_high, *steps, limits.companion, bool(limits.zeros_are_faulty)]
+    longest = _wide(np.array([limits.longest_low, limits.longest_high]))
+    tables = SensorTables(
+        low,
+        high,
+        _wide(limits.rest_low),
+        _wide(limits.rest_high),
+        still_step=rest * (still < NEVER),
+        rest_step=still * (rest < NEVER),
+        frozen_step=still * rest / FROZEN_READINGS,
+        companion=limits.companion,
+        companion_step=(limits.companion_readings < NEVER) / _wide(limits.companion_readings),
+        rise_step=1 / _wide(limits.companion_rise),
+        split=_wide(limits.split),
+        lasting_steps=(longest < NEVER) / (LASTING_FACTOR * longest),
+        zeros_are_faulty=bool(limits.zeros_are_faulty),
     )
-    missing = np.where(limits.missing_readings < NEVER, limits.missing_readings, np.inf)
-    strikes = np.full(limits.features, STRIKE * STRIKES_TO_FAIL)
-    return tables, np.concatenate([missing, still * rest, strikes])
+    thresholds = np.ones((SENSOR_SUMS, limits.features))
+    thresholds[MISSING] = np.where(limits.missing_readings < NEVER, limits.missing_readings, np.inf)
+    thresholds[STILL], thresholds[OUT_OF_RANGE] = still * rest, STRIKE * STRIKES_TO_FAIL
+    return tables, thresholds.ravel()
 
 
 def lay_out_novelty(limits: NoveltyLimits | None) -> tuple[NoveltyTables, Floats]:

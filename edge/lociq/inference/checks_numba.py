@@ -7,8 +7,16 @@ import numpy as np
 
 from lociq.common.arrays import Floats, Mask, Readings
 from lociq.inference.check_tables import (
+    COMPANION_LEAK,
+    IN_DOUBT,
     LARGEST_SHARE,
+    LASTING,
+    LEFT_BEHIND,
+    OUT_OF_RANGE,
+    SENSOR_SUMS,
+    STILL,
     STRIKE,
+    UNFAMILIAR,
     CheckState,
     NoveltyTables,
     SensorTables,
@@ -27,36 +35,44 @@ def _add(sums: Floats, thresholds: Floats, index: int, step: float) -> bool:
 
 @inline
 def _check_sensors(
-    row: Readings, tables: tuple[Any, ...], state: tuple[Any, ...], values: Floats, flags: Mask
+    row: Readings, tables: tuple[Any, ...], state: tuple[Any, ...], numbers: Floats, flags: Mask
 ) -> None:
-    """Leaves in `values` the measurements of the features that have not failed, and else NaN.
-
-    Leaves in `flags` which features alarm, which have a measurement, and which have moved.
+    """Leaves in `numbers` the measurements of the features that have not failed, and else NaN;
+    and how far each has risen. Leaves in `flags` which alarm, have a measurement, and have moved.
     """
     sensors, _, thresholds = tables
-    low, high, rest_low, rest_high, still_step, rest_step, companion_step = sensors[:7]
-    frozen_step, companion, zeros_are_faulty = sensors[7:]
+    low, high, rest_low, rest_high, still_step, rest_step, frozen_step = sensors[:7]
+    companion, companion_step, rise_step, split, lasting_steps, zeros_are_faulty = sensors[7:]
     sums, last_value, _, countdown, _ = state
-    alarms, valid, moved = flags[0], flags[1], flags[2]
-    features, plausible, frozen = len(row), not zeros_are_faulty, True
-    for j in range(features):
+    values, rises, alarms, valid, moved = numbers[0], numbers[1], flags[0], flags[1], flags[2]
+    d, plausible, frozen, too_long = len(row), not zeros_are_faulty, True, False
+    for j in range(d):
         plausible |= row[j] != 0.0
-    for j in range(features):
-        value = np.float64(row[j])
+    for j in range(d):
+        value, last = np.float64(row[j]), last_value[j]
         valid[j] = plausible & (value >= low[j]) & (value <= high[j])
-        moved[j] = valid[j] & (value != last_value[j])
+        moved[j] = valid[j] & (value != last)
         frozen &= not moved[j]
-        last_value[j] = value if valid[j] else last_value[j]
+        rises[j] = value - last if moved[j] & (not math.isnan(last)) else 0.0
+        last_value[j] = value if valid[j] else last
         values[j] = value if valid[j] & (countdown[j] == 0) else np.nan
-    for j in range(features):
+        crossed = valid[j] & ((value > split[j]) != (last > split[j]))
+        lasting = lasting_steps[1, j] if value > split[j] else lasting_steps[0, j]
+        _add(sums, thresholds, LASTING * d + j, -np.inf if crossed else valid[j] * lasting)
+        too_long |= sums[LASTING * d + j] >= 1.0
+    alarms[UNFAMILIAR] = too_long
+    for j in range(d):
         present, resting = math.isfinite(row[j]), (row[j] >= rest_low[j]) & (row[j] <= rest_high[j])
         repeat = rest_step[j] if resting else still_step[j]
-        repeat = max(repeat, moved[companion[j]] * companion_step[j])
         repeat = min(repeat, frozen_step[j]) if frozen else repeat
+        behind = (1.0 if moved[companion[j]] else -COMPANION_LEAK) * companion_step[j]
+        behind += min(rises[companion[j]] * rise_step[j], LARGEST_SHARE)
+        _add(sums, thresholds, LEFT_BEHIND * d + j, -np.inf if moved[j] else valid[j] * behind)
         alarms[j] = (
             _add(sums, thresholds, j, -np.inf if present else 1.0)
-            | _add(sums, thresholds, features + j, -np.inf if moved[j] else valid[j] * repeat)
-            | _add(sums, thresholds, 2 * features + j, -1.0 if valid[j] else STRIKE * present)
+            | _add(sums, thresholds, STILL * d + j, -np.inf if moved[j] else valid[j] * repeat)
+            | _add(sums, thresholds, OUT_OF_RANGE * d + j, -1.0 if valid[j] else STRIKE * present)
+            | (sums[LEFT_BEHIND * d + j] >= 1.0)
         )
 
 
@@ -95,15 +111,17 @@ def _signals(
 
 
 @inline
-def _is_unfamiliar(signals: Floats, limit: Floats, sums: Floats, thresholds: Floats) -> bool:
-    alarms = 0
+def _check_signals(
+    signals: Floats, limit: Floats, sums: Floats, thresholds: Floats, alarms: Mask
+) -> None:
+    full = over = 0
     for j in range(len(limit)):
         excess = signals[j] - limit[j]
         step = 0.0 if math.isnan(excess) else min(excess, LARGEST_SHARE * thresholds[j])
-        alarms += _add(sums, thresholds, j, step) | (
-            math.isnan(excess) & (sums[j] >= thresholds[j])
-        )
-    return alarms > 0
+        full += _add(sums, thresholds, j, step) | (math.isnan(excess) & (sums[j] >= thresholds[j]))
+        over += excess > 0.0
+    alarms[UNFAMILIAR] |= full > 0
+    alarms[IN_DOUBT] = over > 0
 
 
 def check(
@@ -120,8 +138,8 @@ def check(
 def _check(rows: Readings, tables: tuple[Any, ...], state: tuple[Any, ...]) -> int:
     _, (_, _, _, _, prototype_center, _, _, limit), _ = tables
     features, prototypes = rows.shape[1], prototype_center.shape[1]
-    flags = np.zeros((3, features + 1), np.bool_)
-    scratch = np.empty(features), flags, np.empty(len(limit)), np.empty(prototypes)
+    flags = np.zeros((3, features + 2), np.bool_)
+    scratch = np.empty((2, features)), flags, np.empty(len(limit)), np.empty(prototypes)
     return _check_rows(rows, tables, state, scratch)
 
 
@@ -131,16 +149,17 @@ def _check_rows(
 ) -> int:
     _, novelty, thresholds = tables
     sums, _, previous, countdown, hold = state
-    values, flags, signals, distances = scratch
+    numbers, flags, signals, distances = scratch
     features, limit = rows.shape[1], novelty[-1]
     alarms, counts = flags[0], flags[1]
-    counts[features] = True
-    signal_sums, signal_thresholds = sums[3 * features :], thresholds[3 * features :]
+    counts[UNFAMILIAR] = counts[IN_DOUBT] = True
+    first_signal = SENSOR_SUMS * features
+    signal_sums, signal_thresholds = sums[first_signal:], thresholds[first_signal:]
     for i in range(len(rows)):
-        _check_sensors(rows[i], tables, state, values, flags)
+        _check_sensors(rows[i], tables, state, numbers, flags)
         if len(limit):
-            _signals(values, novelty, previous, distances, signals)
-            alarms[features] = _is_unfamiliar(signals, limit, signal_sums, signal_thresholds)
+            _signals(numbers[0], novelty, previous, distances, signals)
+            _check_signals(signals, limit, signal_sums, signal_thresholds, alarms)
         changes = 0
         for j in range(len(alarms)):
             left = hold[j] if alarms[j] else max(countdown[j] - counts[j], 0)

@@ -7,7 +7,11 @@ import numpy as np
 
 from lociq.common.arrays import Floats, Mask, Readings
 from lociq.inference.check_tables import (
+    COMPANION_LEAK,
     LARGEST_SHARE,
+    LASTING,
+    LEFT_BEHIND,
+    SENSOR_SUMS,
     STRIKE,
     CheckState,
     NoveltyTables,
@@ -85,25 +89,28 @@ def _check_block(
     last_values[1:] = np.take_along_axis(last_values, np.maximum.accumulate(valid * row_numbers), 0)
     steps = _sensor_steps(values, valid, last_values[:-1], sensors)
 
+    first_signal = SENSOR_SUMS * features
     history = np.tile(state.previous, (count + 1, 1))
-    unknown = np.zeros((count, len(thresholds)), bool)
+    excess = np.empty((count, 0))
     if len(novelty.limit):
-        history[1:] = levels_and_residuals(np.where(valid & ~failed[:-1], values, np.nan), novelty)
+        measured = np.where(valid & ~failed[:features], values, np.nan)
+        history[1:] = levels_and_residuals(measured, novelty)
         excess = signals(history[1:], history[:-1], novelty) - novelty.limit
-        unknown[:, 3 * features :] = np.isnan(excess)
-        excess[np.isnan(excess)] = 0.0
-        steps.append(np.minimum(excess, LARGEST_SHARE * thresholds[3 * features :]))
+        steps.append(np.minimum(np.nan_to_num(excess), LARGEST_SHARE * thresholds[first_signal:]))
 
     sums = np.hstack(steps)
     rising, before = sums > 0, state.sums
+    rising[:, LEFT_BEHIND * features : first_signal] = True
+    rising[:, first_signal:] |= np.isnan(excess)
     for row in sums:
         row += before
         before = np.minimum(np.maximum(row, 0.0, out=row), thresholds, out=row)
-    alarms = (rising | unknown) & (sums >= thresholds)
-    by_feature = alarms[:, : 3 * features].reshape(count, 3, features).any(axis=1)
-    alarms = np.column_stack([by_feature, alarms[:, 3 * features :].any(axis=1)])
+    alarms = rising & (sums >= thresholds)
+    by_feature = alarms[:, : LASTING * features].reshape(count, LASTING, features).any(axis=1)
+    unfamiliar = alarms[:, LASTING * features :].any(axis=1)
+    alarms = np.column_stack([by_feature, unfamiliar, (excess > 0).any(axis=1)])
 
-    counted = np.cumsum(np.column_stack([valid, np.ones(count, bool)]), axis=0)
+    counted = np.cumsum(np.column_stack([valid, np.ones((count, 2), bool)]), axis=0)
     ends = np.maximum.accumulate(alarms * (counted + state.hold))
     countdowns = np.maximum(np.where(ends, ends, state.countdown) - counted, 0)
     changes = np.flatnonzero(((countdowns > 0) != failed).any(axis=1))
@@ -114,15 +121,22 @@ def _check_block(
 
 
 def _sensor_steps(values: Floats, valid: Mask, last: Floats, sensors: SensorTables) -> list[Floats]:
-    """What each value adds to the sums for missing, stuck and out of range."""
+    """What each value adds to each of its feature's sums."""
     present = np.isfinite(values)
     resting = (values >= sensors.rest_low) & (values <= sensors.rest_high)
     repeat = np.where(resting, sensors.rest_step, sensors.still_step)
     moved = valid & (values != last)
-    np.maximum(repeat, moved[:, sensors.companion] * sensors.companion_step, out=repeat)
     np.minimum(repeat, sensors.frozen_step, out=repeat, where=~moved.any(axis=1, keepdims=True))
+    rises = np.where(moved & ~np.isnan(last), values - last, 0.0)[:, sensors.companion]
+    behind = np.where(moved[:, sensors.companion], 1.0, -COMPANION_LEAK) * sensors.companion_step
+    behind += np.minimum(rises * sensors.rise_step, LARGEST_SHARE)
+    high = values > sensors.split
+    crossed = valid & (high != (last > sensors.split))
+    lasting = np.where(high, sensors.lasting_steps[1], sensors.lasting_steps[0])
     return [
         np.where(present, -np.inf, 1.0),
         np.where(moved, -np.inf, valid * repeat),
         np.where(valid, -1.0, STRIKE * present),
+        np.where(moved, -np.inf, valid * behind),
+        np.where(crossed, -np.inf, valid * lasting),
     ]

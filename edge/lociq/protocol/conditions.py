@@ -1,6 +1,6 @@
 """What a device has found out about its own input, and the sentence that tells a user."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -29,6 +29,8 @@ class Reason(IntEnum):
     OUT_OF_RANGE = 2
     INCONSISTENT = 3
     UNUSUAL = 4
+    HIGH_TOO_LONG = 5
+    LOW_TOO_LONG = 6
 
 
 _PHRASES: dict[int, str] = {
@@ -37,6 +39,8 @@ _PHRASES: dict[int, str] = {
     Reason.OUT_OF_RANGE: "out of range",
     Reason.INCONSISTENT: "out of step with the other columns",
     Reason.UNUSUAL: "unusual",
+    Reason.HIGH_TOO_LONG: "high for too long",
+    Reason.LOW_TOO_LONG: "low for too long",
 }
 _OPENINGS = {
     Condition.DEGRADED: "deciding without some columns",
@@ -63,16 +67,17 @@ class InputVerdict(NamedTuple):
         named = self.faults[:MAX_NAMED_COLUMNS]
         return InputVerdict(self.condition, named, self.unnamed + len(self.faults) - len(named))
 
-    def describe(self, columns: Sequence[str]) -> str:
-        """Empty if there is nothing to say beyond the device's status."""
+    def describe(self, columns: Sequence[str], details: Mapping[ColumnFault, str] = {}) -> str:
+        """Empty if there is nothing to say beyond the device's status. `details` are whole
+        clauses, for the faults of which more is known."""
         if self.condition not in _OPENINGS:
             return ""
         _, faults, unnamed = self.shortened()
         by_phrase: dict[str, list[str]] = {}
-        for column, reason in faults:
+        for column, reason in (fault for fault in faults if fault not in details):
             name = columns[column] if column < len(columns) else f"column {column + 1}"
             by_phrase.setdefault(_PHRASES.get(reason, "faulty"), []).append(name)
-        clauses = [
+        clauses = [details[fault] for fault in faults if fault in details] + [
             f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} {phrase}"
             for phrase, names in by_phrase.items()
         ]

@@ -1,14 +1,15 @@
 """What sound and familiar input looks like, as the trainer measured it. See docs/checks.md."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lociq.common.arrays import Floats
 from lociq.common.bundle import Arrays
 from lociq.common.errors import MalformedError
-from lociq.protocol.codebook import MAX_CLASSES
+from lociq.protocol.codebook import MAX_CLASSES, STEPS_PER_SPREAD, Codebook
 
 NEVER = 1 << 26
 """A limit on a number of readings that turns its check off."""
@@ -18,6 +19,10 @@ COEFFICIENT_STEPS = 1024
 PROTOTYPE_UNIT = 128
 """Prototypes are stored coarsely, in units of this many steps of a scaled value."""
 MAX_RELATED = 128
+AT_REST, ANYWHERE = 1, 2
+"""Between `rest_low` and `rest_high`, or at any value."""
+_UNLEARNED_MISSING_READINGS = 30
+"""More than a trained limit usually is, since a column may be one that comes and goes."""
 
 _Layout = dict[str, tuple[type, tuple[int, ...]]]
 
@@ -28,12 +33,6 @@ class _Table:
 
     def to_arrays(self, prefix: str) -> Arrays:
         return {prefix + field.name: getattr(self, field.name) for field in fields(self)}
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays, prefix: str) -> Self | None:
-        if not any(name.startswith(prefix) for name in arrays):
-            return None
-        return cls(**{field.name: arrays[prefix + field.name] for field in fields(cls)})
 
     def _has_layout(self, layout: _Layout) -> bool:
         arrays = self.to_arrays("")
@@ -64,17 +63,28 @@ class SensorLimits(_Table):
     """Replaces `still_readings` between `rest_low` and `rest_high`, as for light at night."""
     companion: NDArray[np.uint16]
     companion_readings: NDArray[np.int32]
-    """Replaces either, if it is less, for readings in which the feature `companion` changes."""
+    """A feature has also failed once `companion` has changed this many times without it."""
+    companion_rise: NDArray[np.float32]
+    """Or once `companion` has risen by so much without it; fallen, if negative. May be infinite."""
+    rests: NDArray[np.uint8]  # (classes, d), or (1, d) for all classes alike
+    """Where a feature may repeat its value for any length of time: `AT_REST` or `ANYWHERE`."""
+    split: NDArray[np.float32]
+    longest_low: NDArray[np.int32]
+    longest_high: NDArray[np.int32]
+    """The most readings in a row that training had below `split`, and above it."""
     importance: NDArray[np.uint16]
     zeros_are_faulty: NDArray[np.bool_]  # ()
     """Whether a reading of nothing but zeros is no measurement."""
 
     def __post_init__(self) -> None:
         shape = (self.low.size,)
+        values = ("low", "high", "rest_low", "rest_high", "companion_rise", "split")
         counts = ("missing_readings", "still_readings", "rest_readings", "companion_readings")
+        counts += ("longest_low", "longest_high")
         layout: _Layout = {
-            **dict.fromkeys(("low", "high", "rest_low", "rest_high"), (np.float32, shape)),
+            **dict.fromkeys(values, (np.float32, shape)),
             **dict.fromkeys(counts, (np.int32, shape)),
+            "rests": (np.uint8, (max(len(self.rests), 1), *shape)),
             "intermittent": (np.bool_, shape),
             "companion": (np.uint16, shape),
             "importance": (np.uint16, shape),
@@ -85,12 +95,48 @@ class SensorLimits(_Table):
             self._has_layout(layout)
             and all(((arrays[name] >= 1) & (arrays[name] <= NEVER)).all() for name in counts)
             and (self.companion < self.features).all()
+            and self.companion_rise.all()
         ):
             raise MalformedError("a model whose input checks are damaged")
 
     @property
     def features(self) -> int:
         return len(self.low)
+
+    @classmethod
+    def missing_only(cls, features: int) -> Self:
+        """For a model that was not trained. Every feature is needed, and may have any value."""
+        never, infinite = np.full(features, NEVER, np.int32), np.full(features, np.inf, np.float32)
+        return cls(
+            low=-infinite,
+            high=infinite,
+            missing_readings=np.full(features, _UNLEARNED_MISSING_READINGS, np.int32),
+            intermittent=np.zeros(features, bool),
+            still_readings=never,
+            rest_low=infinite,
+            rest_high=infinite,
+            rest_readings=never,
+            companion=np.arange(features, dtype=np.uint16),
+            companion_readings=never,
+            companion_rise=infinite,
+            rests=np.zeros((1, features), np.uint8),
+            split=infinite,
+            longest_low=never,
+            longest_high=never,
+            importance=np.full(features, TOLERATED_IMPORTANCE + 1, np.uint16),
+            zeros_are_faulty=np.array(False),
+        )
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, prefix: str) -> Self | None:
+        stored = _under(prefix, arrays, cls)
+        return replace(cls.missing_only(stored["low"].size), **stored) if stored else None
+
+    @classmethod
+    def load(cls, arrays: Arrays, prefix: str, codebook: Codebook, columns: int) -> Self:
+        """A check whose arrays an earlier release did not store is off."""
+        stored = _under(prefix, arrays, cls) or _estimated(codebook, columns)
+        return replace(cls.missing_only(stored["low"].size), **stored)
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,3 +188,50 @@ class NoveltyLimits(_Table):
     @property
     def features(self) -> int:
         return len(self.center)
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, prefix: str) -> Self | None:
+        stored = _under(prefix, arrays, cls)
+        return cls(**stored) if stored else None
+
+
+def unscaled(codebook: Codebook, scaled: Floats | float) -> Floats:
+    """The values that the codebook scales to `scaled`. An unused feature gives its centre."""
+    values = codebook.center + scaled / np.where(codebook.gain, codebook.gain, np.inf).astype(float)
+    for depth in range(codebook.roots.max()):
+        values = np.where(codebook.roots > depth, values * np.abs(values), values)
+    return np.asarray(values)
+
+
+def _under(prefix: str, arrays: Arrays, table: type[_Table]) -> Arrays:
+    names = [field.name for field in fields(table)]
+    return {name: arrays[prefix + name] for name in names if prefix + name in arrays}
+
+
+def _estimated(codebook: Codebook, columns: int) -> Arrays:
+    """The first release stored no limits. Its codebook tells each feature's mean and spread, and
+    which features the cuts depend on."""
+    used = codebook.gain != 0
+    loadings = np.abs(codebook.projection[:, codebook.cut_axis].astype(np.int64)) * used[:, None]
+    shares = loadings**2 / np.maximum((loadings**2).sum(axis=0), 1)
+    # A rare class may lie many spreads out. The cuts that depend most on a feature reach that far.
+    main = (shares > 0) & (shares >= shares.max(axis=1, keepdims=True) / 2)
+    reach = (main * np.abs(codebook.cut_at) / np.maximum(loadings, 1)).max(axis=1)
+    usual = np.maximum(reach, 3 * STEPS_PER_SPREAD)
+    low, high = np.sort([unscaled(codebook, -usual), unscaled(codebook, usual)], axis=0)
+    # The spread leaves out rare values, so a steady feature's margin is a share of its mean.
+    margin = np.maximum(2 * (high - low), 0.75 * np.abs(unscaled(codebook, 0)))
+    margin[~used] = np.inf
+    importance = np.rint(shares * TOLERATED_IMPORTANCE / 0.02).mean(axis=1)  # 2% may fail
+    # With a mean 6 spreads from 0, at most 3% of training was zeros, by Cantelli's inequality.
+    # And a machine that is off may zero a few columns, but among 16 is a temperature or noise.
+    has_offset = np.abs(codebook.center.astype(float) * codebook.gain).max() > 6 * STEPS_PER_SPREAD
+    with np.errstate(over="ignore"):
+        return {
+            "low": (low - margin).astype(np.float32),
+            "high": (high + margin).astype(np.float32),
+            "missing_readings": np.where(used, _UNLEARNED_MISSING_READINGS, NEVER).astype(np.int32),
+            "intermittent": ~used,
+            "importance": np.ceil(importance).astype(np.uint16),
+            "zeros_are_faulty": np.array((has_offset and len(used) > 1) or columns >= 16),
+        }

@@ -1,0 +1,44 @@
+"""Columns that switch between a low and a high level, as a machine's power does."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lociq.common.arrays import Floats, Ints, Readings
+
+
+class Split(NamedTuple):
+    at: float
+    explained: float
+    """The share of the variance that lies between the sides. Normal noise has 0.64, an even
+    drift 0.75, and a sine wave 0.81."""
+
+
+def otsu(values: Floats) -> Split:
+    """Otsu's threshold, in the middle of the gap in which it falls."""
+    levels, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    if len(levels) < 2:
+        return Split(np.inf, 0.0)
+    shares = counts / counts.sum()
+    centred, below = levels - shares @ levels, np.cumsum(shares)[:-1]
+    between = np.cumsum(shares * centred)[:-1] ** 2 / (below * (1 - below))
+    best = between.argmax()
+    return Split(levels[best : best + 2].mean(), between[best] / (shares @ centred**2))
+
+
+def runs(values: np.ndarray, stream: Ints) -> tuple[Ints, Ints]:
+    """The first row and the length of each run of equal values within a stream."""
+    begins = np.flatnonzero(np.append(True, (values[1:] != values[:-1]) | (np.diff(stream) != 0)))
+    return begins, np.diff(begins, append=len(values))
+
+
+def two_levels(column: Readings) -> Split:
+    """On the scale on which the column varies: a load's logarithm, or else the value itself."""
+    values = column[np.isfinite(column)].astype(np.float64)
+    plain = otsu(values)
+    if not plain.explained or np.quantile(values, 0.01) < -0.01 * values.max() or values.max() <= 0:
+        return plain
+    # What is under a hundredth of the usual load is standby, whether 0 W or 1 W.
+    unit = np.median(values[values > plain.at]) / 100
+    at, explained = otsu(np.log1p(values.clip(0) / unit))
+    return Split(unit * np.expm1(at), explained) if explained > plain.explained else plain
