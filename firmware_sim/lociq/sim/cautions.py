@@ -7,8 +7,9 @@ import numpy as np
 from lociq.budget.settings import BudgetSettings
 from lociq.model.features import usual_period_s
 from lociq.model.model import Model
-from lociq.sim.outcome import NO_STATE, Outcome
+from lociq.sim.outcome import Outcome
 from lociq.sim.rivals.choice import broken_cap
+from lociq.sim.series import NO_STATE
 from lociq.traces.names import listed
 from lociq.traces.trace import UNLABELLED, Trace
 
@@ -33,7 +34,7 @@ def about_trace(model: Model, trace: Trace) -> Iterator[str]:
             "check the times, or give --time-unit."
         )
     unknown = trace.label[trace.labels_among(model.classes) == len(model.classes)]
-    if len(unknown):
+    if len(unknown) and len(model.classes) > 1:
         names = listed([trace.classes[label] for label in np.unique(unknown)])
         share = len(unknown) / np.count_nonzero(trace.label != UNLABELLED)
         yield f"The model has no class {names}, so {share:.1%} of the labelled rows count as wrong."
@@ -50,15 +51,15 @@ def about_pace(outcome: Outcome, caps: BudgetSettings) -> Iterator[str]:
 def about_outcome(outcome: Outcome, loss: float) -> Iterator[str]:
     if loss:
         yield f"{loss:.1%} of this replay's messages were lost, and none of a rival's are."
-    if (blank := np.mean(outcome.states == NO_STATE)) > NOTABLE_SHARE:
+    if (blank := outcome.spans.share(outcome.spans.state == NO_STATE)) > NOTABLE_SHARE:
         yield (
-            f"No state is shown at {blank:.1%} of the readings, which count as wrong. lociq shows "
+            f"No state is shown for {blank:.1%} of the time, which counts as wrong. lociq shows "
             "none when the input is unsound or unfamiliar, or when its news is lost or held back."
         )
     if outcome.accuracy is None:
         return
-    if outcome.labelled_rows < FEW_LABELS:
-        yield f"Only {outcome.labelled_rows} rows have labels, so every accuracy is rough."
+    if (labelled_rows := outcome.playlist.labelled_rows) < FEW_LABELS:
+        yield f"Only {labelled_rows} rows have labels, so every accuracy is rough."
     if outcome.guessing_accuracy >= outcome.accuracy:
         yield (
             f"Always naming this trace's commonest state gets {outcome.guessing_accuracy:.1%}, "

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from lociq.common.arrays import Ints
-from lociq.sim.outcome import NO_STATE, Outcome
+from lociq.sim.outcome import Outcome
+from lociq.sim.series import NO_STATE
 from lociq.traces.trace import UNLABELLED
 
 CHART_POINTS, LEAST_ROWS_PER_POINT = 40, 20

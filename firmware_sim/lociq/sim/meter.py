@@ -33,6 +33,15 @@ class Bill:
     def wire_bytes(self) -> int:
         return self.data_bytes + self.upkeep_bytes
 
+    def idle_for(self, seconds: float) -> "Bill":
+        """With that much more time, in which only the upkeep goes on."""
+        if not seconds:
+            return self
+        upkeep_bytes = self.recurring_bytes * seconds / self.powered_s
+        return self + Bill(
+            upkeep_bytes=round(upkeep_bytes), recurring_bytes=upkeep_bytes, powered_s=seconds
+        )
+
     def __add__(self, other: "Bill") -> "Bill":
         return Bill(
             *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))

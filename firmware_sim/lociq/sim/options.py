@@ -31,6 +31,7 @@ class ReplayOptions:
     """The silence after which the network drops a connection. Devices have already learned it."""
     site: bool = False
     """All the devices share one link."""
+    max_delay_s: float = 0.0
 
     @property
     def link_title(self) -> str:

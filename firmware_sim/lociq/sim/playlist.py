@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -10,11 +11,14 @@ from lociq.common.errors import LociqError
 from lociq.inference.gaps import gap_s
 from lociq.model.features import windowed
 from lociq.model.model import Model
+from lociq.sim.scores import DAY_S, Spans
+from lociq.sim.series import Moments, StateSeries, moments
 from lociq.traces.trace import UNLABELLED, Trace
 
 NUDGE_S = 1e-4
 """Rows with one time are played this far apart, so that no decision sees a later row."""
 MAX_FLEET_VALUES = 1 << 29
+LONGEST_PLAYED_SILENCE_S = 14 * DAY_S
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,32 @@ class Track:
     """The rows before which the device is switched off."""
 
 
+class SourceClock:
+    """Between the time elapsed in a source's recording, and the time that is played.
+
+    A device that holds a value for a year would send a year's heartbeats, all alike. So the end of
+    a long silence is skipped, but for its last day, and is billed at the rate of the rest.
+    """
+
+    def __init__(self, elapsed_s: Floats, stops: Ints) -> None:
+        # Whole seconds, so that a time comes back exactly as it went in.
+        excess_s = np.floor(np.diff(elapsed_s, prepend=0) - LONGEST_PLAYED_SILENCE_S)
+        excess_s[stops] = 0
+        self._resumes_at = elapsed_s[excess_s > 0] - DAY_S
+        self._skipped_s = np.append(0, excess_s[excess_s > 0].cumsum())
+
+    @property
+    def skipped_s(self) -> float:
+        return float(self._skipped_s[-1])
+
+    def played(self, elapsed_s: Floats) -> Floats:
+        return np.asarray(elapsed_s - self._skipped_s[self._resumes_at.searchsorted(elapsed_s)])
+
+    def elapsed(self, played_s: Floats) -> Floats:
+        resumes_at = self._resumes_at - self._skipped_s[1:]
+        return np.asarray(played_s + self._skipped_s[resumes_at.searchsorted(played_s)])
+
+
 class Playlist:
     """Ids are short, such as `d0`: each further character of a real id costs a byte a message."""
 
@@ -44,47 +74,112 @@ class Playlist:
         """
         self.model, self.trace = model, trace
         part = model.roles[0].part
-        window_rows = part.window_rows
-        step_s = model.period_s / (window_rows or 1)
-        by_source = trace.rows_by_source()
-        clock = np.empty(len(trace))
-        self.origins_s = [float(trace.times_s[rows[0]]) if len(rows) else 0.0 for rows in by_source]
+        step_s = model.period_s / (part.window_rows or 1)
+        further = {name: _numbers(trace, name) for name in watched if name not in model.inputs}
+        self.origins_s = np.zeros(len(trace.sources))
         """The recorded time at which each source's playing time is 0."""
-        for rows, origin_s in zip(by_source, self.origins_s, strict=True):
-            elapsed = trace.times_s[rows] - origin_s
-            if on_ticks:
-                clock[rows] = _rising(np.rint(elapsed / step_s), 1.0) * step_s
-            else:
-                clock[rows] = _rising(elapsed, NUDGE_S)
-        self.scored = windowed(replace(trace, times_s=clock), window_rows, part.window_bands)
-        """One row for each decision, on the playing clock."""
-        if not len(self.scored):
-            raise LociqError("the trace is shorter than one of the model's windows; record more")
-        self.scored_rows = self.scored.rows_by_source()
-        kind = "group/g" if model.fused else "d"
-        self.subjects = [f"{kind}{source}" for source in range(len(by_source))]
-        """The name under which the central reports each source."""
+        self.clocks: dict[int, SourceClock] = {}
         self.tracks: list[Track] = []
         self.tracks_by_source: dict[int, dict[str, Track]] = {}
         """Each source's tracks, by role."""
-        further = {name: _numbers(trace, name) for name in watched if name not in model.inputs}
-        for source, rows in enumerate(by_source):
-            for role in model.roles if len(rows) else ():
-                values = _select(trace, rows, role.part.columns)
-                group = f"g{source}" if model.fused else ""
-                name = f"d{len(self.tracks) if model.fused else source}"
-                stops = np.flatnonzero(np.diff(clock[rows]) > gap_s(model.period_s)) + 1
-                track = Track(name, group, role.name, clock[rows], values, stops=(*stops.tolist(),))
-                if further and role is model.roles[0]:
-                    values = np.column_stack([values, *(each[rows] for each in further.values())])
-                    track = replace(track, rows=values, columns=(*role.part.columns, *further))
-                self.tracks.append(track)
-                self.tracks_by_source.setdefault(source, {})[role.name] = self.tracks[-1]
+        self.stretches: list[tuple[int, float, float]] = []
+        """A source, and the elapsed times at which its devices are switched on and off."""
+        elapsed_s, played_s = np.empty((2, len(trace)))
+        for source, rows in enumerate(trace.rows_by_source()):
+            if not len(rows):
+                continue
+            self.origins_s[source] = trace.times_s[rows[0]]
+            times_s = trace.times_s[rows] - self.origins_s[source]
+            times_s = np.rint(times_s / step_s) * step_s if on_ticks else times_s
+            elapsed_s[rows] = times_s = _rising(times_s, step_s if on_ticks else NUDGE_S)
+            stops = np.flatnonzero(np.diff(times_s) > gap_s(model.period_s)) + 1
+            for stretch in np.split(times_s, stops):
+                self.stretches.append((source, stretch[0], stretch[-1] + model.period_s))
+            self.clocks[source] = SourceClock(times_s, stops)
+            played_s[rows] = self.clocks[source].played(times_s)
+            self._add_tracks(source, rows, played_s[rows], stops, further)
+        self.elapsed = windowed(
+            replace(trace, times_s=elapsed_s), part.window_rows, part.window_bands
+        )
+        """One row for each decision, with the time since its source's first row."""
+        if not len(self.elapsed):
+            raise LociqError("the trace is shorter than one of the model's windows; record more")
+        self.moments = moments(self.elapsed.source, self.elapsed.times_s)
+        self.scored = replace(self.elapsed, times_s=self.elapsed.times_s.copy())
+        """The same on the playing clock."""
+        self.scored_rows = self.scored.rows_by_source()
+        for source, clock in self.clocks.items():
+            rows = self.scored_rows[source]
+            self.scored.times_s[rows] = clock.played(self.elapsed.times_s[rows])
+        kind = "group/g" if model.fused else "d"
+        self.subjects = [f"{kind}{source}" for source in range(len(trace.sources))]
+        """The name under which the central reports each source."""
+
+    def _add_tracks(
+        self, source: int, rows: Ints, times_s: Floats, stops: Ints, further: dict[str, Readings]
+    ) -> None:
+        model = self.model
+        for role in model.roles:
+            values = _select(self.trace, rows, role.part.columns)
+            group = f"g{source}" if model.fused else ""
+            name = f"d{len(self.tracks) if model.fused else source}"
+            track = Track(name, group, role.name, times_s, values, stops=(*stops.tolist(),))
+            if further and role is model.roles[0]:
+                values = np.column_stack([values, *(each[rows] for each in further.values())])
+                track = replace(track, rows=values, columns=(*role.part.columns, *further))
+            self.tracks.append(track)
+            self.tracks_by_source.setdefault(source, {})[role.name] = track
 
     @property
     def readings(self) -> int:
         """Every device's."""
         return len(self.scored) * len(self.model.roles)
+
+    @property
+    def mean_played_s(self) -> float:
+        """For how long the mean source is switched on."""
+        return float(sum(off - on for _, on, off in self.stretches) / len(self.clocks))
+
+    @property
+    def is_of_health(self) -> bool:
+        return len(self.model.classes) == 1
+
+    @cached_property
+    def labelled_rows(self) -> int:
+        return int(np.count_nonzero(self.scored.label != UNLABELLED))
+
+    @cached_property
+    def right_states(self) -> Ints:
+        """The model's class for each of the trace's. One that it lacks gets the next code.
+
+        If no label names the class of a model of health, the trace's first label stands for it.
+        """
+        trace = self.scored
+        states = replace(trace, label=np.arange(len(trace.classes))).labels_among(
+            self.model.classes
+        )
+        if self.is_of_health and self.labelled_rows and states.all():
+            labels = trace.label[self.moments.argsort()]
+            states[labels[labels != UNLABELLED][0]] = 0
+        return states
+
+    @cached_property
+    def truth(self) -> Ints:
+        """The right state at each row of `scored`."""
+        return np.append(self.right_states, UNLABELLED)[self.scored.label]
+
+    @cached_property
+    def switched_off(self) -> Moments:
+        source, _, off_s = np.array(self.stretches).T
+        return moments(source, off_s)
+
+    @cached_property
+    def labels(self) -> StateSeries:
+        """A label holds until its source's next row. While a source is off, the confidence is 0."""
+        return StateSeries.of(self.moments, self.scored.label, ends=self.switched_off)
+
+    def spans(self, series: StateSeries) -> Spans:
+        return Spans.of(self.labels, self.right_states, series)
 
     def label_at(self, subject: str, at: float) -> str | None:
         """The true state at the subject's last row up to that time."""

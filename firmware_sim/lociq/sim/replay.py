@@ -10,9 +10,8 @@ import numpy as np
 from lociq.agent.driver import AgentDriver
 from lociq.agent.machine import Agent
 from lociq.budget.feasibility import refuse_hopeless_budgets
-from lociq.common.arrays import Floats, Ints
 from lociq.fleet.central import Central
-from lociq.fleet.events import Event, Label, Notice, Report
+from lociq.fleet.events import Change, Event, Label, Notice, Report, Status
 from lociq.fleet.plugin import Plugin
 from lociq.inference.backend import load_backend
 from lociq.inference.onnx import onnxruntime_fault
@@ -22,12 +21,16 @@ from lociq.protocol.terms import Policy
 from lociq.sim.device import SimDevice
 from lociq.sim.network import Network
 from lociq.sim.options import ReplayOptions
-from lociq.sim.outcome import NO_STATE, Outcome
+from lociq.sim.outcome import Outcome
 from lociq.sim.playlist import NUDGE_S, Playlist
+from lociq.sim.series import NO_STATE, StateSeries, moments
 from lociq.sim.world import World
 from lociq.traces.trace import UNLABELLED, Trace
 
 _onnx_fault = cache(onnxruntime_fault)
+
+Entries = defaultdict[str, list[tuple[float, int, float]]]
+"""By subject: a time, a state and a confidence."""
 
 
 class Replay:
@@ -56,7 +59,9 @@ class Replay:
         )
         self.world = World(Central(model, settings, 0.0, plugins), network or Network())
         self.notices: list[Notice] = []
-        self._reports: defaultdict[str, list[Report]] = defaultdict(list)
+        self._shown: Entries = defaultdict(list)
+        self._history: Entries = defaultdict(list)
+        self._codes = {name: index for index, name in enumerate(model.classes)}
         self.world.listeners.append(self._listen)
         backend = load_backend(options.backend)
         for number, track in enumerate(tracks):
@@ -84,29 +89,36 @@ class Replay:
         self.world.at(at, lambda: self.world.central.label(label, self.world.now))
 
     def run(self, progress: Callable[[int], object] | None = None) -> Outcome:
-        world, scored = self.world, self.playlist.scored
+        world, playlist = self.world, self.playlist
         world.run(progress=progress)
-        states, confidences = np.empty(len(scored), np.int64), np.empty(len(scored))
-        for subject, rows in zip(self.playlist.subjects, self.playlist.scored_rows, strict=True):
-            states[rows], confidences[rows] = self.beliefs(subject, scored.times_s[rows])
+        shown, history = self._series(self._shown), self._series(self._history)
+        skipped_s = {
+            track.id: playlist.clocks[source].skipped_s
+            for source, tracks in playlist.tracks_by_source.items()
+            for track in tracks.values()
+        }
+        bills = [each.meter.bill.idle_for(skipped_s[id]) for id, each in world.devices.items()]
+        bills[0] += world.peers_bill
         extras = world.central.overviews(world.now)
-        classes, devices = self.playlist.model.classes, len(world.devices)
-        return Outcome(
-            scored, classes, states, confidences, self._readings, devices, world.bill, extras
-        )
+        return Outcome(playlist, shown, history, self._readings, len(bills), bills, extras)
 
-    def beliefs(self, subject: str, times: Floats) -> tuple[Ints, Floats]:
-        """The state and confidence that the central showed at each of those rising times."""
-        reports = self._reports[subject]
-        codes = {name: index for index, name in enumerate(self.playlist.model.classes)}
-        states = [NO_STATE, *(codes.get(report.state or "", NO_STATE) for report in reports)]
-        confidences = [0.0, *(report.confidence if report.state else 0.0 for report in reports)]
-        starts = np.searchsorted(times, [report.at for report in reports])
-        lengths = np.diff(starts, prepend=0, append=len(times)).astype(np.int64)
-        return np.repeat(np.array(states, np.int64), lengths), np.repeat(confidences, lengths)
+    def _series(self, entries: Entries) -> StateSeries:
+        starts, tables = [], []
+        for source, clock in self.playlist.clocks.items():
+            tables.append(table := np.reshape(entries[self.playlist.subjects[source]], (-1, 3)))
+            starts.append(moments(source, clock.elapsed(table[:, 0])))
+        _, states, confidences = np.concatenate(tables).T
+        ends = self.playlist.switched_off
+        return StateSeries.of(np.concatenate(starts), states, confidences, ends)
 
     def _listen(self, event: Event) -> None:
         if isinstance(event, Report):
-            self._reports[event.subject].append(event)
+            state = self._codes.get(event.state or "", NO_STATE)
+            if event.status is Status.UNKNOWN and self.playlist.is_of_health:
+                state = len(self._codes)
+            self._shown[event.subject].append((event.at, state, event.confidence * (state >= 0)))
+        elif isinstance(event, Change):
+            state = self._codes.get(event.state, NO_STATE)
+            self._history[event.subject].append((event.at, state, 1))
         elif isinstance(event, Notice):
             self.notices.append(event)

@@ -1,6 +1,5 @@
 """States over time, kept as their changes alone. A year's silence then costs what a second does."""
 
-from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -27,20 +26,27 @@ class StateSeries(NamedTuple):
     confidences: Floats
 
     @classmethod
-    def of(cls, starts: Moments, states: ArrayLike, confidences: ArrayLike = 1.0) -> Self:
-        """In any order. Of several entries for one moment, the last stands."""
+    def of(
+        cls,
+        starts: Moments,
+        states: ArrayLike,
+        confidences: ArrayLike = 1.0,
+        ends: Moments | None = None,
+    ) -> Self:
+        """Entries may come in any order, and of several for one moment the last stands.
+
+        From each of `ends` until the next entry there is no state, at a confidence of 0.
+        """
+        ends = starts[:0] if ends is None else ends
+        codes = np.append(states, np.full(len(ends), NO_STATE)).astype(np.int64)
+        levels = np.append(np.broadcast_to(confidences, len(starts)), np.zeros(len(ends)))
+        starts = np.append(starts, ends)
         order = np.argsort(starts, kind="stable")
         order = order[np.diff(starts[order], append=np.nan) != 0]
-        codes = np.asarray(states, np.int64)[order]
-        levels = np.broadcast_to(np.asarray(confidences, float), len(starts))[order]
+        codes, levels = codes[order], levels[order]
         is_news = np.ones(len(order), bool)
         is_news[1:] = np.any([np.diff(x) != 0 for x in (starts[order].real, codes, levels)], axis=0)
         return cls(starts[order][is_news], codes[is_news], levels[is_news])
-
-    @classmethod
-    def of_entries(cls, entries: Iterable[tuple[complex, int, float]]) -> Self:
-        starts, states, confidences = [*zip(*entries, strict=True)] or ((), (), ())
-        return cls.of(np.array(starts, np.complex128), states, confidences)
 
     def at(self, when: Moments) -> tuple[Ints, Floats]:
         """The state and its confidence at each moment. Before a source's first there is none."""

@@ -5,7 +5,6 @@ import json
 import logging
 import sys
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 from tqdm import tqdm
@@ -31,7 +30,8 @@ from lociq.sim.rivals.catalogue import RIVALS
 from lociq.sim.rivals.choice import broken_cap, merit_within
 from lociq.sim.rivals.inputs import RivalInputs
 from lociq.sim.sleeping import with_sleep_advice
-from lociq.sim.summary import describe, write_decisions
+from lociq.sim.summary import describe
+from lociq.sim.tables import write_changes, write_decisions
 from lociq.traces.trace import Trace
 
 log = logging.getLogger(__name__)
@@ -52,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
     add("--json", action="store_true", help="print one JSON object, and nothing else")
     add("--decisions", type=Path, metavar="FILE.csv", help="write what was believed at each row")
+    add("--changes", type=Path, metavar="FILE.csv", help="write the history that a central stores")
     add("--report", type=Path, metavar="FILE.html", help="write a page that compares all policies")
     add = parser.add_argument_group("the simulated fleet").add_argument
     add("--fleet", type=whole_number(1, 100_000), metavar="N", help="make N sources of the trace")
@@ -93,9 +94,13 @@ def run(args: argparse.Namespace) -> None:
     doubts = list(cautions.about_outcome(outcome, args.loss or 0))
     if args.policy not in RIVALS:
         doubts += cautions.about_pace(outcome, options.central)
-    outcome = _with_extras(outcome, link=args.link, cautions=[*warned, *doubts])
+    outcome = outcome.with_extras(link=args.link, cautions=[*warned, *doubts])
     if args.decisions:
-        write_decisions(outcome, args.decisions)
+        beliefs = outcome.states, outcome.confidences
+        write_decisions(outcome.trace, model.classes, *beliefs, args.decisions)
+    if args.changes:
+        origins_s = outcome.playlist.origins_s
+        write_changes(outcome.history, trace, model.classes, origins_s, args.changes)
     if args.report:
         outcome = _report(args, Playlist(model, trace), options, outcome)
     print(json.dumps(outcome.summary()) if args.json else "\n".join([describe(outcome), *doubts]))
@@ -137,7 +142,7 @@ def play(args: argparse.Namespace, model: Model, trace: Trace) -> Outcome:
         outcome = replay.run(stack.enter_context(bar).update)
     for notice in replay.notices[:MAX_NOTICES]:
         log.warning("%s", notice.text)
-    return with_sleep_advice(_with_extras(outcome, **finish(outcome)), options)
+    return with_sleep_advice(outcome.with_extras(**finish(outcome)), options)
 
 
 def _play_rival(args: argparse.Namespace, model: Model, trace: Trace) -> Outcome:
@@ -167,21 +172,18 @@ def _report(
     files = [path.name for path in (args.model, *args.traces)]
     html = page.render(comparison, judged, played, playlist, files)
     args.report.write_text(html, encoding="utf-8", errors="replace")
-    return _with_extras(played, verdict=judged._asdict())
-
-
-def _with_extras(outcome: Outcome, **extras: object) -> Outcome:
-    return replace(outcome, extras=outcome.extras | extras)
+    return played.with_extras(verdict=judged._asdict())
 
 
 def _check_outputs(args: argparse.Namespace) -> None:
     experts = [Path(name) for name in args.expert]
-    outputs = {"--decisions": args.decisions, "--report": args.report}
+    outputs = {"--decisions": args.decisions, "--changes": args.changes, "--report": args.report}
+    flags: dict[Path, str] = {}
     for flag, path in outputs.items():
         if path:
             check_output(path, flag, [args.model, *args.traces, args.labels, *experts])
-    if args.decisions and args.report and args.decisions.resolve() == args.report.resolve():
-        raise LociqError(f"--decisions and --report both name {args.report}; change one")
+            if (first := flags.setdefault(path.resolve(), flag)) != flag:
+                raise LociqError(f"{first} and {flag} both name {path}; change one")
 
 
 def _check_policy(args: argparse.Namespace, model: Model) -> None:

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 from markupsafe import Markup
 
-from lociq.common.arrays import Ints
+from lociq.common.arrays import Floats, Ints
 from lociq.drawing.svg import add
 from lociq.sim.outcome import Outcome
 from lociq.sim.report.charts import colour, inline
@@ -42,7 +42,7 @@ def state_colours(outcome: Outcome) -> dict[str, str]:
     return colours | ({"a state that the model lacks": "#8888"} if unknown else {})
 
 
-def timelines(outcomes: dict[str, Outcome], origins_s: list[float]) -> list[SourceTimeline]:
+def timelines(outcomes: dict[str, Outcome], origins_s: Floats) -> list[SourceTimeline]:
     """Of a large fleet, the sources on which the first outcome is most often wrong."""
     first = next(iter(outcomes.values()))
     trace, truth, colours = first.trace, first.truth, [*state_colours(first).items()]

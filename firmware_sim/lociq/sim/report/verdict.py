@@ -117,8 +117,8 @@ def _unknown(headline: str) -> tuple[Winner, str]:
 def _doubt(link: LinkComparison, winner: Winner) -> str:
     """Why the contest cannot be taken at its word, if it cannot."""
     outcome = link.outcome
-    if outcome.labelled_rows < FEW_LABELS:
-        return f"Only {outcome.labelled_rows} rows have labels: too few to name a winner."
+    if outcome.playlist.labelled_rows < FEW_LABELS:
+        return f"Only {outcome.playlist.labelled_rows} rows have labels: too few to name a winner."
     if cap := broken_cap(outcome, link.options.central):
         return f"This pace would overspend {cap}."
     if winner != "rival" and _hardly_beats_guessing(outcome):

@@ -1,11 +1,14 @@
 """What a rival's messages cost on a link.
 
 A rival has lociq's link, and lociq's duty to show that it is alive: an empty message after each
-heartbeat's worth of silence. It also has lociq's ways to save on upkeep. Other doubts go its way:
-its payloads are bare, with no version or number; it downloads no model; and its link loses nothing.
+heartbeat's worth of silence. It also has lociq's ways to save: sleep, a site's one link, and
+waiting to share a packet. Other doubts go its way: its payloads are bare, with no version or
+number; it downloads no model; and its link loses nothing.
 """
 
+from collections import defaultdict
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,34 +20,78 @@ from lociq.sim.options import ReplayOptions
 from lociq.sim.outcome import Outcome
 from lociq.sim.playlist import Track
 from lociq.sim.rivals.inputs import RivalInputs, RivalRun
+from lociq.sim.series import StateSeries, moments
 from lociq.transport.costs import Costs, WireCosts
 from lociq.transport.upkeep import plan_upkeep
 
 
+class Session(NamedTuple):
+    """A link from switching on to switching off, and its messages in the order of time."""
+
+    track: Track
+    times_s: Floats
+    lengths: Ints
+    on_at: float
+    off_at: float
+
+
 def billed(inputs: RivalInputs, run: RivalRun, options: ReplayOptions) -> Outcome:
-    playlist, trace, bill = inputs.playlist, inputs.playlist.scored, Bill()
-    devices = len(playlist.tracks_by_source) * len(run.messages)
+    playlist, sessions = inputs.playlist, []
     for role, (rows, lengths) in run.messages.items():
-        for start, stop in zip(inputs.bounds, inputs.bounds[1:], strict=False):
-            track = playlist.tracks_by_source[trace.source[inputs.order[start]]][role]
-            sent = slice(*rows.searchsorted([start, stop]))
-            off_at = inputs.times_s[stop - 1] + inputs.model.period_s
-            silences_s = np.diff(inputs.times_s[rows[sent]], append=off_at)
-            bill += _stream_bill(track, silences_s, lengths[sent], options, devices)
-    back, readings = np.argsort(inputs.order), len(trace) * len(inputs.columns)
-    beliefs = run.states[back], run.confidences[back]
-    return Outcome(trace, inputs.model.classes, *beliefs, readings, devices, bill)
+        firsts = rows.searchsorted(inputs.bounds)
+        for stream, (source, *powered) in enumerate(inputs.stretches):
+            sent = slice(firsts[stream], firsts[stream + 1])
+            track = playlist.tracks_by_source[source][role]
+            sessions.append(Session(track, inputs.times_s[rows[sent]], lengths[sent], *powered))
+    devices = len(playlist.tracks_by_source) * len(run.messages)
+    links, delay_s = (1 if options.site else devices), options.max_delay_s
+    bills: defaultdict[str, Bill] = defaultdict(Bill)
+    shown_s = inputs.times_s.copy()
+    for number, session in enumerate([_merged(sessions, devices)] if options.site else sessions):
+        packets = _in_packets(session, delay_s) if options.site or delay_s else session
+        bills[session.track.id] += _session_bill(packets, options, links)
+        if delay_s and number < len(inputs.stretches):
+            told = slice(None) if options.site else slice(*inputs.bounds[number : number + 2])
+            leaving_s = np.append(packets.times_s, packets.off_at)
+            shown_s[told] = leaving_s[leaving_s.searchsorted(shown_s[told])]
+    news = inputs.first | (np.diff(run.states, prepend=0) != 0)
+    news |= np.diff(run.confidences, prepend=0) != 0
+    began = np.arange(len(news)) if run.began is None else run.began
+    source, states = inputs.source[news], run.states[news]
+    shown = StateSeries.of(moments(source, shown_s[news]), states, run.confidences[news])
+    history = StateSeries.of(
+        moments(source, inputs.times_s[began[news]]), states, 1, playlist.switched_off
+    )
+    readings = playlist.readings * len(inputs.columns) // len(inputs.model.roles)
+    return Outcome(playlist, shown, history, readings, devices, [*bills.values()])
 
 
-def _stream_bill(
-    track: Track, silences_s: Floats, lengths: Ints, options: ReplayOptions, devices: int
-) -> Bill:
-    """`silences_s` follow each message. The first is sent as the device is switched on."""
+def _merged(sessions: list[Session], devices: int) -> Session:
+    """On a site's link, each message starts with the number of its device."""
+    times_s = np.concatenate([session.times_s for session in sessions])
+    lengths = np.concatenate([session.lengths for session in sessions])
+    lengths += -(-(devices - 1).bit_length() // 8)
+    order, off_at = times_s.argsort(), max(session.off_at for session in sessions)
+    return Session(sessions[0].track, times_s[order], lengths[order], 0.0, off_at)
+
+
+def _in_packets(session: Session, delay_s: float) -> Session:
+    """A packet leaves `delay_s` after its first message, with all that have come by then."""
+    times_s, firsts = session.times_s, [0]
+    left_behind = times_s.searchsorted(times_s + delay_s, side="right").tolist()
+    while left_behind[firsts[-1]] < len(times_s):
+        firsts.append(left_behind[firsts[-1]])
+    leaving_s = np.minimum(times_s[firsts] + delay_s, session.off_at)
+    return session._replace(times_s=leaving_s, lengths=np.add.reduceat(session.lengths, firsts))
+
+
+def _session_bill(session: Session, options: ReplayOptions, links: int) -> Bill:
+    track, lengths = session.track, session.lengths
+    silences_s = np.diff(session.times_s, append=session.off_at)
     first, costs = (options.costs(track.id, track.group, again) for again in (False, True))
     device = options.device
-    plan = plan_upkeep(_limits(options, devices), costs, device.heartbeat_s, device.sleeps)
-    heartbeats = int((np.ceil(silences_s / plan.heartbeat_s) - 1).sum())
-    powered_s = float(silences_s.sum())
+    plan = plan_upkeep(_limits(options, links), costs, device.heartbeat_s, device.sleeps)
+    heartbeats = int((np.ceil(silences_s / plan.heartbeat_s) - 1).clip(0).sum())
     exchanges = heartbeats + 1 + int(np.count_nonzero(silences_s[:-1] > LINGER_S))
     counts = list(
         zip(*(side.tolist() for side in np.unique(lengths, return_counts=True)), strict=True)
@@ -58,7 +105,7 @@ def _stream_bill(
         recurring_bytes=heartbeats * costs.up(0),
         exchanges=exchanges,
         wakeups=heartbeats + len(lengths),
-        powered_s=powered_s,
+        powered_s=float(session.off_at - session.on_at),
     )
     if costs.datagram:
         return bill
@@ -89,9 +136,9 @@ def _awake(bill: Bill, costs: WireCosts) -> Bill:
     )
 
 
-def _limits(options: ReplayOptions, devices: int) -> list[Limit]:
-    """A device's even share of each budget per time."""
-    caps = (options.central.budget, devices), (options.central.device_cap, 1)
+def _limits(options: ReplayOptions, links: int) -> list[Limit]:
+    """A link's even share of each budget per time."""
+    caps = (options.central.budget, links), (options.central.device_cap, 1)
     return [
         Limit(int(cap.bytes / among), int(cap.period_s))
         for cap, among in caps

@@ -7,18 +7,18 @@ from lociq.budget.settings import BudgetSettings
 from lociq.sim.outcome import MONTH_S, Outcome
 
 
-def spending(outcome: Outcome, cap: Budget, devices: int) -> float:
-    """The bytes of so many average devices, as that cap counts them."""
-    if not cap.by_time:
-        return outcome.bill.data_bytes / outcome.readings
-    assert outcome.month
-    return sum(outcome.month) * devices * cap.period_s / MONTH_S
+def _spending(outcome: Outcome, cap: Budget, month_bytes: float) -> float:
+    """In the cap's own unit."""
+    if cap.by_time:
+        return month_bytes * cap.period_s / MONTH_S
+    return outcome.bill.data_bytes / outcome.readings
 
 
 def broken_cap(outcome: Outcome, caps: BudgetSettings) -> Budget | None:
     """The budget or device cap that this pace would overspend, if any."""
-    for cap, devices in ((caps.budget, outcome.devices), (caps.device_cap, 1)):
-        if cap and spending(outcome, cap, devices) > cap.bytes:
+    fleet_bytes, link_bytes = sum(outcome.month) * len(outcome.bills), sum(outcome.busiest_month)
+    for cap, month_bytes in ((caps.budget, fleet_bytes), (caps.device_cap, link_bytes)):
+        if cap and _spending(outcome, cap, month_bytes) > cap.bytes:
             return cap
     return None
 

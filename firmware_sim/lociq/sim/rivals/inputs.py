@@ -1,15 +1,17 @@
 """What all rivals start from: the readings, and what forests make of them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from lociq.common.arrays import Floats, Ints, Mask
-from lociq.model.features import carried_over, streams
+from lociq.model.features import carried_over
 from lociq.model.forest import rival_forest
 from lociq.sim.playlist import Playlist
+from lociq.sim.series import moments
 
 
 class Messages(NamedTuple):
@@ -19,9 +21,8 @@ class Messages(NamedTuple):
     lengths: Ints
 
     @classmethod
-    def of(cls, sent: Mask, payload: Callable[[int], bytes]) -> "Messages":
-        rows = np.flatnonzero(sent)
-        return cls(rows, np.array([len(payload(row)) for row in rows.tolist()], np.int64))
+    def of(cls, sent: Mask, length: int) -> "Messages":
+        return cls(rows := np.flatnonzero(sent), np.full(len(rows), length))
 
 
 class RivalRun(NamedTuple):
@@ -31,6 +32,8 @@ class RivalRun(NamedTuple):
     confidences: Floats
     messages: Mapping[str, Messages]
     """By role."""
+    began: Ints | None = None
+    """The row to which each row's state is dated back, if the rival does that."""
 
 
 class RivalInputs:
@@ -38,16 +41,17 @@ class RivalInputs:
 
     def __init__(self, playlist: Playlist, dead_roles: tuple[str, ...] = ()) -> None:
         self.playlist = playlist
-        self.model, trace = playlist.model, playlist.scored
-        pieces = streams(trace, self.model.period_s)
-        self.order = np.concatenate(pieces)
-        """The trace's row for each of these."""
-        self.bounds = np.cumsum([0, *map(len, pieces)])
-        self.times_s = trace.times_s[self.order]
-        self.first = np.zeros(len(trace), bool)
-        self.first[self.bounds[:-1]] = True
-        self.truth = trace.labels_among(self.model.classes)[self.order]
-        self.values = carried_over(trace)[self.order]
+        self.model, trace = playlist.model, playlist.elapsed
+        order = playlist.moments.argsort()
+        self.source, self.times_s = trace.source[order], trace.times_s[order]
+        source, on_s, _ = np.array(playlist.stretches).T
+        bounds = np.append(playlist.moments[order].searchsorted(moments(source, on_s)), len(order))
+        self.stretches = [*compress(playlist.stretches, np.diff(bounds))]
+        """Those of the playlist's that hold a reading. `bounds` has their first rows."""
+        self.bounds = np.unique(bounds)
+        self.first = np.isin(np.arange(len(order)), self.bounds)
+        self.truth = playlist.truth[order]
+        self.values = carried_over(trace)[order]
         per_input = len(trace.features) // len(self.model.inputs)
         self.columns: dict[str, Mask] = {
             role.name: np.isin(self.model.inputs, role.part.columns).repeat(per_input)

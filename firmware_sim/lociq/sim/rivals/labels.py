@@ -44,4 +44,4 @@ def _changes(inputs: RivalInputs, states: Ints) -> Mask:
 
 
 def _on_change(inputs: RivalInputs, states: Ints) -> Messages:
-    return Messages.of(_changes(inputs, states), lambda row: bytes([states[row]]))
+    return Messages.of(_changes(inputs, states), 1)

@@ -30,7 +30,9 @@ def batches(inputs: RivalInputs, size: float) -> RivalRun:
 
     def batched(values: Readings) -> Messages:
         # Column by column, since a sensor resembles itself more than it does its neighbour.
-        return Messages.of(sent, lambda row: _deflated(values[starts[row] : row + 1].T))
+        rows = np.flatnonzero(sent)
+        payloads = (_deflated(values[starts[row] : row + 1].T) for row in rows.tolist())
+        return Messages(rows, np.array([*map(len, payloads)]))
 
     messages = {
         role: batched(inputs.values[:, columns]) for role, columns in inputs.columns.items()
@@ -57,8 +59,7 @@ def _believing(posteriors: Floats, messages: Mapping[str, Messages]) -> RivalRun
 
 
 def _readings(inputs: RivalInputs, role: str, sent: Mask) -> Messages:
-    values = inputs.values[:, inputs.columns[role]].astype("<f4", order="C")
-    return Messages.of(sent, lambda row: values[row].tobytes())
+    return Messages.of(sent, inputs.values[0, inputs.columns[role]].astype("<f4").nbytes)
 
 
 def _deflated(values: Readings) -> bytes:
