@@ -23,10 +23,15 @@ class Status(StrEnum):
     OFFLINE = "offline"
     UNKNOWN = "unknown"
     """Its readings look sound, and are unlike every state of its model."""
+    WAITING = "waiting"
+    """Connected, and yet to get its first model."""
 
     @property
     def has_state(self) -> bool:
-        return self not in (Status.STALE, Status.OFFLINE, Status.UNKNOWN)
+        return self in _WITH_STATE
+
+
+_WITH_STATE = frozenset((Status.LIVE, Status.ASLEEP, Status.THROTTLED))
 
 
 class Send(NamedTuple):
@@ -68,6 +73,10 @@ class Report(NamedTuple):
     """When its state began, or its lack of one."""
     values: Mapping[str, Measurement] = MappingProxyType({})
     """The latest of each column that is watched."""
+    site: str = ""
+    """The id of the link that it shares with other devices."""
+    name: str = ""
+    """As its source spells it, where that cannot be an id."""
 
     @property
     def state(self) -> str | None:
@@ -76,6 +85,15 @@ class Report(NamedTuple):
     def repeats(self, earlier: "Report") -> bool:
         """Whether all is the same but the time."""
         return self[2:] == earlier[2:]
+
+
+class RunFigures(NamedTuple):
+    """Of one watched column, over one run."""
+
+    mean: float
+    peak: float
+    integral: float
+    """In the column's unit, times seconds."""
 
 
 class Change(NamedTuple):
@@ -89,6 +107,12 @@ class Change(NamedTuple):
     state: str
     confidence: float
     late: bool
+    kind: str = ""
+    figures: Mapping[str, RunFigures] = MappingProxyType({})
+    """By column, of the run that this change ends."""
+    lost: Mapping[str, tuple[float, int]] = MappingProxyType({})
+    """The seconds and starts of each class, in the stretch without a state that this change ends.
+    The device's journal was full, so it kept these totals in place of the stretch's changes."""
 
 
 class Samples(NamedTuple):
@@ -130,6 +154,8 @@ class ValuesRead(NamedTuple):
     device: str
     at: float
     values: dict[str, float]
+    moved: bool = True
+    """False if they only rode on a packet, and none has moved by its step."""
 
 
 class Renamed(NamedTuple):

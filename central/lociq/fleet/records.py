@@ -47,6 +47,9 @@ class SavedDevice(NamedTuple):
     upkeep_bytes: float
     saved: str
     """All the rest, as JSON that only this module reads."""
+    site: str = ""
+    """A site's own record has its id here too. That holds the link's bytes, and is no device."""
+    name: str = ""
 
 
 class SavedFleet(NamedTuple):
