@@ -10,13 +10,17 @@ from unittest import mock
 
 import numpy as np
 
-from lociq.bandits import partition
+from lociq.bandits import partition, saving
 from lociq.bandits.experts import Case, Expert
 from lociq.bandits.relevance import Cut
 from lociq.bandits.site import Site, SiteSettings
 
 CLASSES = tuple("abcd")
 SURE = np.eye(len(CLASSES))
+
+
+def stored(site):
+    return saving.FORMAT.unpack(saving.FORMAT.pack(*saving.snapshot(site)))
 
 
 @dataclass

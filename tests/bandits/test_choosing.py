@@ -7,7 +7,7 @@ from lociq.bandits.overview import overview
 from lociq.bandits.requests import MAX_OPEN
 from lociq.common.errors import MalformedError
 from tests.bandits import streams
-from tests.bandits.streams import Stream, play, site_for
+from tests.bandits.streams import Stream, play, site_for, stored
 
 
 def learner_of(site):
@@ -122,7 +122,7 @@ def test_a_restart_changes_nothing(world, teams):
     stream = world(900)
     steady, restarted = site_for(stream, teams), site_for(stream, teams)
     play(steady, stream, label_every=2, rows=range(600))
-    saving.restore(restarted, saving.pack(steady))
+    saving.restore(restarted, *stored(steady))
     for site in (steady, restarted):
         play(site, stream, label_every=2, rows=range(600, 900))
     assert overview(restarted) == overview(steady)
@@ -133,12 +133,12 @@ def test_what_was_learnt_outlives_a_new_expert_but_not_new_contexts():
     before = site_for(stream, [(0, 1)])
     play(before, stream, label_every=1)
     after = site_for(stream, [(2, 1, 0)])
-    saving.restore(after, saving.pack(before))
+    saving.restore(after, *stored(before))
     assert regions_of(after) == regions_of(before)
     assert len(regions_of(after)) > 1
 
     other = site_for(streams.chequers(1))
-    saving.restore(other, saving.pack(before))
+    saving.restore(other, *stored(before))
     assert other.labels == 0
-    with pytest.raises(MalformedError, match="damaged"):
-        saving.restore(other, saving.FORMAT.pack({}, {}))
+    with pytest.raises(MalformedError, match="damaged"), saving.FORMAT.reading():
+        saving.restore(other, {}, {})

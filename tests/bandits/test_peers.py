@@ -7,7 +7,7 @@ from lociq.bandits.messages import ANSWER, QUERY, PeerAnswer, PeerQuery
 from lociq.bandits.overview import overview
 from lociq.common.errors import MalformedError
 from tests.bandits import streams
-from tests.bandits.streams import Pair, play, site_for
+from tests.bandits.streams import Pair, play, site_for, stored
 
 STREAM = streams.quarters(1600)
 
@@ -47,7 +47,7 @@ def test_a_borrower_s_labels_train_the_lender_and_leave_its_own_choice_alone(tra
     assert south.learners[0].bandit.labels == 0
 
     again = Pair(STREAM, [(0, 1), (2, 3)]).sites["south"]
-    saving.restore(again, saving.pack(south))
+    saving.restore(again, *stored(south))
     assert again.lenders["north"].bandit.window.entries == bandit.window.entries
 
     trained.sites["north"].withdraw(tags_between("device", 0, 599), 600)

@@ -11,10 +11,17 @@ from lociq.inference.checks import InputMonitor
 from lociq.model.calibrate import calibrate
 from lociq.model.explanation import explain, state_profiles
 from lociq.model.model import Model
-from lociq.model.refit import refit, widened, with_states
+from lociq.model.refit import refit, widened
 from lociq.model.train import TrainOptions, train
 from lociq.protocol.conditions import Condition
 from tests.model.problems import accuracy, blobs, trace_of
+
+
+def with_states(model, rows, names):
+    classes = tuple(dict.fromkeys([*model.classes, *names]))
+    labels = np.append(model.arrays["sample.label"], [classes.index(name) for name in names])
+    values = np.vstack([model.arrays["sample.values"], rows], dtype=np.float32)
+    return refit(model, values, labels.astype(np.int64), classes)
 
 
 def readings(seed=1, rows=600):
@@ -31,7 +38,7 @@ def trained():
 
 def condition(part, values):
     monitor = InputMonitor(part, load_backend())
-    monitor.advance(values[: monitor.lookahead(values) + 1])
+    monitor.advance(values)
     return monitor.verdict.condition
 
 
@@ -81,7 +88,7 @@ def test_limits_widen_to_labelled_readings_but_not_to_one_glitch(shift):
 def test_thirty_labels_undo_an_error_of_gain(seed):
     (values, labels), codebook = readings(), trained().roles[0].part.codebook
     faulty = values * np.random.default_rng(seed).permutation(np.float32([0.98, 1, 1.02] * 2))
-    blob = calibrate(trained(), faulty[::20], labels[::20])
+    blob = calibrate(trained(), faulty[::20], labels[::20], np.arange(30))
     corrected = Calibration.unpack(blob, 6).apply(faulty)
     assert len(blob) <= 26
     assert accuracy(codebook, faulty, labels) < 0.8
@@ -90,5 +97,5 @@ def test_thirty_labels_undo_an_error_of_gain(seed):
 
 def test_a_device_that_reads_true_or_has_few_labels_is_left_alone():
     values, labels = readings()
-    assert calibrate(trained(), values[::20], labels[::20]) is None
-    assert calibrate(trained(), values[:4] * 2, labels[:4]) is None
+    assert calibrate(trained(), values[::20], labels[::20], np.arange(30)) is None
+    assert calibrate(trained(), values[:4] * 2, labels[:4], np.zeros(4, int)) is None

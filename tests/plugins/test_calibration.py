@@ -57,3 +57,29 @@ def test_an_operator_can_withdraw_a_calibration_and_ask_for_it_again():
     assert state_of_a_sound_pump(pumps) == "worn bearing"
     pumps.calibrator.calibrate("p0", pumps.now)
     assert state_of_a_sound_pump(pumps) == "pumping"
+
+
+@pytest.mark.parametrize("labels", [1, 3])
+def test_labels_of_one_state_do_not_spoil_the_others(labels):
+    """They could be met by moving every reading, so that an idle pump seemed to be pumping."""
+    pumps = Pumps(1)
+    for _ in range(labels):
+        pumps.run(20, "idle", 4 * NOISE)
+        pumps.label("p0", "pumping", 15)
+    pumps.calibrator.calibrate("p0", pumps.now)
+    for state in TYPICAL:
+        pumps.run(20, state)
+        assert pumps.shown("p0")[1] == state
+    assert "no clear gain" in pumps.calibrator.status("p0")
+
+
+def test_a_calibration_ends_at_the_first_label_that_it_gets_wrong():
+    pumps = mistaken()
+    label_each_state(pumps)
+    assert state_of_a_sound_pump(pumps) == "pumping"
+    del pumps.gain["p0"]  # the sensors have been mended
+    pumps.run(20, "worn bearing", 4 * NOISE)
+    assert pumps.shown("p0")[1] != "worn bearing"
+    pumps.label("p0", "worn bearing", 7)
+    pumps.run(20, "worn bearing")
+    assert pumps.shown("p0")[1] == "worn bearing"

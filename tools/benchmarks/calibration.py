@@ -17,11 +17,14 @@ def accuracy(model, trace, rows=slice(None)):
     return np.mean((states == labels)[rows])
 
 
-def calibrated(model, trace, rng):
+def calibrated(model, trace, rng, labels=LABELS, length=1):
     """The accuracy on the other rows before and after, and the calibration's bytes."""
-    labelled = rng.choice(len(trace), LABELS, replace=False)
-    others = np.delete(np.arange(len(trace)), labelled)
-    blob = calibrate(model, trace.values[labelled], trace.labels_among(model.classes)[labelled])
+    truth = trace.labels_among(model.classes)
+    starts = rng.choice(np.flatnonzero(truth[: len(trace) - length] >= 0), labels, replace=False)
+    rows = starts[:, None] + np.arange(length)
+    covered = truth[rows] == truth[starts, None]
+    labelled, others = rows[covered], np.delete(np.arange(len(trace)), rows[covered])
+    blob = calibrate(model, trace.values[labelled], truth[labelled], np.nonzero(covered)[0])
     values = Calibration.unpack(blob, len(trace.features)).apply(trace.values) if blob else None
     after = replace(trace, values=values) if blob else trace
     return accuracy(model, trace, others), accuracy(model, after, others), len(blob or b"")
@@ -44,7 +47,19 @@ def by_subject(model, test):
     return np.mean([calibrated(model, own, rng) for own in subjects for _ in range(3)], axis=0)
 
 
+def worst_losses(model, test):
+    """Of 24 trials on sound devices, with a few short labels that may cover few of the states."""
+    rng, sources = np.random.default_rng(0), [rows for rows in test.rows_by_source() if len(rows)]
+    for trial in range(24):
+        own = test.take(sources[trial % len(sources)])
+        before, after, _ = calibrated(model, own, rng, (2, 4, 8)[trial % 3], length=16)
+        yield before - after
+
+
 def run():
+    for name in ("washer", "fridge", "hydraulic", "occupancy", "room_occupancy", "dsa"):
+        worst = max(worst_losses(public_model(name), public_trace(name, "test")))
+        report(f"{name}: the most accuracy that calibration lost", worst, at_most=0.01)
     model, test = public_model("hydraulic"), public_trace("hydraulic", "test")
     sound = accuracy(model, test)
     report("hydraulic: accuracy", sound)

@@ -9,7 +9,6 @@ from lociq.bandits.contexts import MAX_CONTEXTS, Point
 from lociq.bandits.experts import Prediction
 from lociq.common.arrays import Readings
 from lociq.common.bundle import Arrays, Format
-from lociq.common.errors import MalformedError
 
 QUERY = Format("peer's query", b"LQPQ", version=1, max_bytes=1 << 20)
 ANSWER = Format("peer's answer", b"LQPA", version=1, max_bytes=1 << 20)
@@ -44,7 +43,7 @@ class PeerQuery:
     @classmethod
     def unpack(cls, blob: bytes) -> Self:
         meta, arrays = QUERY.unpack(blob)
-        try:
+        with QUERY.reading():
             values, point = arrays["values"], arrays["point"].astype(np.float64)
             tag, *withdrawn = arrays["tags"].astype(np.int64).tolist()
             if (
@@ -63,8 +62,6 @@ class PeerQuery:
                 tag,
                 tuple(withdrawn),
             )
-        except (KeyError, TypeError, ValueError, OverflowError) as error:
-            raise MalformedError(f"a damaged {QUERY.name} ({error!r})") from error
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +82,7 @@ class PeerAnswer:
     @classmethod
     def unpack(cls, blob: bytes, classes: int) -> Self:
         meta, arrays = ANSWER.unpack(blob)
-        try:
+        with ANSWER.reading():
             prediction = None
             if "state" in meta:
                 state, probabilities = int(meta["state"]), arrays["chances"].astype(np.float64)
@@ -99,5 +96,3 @@ class PeerAnswer:
             return cls(
                 int(meta["n"]), prediction, bool(meta["trained"]), str(meta["refusal"])[:200]
             )
-        except (KeyError, TypeError, ValueError, OverflowError) as error:
-            raise MalformedError(f"a damaged {ANSWER.name} ({error!r})") from error

@@ -12,7 +12,6 @@ from lociq.cascade.plan import Plan
 from lociq.cascade.search import Offer, Probe
 from lociq.common.arrays import Floats, Ints, Mask, Readings
 from lociq.common.bundle import Format
-from lociq.common.errors import MalformedError
 
 FORMAT = Format("worker's message", b"LQWK", version=1, max_bytes=16 << 20)
 DISPATCHERS = "work/+/central"
@@ -84,7 +83,7 @@ def decode(payload: bytes, plan: Plan) -> Message:
             raise ValueError(f"{key} of the wrong shape")
         return arrays[key]
 
-    try:
+    with FORMAT.reading():
         rows, scores = len(arrays.get("tickets", ())), len(arrays.get("scores", ()))
         match meta["kind"]:
             case "Job" if np.isin(arrays["judged"][0], known).all() and SOURCE not in meta["route"]:
@@ -108,5 +107,3 @@ def decode(payload: bytes, plan: Plan) -> Message:
             case "Presence" if meta["stage"] in known:
                 return Presence(int(meta["stage"]), bool(meta["alive"]))
         raise ValueError("an unknown kind or stage")
-    except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
-        raise MalformedError(f"a damaged {FORMAT.name} ({error})") from error

@@ -1,6 +1,5 @@
 """Every learner, by the name that `--learn` takes."""
 
-from lociq.common.errors import MalformedError
 from lociq.learn.bayes import ForgettingBayes
 from lociq.learn.clusters import ConceptClusters
 from lociq.learn.hoeffding import AdaptiveTree, HoeffdingTree
@@ -33,13 +32,11 @@ LEARNERS: dict[str, type[Learner]] = {
 def unpack(blob: bytes) -> Learner:
     """The learner that `Learner.pack` saved. The first release saved `trees` as `grove`."""
     meta, arrays = FORMAT.unpack(blob)
-    try:
+    with FORMAT.reading():
         learner = LEARNERS[meta["name"]](FeatureSpace.from_arrays(meta["classes"], arrays))
         for name, array in learner.state().items():
             stored = arrays[name if name in arrays else name.replace("trees.", "grove.")]
             if (stored.shape, stored.dtype) != (array.shape, array.dtype):
                 raise ValueError(f"{name} has another shape")
             array[...] = stored
-    except (KeyError, TypeError, ValueError) as error:
-        raise MalformedError(f"a damaged learner ({error!r})") from error
     return learner

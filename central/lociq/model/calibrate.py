@@ -3,12 +3,15 @@
 The device is taken to read (1 + a) · x + b where the training devices read x. Its mean reading of
 each state is compared with the model's sample by generalised least squares, so the comparison
 counts most in the directions in which a state hardly varies. Priors keep a and b small. Several are
-tried, and judged by the model's own posteriors on held-out labels, against no calibration at all.
+tried, and judged by the model's own posteriors against no calibration at all.
+
+No calibration is better than a wrong one. So each label is judged by a fit that saw none of its
+readings, the gain must be clear, and the states that have no labels must not suffer.
 """
 
 import numpy as np
 
-from lociq.common.arrays import Ints, Readings
+from lociq.common.arrays import Floats, Ints, Readings
 from lociq.inference.backend import load_backend
 from lociq.inference.calibration import Calibration
 from lociq.inference.encoder import Encoder
@@ -17,7 +20,6 @@ from lociq.model.explanation import role_sample
 from lociq.model.model import Model
 from lociq.model.threads import single_threaded
 
-LEAST_LABELS = 5
 _PRIORS = ((0.03, 0.01), (0.1, 0.01), (0.003, 0.3), (0.1, 0.3), (0.03, 3.0))
 """The likely size of a gain error, and of an offset in spreads."""
 _SHARED_VARIANCE = 0.1
@@ -25,37 +27,62 @@ _SHARED_VARIANCE = 0.1
 _FOLDS = 5
 _LEAST_GAIN = 0.02
 """In Brier score."""
+_LEAST_SIGMAS = 1.28
+"""Of that gain over the labels: nine in ten useless calibrations fall short of it."""
+_MOST_HARM = 0.02
+"""The accuracy that an unlabelled state may lose, if the device has always read it correctly."""
 _NEGLIGIBLE_SPREADS = 0.002
 
 
 @single_threaded()
-def calibrate(model: Model, rows: Readings, labels: Ints, role: str = "") -> bytes | None:
-    """A packed `Calibration`, or None if none helps. `rows` are the role's raw features."""
-    if len(labels) < LEAST_LABELS or "sample.values" not in model.arrays:
+def calibrate(model: Model, rows: Readings, labels: Ints, given_as: Ints) -> bytes | None:
+    """A packed `Calibration`, or None if none surely helps. `rows` are raw features.
+
+    Readings of one label are much alike, and have the same number in `given_as`.
+    """
+    if "sample.values" not in model.arrays:
         return None
-    part, sample, sample_labels = role_sample(model, role)
+    part, sample, sample_labels = role_sample(model, "")
     known = np.isin(labels, sample_labels)
-    rows, labels = rows[known], labels[known]
-    if len(labels) < LEAST_LABELS:
+    rows, labels, label_of = rows[known], labels[known], given_as[known]
+    label_of = np.unique(label_of, return_inverse=True)[1]
+    if not label_of.any():
         return None
     reference = _Reference(sample, sample_labels, np.flatnonzero(part.codebook.gain)[:MAX_COLUMNS])
     encoder = Encoder(part.codebook, load_backend("numpy"))
 
-    def brier(corrected: Readings) -> float:
-        errors = encoder.posteriors(encoder.fork().encode(corrected))
-        errors[np.arange(len(labels)), labels] -= 1
-        return float((errors**2).sum(axis=1).mean())
+    def scores(readings: Readings, truth: Ints, groups: Ints) -> tuple[Floats, Floats]:
+        """Each group's accuracy and Brier score."""
+        posteriors = encoder.posteriors(encoder.fork().encode(readings))
+        right = posteriors.argmax(axis=1) == truth
+        posteriors[np.arange(len(truth)), truth] -= 1
+        sizes = np.bincount(groups).clip(1)
+        brier = (posteriors**2).sum(axis=1)
+        return np.bincount(groups, right) / sizes, np.bincount(groups, brier) / sizes
 
-    def held_out_brier(prior: tuple[float, float]) -> float:
+    def held_out(prior: tuple[float, float]) -> tuple[Floats, Floats]:
         corrected = np.empty_like(rows)
-        for held in np.arange(len(labels)) % _FOLDS == np.arange(_FOLDS)[:, None]:
+        for held in label_of % _FOLDS == np.arange(_FOLDS)[:, None]:
             corrected[held] = reference.fit(rows[~held], labels[~held], prior).apply(rows[held])
-        return brier(corrected)
+        return scores(corrected, labels, label_of)
 
-    score, prior = min((held_out_brier(prior), prior) for prior in _PRIORS)
-    if score > brier(rows) - _LEAST_GAIN:
+    tried = {prior: held_out(prior) for prior in _PRIORS}
+    prior = min(tried, key=lambda prior: tried[prior][1].sum())
+    (accuracy, brier), (plain_accuracy, plain_brier) = tried[prior], scores(rows, labels, label_of)
+    if not _clearly_helps(accuracy - plain_accuracy, plain_brier - brier):
         return None
-    return reference.fit(rows, labels, prior).pack()
+    blob = reference.fit(rows, labels, prior).pack()
+    corrected = Calibration.unpack(blob, rows.shape[1]).apply(sample)
+    before, after = (scores(each, sample_labels, sample_labels)[0] for each in (sample, corrected))
+    return blob if np.delete(before - after, labels).max(initial=0) <= _MOST_HARM else None
+
+
+def _clearly_helps(accuracy_gains: Floats, brier_gains: Floats) -> bool:
+    """By label. Either many gain, or most of one is put right and none loses."""
+    is_broad = brier_gains.sum() >= _LEAST_SIGMAS * np.linalg.norm(brier_gains)
+    mends = len(accuracy_gains) > 2 and accuracy_gains.max() > 0.5 and accuracy_gains.min() >= 0
+    helps = accuracy_gains.sum() > 0 and brier_gains.mean() >= _LEAST_GAIN
+    return bool(helps and (is_broad or mends))
 
 
 class _Reference:

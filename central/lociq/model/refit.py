@@ -3,7 +3,7 @@
 Such rows do not tell how states and sensors behave in time, so that is kept from the old model.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -12,33 +12,19 @@ from lociq.common.arrays import Floats, Ints, Readings
 from lociq.common.errors import LociqError
 from lociq.inference.check_tables import lay_out_novelty
 from lociq.inference.checks_numpy import levels_and_residuals, signals
-from lociq.inference.default_limits import default_limits
 from lociq.model.classifiers import RoleSpec, fit_classifiers
 from lociq.model.folds import LabelledRows, assign_folds
 from lociq.model.input_checks import with_input_checks
 from lociq.model.intake import ALARM_WEIGHT, TrainingStreams
 from lociq.model.model import Model
 from lociq.model.prices import with_device_curves
+from lociq.model.sensors import with_timing_of
 from lociq.model.threads import single_threaded
 from lociq.protocol.codebook import MAX_CLASSES
-from lociq.protocol.limits import SensorLimits
 from lociq.protocol.part import DevicePart
-from lociq.traces.names import class_key
 
 _FAMILIAR_SHARE, _HEADROOM = 0.98, 0.5
 """Limits are widened for this share of the rows, and by this share of the rows' spread beyond."""
-
-
-def with_states(model: Model, rows: Readings, names: Sequence[str]) -> Model:
-    """Learn these rows too, each under its name. New names follow the model's classes."""
-    _check_refittable(model)
-    classes = {class_key(name): name for name in model.classes}
-    for name in names:
-        classes.setdefault(class_key(name), name)
-    index = {key: number for number, key in enumerate(classes)}
-    labels = np.append(model.arrays["sample.label"], [index[class_key(name)] for name in names])
-    values = np.vstack([model.arrays["sample.values"], rows], dtype=np.float32)
-    return refit(model, values, labels.astype(np.int64), tuple(classes.values()))
 
 
 @single_threaded()
@@ -79,7 +65,8 @@ def refit(
 def widened(part: DevicePart, rows: Readings) -> DevicePart:
     """With limits that take these readings as sound and familiar. They need not be consecutive."""
     values = np.where(np.isfinite(rows), rows, np.nan).astype(np.float64)
-    sensors, novelty = part.sensor_limits or default_limits(part), part.novelty_limits
+    sensors, novelty = part.sensor_limits, part.novelty_limits
+    assert sensors
     low, high = -_raised(-sensors.low, -values), _raised(sensors.high, values)
     if novelty:
         tables, _ = lay_out_novelty(novelty)
@@ -118,25 +105,5 @@ def _class_weights(
 
 
 def _with_timing_of(old: DevicePart, new: DevicePart) -> DevicePart:
-    assert new.sensor_limits
-    limits = _merged(old.sensor_limits or default_limits(old), new.sensor_limits)
     patience = old.patience if old.classes == new.classes else None
-    return replace(new, sensor_limits=limits, patience=patience)
-
-
-def _merged(old: SensorLimits, new: SensorLimits) -> SensorLimits:
-    """A feature may be missing as before, and may hold still as long as either allows."""
-    rest = (old.rest_low + old.rest_high) / 2
-    same_rest = (new.rest_low <= rest) & (rest <= new.rest_high)
-    was_checked = old.importance > 0
-    return replace(
-        new,
-        missing_readings=np.where(was_checked, old.missing_readings, new.missing_readings),
-        intermittent=old.intermittent | new.intermittent,
-        still_readings=np.maximum(
-            new.still_readings, np.where(same_rest, old.still_readings, old.rest_readings)
-        ),
-        rest_readings=np.maximum(old.rest_readings, new.rest_readings),
-        companion=old.companion,
-        companion_readings=old.companion_readings,
-    )
+    return replace(new, sensor_limits=with_timing_of(old, new), patience=patience)

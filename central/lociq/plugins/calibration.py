@@ -11,27 +11,28 @@ from typing import Any
 
 import numpy as np
 
-from lociq.common.arrays import Ints, Readings
-from lociq.common.bundle import Format
-from lociq.common.errors import LociqError, MalformedError
+from lociq.common.bundle import Arrays, Format
+from lociq.common.errors import LociqError
 from lociq.fleet.events import Label, Report
 from lociq.fleet.host import PluginHost
-from lociq.fleet.plugin import Plugin
 from lociq.fleet.shadow import DeviceShadow
-from lociq.learn.labelled import LabelledBatch, rows_of
+from lociq.inference.calibration import Calibration
+from lociq.learn.labelled import LabelledBatch
 from lociq.model.model import Model
 from lociq.plugins.jobs import JobSlot
 from lociq.plugins.labels.plugin import Labels
+from lociq.plugins.saved import Json, SavedPlugin
 
 FORMAT = Format("list of calibrations", b"LQCL", version=1, max_bytes=4 << 20)
 FEWEST_READINGS, AUTOMATIC_READINGS = 5, 20
 """Labelled ones: on request, and before a device is calibrated unasked."""
-GROWTH = 1.5
-"""Each calibration costs a message, so the next waits for this many times the readings."""
+GROWTH, GROWTH_UNCALIBRATED = 1.5, 1.1
+"""Each calibration costs a message, so the next waits for this many times the readings. A fit
+that is refused costs only time."""
 
 
-class Calibrator(Plugin):
-    name = "calibration"
+class Calibrator(SavedPlugin):
+    name, format = "calibration", FORMAT
 
     def __init__(self, labels: Labels, automatic: bool) -> None:
         self._labels, self._automatic = labels, automatic
@@ -42,7 +43,6 @@ class Calibrator(Plugin):
         self._queue: dict[str, None] = {}
         self._fitting = ""
         self._due_at = math.inf
-        self._changed = False
         labels.listeners.append(self._note_labelled)
 
     def start(self, host: PluginHost, now: float) -> None:
@@ -51,7 +51,7 @@ class Calibrator(Plugin):
 
     def calibrate(self, device_id: str, now: float) -> None:
         device = self._checked(device_id)
-        if (readings := len(self._labelled(device)[1])) < FEWEST_READINGS:
+        if (readings := self._readings(device)) < FEWEST_READINGS:
             raise LociqError(
                 f"{device_id} has {readings} labelled readings, and needs {FEWEST_READINGS}; "
                 f"label some, as in `lociq label {device_id} STATE --last 1min`"
@@ -67,7 +67,7 @@ class Calibrator(Plugin):
         self._queue.pop(device_id, None)
         self._fitted.pop(device_id, None)
         self.host.calibrate(device, device.loaded_model.part.id, b"", now)
-        self._changed = True
+        self.changed = True
 
     def status(self, device_id: str) -> str:
         device = self.host.devices.get(device_id)
@@ -77,7 +77,7 @@ class Calibrator(Plugin):
             return ""
         readings = f"{self._fitted[device_id][1]:,} labelled readings"
         if not device.calibration_wanted[1]:
-            return f"not calibrated, as that would not improve its {readings}"
+            return f"not calibrated, as its {readings} show no clear gain; label each state twice"
         if not device.calibrated:
             return f"a calibration from {readings} waits for the device or the budget"
         return f"calibrated from {readings}"
@@ -89,16 +89,15 @@ class Calibrator(Plugin):
         while self._queue and not self._jobs.busy:
             del self._queue[name := next(iter(self._queue))]
             if (device := self.host.devices.get(name)) and (loaded := device.loaded_model):
-                rows, labels = self._labelled(device)
-                done = partial(self._send, device, loaded.part.id, len(labels))
-                self._fitting = name
-                self._jobs.submit(partial(_fit, loaded.model, rows, labels), done, now, self._fail)
+                done = partial(self._send, device, loaded.part.id, self._readings(device))
+                work, self._fitting = partial(_fit, loaded.model, self._labelled(device)), name
+                self._jobs.submit(work, done, now, self._fail)
         self._due_at = now if self._queue else math.inf
 
     def on_label(self, label: Label, now: float) -> None:
         """A calibration must not rest on a label that was withdrawn or corrected."""
         if fitted := self._fitted.get(label.subject):
-            readings = len(self._labelled(self.host.devices[label.subject])[1])
+            readings = self._readings(self.host.devices[label.subject])
             if readings < fitted[1]:
                 self._enqueue(label.subject, now)
 
@@ -109,7 +108,7 @@ class Calibrator(Plugin):
                 self._enqueue(report.subject, now)
 
     def on_retire(self, subject: str, now: float) -> None:
-        self._changed |= self._fitted.pop(subject, None) is not None or subject in self._held_off
+        self.changed |= self._fitted.pop(subject, None) is not None or subject in self._held_off
         self._held_off.discard(subject)
 
     def overview(self) -> dict[str, Any]:
@@ -122,20 +121,14 @@ class Calibrator(Plugin):
         )
         return {"headline": headline, "calibrated": counts[True], "waiting": counts[False]}
 
-    def save(self) -> bytes | None:
+    def snapshot(self) -> tuple[Json, Arrays]:
         """The calibrations themselves are saved with their devices."""
-        changed, self._changed = self._changed, False
         queue = [*filter(None, [self._fitting]), *self._queue]
-        meta = {"fitted": self._fitted, "held_off": sorted(self._held_off), "queue": queue}
-        return FORMAT.pack(meta, {}) if changed else None
+        return {"fitted": self._fitted, "held_off": sorted(self._held_off), "queue": queue}, {}
 
-    def load(self, saved: bytes, now: float) -> None:
-        meta, _ = FORMAT.unpack(saved)
-        try:
-            fitted = {name: (part, count) for name, (part, count) in meta["fitted"].items()}
-            self._held_off, self._queue = set(meta["held_off"]), dict.fromkeys(meta["queue"])
-        except (KeyError, TypeError, ValueError) as error:
-            raise MalformedError(f"a damaged {FORMAT.name} ({error!r})") from error
+    def restore(self, meta: Json, arrays: Arrays, now: float) -> None:
+        fitted = {name: (part, count) for name, (part, count) in meta["fitted"].items()}
+        self._held_off, self._queue = set(meta["held_off"]), dict.fromkeys(meta["queue"])
         self._fitted = {name: own for name, own in fitted.items() if name in self.host.devices}
         self._due_at = now
 
@@ -148,33 +141,49 @@ class Calibrator(Plugin):
             raise LociqError(f"{device_id} is part of a group, whose labels cannot calibrate it")
         return device
 
-    def _labelled(self, device: DeviceShadow) -> tuple[Readings, Ints]:
-        """Its readings whose state its model has, and those states as that model numbers them."""
+    def _labelled(self, device: DeviceShadow) -> list[LabelledBatch]:
+        """Those whose state its model has, with the states numbered as that model does."""
         if not device.loaded_model or device.kind is None or device.kind not in self.host.plans:
-            return np.empty((0, 0), np.float32), np.empty(0, np.int64)
+            return []
         held, classes = self._labels.readings(device.kind), device.loaded_model.model.classes
-        batches = [
+        return [
             batch._replace(state=classes.index(held.classes[batch.state]))
             for batch in held.batches
             if batch.subject == device.id and held.classes[batch.state] in classes
         ]
-        labels = np.concatenate([np.empty(0, np.int64), *(batch.labels for batch in batches)])
-        return rows_of(batches, len(held.features)), labels
+
+    def _readings(self, device: DeviceShadow) -> int:
+        return sum(len(batch.rows) for batch in self._labelled(device))
 
     def _note_labelled(self, kind: str, batch: LabelledBatch, now: float) -> None:
         device = self.host.devices.get(batch.subject)
-        if self._automatic and device and device.id not in self._held_off:
-            due = max(GROWTH * self._fitted.get(device.id, (0, 0))[1], AUTOMATIC_READINGS)
-            if len(self._labelled(device)[1]) >= due:
-                self._enqueue(device.id, now)
+        if not (device and len(batch.rows)) or device.id in self._held_off:
+            return
+        growth = GROWTH if device.calibration_wanted[1] else GROWTH_UNCALIBRATED
+        due = max(growth * self._fitted.get(device.id, (0, 0))[1], AUTOMATIC_READINGS)
+        if (self._automatic and self._readings(device) >= due) or self._is_harmed(device):
+            self._enqueue(device.id, now)
+
+    def _is_harmed(self, device: DeviceShadow) -> bool:
+        """Whether its latest label is decided worse with its calibration than without."""
+        loaded, (part_id, blob) = device.loaded_model, device.calibration_wanted
+        batches = self._labelled(device) if blob and device.id in self._fitted else ()
+        if not (batches and loaded and loaded.part.id == part_id):
+            return False
+        latest, encoder = batches[-1], loaded.encoder
+        plain, corrected = (
+            np.sum(encoder.posteriors(encoder.fork().encode(rows)).argmax(axis=1) == latest.state)
+            for rows in (latest.rows, Calibration.unpack(blob, device.features).apply(latest.rows))
+        )
+        return bool(corrected < plain)
 
     def _enqueue(self, device_id: str, now: float) -> None:
-        self._queue[device_id], self._due_at, self._changed = None, now, True
+        self._queue[device_id], self._due_at, self.changed = None, now, True
 
     def _send(
         self, device: DeviceShadow, part_id: int, readings: int, blob: bytes, now: float
     ) -> None:
-        self._fitting, self._changed = "", True
+        self._fitting, self.changed = "", True
         if device.id in self.host.devices and device.id not in self._held_off:
             self._fitted[device.id] = part_id, readings
             self.host.calibrate(device, part_id, blob, now)
@@ -184,7 +193,11 @@ class Calibrator(Plugin):
         self._fitting = ""
 
 
-def _fit(model: Model, rows: Readings, labels: Ints) -> bytes:
+def _fit(model: Model, batches: list[LabelledBatch]) -> bytes:
     from lociq.model.calibrate import calibrate  # SciPy is slow to import
 
-    return (calibrate(model, rows, labels) if len(labels) >= FEWEST_READINGS else None) or b""
+    given_as = np.repeat(np.arange(len(batches)), [len(batch.rows) for batch in batches])
+    if len(given_as) < FEWEST_READINGS:
+        return b""
+    labels = np.array([batch.state for batch in batches])[given_as]
+    return calibrate(model, np.vstack([batch.rows for batch in batches]), labels, given_as) or b""

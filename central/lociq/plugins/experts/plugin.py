@@ -12,10 +12,10 @@ from lociq.bandits.experts import Case, Prediction
 from lociq.bandits.overview import overview, requests
 from lociq.bandits.site import Site, SiteSettings
 from lociq.common.arrays import Floats, Readings
+from lociq.common.bundle import Arrays
 from lociq.fleet.events import Label
 from lociq.fleet.host import PluginHost
 from lociq.fleet.layout import alike
-from lociq.fleet.plugin import Plugin
 from lociq.fleet.shadow import DeviceShadow
 from lociq.inference.bayes import posterior_of
 from lociq.learn.labelled import LabelledBatch
@@ -25,13 +25,14 @@ from lociq.plugins.experts.contexts import ContextSources
 from lociq.plugins.experts.peers import PeerLink
 from lociq.plugins.experts.pool import ExpertPool
 from lociq.plugins.labels.plugin import Labels
+from lociq.plugins.saved import Json, SavedPlugin
 
 CONNECTING_S = 0.5
 """The first hello to a peer waits this long, for the link to the broker."""
 
 
-class Experts(Plugin):
-    name = "experts"
+class Experts(SavedPlugin):
+    name, format = "experts", saving.FORMAT
     topics = ("context/#", "peer/query/+", "peer/answer/+")
 
     def __init__(
@@ -57,7 +58,6 @@ class Experts(Plugin):
         self._was_raw = False
         self._published: dict[str, list[dict[str, Any]]] = {}
         self._fitting = pool.model
-        self._changed = False
 
     def start(self, host: PluginHost, now: float) -> None:
         super().start(host, now)
@@ -125,12 +125,11 @@ class Experts(Plugin):
             shown["headline"] = "not in use, as the model now has other columns or classes"
         return shown | facts
 
-    def save(self) -> bytes | None:
-        changed, self._changed = self._changed, False
-        return saving.pack(self.site) if changed else None
+    def snapshot(self) -> tuple[Json, Arrays]:
+        return saving.snapshot(self.site)
 
-    def load(self, saved: bytes, now: float) -> None:
-        saving.restore(self.site, saved)
+    def restore(self, meta: Json, arrays: Arrays, now: float) -> None:
+        saving.restore(self.site, meta, arrays)
         self._publish_requests()
 
     @property
@@ -145,7 +144,7 @@ class Experts(Plugin):
             self._cases.take_fetched(label, batch.times, batch.rows, now)
 
     def _note(self, now: float) -> None:
-        self.peer_link.now, self._changed = now, True
+        self.peer_link.now, self.changed = now, True
 
     def _fits(self, model: Model) -> bool:
         """A rollout may bring a model for which the experts were not made."""
@@ -176,7 +175,7 @@ class Experts(Plugin):
     def _publish_requests(self) -> None:
         if self.site.requests.open is self._published_requests:
             return
-        self._changed, self._published_requests = True, self.site.requests.open
+        self.changed, self._published_requests = True, self.site.requests.open
         wanted: dict[str, list[dict[str, Any]]] = {}
         for request in requests(self.site):
             wanted.setdefault(request["subject"], []).append(request)

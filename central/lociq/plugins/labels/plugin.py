@@ -19,7 +19,6 @@ from lociq.fleet.events import Label, Samples
 from lociq.fleet.plans import RolloutPlan, checked_state_name
 from lociq.fleet.shadow import DeviceShadow
 from lociq.learn.labelled import LabelledBatch, LabelledReadings
-from lociq.plugins.labels import messages
 from lociq.plugins.labels.finder import Finder
 from lociq.plugins.labels.names import class_for
 from lociq.plugins.labels.search import READINGS_PER_LABEL, READINGS_PER_NEW_STATE, Search
@@ -123,14 +122,19 @@ class Labels(SavedPlugin):
         ours = share_of(subject.removeprefix("group/")) in self.host.settings.shares
         if not (ours or self.host.members(subject)):
             return  # another central has that share of the fleet
+        from lociq.plugins.labels import messages  # pydantic is slow to import
+
+        def answer(accepted: bool, text: str) -> None:
+            if receipt:
+                self.host.publish(f"receipt/{receipt}", messages.receipt(accepted, text))
+
         fields, receipt = messages.read(payload)
         try:
             given = messages.given(subject, fields)
-            text = self.take(given.label(now), now, given.new)
+            answer(True, self.take(given.label(now), now, given.new))
         except LociqError as error:
-            self._answer(receipt, False, str(error))
+            answer(False, str(error))
             raise
-        self._answer(receipt, True, text)
 
     def on_label(self, label: Label, now: float) -> None:
         self.changed = True
@@ -216,10 +220,6 @@ class Labels(SavedPlugin):
     def _waiting(self) -> list[Search]:
         queues = (queue for finder in self._finders.values() for queue in finder.waiting.values())
         return [search for queue in queues for search in queue if search.label]
-
-    def _answer(self, receipt: str, accepted: bool, text: str) -> None:
-        if receipt:
-            self.host.publish(f"receipt/{receipt}", messages.receipt(accepted, text))
 
     def _search(self, kind: str, label: Label, times: Floats, now: float) -> None:
         search = Search(label.subject, times, partial(self._found, kind, label), label)

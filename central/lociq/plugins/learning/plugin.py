@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from lociq.common.arrays import Floats, Readings
-from lociq.common.errors import MalformedError
+from lociq.common.bundle import Arrays
 from lociq.fleet.events import Label
 from lociq.fleet.host import PluginHost
 from lociq.fleet.layout import Layout, alike
-from lociq.fleet.plugin import Plugin
 from lociq.fleet.shadow import DeviceShadow
 from lociq.learn.labelled import LabelledBatch
 from lociq.learn.selector import share_right
@@ -31,11 +30,14 @@ from lociq.plugins.learning.overview import overview
 from lociq.plugins.learning.promotion import Promoter
 from lociq.plugins.learning.state import LearningState, Ranking, Trainer
 from lociq.plugins.predictor import Predictor
+from lociq.plugins.saved import Json, SavedPlugin
 from lociq.protocol.terms import Policy
 
 
-class Learning(Plugin):
+class Learning(SavedPlugin):
     """For one kind of device. It stands after `labels` in the list of plug-ins."""
+
+    format = saving.FORMAT
 
     def __init__(
         self, labels: Labels, learners: Sequence[str], kind: str = "", name: str = "learning"
@@ -46,7 +48,6 @@ class Learning(Plugin):
         self._labels, self._learners, self._kind = labels, learners, kind
         self._due_at = math.inf
         self._warned: set[tuple[str, str]] = set()
-        self._changed = False
         self._packed: bytes | None = None
         labels.listeners.append(self._learn)
 
@@ -69,7 +70,7 @@ class Learning(Plugin):
             if frozen_id not in (current.id, current.notes.get("learned", {}).get("from")):
                 self._state = self._state_for(current)
                 self.promoter.trial, self.promoter.tainted = None, False
-                self._due_at, self._changed = self._now, True
+                self._due_at, self.changed = self._now, True
             self._running = Predictor(current, self._state.at_central)
         return self._state
 
@@ -118,27 +119,23 @@ class Learning(Plugin):
     def save(self) -> bytes | None:
         """Packing is a job, so a live central saves its result at the next call."""
         state = self.state
-        if self._changed and not self._jobs.busy:
-            self._changed = False
+        if self.changed and not self._jobs.busy:
+            self.changed = False
             pack = saving.packer(state, self.promoter, self.accuracy)
             self._jobs.submit(pack, self._keep_packed, self._now)
         packed, self._packed = self._packed, None
         return packed
 
-    def load(self, saved: bytes, now: float) -> None:
-        meta, arrays = saving.unpack(saved)
-        try:
-            frozen = Model.unpack(arrays["frozen"].tobytes())
-            if "lessons" in meta:
-                meta |= {"batches": meta["lessons"], "corrections": 0, "classes": frozen.classes}
-                self._labels.adopt(self._kind, meta | {"features": Layout(frozen).features}, arrays)
-            if not alike(frozen, self.host.plans[self._kind].current):
-                self._state.start_over()
-            else:
-                self._state = self._state_for(frozen)
-                saving.restore(meta, arrays, self._state, self.promoter, self.accuracy)
-        except (KeyError, TypeError, ValueError, IndexError) as error:
-            raise MalformedError(f"a damaged {saving.FORMAT.name} ({error!r})") from error
+    def restore(self, meta: Json, arrays: Arrays, now: float) -> None:
+        frozen = Model.unpack(arrays["frozen"].tobytes())
+        if "lessons" in meta:
+            meta |= {"batches": meta["lessons"], "corrections": 0, "classes": frozen.classes}
+            self._labels.adopt(self._kind, meta | {"features": Layout(frozen).features}, arrays)
+        if not alike(frozen, self.host.plans[self._kind].current):
+            self._state.start_over()
+        else:
+            self._state = self._state_for(frozen)
+            saving.restore(meta, arrays, self._state, self.promoter, self.accuracy)
         self._running, self._due_at = self._state.frozen, now
         self._warned = set(self._state.drift.warnings())
 
@@ -163,7 +160,7 @@ class Learning(Plugin):
         self.accuracy.add(right, frozen_right)
         state.drift.take_label(batch.subject, right)
         self.promoter.score_trial(batch, right)
-        self._due_at, self._changed = now, True
+        self._due_at, self.changed = now, True
         self._warn(now)
 
     def _unlearn_corrected(self, now: float) -> None:
@@ -172,10 +169,10 @@ class Learning(Plugin):
             state.start_over()
             self.promoter.trial = None
             self.promoter.tainted = self._running.model.id != state.frozen.model.id
-            self._due_at, self._changed = now, True
+            self._due_at, self.changed = now, True
 
     def _trained(self, trainer: Trainer, ranking: Ranking, now: float) -> None:
-        state, self._changed = self.state, True
+        state, self.changed = self.state, True
         if trainer is state.trainer:
             state.ranking = ranking
         if state.backlog:
@@ -187,14 +184,14 @@ class Learning(Plugin):
         if not self._state.at_central:
             rollouts = self.promoter.rollouts
             self.promoter.advance(self._state, self._running, now)
-            self._changed |= rollouts != self.promoter.rollouts
+            self.changed |= rollouts != self.promoter.rollouts
 
     def _keep_packed(self, packed: bytes, now: float) -> None:
         self._packed = packed
 
     def _take_audit(self, subject: str, rows: Readings, at_random: bool, now: float) -> None:
         self.state.drift.take_audit(subject, rows, at_random)
-        self._changed = True
+        self.changed = True
         self._warn(now)
 
     def _warn(self, now: float) -> None:

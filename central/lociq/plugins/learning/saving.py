@@ -5,7 +5,6 @@ says how many of them there were, and the learners catch up on the rest when it 
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -18,9 +17,8 @@ from lociq.plugins.learning.accuracy import AccuracyHistory
 from lociq.plugins.learning.promotion import LearnedRollout, Promoter
 from lociq.plugins.learning.state import LearningState
 
-FORMAT = Format("state of learning", b"LQLS", version=2, max_bytes=1 << 30)
-_FIRST_FORMAT = replace(FORMAT, version=1)
-"""It also held the labelled readings, as `lessons`."""
+FORMAT = Format("state of learning", b"LQLS", version=2, max_bytes=1 << 30, earlier=(1,))
+"""Version 1 also held the labelled readings, as `lessons`."""
 _TALLIES = {
     "league.votes": "votes",
     "league.right": "right",
@@ -63,10 +61,6 @@ def packer(
     return pack
 
 
-def unpack(saved: bytes) -> tuple[dict[str, Any], Arrays]:
-    return (_FIRST_FORMAT if saved[4:5] == b"\x01" else FORMAT).unpack(saved)
-
-
 def restore(
     meta: dict[str, Any],
     arrays: Arrays,
@@ -74,9 +68,8 @@ def restore(
     promoter: Promoter,
     accuracy: AccuracyHistory,
 ) -> None:
-    promoter.refits, promoter.rollouts, promoter.tainted, promoter.limiter.balance = meta[
-        "promotion"
-    ]
+    limiter = promoter.limiter
+    promoter.refits, promoter.rollouts, promoter.tainted, limiter.balance = meta["promotion"]
     promoter.history.extend(LearnedRollout(*entry) for entry in meta["history"])
     accuracy.bins[:] = arrays["record"]
     state.drift.restore(meta, arrays["audits"])

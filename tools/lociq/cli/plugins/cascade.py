@@ -3,7 +3,6 @@
 import argparse
 from collections.abc import Mapping
 
-from lociq.cascade.packing import is_cascade
 from lociq.common.errors import LociqError
 from lociq.fleet.plugin import Plugin
 from lociq.model.model import Model
@@ -13,7 +12,7 @@ POLICIES = {"cascade": Policy.CASCADE}
 
 
 def build(args: argparse.Namespace, models: Mapping[str, Model], live: bool) -> list[Plugin]:
-    cascades = [is_cascade(model) for model in models.values()]
+    cascades = ["cascade" in model.notes for model in models.values()]
     if args.policy != "cascade":
         if any(cascades):
             raise LociqError("this model is a cascade; add --policy cascade")
