@@ -26,6 +26,9 @@ EVERYTHING = [
     TOPICS.uplink("operator"),
     TOPICS.downlink("b"),
     "lq/all/a/a",
+    TOPICS.uplink("a.b"),
+    TOPICS.downlink("a.b"),
+    "lq/revoked/a",
 ]
 
 
@@ -61,9 +64,10 @@ def test_a_gateway_has_the_rights_of_devices_and_no_more(fleet):
     central, gateway = fleet.peer("central"), fleet.peer("gateway")
     assert central.subscribe("#") and gateway.subscribe("#")
     assert all(gateway.publish(topic) for topic in EVERYTHING) and central.catch_up()
-    assert central.heard == [topic for topic in EVERYTHING if TOPICS.parse(topic)[0]]
+    uplinks = [topic for topic in EVERYTHING if TOPICS.parse(topic)[0]]
+    assert central.heard == [*uplinks, "lq/revoked/a"]
     assert all(central.publish(topic) for topic in EVERYTHING) and gateway.catch_up()
-    assert gateway.heard == [TOPICS.downlink("a"), TOPICS.downlink("b")]
+    assert gateway.heard == [TOPICS.downlink(name) for name in ("a", "b", "a.b")]
 
 
 def test_a_device_of_another_prefix_has_the_same_rights_under_its_longer_login(tmp_path):
@@ -78,6 +82,17 @@ def test_a_device_of_another_prefix_has_the_same_rights_under_its_longer_login(t
         assert device.heard == everything[2:4]
     finally:
         fleet.kill()
+
+
+def test_an_id_with_a_dot_has_no_right_of_the_site_that_it_begins_with(fleet):
+    fleet.secure("--device", "a.b")
+    fleet.reload()
+    central, device = fleet.peer("central"), fleet.peer("a.b")
+    assert central.subscribe("#") and device.subscribe("#")
+    assert all(device.publish(topic) for topic in EVERYTHING) and central.catch_up()
+    assert central.heard == [TOPICS.uplink("a.b")]
+    assert all(central.publish(topic) for topic in EVERYTHING) and device.catch_up()
+    assert device.heard == [TOPICS.roll_call(3), TOPICS.downlink("a.b")]
 
 
 def test_a_device_cannot_throw_another_off_by_its_client_id(fleet):

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
@@ -117,6 +118,7 @@ def test_its_clients_keep_exactly_their_rights(home, setup):
         assert (backup if backup.exists() else path).read_bytes() == originals[path]
     conf = Path("etc/conf.d/lociq/lq.conf").read_text()
     named = [Path(word) for word in conf.split("\n", 1)[1].split() if word.startswith("/")]
+    named = [path for path in named if path.suffix != ".so"]
     assert named and all(path.is_relative_to(broker.etc / "conf.d") for path in named)
 
 
@@ -198,3 +200,43 @@ def test_a_clash_is_refused_and_changes_nothing(home):
     assert broker.join("fleet").status == 0
     assert "belongs to another fleet" in broker.join("second").err
     assert not Path("second").exists()
+
+
+DROPPED_IN_3 = re.compile("^(password_file|acl_file|per_listener_settings) ", re.MULTILINE)
+
+
+def test_mosquitto_3_gets_none_of_the_options_that_it_has_dropped(home, lociq, monkeypatch):
+    for path in ("usr/bin/mosquitto", "usr/lib/mosquitto_acl_file.so"):
+        Path(path).parent.mkdir(parents=True)
+        Path(path).write_text("#!/bin/sh\necho mosquitto version 3.0.0\n")
+        Path(path).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path.cwd()}/usr/bin:{os.environ['PATH']}")
+    assert home(INCLUDE, "").join("fleet").status == 0
+    assert lociq("secure", "alone", "--host", "127.0.0.1").status == 0
+    texts = {path.name: path.read_text() for path in Path().rglob("*.conf")}
+    assert not any(map(DROPPED_IN_3.search, texts.values()))
+    assert [texts[name].count("plugin_use") for name in ("lq.conf", "lociq.conf")] == [2, 2]
+    Path("usr/lib/mosquitto_acl_file.so").unlink()
+    assert "mosquitto_acl_file.so" in lociq("secure", "alone").err
+
+
+def test_a_fleet_moves_to_plug_ins_once_the_broker_needs_no_old_option(home, lociq, monkeypatch):
+    if not mosquitto.installed_plugins():
+        pytest.skip("this needs mosquitto 2.1 or later")
+    inside = Namespace("127.0.0.1")
+    with inside.entered():
+        broker = home(INCLUDE, "")
+        broker.port = 1883
+        with monkeypatch.context() as older:
+            older.setattr(mosquitto, "installed_plugins", lambda: None)
+            broker.join("fleet")
+        broker.restart()
+        rights = broker.rights()
+        broker.conf.write_text(broker.conf.read_text().replace("per_listener_settings true", ""))
+        assert "restart mosquitto" in lociq("secure", "fleet").out
+        assert not any(
+            DROPPED_IN_3.search(path.read_text()) for path in Path("etc").rglob("*.conf")
+        )
+        broker.restart()
+        assert broker.rights() == rights and broker.fleet_works("fleet")
+    os.close(inside.descriptor)

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, help="where the files go; run again to add accounts")
     for flag, metavar, meaning in (
         ("--host", "HOST", "the broker's name or address, as devices reach it; then any others"),
-        ("--device", "ID", "devices to add"),
+        ("--device", "ID", "devices to add; a site needs only its own id"),
         ("--operator", "NAME", "further accounts that read states and send labels"),
         ("--central", "NAME", "further accounts with all of the central's rights"),
         ("--gateway", "NAME", "the gateway's account (default: gateway, once a device needs one)"),
@@ -69,21 +69,21 @@ def run(args: argparse.Namespace) -> None:
         if not str(named).isprintable() or " " in str(named):
             raise LociqError(f"mosquitto cannot read a path with a space, as {str(named)!r} has")
     roster = _same_roster(args, path) if FleetFolder.exists(path) else _new_roster(args, path)
-    listener_before = [*roster.hosts], roster.bind, roster.mosquitto_conf
+    hosts_before = [*roster.hosts]
     _set_listener(args, roster)
     fleet = FleetFolder(path, roster)
     devices = _request_accounts(args, fleet)
-    joined = JoinedBroker(roster, path) if roster.mosquitto_conf else None
+    plugins = mosquitto.installed_plugins()
+    joined = JoinedBroker(roster, path, plugins) if roster.mosquitto_conf else None
 
-    fleet.save(new_hosts=roster.hosts != listener_before[0])
+    fleet.save(new_hosts := roster.hosts != hosts_before)
     print(f"{len(fleet.added)} accounts added, {len(roster.accounts)} in all, in {path}/clients/")
     if args.installers:
         _write_installers(args.installers, fleet, devices)
-    new_listener = (roster.hosts, roster.bind, roster.mosquitto_conf) != listener_before
     if joined:
-        _update_joined(joined, fleet, make_room=bool(args.join), new_listener=new_listener)
+        _update_joined(joined, fleet, new_hosts)
     else:
-        _update_unjoined(fleet, new_listener)
+        _update_unjoined(fleet, new_hosts, plugins)
 
 
 def _new_roster(args: argparse.Namespace, folder: Path) -> AccountRoster:
@@ -173,13 +173,11 @@ def _write_installers(folder: Path, fleet: FleetFolder, devices: list[str]) -> N
     print(f"copy {folder}/ID.pyz to each device, and there: sudo python3 ID.pyz --input SPEC")
 
 
-def _update_joined(
-    joined: JoinedBroker, fleet: FleetFolder, make_room: bool, new_listener: bool
-) -> None:
-    changed = joined.make_room() if make_room else []
+def _update_joined(joined: JoinedBroker, fleet: FleetFolder, new_hosts: bool) -> None:
+    changed = joined.make_room()
     for file in changed:
         print(f"changed {file}, and kept a copy beside it")
-    joined.write(fleet.broker_files())
+    new_listener = joined.write(fleet.broker_files()) or new_hosts
     # A reload leaves a revoked certificate its connection, and its TLS session to resume.
     needs_restart = new_listener or bool(changed) or (fleet.revoked and fleet.roster.certificates)
     reloaded = not (new_listener or changed) and joined.reload()
@@ -192,10 +190,13 @@ def _update_joined(
         print("mosquitto was reloaded")
 
 
-def _update_unjoined(fleet: FleetFolder, new_listener: bool) -> None:
+def _update_unjoined(
+    fleet: FleetFolder, new_hosts: bool, plugins: mosquitto.Plugins | None
+) -> None:
     folder = fleet.path / "broker"
-    conf = mosquitto.configuration(fleet.roster, folder).encode()
-    write_for_mosquitto(folder, fleet.broker_files() | {"lociq.conf": conf}, "mosquitto")
+    conf = mosquitto.configuration(fleet.roster, folder, plugins)
+    new_listener = new_hosts or mosquitto.differs(folder / "lociq.conf", conf)
+    write_for_mosquitto(folder, fleet.broker_files() | {"lociq.conf": conf.encode()}, "mosquitto")
     if fleet.is_new:
         print(f"next: lociq secure {shlex.quote(str(fleet.path))} --join")
         print(f"or, for a mosquitto of its own: mosquitto -c {shlex.quote(f'{folder}/lociq.conf')}")

@@ -3,6 +3,7 @@
 import secrets
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from lociq.common.errors import LociqError
@@ -177,5 +178,9 @@ class FleetFolder:
         """It holds only public keys, and the gateway's own user must be able to read it."""
         names, accounts = self.roster.named(AccountKind.COAP_DEVICE), self.roster.accounts
         devices = {name: keys.PublicKey(bytes.fromhex(accounts[name].proof)) for name in names}
-        write_atomically(self.device_list, keys.dump_device_list(devices))
+        revoked = [name for name, kind in self.revoked.items() if kind is AccountKind.COAP_DEVICE]
+        with suppress(LociqError, OSError):  # a damaged list is mended by being written anew
+            revoked = keys.load_revoked(self.device_list) + revoked
+        revoked = [name for name in revoked if name not in accounts][-keys.MAX_DEVICES :]
+        write_atomically(self.device_list, keys.dump_device_list(devices, revoked))
         self.device_list.chmod(0o644)

@@ -30,7 +30,9 @@ _BACKUP_SUFFIX = ".before-lociq"
 class JoinedBroker:
     """Making one only reads and checks."""
 
-    def __init__(self, roster: AccountRoster, fleet: Path) -> None:
+    def __init__(
+        self, roster: AccountRoster, fleet: Path, plugins: mosquitto.Plugins | None
+    ) -> None:
         whole = MosquittoConfig.read(Path(roster.mosquitto_conf))
         self._roster, self._fleets_folder = roster, whole.fleets_folder
         self._folder = whole.fleets_folder / f"{roster.prefix}.d"
@@ -49,7 +51,9 @@ class JoinedBroker:
             raise LociqError(f"mosquitto already uses port {roster.port}; choose another --port")
         fleets = set(self._fleets_folder.glob("*.conf"))
         self._users_own = self._others.without(fleets)
-        self._rewritten = self._users_own.rewritten()
+        keeps_old_way = plugins and not plugins.is_only_way and self._users_own.has_old_security
+        self._plugins = None if keeps_old_way else plugins
+        self._rewritten = self._users_own.rewritten(per_listener=not self._plugins)
 
     def make_room(self) -> list[Path]:
         """Change the broker's own files, and return them. Each has a backup beside it."""
@@ -64,21 +68,24 @@ class JoinedBroker:
             file.write_bytes(content)  # in place, which keeps its owner, its mode and any link
         for link in self._links:
             link.unlink()
-        if not self._had_listener:
+        if not self._had_listener or self._local_conf_is_outdated():
             self._keep_local_listener()
-        if self._users_own.ports and not self._users_own.value("acl_file"):
+        if not self._conf.exists() and self._users_own.ports and not self._users_own.has_acl:
             log.warning(
                 "clients of port %s can use the fleet's topics too; see docs/security.md",
                 ", ".join(self._users_own.ports),
             )
         return list(self._rewritten)
 
-    def write(self, files: Mapping[str, bytes]) -> None:
+    def write(self, files: Mapping[str, bytes]) -> bool:
+        """Return whether the listener has changed, which a reload would not bring about."""
         write_for_mosquitto(self._folder, files, self._others.value("user") or "mosquitto")
-        text = self._heading + mosquitto.configuration(self._roster, self._folder)
+        text = self._heading + mosquitto.configuration(self._roster, self._folder, self._plugins)
+        has_changed = mosquitto.differs(self._conf, text)
         _write_public(self._conf, text)
         prefixes = sorted(folder.stem for folder in self._fleets_folder.glob("*.d"))
         _write_public(self._others_acl, mosquitto.acl_for_others(prefixes))
+        return has_changed
 
     def restart(self) -> bool:
         """Return False if there is no way to."""
@@ -105,15 +112,20 @@ class JoinedBroker:
     def _is_managed(self) -> bool:
         return self._others.main == SYSTEM_CONF and systemd.is_running()
 
+    def _local_conf_is_outdated(self) -> bool:
+        """It was written for an older mosquitto, whose settings the user has now taken out."""
+        path = self._fleets_folder / "_local.conf"
+        return bool(self._plugins) and path.exists() and "\nacl_file " in path.read_text()
+
     def _keep_local_listener(self) -> None:
-        settings = {"allow_anonymous": "true", "acl_file": str(self._others_acl)}
-        given = self._others.security
+        own = self._users_own
+        files = {} if own.has_acl else {"acl_file": self._others_acl}
+        anonymous = "" if own.value("allow_anonymous") else "true"
         lines = [
             "# mosquitto has this listener only while no other is set, so it is spelt out here.",
             "# Delete this file if nothing on this machine needs it, or to set up your own.",
-            f"listener {DEFAULT_PORT} localhost",
-            *given,
-            *(f"{key} {value}" for key, value in settings.items() if not self._others.value(key)),
+            *mosquitto.listener(f"{DEFAULT_PORT} localhost", files, anonymous, self._plugins),
+            *([] if self._plugins else own.security),
         ]
         _write_public(self._fleets_folder / "_local.conf", "\n".join([*lines, ""]))
 

@@ -2,7 +2,8 @@
 
 Passwords, ACLs and `allow_anonymous` hold for the whole broker, unless `per_listener_settings` is
 on. Then each holds for the listener that stands before it. So the broker's present clients keep
-their rights only if every listener is given a copy of each.
+their rights only if every listener is given a copy of each. From mosquitto 2.1 on, a listener can
+have plug-ins of its own instead, and then nothing has to move.
 """
 
 from dataclasses import dataclass
@@ -81,10 +82,20 @@ class MosquittoConfig:
             ports.append(self.value("port") or str(DEFAULT_PORT))
         return ports
 
-    def rewritten(self) -> dict[Path, bytes]:
+    @property
+    def has_acl(self) -> bool:
+        return bool(self.value("acl_file") or self.value("plugin_opt_acl_file"))
+
+    @property
+    def has_old_security(self) -> bool:
+        """Whether it has settings that need `per_listener_settings`, or has that already."""
+        keys = {line.key for line in self.lines if line.is_security} - {"allow_anonymous"}
+        return bool(keys) or self.value("per_listener_settings") == "true"
+
+    def rewritten(self, per_listener: bool) -> dict[Path, bytes]:
         """The files that have to change, with their new contents."""
         texts: dict[Path, list[str]] = {line.file: [] for line in self.lines}
-        is_global = self.value("per_listener_settings") != "true"
+        is_global = per_listener and self.value("per_listener_settings") != "true"
         copies = [f"{setting}\n" for setting in self.security] if is_global else []
         if len(self.ports) > 1 and any(setting.startswith(_PLUGINS) for setting in copies):
             raise LociqError(
@@ -92,11 +103,14 @@ class MosquittoConfig:
                 f" safely; set `{PER_LISTENER}` there yourself, and run this again"
             )
         if is_global:
-            has_default = any(line.key in _DEFAULT_LISTENER for line in self.lines)
-            texts[self.main] += [f"{PER_LISTENER}\n", *copies * has_default]
+            # The default listener's settings must stand before any other, and after its port.
+            default = [line.text for line in self.lines if line.key in _DEFAULT_LISTENER]
+            texts[self.main] += [f"{PER_LISTENER}\n", *default, *copies * bool(default)]
         for line in self.lines:
             if is_global and (line.is_security or line.key == "per_listener_settings"):
                 texts[line.file].append(f"# Now set for each listener: {line.text}")
+            elif is_global and line.key in _DEFAULT_LISTENER:
+                texts[line.file].append(f"# Now at the top of {self.main.name}: {line.text}")
             else:
                 texts[line.file] += [line.text, *copies * (line.key == "listener")]
         if str(self.fleets_folder) not in self._values("include_dir"):

@@ -11,7 +11,7 @@ from lociq.common.errors import LociqError
 from lociq.common.systemd import Watchdog
 from lociq.protocol.topics import Topics
 from lociq.service.gateway.server import GatewayServer
-from lociq.transport.coap.keys import KeyPair, load_device_list
+from lociq.transport.coap.keys import KeyPair, load_device_list, load_revoked
 from lociq.transport.endpoints import host_and_port
 from lociq.transport.mqtt.broker import Broker
 from lociq.transport.mqtt.link import Link, Message
@@ -19,6 +19,9 @@ from lociq.transport.mqtt.link import Link, Message
 log = logging.getLogger(__name__)
 
 DATAGRAMS_PER_TURN = 128
+LIST_CHECK_S = 1.0
+REMINDER_S = 60.0
+"""The central is told of revoked devices again and again, since it may have been down."""
 _RECEIVE_BUFFER_BYTES = 1 << 22
 
 
@@ -31,6 +34,7 @@ class LiveGateway:
         self._topics, self._list, self._list_stamp = topics, device_list, _stamp(device_list)
         devices = load_device_list(device_list)
         self._server = GatewayServer(key, devices)
+        self._revoked, self._remind_at = load_revoked(device_list), 0.0
         self._socket = _bound(host, port)
         self.port: int = self._socket.getsockname()[1]
         client_id = topics.client_id(f"gateway-{secrets.token_hex(4)}")
@@ -44,7 +48,7 @@ class LiveGateway:
         watchdog.ready()
         with self._socket, closing(self._link):
             while not self._stopping:
-                self._turn(watchdog.interval_s)
+                self._turn(min(watchdog.interval_s, LIST_CHECK_S))
                 watchdog.feed()
 
     def stop(self) -> None:
@@ -63,6 +67,7 @@ class LiveGateway:
                 server.from_device(*self._socket.recvfrom(2048), time.monotonic())
         server.tick(time.monotonic())
         with link.corked():
+            self._tell_of_revoked()
             for device, share, packet in server.uplinks:
                 link.publish(self._topics.uplinks(share).replace("+", device), packet)
         for payload, peer in server.datagrams:
@@ -71,12 +76,25 @@ class LiveGateway:
         server.uplinks.clear()
         server.datagrams.clear()
 
+    def _tell_of_revoked(self) -> None:
+        """No will does, so the central would go on showing their last states."""
+        names, now = self._server.cut_off, time.monotonic()
+        if not self._link.connected:
+            self._remind_at = now
+            return
+        if now >= self._remind_at:
+            names.update(self._revoked)
+            self._remind_at = now + REMINDER_S
+        while names:
+            self._link.publish(self._topics.side(f"revoked/{names.pop()}"), b"")
+
     def _follow_list(self) -> None:
         """Before each batch of datagrams, so that a revoked key is never served again."""
         if (stamp := _stamp(self._list)) != self._list_stamp:
             self._list_stamp = stamp
             try:
                 self._server.admit(load_device_list(self._list))
+                self._revoked, self._remind_at = load_revoked(self._list), 0.0
             except (LociqError, OSError) as error:
                 log.warning("still serving the earlier list of devices: %s", error)
 

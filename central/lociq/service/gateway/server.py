@@ -74,11 +74,13 @@ class _HeldRequest(NamedTuple):
 
 
 class GatewayServer:
-    """What is to be sent is left in `datagrams` and `uplinks`, for the caller to take."""
+    """What is to be sent is left in `datagrams`, `uplinks` and `cut_off`, for the caller."""
 
     def __init__(self, key: KeyPair, devices: Mapping[str, PublicKey]) -> None:
         self.datagrams: list[Datagram] = []
         self.uplinks: list[BridgedUplink] = []
+        self.cut_off: set[str] = set()
+        """Devices whose session ended with their key."""
         self.has_broker = True
         self._key = key
         self._exchanges: OrderedDict[bytes, security.KeyExchangeResponder] = OrderedDict()
@@ -101,6 +103,7 @@ class GatewayServer:
             if devices.get(session.device) != session.key:
                 log.info("%s is revoked", session.device)
                 self._end(session)
+                self.cut_off.add(session.device)
 
     def from_device(self, datagram: bytes, peer: PeerAddress, now: float) -> None:
         """No stranger gets a response that is longer than the request, so none can amplify."""
@@ -163,6 +166,7 @@ class GatewayServer:
         device, share = self._devices[key.id][0], exchange.peer_id[0] % SHARES
         if earlier := self._session_of.get(device):
             self._end(earlier)
+        self.cut_off.discard(device)
         session = _Session(session_id, device, key, share, context, datagram)
         self._sessions[session_id] = self._session_of[device] = session
         session.response = self._reply(reply_to, Message(code=Code.CHANGED, payload=message_4))

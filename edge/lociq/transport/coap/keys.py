@@ -5,7 +5,7 @@ that makes a session's keys, so nothing here ever changes, and a copy of it repe
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -101,8 +101,15 @@ def load_device_list(path: Path) -> dict[str, PublicKey]:
         return {device: PublicKey.from_hex(text) for device, text in devices.items()}
 
 
-def dump_device_list(devices: Mapping[str, PublicKey]) -> bytes:
-    return _dump({"devices": {device: key.point.hex() for device, key in devices.items()}})
+def load_revoked(path: Path) -> list[str]:
+    """The devices that were once in a list, and have no account now."""
+    with _fields(path, "a list of CoAP devices") as fields:
+        return list(filter(is_name, fields.get("revoked", ())))
+
+
+def dump_device_list(devices: Mapping[str, PublicKey], revoked: Iterable[str] = ()) -> bytes:
+    points = {device: key.point.hex() for device, key in devices.items()}
+    return _dump({"devices": points, "revoked": list(revoked)})
 
 
 def _dump(fields: dict[str, object]) -> bytes:
