@@ -4,14 +4,18 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.signal import correlate, find_peaks
 
-from lociq.common.arrays import Floats, Ints, Readings
+from lociq.common.arrays import Floats, Ints, Mask, Readings
+from lociq.common.durations import format_duration
 from lociq.model.examples import thin
 from lociq.model.features import streams, usual_period_s
+from lociq.model.levels import runs, usual_length
 from lociq.traces.trace import UNLABELLED, Trace, is_date
 
 _MOST_ROWS = 20_000
 _MOST_DISTINCTIVE, _LEAST_CONTRAST = 3, 0.5
+_PLOT_POINTS, _PLOT_CYCLES, _BARS = 120, 4, "▁▂▃▄▅▆▇█"
 _HOUR_S, _DAY_S = 3600, 86_400
 _USUAL_HOURS_SHARE, _MOST_USUAL_HOURS = 0.9, 14
 
@@ -33,6 +37,8 @@ class StateProfile:
     """The same, in all the other states together."""
     distinctive: list[str]
     """The features that best set the state apart."""
+    is_apart: bool
+    """Whether their levels tell it from every other state."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,9 @@ class StateDescription(StateProfile):
     hours: list[float]
     """The share of its readings in each hour of the day, in UTC; all 0 if the times do not tell."""
     sentence: str
+    stretch: dict[str, list[float | None]]
+    """A typical one, for a small plot: the distinctive features, evenly spaced over `stretch_s`."""
+    stretch_s: float
 
 
 def profiles(
@@ -61,14 +70,17 @@ def profiles(
         )
         contrast = np.nansum(np.minimum(gaps, 1 + np.log1p(gaps) / 4), axis=0)
         contrast /= max(len(classes) - 1, 1)
+        # First what parts it from most states, and then what parts it from those that are left.
         best = np.argsort(-contrast, kind="stable")[:_MOST_DISTINCTIVE]
-        distinctive = [
-            features[j] for j in best if contrast[j] >= _LEAST_CONTRAST * contrast.max() > 0
-        ]
+        chosen = [j for j in best if contrast[j] >= _LEAST_CONTRAST * contrast.max() > 0]
+        parts = np.delete(gaps, state, axis=0) >= 1
+        for _ in range(_MOST_DISTINCTIVE):
+            if (left := parts[~parts[:, chosen].any(axis=1)]).any():
+                chosen.append(left.sum(axis=0).argmax())
+        distinctive, is_apart = [features[j] for j in chosen], parts[:, chosen].any(axis=1).all()
         elsewhere = _by_feature(_percentiles(values[labels != state]), features)
-        found.append(
-            StateProfile(name, _by_feature(percentiles[state], features), elsewhere, distinctive)
-        )
+        typical = _by_feature(percentiles[state], features)
+        found.append(StateProfile(name, typical, elsewhere, distinctive, bool(is_apart)))
     return found
 
 
@@ -89,11 +101,21 @@ def describe(trace: Trace) -> list[StateDescription]:
         share = float(own.sum() / labelled.sum())
         exits = np.count_nonzero(ends == state)
         dwell_s = float(own.sum() * period_s / max(exits, 1))
-        lasting = f"for about {_duration(dwell_s)} at a time" if exits else "and never seen to end"
+        lasting = (
+            f"for about {format_duration(dwell_s)} at a time" if exits else "and never seen to end"
+        )
         hour = (trace.times_s[own] % _DAY_S // _HOUR_S).astype(np.int64)
         hours = dated * np.bincount(hour, minlength=24) / max(len(hour), 1)
+        shown = profile.distinctive[:_MOST_DISTINCTIVE] or list(profile.typical)[:1]
+        columns = [trace.features.index(name) for name in shown]
+        stay = trace.values[_usual_stay(own, stream)][:, columns].astype(np.float64)
+        rhythm = ""
+        if stay.size > _PLOT_CYCLES and not profile.is_apart:
+            rhythm, cycle = _rhythm(shown[0], stay[:, 0], period_s)
+            stay = stay[len(stay) // 4 :][: _PLOT_CYCLES * cycle or _PLOT_POINTS]
         clauses = (
             _contrasts(profile),
+            rhythm,
             f"{share:.0%} of the time, {lasting}",
             _usual_hours(hours),
         )
@@ -105,9 +127,67 @@ def describe(trace: Trace) -> list[StateDescription]:
                 dwell_s=dwell_s,
                 hours=hours.tolist(),
                 sentence=sentence,
+                stretch={
+                    name: [float(f"{v:.6g}") if np.isfinite(v) else None for v in column]
+                    for name, column in zip(
+                        shown, stay[:: len(stay) // _PLOT_POINTS + 1].T, strict=True
+                    )
+                },
+                stretch_s=len(stay) * period_s,
             )
         )
     return found
+
+
+def found_states(trace: Trace) -> str:
+    """What `lociq train --discover` prints. Each plot has the range of all states."""
+    states, lines = describe(trace), []
+    for state in states:
+        lines.append(f"  {state.name}: {state.sentence}")
+        for name, values in list(state.stretch.items())[:1]:
+            low, high = np.nanquantile(trace.values[:, trace.features.index(name)], [0.001, 0.999])
+            heights = np.nan_to_num(
+                (np.array(values[:: len(values) // 60 + 1], float) - low) / (high - low or 1)
+            )
+            plot = "".join(_BARS[round(7 * height)] for height in heights.clip(0, 1))
+            lines.append(f"    {plot}  {name} over {format_duration(state.stretch_s)}")
+    if len(states) == 1:
+        return "\n".join([one_state_advice("--discover 2", "--window"), *lines])
+    return "\n".join([f"Found {len(states)} states. Name them with --name:", *lines])
+
+
+def one_state_advice(count: str, window: str = "") -> str:
+    return (
+        "Found only one state: neither the levels nor the rhythm of these readings change clearly. "
+        f"Record the machine in its other states too, label a stretch of each, "
+        f"or force a split with {count}."
+        + (f" For a fast signal, such as a vibration, try {window}." if window else "")
+    )
+
+
+def _usual_stay(own: Mask, stream: Ints) -> slice:
+    """The run of the mask in which one of its rows typically lies."""
+    begins, lengths = runs(own, stream)
+    stay = np.where(own[begins], np.abs(lengths - usual_length(own, stream)), np.inf).argmin()
+    return slice(begins[stay], begins[stay] + lengths[stay] * own.any())
+
+
+def _rhythm(name: str, stay: Floats, period_s: float) -> tuple[str, int]:
+    """A phrase for how a feature moves, and the readings after which it repeats, or 0."""
+    stay = stay[np.isfinite(stay)]
+    if len(stay) < 2:
+        return "", 0
+    centred, steps = stay - stay.mean(), np.diff(stay)
+    likeness = correlate(centred, centred)[len(stay) - 1 :][: len(stay) // 3]
+    peaks, _ = find_peaks(
+        likeness, height=0.4 * (centred @ centred), prominence=centred @ centred / 2
+    )
+    cycle = int(peaks[0]) if len(peaks) else 0
+    repeats = f"repeats every {format_duration(cycle * period_s)}" if cycle else "is irregular"
+    return (
+        f"{name} {repeats}, between {stay.min():.3g} and {stay.max():.3g}, in steps of about "
+        f"{np.abs(steps).mean():.2g}, of which {(steps > 0).mean():.0%} rise"
+    ), cycle
 
 
 def _percentiles(values: Readings) -> Floats:
@@ -131,6 +211,12 @@ def _contrasts(profile: StateProfile) -> str:
     phrases = []
     for name in profile.distinctive:
         own, other = profile.typical[name], profile.elsewhere[name]
+        if (
+            not profile.is_apart
+            and other.low <= own.median <= other.high
+            and own.low <= other.median <= own.high
+        ):
+            continue
         level = "high" if own.median > other.median else "low"
         if other.low < own.low and own.high < other.high:
             level = "in between"
@@ -138,12 +224,6 @@ def _contrasts(profile: StateProfile) -> str:
             f"{name} is {level} ({own.median:.4g}, elsewhere {other.low:.4g} to {other.high:.4g})"
         )
     return ", ".join(phrases)
-
-
-def _duration(seconds: float) -> str:
-    units = (("d", _DAY_S), ("h", _HOUR_S), ("min", 60))
-    unit, size = next(((unit, size) for unit, size in units if seconds >= 2 * size), ("s", 1))
-    return f"{seconds / size:.3g} {unit}" if seconds < 2 else f"{seconds / size:.0f} {unit}"
 
 
 def _usual_hours(hours: Floats) -> str:

@@ -1,15 +1,23 @@
-"""Labelling a trace with the states that its readings show."""
+"""Labelling a trace with the states that its readings show.
+
+States may show in three ways: as the runs of a load (`loads`), as rhythms (`rhythms`), or as levels
+(`clustering`). The first that explains the trace is taken.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import count as numbers
 
 import numpy as np
+from sklearn.metrics.cluster import contingency_matrix
 
-from lociq.common.arrays import Ints
+from lociq.common.arrays import Ints, Readings
 from lociq.common.errors import LociqError
 from lociq.model.clustering import Embedding, cluster, embed, merge_alike, refine
 from lociq.model.features import carried_over, streams, usual_period_s, window_indices, windowed
+from lociq.model.levels import runs
+from lociq.model.loads import LEAST_REST_S, load_states
+from lociq.model.rhythms import rhythm_states
 from lociq.model.threads import single_threaded
 from lociq.protocol.codebook import MAX_CLASSES
 from lociq.traces.names import class_key, listed
@@ -18,6 +26,9 @@ from lociq.traces.trace import UNLABELLED, Trace
 MOST_STATES_UNASKED = 24
 LEAST_ROWS = 20
 _ROWS_PER_STATE = 15
+_LEAST_SWINGS, _EVEN_STAYS, _SHORT_STAY_READINGS = 12, 0.25, 10
+"""Even stays differ from one to the next by a quarter; those of a Markov chain, threefold."""
+_WITHIN_SHARE = 0.85
 _NAMING_SHARE = 0.1
 """A cluster takes a label's name if it holds this share of the label's rows, or they of its own."""
 
@@ -40,12 +51,16 @@ def discover(trace: Trace, count: int | None = None, window_rows: int = 0, bands
         raise LociqError(
             f"{len(readings)} readings are too few to find states in; record at least {LEAST_ROWS}"
         )
-    pieces = streams(readings, usual_period_s(readings))
-    order = np.concatenate(pieces)
-    stream = np.repeat(np.arange(len(pieces)), [len(piece) for piece in pieces])
-    embedding = embed(carried_over(readings)[order], stream)
+    order, stream, period_s = _in_streams(readings)
+    values, given, classes = (
+        carried_over(readings)[order],
+        readings.label[order],
+        len(trace.classes),
+    )
     found = np.empty(len(order), np.int64)
-    found[order] = _states(embedding, readings.label[order], len(trace.classes), count)
+    found[order] = _commonest_first(
+        _states(values, stream, period_s, given, classes, count), classes
+    )
 
     label = found
     if window_rows:
@@ -54,6 +69,11 @@ def discover(trace: Trace, count: int | None = None, window_rows: int = 0, bands
     label = np.where(trace.label == UNLABELLED, label, trace.label)
     new = max(label.max() + 1 - len(trace.classes), 0)
     return replace(trace, label=label, classes=trace.classes + _fresh("state", new, trace.classes))
+
+
+def is_load(trace: Trace) -> bool:
+    order, stream, period_s = _in_streams(trace)
+    return load_states(carried_over(trace)[order], stream, period_s) is not None
 
 
 def split_state(trace: Trace, name: str, count: int = 2) -> Trace:
@@ -82,17 +102,83 @@ def renamed(trace: Trace, names: Mapping[str, str]) -> Trace:
     return replace(trace, classes=classes, label=trace.labels_among(classes))
 
 
-def _states(embedding: Embedding, given: Ints, classes: int, count: int | None) -> Ints:
+def _in_streams(trace: Trace) -> tuple[Ints, Ints, float]:
+    """The rows stream by stream, the stream of each, and the period."""
+    period_s = usual_period_s(trace)
+    pieces = streams(trace, period_s)
+    return np.concatenate(pieces), np.arange(len(pieces)).repeat(list(map(len, pieces))), period_s
+
+
+def _states(
+    values: Readings, stream: Ints, period_s: float, given: Ints, classes: int, count: int | None
+) -> Ints:
     if (given != UNLABELLED).all():
         return given
-    if count is None:
+    loads = load_states(values, stream, period_s)
+    if loads is not None and count and count <= loads.max():  # the lowest levels are standby
+        loads = (loads - loads.max() + count - 1).clip(0)
+    elif loads is not None and count and count > loads.max() + 1:  # the phases of its runs
+        loads[loads > 0] = 1 + cluster(embed(values[loads > 0], stream[loads > 0]), count - 1)
+    if (states := _by_majority(loads, given, classes, count)) is not None:
+        return states
+    embedding, rhythms = embed(values, stream), rhythm_states(values, stream, None)
+    if rhythms is not None or not count:
         most = min(MOST_STATES_UNASKED, max(len(given) // _ROWS_PER_STATE, 2))
-        return _named(embedding, merge_alike(embedding, cluster(embedding, most)), given, classes)
+        levels = merge_alike(embedding, cluster(embedding, most))
+    if rhythms is not None and count:
+        rhythms = rhythm_states(values, stream, count)
+    tells_more = rhythms is not None and (
+        _are_swings(levels, stream, period_s) or _divides(rhythms, levels, stream, count)
+    )
+    if tells_more and (states := _by_majority(rhythms, given, classes, count)) is not None:
+        return states
+    if not count:
+        return _named(embedding, levels, given, classes)
     # Labels may tell apart what lies in one cluster, which leaves room for fewer clusters.
     attempts = (
         _named(embedding, cluster(embedding, n), given, classes) for n in range(count, 0, -1)
     )
-    return next(states for states in attempts if states.max() < count)
+    return next(states for states in attempts if len(np.union1d(states, range(classes))) <= count)
+
+
+def _are_swings(levels: Ints, stream: Ints, period_s: float) -> bool:
+    """Whether the levels take turns quickly or evenly, as the halves of a square wave do."""
+    begins, lengths = runs(levels, stream)
+    stays = lengths[np.argsort(levels[begins], kind="stable")]
+    if len(stays) < _LEAST_SWINGS or np.median(stays) * period_s > LEAST_REST_S:
+        return False
+    is_even = np.median(np.abs(np.diff(np.log(stays)))) < _EVEN_STAYS
+    return bool(is_even or np.median(stays) < _SHORT_STAY_READINGS)
+
+
+def _divides(rhythms: Ints, levels: Ints, stream: Ints, count: int | None) -> bool:
+    """Whether each rhythm lies within one level, and the rhythms tell more than the levels do."""
+    table = contingency_matrix(rhythms, levels)
+    if table.max(axis=1).sum() < _WITHIN_SHARE * len(levels):
+        return False
+    if count:
+        return bool(count > levels.max() + 1)
+    changes, level_changes = (
+        np.count_nonzero(np.diff(each)[np.diff(stream) == 0]) for each in (rhythms, levels)
+    )
+    return bool(not levels.any() or changes > 1.5 * level_changes)
+
+
+def _by_majority(
+    clusters: Ints | None, given: Ints, classes: int, count: int | None
+) -> Ints | None:
+    """Each cluster takes its commonest label. None unless that agrees with the labels and count."""
+    if clusters is None:
+        return None
+    labelled = given != UNLABELLED
+    table = np.zeros((clusters.max() + 1, classes + 1))
+    np.add.at(table, (clusters[labelled], given[labelled]), 1)
+    names = np.where(table.any(axis=1), table.argmax(axis=1), classes + np.arange(len(table)))
+    states = names[clusters]
+    agrees = all((states[given == c] == c).mean() > 0.5 for c in np.unique(given[labelled]))
+    return (
+        states if agrees and len(np.union1d(states, range(classes))) <= (count or np.inf) else None
+    )
 
 
 def _named(embedding: Embedding, clusters: Ints, given: Ints, classes: int) -> Ints:
@@ -111,8 +197,12 @@ def _named(embedding: Embedding, clusters: Ints, given: Ints, classes: int) -> I
         fits = allowed & (clusters[:, None] == parent)
         start = np.where(fits.sum(axis=1) == 1, fits.argmax(axis=1), -1)
         states = state[refine(embedding, start, allowed)]
+    return states
+
+
+def _commonest_first(states: Ints, classes: int) -> Ints:
     new, counts = np.unique(states[states >= classes], return_counts=True)
-    renumbered = np.arange(classes + len(sizes))
+    renumbered = np.arange(states.max() + 1)
     renumbered[new[np.argsort(-counts, kind="stable")]] = classes + np.arange(len(new))
     return np.asarray(renumbered[states])
 

@@ -5,11 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from lociq.common.durations import format_duration
+from lociq.inference.check_tables import LASTING_FACTOR
+from lociq.inference.checks import longest_stretches_s
 from lociq.model.features import feature_mask
 from lociq.model.intake import TrainingStreams
 from lociq.model.model import Model
 from lociq.model.novelty import fit_novelty_limits
 from lociq.model.sensors import fit_sensor_limits, for_health, measure_importance
+from lociq.protocol.conditions import Reason
+from lociq.protocol.part import DevicePart
 from lociq.traces.trace import UNLABELLED
 
 
@@ -38,3 +43,13 @@ def with_input_checks(
         part = replace(part, sensor_limits=sensors, novelty_limits=novelty)
         roles.append(replace(role, part=part))
     return replace(model, roles=tuple(roles), notes=model.notes | {"false_alarms": false_alarms})
+
+
+def learned_durations(part: DevicePart) -> list[str]:
+    """Lines for `lociq train` to print."""
+    return [
+        f"  {part.columns[column]} was {'low' if reason == Reason.LOW_TOO_LONG else 'high'} for "
+        f"{format_duration(longest_s)} at most; {format_duration(LASTING_FACTOR * longest_s)} "
+        "will be unknown"
+        for (column, reason), longest_s in sorted(longest_stretches_s(part).items())
+    ]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lociq.common.arrays import Floats, Ints, Readings
+from lociq.common.arrays import Floats, Ints, Mask, Readings
 
 
 class Split(NamedTuple):
@@ -32,7 +32,13 @@ def runs(values: np.ndarray, stream: Ints) -> tuple[Ints, Ints]:
     return begins, np.diff(begins, append=len(values))
 
 
-def two_levels(column: Readings) -> Split:
+def usual_length(mask: Mask, stream: Ints) -> float:
+    """Of the run in which a row of the mask typically lies."""
+    begins, lengths = runs(mask, stream)
+    return float(np.median(lengths.repeat(lengths * mask[begins]))) if mask.any() else 0.0
+
+
+def two_levels(column: Readings | Floats) -> Split:
     """On the scale on which the column varies: a load's logarithm, or else the value itself."""
     values = column[np.isfinite(column)].astype(np.float64)
     plain = otsu(values)

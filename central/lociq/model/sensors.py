@@ -106,7 +106,7 @@ def fit_sensor_limits(
         )
 
 
-def _is_often_zero(known: Readings, labels: Ints) -> bool:
+def _is_often_zero(known: Floats, labels: Ints) -> bool:
     """Whether readings of nothing but zeros belong to a state, and are not just a few dropouts."""
     is_zero = ~known.any(axis=1)
     by_class = np.bincount(labels, is_zero) / np.bincount(labels).clip(1)
@@ -222,7 +222,7 @@ def _rests(
     rows = np.bincount(labels, minlength=classes)
 
     def share(of: Mask) -> Floats:
-        return np.bincount(labels, of, classes) / rows.clip(1)
+        return np.asarray(np.bincount(labels, of, classes) / rows.clip(1))
 
     resting = share(column == rest)
     least = _FLOOR_SHARE if rest == column.min() else _RESTING_SHARE

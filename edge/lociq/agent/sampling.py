@@ -1,36 +1,57 @@
-"""Choosing runs of readings from the ring, for a central that is gathering a sample."""
+"""Choosing runs of readings from the ring, for a central that is gathering a sample.
+
+A run tells only its first and last time. So where rows come unevenly, as from a plug that reports
+on change, it holds the value that stood at each of its even steps.
+"""
 
 import numpy as np
 
 from lociq.agent.ring import Ring
-from lociq.common.arrays import Floats
+from lociq.common.arrays import Floats, Readings
 from lociq.protocol.frames import SampleRequest, SampleRun
 from lociq.protocol.packets import MAX_PIECE_BYTES
 from lociq.protocol.runs import MAX_RUN_READINGS, MAX_RUNS, pack_run, run_bytes
 
+_UNEVEN_PERIODS = 3
+
 
 def sample_runs(ring: Ring, asked: SampleRequest, now: float) -> list[SampleRun]:
-    """Some runs evenly spread in time, ending with the newest, and then those least like them."""
+    """Some runs evenly spread in time, ending with the newest, and then those least like them.
+    With `step_readings`, an overview: runs that follow one another, and cover the whole time."""
     times, rows = ring.between(now - (asked.oldest_s or np.inf), now - asked.newest_s)
     length = min(max(asked.run_readings, 1), MAX_RUN_READINGS, len(rows))
     if not length or not rows.shape[1]:
         return []
+    room = min(MAX_RUNS, MAX_PIECE_BYTES // run_bytes(length, rows.shape[1]))
+    period_s = float(np.median(np.diff(times))) if len(times) > 1 else 0.0
+
+    def run(at: Floats, values: Readings, unusual: bool = False) -> SampleRun:
+        age_ms, span_ms = max(round(1000 * (now - at[-1])), 0), round(1000 * (at[-1] - at[0]))
+        return SampleRun(asked.request, unusual, age_ms, span_ms, pack_run(values))
+
+    def held(at: Floats) -> Readings:
+        return rows.take(np.searchsorted(times, at, "right") - 1, axis=0, mode="clip")
+
+    if asked.step_readings:
+        readings = int((times[-1] - times[0]) / period_s) if period_s else 0
+        points = min(min(asked.even_runs, room) * length, readings // asked.step_readings)
+        grid = np.linspace(times[0], times[-1], points)
+        pieces = np.array_split(grid, -(-points // length)) if points else []
+        return [run(at, held(at)) for at in pieces]
     count = len(rows) // length
-    times = times[-count * length :].reshape(count, length)
+    moments = times[-count * length :].reshape(count, length)
     runs = rows[-count * length :].reshape(count, length, -1)
-    room = min(MAX_RUNS, count, MAX_PIECE_BYTES // run_bytes(length, rows.shape[1]))
+    room = min(room, count)
     even = np.linspace(count - 1, 0, min(asked.even_runs, room)).round().astype(int).tolist()
     unusual = _farthest(_centres(runs), even, min(asked.unusual_runs, room - len(even)))
-    return [
-        SampleRun(
-            asked.request,
-            n in unusual,
-            max(round(1000 * (now - times[n, -1])), 0),
-            round(1000 * (times[n, -1] - times[n, 0])),
-            pack_run(runs[n]),
-        )
-        for n in sorted(even + unusual)
-    ]
+    chosen = []
+    for n in sorted(even + unusual):
+        at, values = moments[n], runs[n]
+        if np.diff(at).max(initial=0) > max(_UNEVEN_PERIODS * period_s, 1.0):
+            at = at[-1] - period_s * np.arange(length)[::-1]
+            values = held(at)
+        chosen.append(run(at, values, n in unusual))
+    return chosen
 
 
 def _centres(runs: np.ndarray) -> Floats:

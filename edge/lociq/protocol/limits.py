@@ -79,8 +79,8 @@ class SensorLimits(_Table):
     def __post_init__(self) -> None:
         shape = (self.low.size,)
         values = ("low", "high", "rest_low", "rest_high", "companion_rise", "split")
-        counts = ("missing_readings", "still_readings", "rest_readings", "companion_readings")
-        counts += ("longest_low", "longest_high")
+        counts = ["missing_readings", "still_readings", "rest_readings", "companion_readings"]
+        counts += ["longest_low", "longest_high"]
         layout: _Layout = {
             **dict.fromkeys(values, (np.float32, shape)),
             **dict.fromkeys(counts, (np.int32, shape)),

@@ -15,15 +15,18 @@ from lociq.common.errors import LociqError
 from lociq.fleet.events import Label
 from lociq.model.model import Model
 from lociq.parsing.names import why_no_measurement
+from lociq.plugins.states.dead import dead_columns
 from lociq.plugins.states.draft import MODEL_FILE, StatesDraft, numbered, with_labels
-from lociq.plugins.states.runs import Run, listed, trace_of
+from lociq.plugins.states.runs import Run, filled, listed, trace_of, without_overviews
 from lociq.plugins.states.views import StateView
+from lociq.traces.names import listed as names
 from lociq.traces.trace import Trace
 
 SHOWN_ROWS, SHOWN_DEVICES = 150, 8
 FEWEST_OFFERED = 48
 """Readings. Fewer would not teach a model a state."""
 _RISING_SHARE = 0.98
+_DEAD = "dead"
 
 
 def find_states(
@@ -34,15 +37,34 @@ def find_states(
     taken: Collection[str],
 ) -> Trace:
     """The states that labels have named keep their names, and the others get none of `taken`."""
-    from lociq.model.discovery import discover
+    from lociq.model.discovery import discover, is_load
 
-    trace = trace_of(columns, sorted(runs, key=lambda run: (run.device, run.times[0])))
-    measured = _measured_columns(columns, runs)
+    measured = _measured_columns(columns, without_overviews(runs))
     if not measured.any():
         raise LociqError("every column of the sample is empty, a counter or a time")
-    features = tuple(name for name, is_kept in zip(columns, measured, strict=True) if is_kept)
-    trace = with_labels(replace(trace, features=features, values=trace.values[:, measured]), labels)
+    features = tuple(compress(columns, measured))
+    runs = [run._replace(rows=run.rows[:, measured]) for run in runs]
+    runs.sort(key=lambda run: (run.device, run.times[0]))
+    dead = dead_columns(runs)
+    sound = [run for run, columns in zip(runs, dead, strict=True) if not columns.any()]
+    trace = trace_of(features, without_overviews(sound))
+    if len(without_overviews(sound)) < len(sound):
+        # An overview's steps would spoil a rhythm, so it serves only to find a machine's runs.
+        whole = trace_of(features, filled(sound))
+        trace = whole if is_load(whole) else trace
+    left_out = {f"{features[j]} on {runs[n].device}": _DEAD for n, j in np.argwhere(dead)}
+    trace = with_labels(replace(trace, left_out=left_out), labels)
     return numbered(discover(trace, count), trace.classes, "state", taken)
+
+
+def findings(trace: Trace) -> str:
+    """What the operator should know of the states that `find_states` gave."""
+    from lociq.model.description import one_state_advice
+
+    notes = [one_state_advice("a number of states")] if len(trace.classes) == 1 else []
+    if dead := [name for name, why in trace.left_out.items() if why == _DEAD]:
+        notes.append(f"Stretches were left out in which a sensor seems dead: {names(dead)}.")
+    return " ".join(notes)
 
 
 def split(trace: Trace, state_class: str, name: str, taken: Collection[str]) -> Trace:
@@ -86,6 +108,8 @@ def state_views(trace: Trace) -> list[StateView]:
                 typical=dict(found.typical),
                 distinctive=list(found.distinctive),
                 sentence=found.sentence if timed else "",
+                stretch=found.stretch if timed else {},
+                stretch_s=found.stretch_s if timed else 0.0,
                 rows=[listed(row) for row in trace.values[shown]],
             )
         )
