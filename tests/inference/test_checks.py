@@ -40,7 +40,7 @@ def trained():
     values, labels = machine(4000)
     codebook = fit_codebook(values, labels, 2, Hyperparameters())
     stream, fold = 0 * labels, np.arange(len(labels)) // 1000
-    importance = measure_importance(codebook, values, labels, 1)
+    importance = measure_importance(codebook, values, labels, len(COLUMNS))
     rows = LabelledRows(values, labels, stream, fold, np.ones(len(labels)), np.ones(2))
     sensors = fit_sensor_limits(values, stream, labels, 2, importance, importance < 0)
     limits = {"sensor_limits": sensors, "novelty_limits": fit_novelty_limits(rows)}

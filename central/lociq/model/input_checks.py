@@ -26,9 +26,11 @@ def with_input_checks(
         part = role.part
         mask = feature_mask(model.inputs, part.columns, streams.values.shape[1])
         rows, recorded = streams.labelled.only(mask), streams.values[:, mask]
+        base = len(part.columns) * part.features_per_column
         importance = measure_importance(
-            part.codebook, rows.values, rows.labels, part.features_per_column
+            part.codebook, rows.values, rows.labels, len(part.columns), recorded.shape[1] // base
         )
+        recorded = recorded[:, :base]  # without the memory
         rows = replace(rows, values=recorded[streams.has_label])  # with their missing values
         resting = np.isin(part.columns, list(may_rest)).repeat(part.features_per_column)
         labels = np.full(len(recorded), UNLABELLED)

@@ -171,10 +171,13 @@ def with_timing_of(old: DevicePart, new: DevicePart) -> SensorLimits:
 
 
 def measure_importance(
-    codebook: Codebook, values: Readings, labels: Ints, features_per_column: int
+    codebook: Codebook, values: Readings, labels: Ints, columns: int, blocks: int = 1
 ) -> Ints:
-    """What it costs to decide without each column, shared among its features that are used."""
-    used = (codebook.gain != 0).reshape(-1, features_per_column)
+    """What it costs to decide without each column, shared among its features that are used.
+
+    With memory, `values` has further blocks of features after the first, which alone is checked.
+    """
+    used = (codebook.gain != 0).reshape(blocks, columns, -1).any(axis=0)
     if codebook.classes == 1:  # nothing tells which column would show a fault
         return np.asarray(used.ravel() * _ESSENTIAL)
     rows, _ = thin(labels, _IMPORTANCE_ROWS)
@@ -189,7 +192,7 @@ def measure_importance(
     live = np.flatnonzero(used.any(axis=1))
     costs = np.zeros(len(used))
     for column in live:
-        own = slice(column * features_per_column, (column + 1) * features_per_column)
+        own = np.arange(codebook.features).reshape(blocks, columns, -1)[:, column].ravel()
         without = encoder.posteriors(encoder.cut(rotated - scaled[:, own] @ projection[own]))
         loss = (np.bincount(labels, np.abs(without - whole).sum(axis=1) / 2) / counts).max()
         costs[column] = max(loss / _TOLERATED_LOSS, 1 / (_TOLERATED_SHARE * len(live)))
