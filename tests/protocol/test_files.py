@@ -121,7 +121,7 @@ def test_a_part_keeps_its_id_under_another_compressor():
     blob = wrap(part_file.FORMAT, *unwrap(PART.blob))
     part = DevicePart.unpack(blob)
     assert (part.blob, part.id) == (blob, part_file.part_id(blob))
-    assert replace(part).blob == PART.blob != blob
+    assert replace(part, sensor_limits=None).blob == PART.blob != blob
 
 
 @pytest.mark.parametrize(

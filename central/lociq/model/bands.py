@@ -1,11 +1,12 @@
 """Choosing how many spectral bands a window gets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from lociq.model.examples import MAX_COLUMNS
 from lociq.model.folds import LabelledRows
 from lociq.model.search import quick_score, rows_for_search
 from lociq.protocol.part import WINDOW_STATISTICS
+from lociq.protocol.timing import Summary
 
 _CHOICES = (4, 8, 16, 32, 64)
 _LEAST_GAIN = 0.02
@@ -25,3 +26,7 @@ def choose_bands(rows_with: Callable[[int], LabelledRows], window_rows: int, col
     scores = {bands: quick_score(rows_for_search(rows_with(bands))) for bands in choices}
     scores[0] += _LEAST_GAIN
     return next(bands for bands in choices if scores[bands] >= max(scores.values()) - _AS_GOOD)
+
+
+def choose_memory(rows_with: Callable[[Sequence[Summary]], LabelledRows]) -> tuple[Summary, ...]:
+    return ()

@@ -22,6 +22,7 @@ from lociq.model.scoring import Scorer
 from lociq.model.search import Candidate, balanced, choose, rows_for_search
 from lociq.protocol.codebook import Codebook
 from lociq.protocol.part import DevicePart
+from lociq.protocol.timing import Memory, Timing
 
 _SAMPLE_ROWS = 4000
 _SAMPLE_BYTES = 2 << 20
@@ -35,6 +36,8 @@ class RoleSpec(NamedTuple):
     period_s: float
     window_rows: int
     window_bands: int
+    timing: Timing | None = None
+    memory: Memory | None = None
 
 
 def fit_classifiers(
@@ -62,6 +65,8 @@ def fit_classifiers(
             member=bool(spec.name),
             patience=devices[-1].patience,
             window_bands=spec.window_bands,
+            timing=spec.timing,
+            memory=spec.memory,
         )
         roles.append(Role(spec.name, part, float(weight)))
     names = [spec.name for spec in specs]
@@ -70,7 +75,7 @@ def fit_classifiers(
         "validation": _validation(few, chosen, weights),
         "rows": np.bincount(rows.labels, minlength=rows.classes).tolist(),
     }
-    arrays = _central_arrays(rows, dict(zip(names, masks, strict=True)))
+    arrays = _central_arrays(rows, dict(zip(names, masks, strict=True)), roles[0].part)
     curve = measure_prices(priced, devices)
     return Model(tuple(roles), curve, inputs, notes=notes, arrays=arrays), priced, devices
 
@@ -107,13 +112,14 @@ def _validation(rows: LabelledRows, chosen: list[Candidate], weights: Floats) ->
     }
 
 
-def _central_arrays(rows: LabelledRows, masks: dict[str, Mask]) -> Arrays:
+def _central_arrays(rows: LabelledRows, masks: dict[str, Mask], part: DevicePart) -> Arrays:
     sample, _ = thin(rows.labels, min(_SAMPLE_ROWS, _SAMPLE_BYTES // rows.values[0].nbytes))
     arrays: Arrays = {
         "fusion.log_prior": rows.log_prior,
         "sample.values": rows.values[sample],
         "sample.label": rows.labels[sample],
     }
-    for role, mask in ({"": np.ones(rows.values.shape[1], bool)} | masks).items():
+    plain = np.arange(rows.values.shape[1]) < (part.base_features if part.memory else np.inf)
+    for role, mask in (masks | {"": plain}).items():
         arrays |= fit_forest(rows.only(mask).values, rows.labels, rows.classes).to_arrays(role)
     return arrays

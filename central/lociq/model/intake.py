@@ -9,7 +9,7 @@ import numpy as np
 
 from lociq.common.arrays import Floats, Ints, Mask, Readings
 from lociq.common.errors import LociqError
-from lociq.model.features import carried_over, streams
+from lociq.model.features import carried_over, streams, time_weights
 from lociq.model.folds import LabelledRows, assign_folds
 from lociq.protocol.codebook import MAX_CLASSES, MAX_FEATURES
 from lociq.protocol.part import MAX_WINDOW_VALUES
@@ -76,7 +76,7 @@ def check_labels(trace: Trace) -> None:
     if not trace.classes:
         raise LociqError(
             "the trace has no labels; name their column with --label, give a file with --labels, "
-            "or find its states with --discover"
+            "find its states with --discover, or learn a sound machine with --healthy"
         )
     if len(trace.classes) > MAX_CLASSES:
         raise LociqError(
@@ -117,5 +117,7 @@ def in_streams(trace: Trace, period_s: float, class_weight: Floats) -> TrainingS
     if not (np.fmin.reduce(values) < np.fmax.reduce(values)).any():
         raise LociqError("no feature varies among the labelled rows; check the sensors' columns")
     fold, held_out = assign_folds(labels, trace.source[kept], stream[known], len(trace.classes))
-    rows = LabelledRows(values, labels, stream[known], fold, np.ones(len(kept)), class_weight)
+    rows = LabelledRows(
+        values, labels, stream[known], fold, time_weights(trace)[kept], class_weight
+    )
     return TrainingStreams(trace.values[order], stream, known, rows, held_out)

@@ -85,6 +85,11 @@ class Model:
         return self.roles[0].part.period_s
 
     @property
+    def rules_text(self) -> str:
+        """The rules file that it came from, or that `train` wrote. Empty for a learned model."""
+        return str(self.notes.get("rules", ""))
+
+    @property
     def fused(self) -> bool:
         return bool(self.roles[0].name)
 
@@ -139,10 +144,19 @@ class Model:
         write_atomically(path, self.pack())
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, path: Path, may_be_rules: bool = True) -> "Model":
+        """From what `train` wrote, or from a rules file."""
+        from lociq.model.rules import parse_rules  # it builds on this module
+
         with path.open("rb") as file:
             blob = file.read(min(path.stat().st_size, FORMAT.max_bytes))
+        is_rules = path.suffix.lower() == ".toml" or b"[[state]]" in blob[:4096]
         try:
+            if may_be_rules and is_rules and not blob.startswith(FORMAT.magic):
+                return parse_rules(blob.decode("utf-8-sig", "replace"), path.parent)
             return cls.unpack(blob)
         except MalformedError as error:
-            raise LociqError(f"{path}: {error}; `lociq train` writes models") from error
+            remedy = "`lociq train` writes models, and a rules file ends in .toml"
+            raise LociqError(f"{path}: {error}; {remedy}") from error
+        except LociqError as error:
+            raise LociqError(f"{path}, {error}") from error

@@ -1,5 +1,6 @@
 """From a labelled trace to a model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -8,10 +9,10 @@ import numpy as np
 
 from lociq.common.errors import LociqError
 from lociq.model import intake
-from lociq.model.bands import choose_bands
+from lociq.model.bands import choose_bands, choose_memory
 from lociq.model.classifiers import RoleSpec, fit_classifiers
 from lociq.model.discovery import discover
-from lociq.model.features import usual_period_s, windowed
+from lociq.model.features import EvenTrace, evenly, memory_for, remembered, usual_period_s, windowed
 from lociq.model.groups import matching_columns, split_columns
 from lociq.model.imported import Imported
 from lociq.model.input_checks import with_input_checks
@@ -20,6 +21,7 @@ from lociq.model.prices import with_device_curves
 from lociq.model.threads import single_threaded
 from lociq.protocol.codebook import MAX_FEATURES
 from lociq.protocol.part import WINDOW_STATISTICS
+from lociq.protocol.timing import Habit, Summary, Timing
 from lociq.traces.trace import Trace
 
 
@@ -39,6 +41,8 @@ class TrainOptions:
     """Globs for the columns that may hold one value for any length of time."""
     bands: int | None = None
     """Spectral bands per column and window. None leaves the choice to the trainer."""
+    memory: tuple[Summary, ...] | None = None
+    """Likewise."""
 
 
 DEFAULTS = TrainOptions()
@@ -61,20 +65,34 @@ def train(trace: Trace, options: TrainOptions = DEFAULTS) -> Model:
     }
     columns = split_columns(trace.features, options.devices) or {"": trace.features}
     trace = _narrowed(trace, {column for own in columns.values() for column in own})
+    trace = evenly(trace)
     period_s, window_rows = _window(trace, options)
+    if trace.timing and len(trace.classes) > 1:
+        habits = zip(trace.features, trace.timing.habits, strict=True)
+        may_rest |= {name for name, habit in habits if habit == Habit.ON_CHANGE}
 
-    def streams(bands: int) -> intake.TrainingStreams:
-        return intake.in_streams(windowed(trace, window_rows, bands), period_s, class_weight)
+    def streams(bands: int, summaries: Sequence[Summary] = ()) -> intake.TrainingStreams:
+        readings = remembered(windowed(trace, window_rows, bands), summaries)
+        return intake.in_streams(readings, period_s, class_weight)
 
-    bands = options.bands or 0
-    if window_rows and options.bands is None and not options.onnx and len(trace.classes) > 1:
+    bands, is_free = options.bands or 0, not options.onnx and len(trace.classes) > 1
+    if window_rows and options.bands is None and is_free:
         bands = choose_bands(lambda n: streams(n).labelled, window_rows, len(trace.features))
-    recording = streams(bands)
+    summaries = () if options.devices or options.onnx else options.memory
+    if summaries is None:
+        summaries = choose_memory(lambda each: streams(bands, each).labelled) if is_free else ()
+    recording, memory = streams(bands, summaries), None
+    if summaries:
+        base = recording.values.shape[1] // (1 + len(summaries))
+        memory = memory_for(recording.values[:, :base], summaries)
     rows = recording.labelled
     intake.warn_of_rare_classes(rows, trace.classes)
     onnx = options.onnx and Imported.admit(options.onnx, rows.values.shape[1], trace.classes)
 
-    specs = [RoleSpec(name, own, period_s, window_rows, bands) for name, own in columns.items()]
+    specs = [
+        RoleSpec(name, own, period_s, window_rows, bands, _timing_of(trace, own), memory)
+        for name, own in columns.items()
+    ]
     model, priced_rows, devices = fit_classifiers(rows, trace.classes, trace.features, specs)
     model.notes["validation"]["held_out"] = recording.held_out
     model = replace(model, columns=trace.columns)
@@ -90,6 +108,7 @@ def train(trace: Trace, options: TrainOptions = DEFAULTS) -> Model:
 
 def with_discovered_states(trace: Trace, count: int | None, options: TrainOptions) -> Trace:
     """The trace, labelled by `discover` on the readings that these options would make of it."""
+    trace = evenly(trace)
     _, window_rows = _window(trace, options)
     bands = options.bands
     if bands is None:  # no labels can choose them yet
@@ -111,9 +130,15 @@ def _window(trace: Trace, options: TrainOptions) -> tuple[float, int]:
     return period_s * (rows or 1), rows
 
 
+def _timing_of(trace: EvenTrace, columns: tuple[str, ...]) -> Timing | None:
+    return trace.timing and trace.timing.only([trace.features.index(name) for name in columns])
+
+
 def _narrowed(trace: Trace, wanted: set[str]) -> Trace:
     if len(wanted) == len(trace.features):
         return trace
     kept = np.isin(trace.features, list(wanted))
     features = tuple(name for name in trace.features if name in wanted)
+    if isinstance(trace, EvenTrace):
+        trace = replace(trace, timing=_timing_of(trace, features))
     return replace(trace, features=features, values=trace.values[:, kept])

@@ -1,6 +1,7 @@
 """The device's side of each policy: what it decides, and what evidence the central gets."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from lociq.protocol.part import DevicePart
 from lociq.protocol.reference import Reference
 from lociq.protocol.terms import Policy
 
+_classifier = lru_cache(64)(Classifier)  # the devices of a site share one
+
 
 class SendPolicy:
     """`push`, on which the others build. The device decides anew when regret passes the price."""
@@ -25,7 +28,7 @@ class SendPolicy:
 
     def __init__(self, part: DevicePart, encoder: Encoder, price: float) -> None:
         self.part, self.encoder, self.price = part, encoder, price
-        self.classifier = Classifier(encoder.codebook)
+        self.classifier = _classifier(encoder.codebook)
         self.decided: Bins | None = None
         """The vector that the device's own decision rests on."""
         self.bins: Bins | None = None
@@ -35,6 +38,11 @@ class SendPolicy:
         self.has_news = False
         """There is evidence for the central, even if the device's decision is the same."""
         self._regret = Regret(encoder, price, part.patience)
+
+    @property
+    def age(self) -> int:
+        """The readings that had spoken for the latest change when it was decided."""
+        return self._regret.age
 
     def scan(self, rows: Readings) -> tuple[int, bool]:
         """Read up to the first row with a new vector. Return the rows read, and if one had it."""

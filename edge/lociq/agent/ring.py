@@ -1,5 +1,7 @@
 """The most recent raw readings, kept so that the central can fetch them later."""
 
+import math
+
 import numpy as np
 
 from lociq.common.arrays import Floats, Ints, Readings
@@ -28,6 +30,15 @@ class Ring:
         """Up to that many readings with their times, oldest first."""
         slots = self._slots(count)
         return self._times[slots], self._rows[slots]
+
+    def time_back(self, count: int, period_s: float) -> float:
+        """The time of the first of the latest `count` readings. Those not kept came each period."""
+        kept = min(count, len(self._times), self._written)
+        if not kept:
+            return -math.inf
+        return (
+            self._times.item((self._written - kept) % len(self._times)) - (count - kept) * period_s
+        )
 
     def between(self, start: float, end: float) -> tuple[Floats, Readings]:
         slots = self._slots(len(self._times))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from functools import cache
 from importlib import import_module
 
-from lociq.common.arrays import Bins, Floats, Mask, Readings
+from lociq.common.arrays import Bins, Floats, Ints, Mask, Readings
 from lociq.common.errors import LociqError
 from lociq.inference.check_tables import CheckState, NoveltyTables, SensorTables
 from lociq.inference.tables import Cuts, RegretTotals, Scores, Transform
@@ -30,6 +30,8 @@ class Backend:
         [Readings, Floats, Transform, Cuts, Scores, RegretTotals, int, Floats], tuple[int, int]
     ]
     check: Callable[[Readings, SensorTables, NoveltyTables, Floats, CheckState], int]
+    hold: Callable[[Floats, Readings, float, int, Floats], tuple[Readings, Floats, int]]
+    remember: Callable[[Readings, Floats, Ints, Floats], Readings]
     decimals: Callable[[Bins, int, int, Mask], Floats]
 
 

@@ -8,15 +8,21 @@ import math
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
 from lociq.common.arrays import Bins, Floats, Ints, Mask, Readings
-from lociq.inference.checks_numba import _check as _check
+from lociq.inference import kernels_plain
 from lociq.inference.checks_numba import check as check
 from lociq.inference.jit import inline, kernel
 from lociq.inference.tables import (
     MOST_DECIMAL_CHARS,
+    OCTAVE,
     ODDS,
+    PEAK,
     POWERS_OF_TEN,
+    RISING,
+    RISING_STEPS,
+    ROUGHNESS,
     SURE_STEPS,
     Cuts,
     RegretTotals,
@@ -168,6 +174,45 @@ def _scan(
         if leader >= 0:
             return i + 1, leader
     return len(rows), -1
+
+
+register_jitable(kernels_plain.take_value)
+hold = kernel(kernels_plain.hold)
+
+
+@inline
+def _toward(mean: float, target: float, readings: float) -> float:
+    step: float = np.ceil(abs(target - mean) / readings)
+    return mean + step if target > mean else mean - step
+
+
+@kernel
+def remember(rows: Readings, scale: Floats, summaries: Ints, state: Floats) -> Readings:
+    width = rows.shape[1]
+    out = np.full((len(rows), width * (1 + len(summaries))), np.nan, np.float32)
+    for i in range(len(rows)):
+        for j in range(width):
+            out[i, j] = rows[i, j]
+            if not scale[0, j] <= rows[i, j] <= scale[1, j]:
+                continue
+            level, count = np.rint(rows[i, j] / scale[2, j]), state[0, j] + 1
+            step = level - state[1, j] if count > 1 else 0.0
+            state[0, j], state[1, j] = count, level
+            for k in range(len(summaries)):
+                kind, at, target, unit = summaries[k, 0], 2 + 3 * k, level, scale[2, j]
+                if kind == ROUGHNESS:
+                    target = abs(step)
+                elif kind == RISING:
+                    target, unit = np.sign(step) * RISING_STEPS, 1 / RISING_STEPS
+                elif kind == OCTAVE:
+                    pace = float(1 << summaries[k, 2])
+                    state[at + 1, j] = _toward(state[at + 1, j], level, min(pace / 2, count))
+                    state[at + 2, j] = _toward(state[at + 2, j], level, min(pace, count))
+                    target = abs(state[at + 1, j] - state[at + 2, j])
+                mean = _toward(state[at, j], target, min(float(1 << summaries[k, 1]), count))
+                state[at, j] = max(mean, level) if kind == PEAK else mean
+                out[i, (k + 1) * width + j] = state[at, j] * unit
+    return out
 
 
 _NEWLINE, _MINUS, _ZERO, _NINE = b"\n-09"

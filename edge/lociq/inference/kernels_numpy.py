@@ -3,14 +3,27 @@
 import numpy as np
 
 from lociq.common.arrays import Bins, Floats, Ints, Readings
-from lociq.inference import checks_numpy, decimals_numpy
-from lociq.inference.tables import ODDS, SURE_STEPS, Cuts, RegretTotals, Scores, Transform
+from lociq.inference import checks_numpy, decimals_numpy, kernels_plain
+from lociq.inference.tables import (
+    OCTAVE,
+    ODDS,
+    PEAK,
+    RISING,
+    RISING_STEPS,
+    ROUGHNESS,
+    SURE_STEPS,
+    Cuts,
+    RegretTotals,
+    Scores,
+    Transform,
+)
 from lociq.protocol.codebook import INPUT_LIMIT
 
 _SCAN_ROWS = 64  # a scan may stop at its first row, so little is computed ahead
 
 check = checks_numpy.check
 decimals = decimals_numpy.decimals
+hold = kernels_plain.hold
 
 
 def rotate(rows: Readings, carried: Floats, transform: Transform) -> Floats:
@@ -67,6 +80,38 @@ def scan(
                 return start + index + 1, int((regret * due).argmax())
         latest[:] = rotated[-1]
     return len(rows), -1
+
+
+def remember(rows: Readings, scale: Floats, summaries: Ints, state: Floats) -> Readings:
+    """Each row, followed by its summaries. A missing value is skipped, and has none.
+
+    `scale` is each feature's bounds and step. `state` is, by feature, the values counted and the
+    last one, and for each summary its own value and the two means of an octave.
+    """
+    low, high, unit = scale
+    kind, span, pace = summaries[:, :1], 2.0 ** summaries[:, 1:2], 2.0 ** summaries[:, 2:]
+    units = np.where(kind == RISING, 1 / RISING_STEPS, unit)
+    out = np.empty((len(rows), 1 + len(summaries), len(unit)), np.float32)
+    for row, features in zip(rows, out, strict=True):
+        is_valid, new = (row >= low) & (row <= high), state.copy()
+        level, count = np.rint(np.where(is_valid, row, 0) / unit), state[0] + 1
+        step = (level - state[1]) * (count > 1)
+        new[0], new[1] = count, level
+        new[3::3] = _toward(state[3::3], level, np.minimum(pace / 2, count).clip(1))
+        new[4::3] = _toward(state[4::3], level, np.minimum(pace, count))
+        target = np.where(kind == ROUGHNESS, np.abs(step), level)
+        target = np.where(kind == RISING, np.sign(step) * RISING_STEPS, target)
+        target = np.where(kind == OCTAVE, np.abs(new[3::3] - new[4::3]), target)
+        mean = _toward(state[2::3], target, np.minimum(span, count))
+        new[2::3] = np.where(kind == PEAK, np.maximum(mean, level), mean)
+        np.copyto(state, new, where=is_valid)
+        features[0], features[1:] = row, np.where(is_valid, new[2::3] * units, np.nan)
+    return out.reshape(len(rows), (1 + len(summaries)) * len(unit))
+
+
+def _toward(mean: Floats, target: Floats, readings: Floats) -> Floats:
+    """A step of a moving mean. It is rounded up, so that the mean of a constant reaches it."""
+    return np.asarray(mean + np.sign(target - mean) * np.ceil(np.abs(target - mean) / readings))
 
 
 def _score(bins: Bins, scores: Scores) -> Ints:

@@ -27,6 +27,8 @@ class Regret:
         self._price = price
         self._limits = np.zeros(classes)
         self.held: int | None = None
+        self.age = 1
+        """When `held` last changed: the readings since the regret began, the last included."""
 
     def set_price(self, price: float) -> None:
         self._price = price
@@ -82,7 +84,9 @@ class Regret:
         return bins
 
     def _hold(self, bins: Bins) -> Bins:
-        self.held = self._encoder.decide(bins)
+        before, self.held = self.held, self._encoder.decide(bins)
+        if self.held != before:
+            self.age = max(int(self._totals.counts[self.held]), 1)
         self.set_price(self._price)
         for array in (self._totals.regret, self._totals.counts, self._totals.sums):
             array.fill(0.0)

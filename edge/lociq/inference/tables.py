@@ -1,5 +1,6 @@
 """A codebook laid out for the kernels, and the state that they carry from reading to reading."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 
 from lociq.common.arrays import Floats
 from lociq.protocol.codebook import STEPS_PER_NAT, Codebook
+from lociq.protocol.timing import SUMMARY_KINDS
 
 ODDS: Floats = np.rint(np.exp(-np.arange(16 * STEPS_PER_NAT) / STEPS_PER_NAT) * (1 << 20))
 """exp(−gap) in whole numbers, by the gap to the best score. No two libms agree on exp itself."""
@@ -14,6 +16,9 @@ ODDS: Floats = np.rint(np.exp(-np.arange(16 * STEPS_PER_NAT) / STEPS_PER_NAT) * 
 SURE_NATS = 8
 """A reading with a wider lead counts no more, so that one glitch cannot outweigh many readings."""
 SURE_STEPS = SURE_NATS * STEPS_PER_NAT
+
+MEAN, ROUGHNESS, PEAK, OCTAVE, RISING = range(len(SUMMARY_KINDS))
+RISING_STEPS = float(1 << 20)
 
 MOST_DECIMAL_CHARS = 15
 """So many digits are below 2^53."""
@@ -53,7 +58,10 @@ class RegretTotals(NamedTuple):
     latest: Floats  # (axes,): the last reading, rotated
 
 
+@lru_cache(64)
 def lay_out(codebook: Codebook) -> tuple[Transform, Cuts, Scores]:
+    """Cached, so that the devices of a site share them."""
+
     def wide(array: NDArray[np.generic]) -> Floats:
         return np.ascontiguousarray(array, np.float64)
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -13,8 +13,14 @@ from lociq.common.bundle import Format
 from lociq.common.errors import MalformedError
 from lociq.protocol.codebook import Codebook
 from lociq.protocol.limits import NoveltyLimits, SensorLimits
+from lociq.protocol.rules import Rules
+from lociq.protocol.timing import Memory, Timing
 
 FORMAT = Format("device model", b"LQDP", version=1, max_bytes=64 << 20)
+TIMED_FORMAT = replace(FORMAT, version=2)
+"""For a part that needs hold and tick, memory or rules. An agent without them refuses it."""
+LEARNED = "learned"
+"""The attachment with the part to whose states the rules add their own."""
 WINDOW_STATISTICS = ("mean", "std", "min", "max", "jerk")
 MAX_WINDOW_VALUES = 1 << 22
 MAX_WINDOW_BANDS = 64
@@ -57,13 +63,22 @@ class DevicePart:
     price_curve: NDArray[np.float32] | None = None
     """Three rows: rising surcharges on the model's price, the packets per reading that each cost
     in validation, and the accuracy that it lost."""
+    timing: Timing | None = None
+    """None takes each row as a reading."""
+    memory: Memory | None = None
+    rules: Rules | None = None
+    """These give the state. The codebook then reads that, and only carries it to the central."""
 
     def __post_init__(self) -> None:
-        onnx = self.onnx_codebook
+        onnx, summaries = self.onnx_codebook, len(self.memory.summaries) if self.memory else 0
         valid = (
             all(map(_is_text, (*self.columns, *self.classes)))
             and 0 <= self.window_bands <= min(self.window_rows // 2, MAX_WINDOW_BANDS)
-            and len(self.columns) * self.features_per_column == self.codebook.features
+            and self.base_features * (1 + summaries) == self.codebook.features
+            and (self.timing is None or len(self.timing.habits) == len(self.columns))
+            and (self.memory is None or self.memory.bounds.shape[1] == self.base_features)
+            and (self.rules is None or self.rules.fits(self.codebook.features, len(self.classes)))
+            and (self.learned is None or self.learned.features == self.features)
             and len(self.classes) == self.codebook.classes
             and 0 < self.period_s < math.inf
             and 0 <= self.window_rows * len(self.columns) <= MAX_WINDOW_VALUES
@@ -71,7 +86,8 @@ class DevicePart:
             and (onnx is None or "onnx" in self.attachments)
             and (self.patience is None or _is_patience(self.patience, len(self.classes)))
             and (self.price_curve is None or _is_price_curve(self.price_curve))
-            and all(limits.features == self.codebook.features for limits in self._limits.values())
+            and all(limits.features == self.base_features for limits in self._limits.values())
+            and (not self.sensor_limits or len(self.sensor_limits.rests) in (1, len(self.classes)))
         )
         if not valid:
             raise MalformedError("a model whose names and arrays do not fit together")
@@ -81,11 +97,23 @@ class DevicePart:
         return len(WINDOW_STATISTICS) + self.window_bands if self.window_rows else 1
 
     @property
+    def base_features(self) -> int:
+        """How many of a reading's values are not memory. The input checks read these."""
+        return len(self.columns) * self.features_per_column
+
+    @property
     def features(self) -> tuple[str, ...]:
-        """The names of a reading's values: the columns, or what each gives per window."""
-        if not self.window_rows:
-            return self.columns
-        return window_features(self.columns, self.window_bands)
+        """A reading's values: the columns, or what each gives per window, and then any memory."""
+        base = (
+            window_features(self.columns, self.window_bands) if self.window_rows else self.columns
+        )
+        return self.memory.names(base) if self.memory else base
+
+    @cached_property
+    def learned(self) -> "DevicePart | None":
+        if self.rules is None or LEARNED not in self.attachments:
+            return None
+        return DevicePart.unpack(self.attachments[LEARNED], may_have_rules=False)
 
     @property
     def _limits(self) -> dict[str, SensorLimits | NoveltyLimits]:
@@ -114,22 +142,32 @@ class DevicePart:
         }
         if self.window_bands:
             meta["window_bands"] = self.window_bands
-        return FORMAT.pack(meta, arrays)
+        if self.timing:
+            meta["timing"] = asdict(self.timing)
+        if self.rules:
+            meta["rules"] = asdict(self.rules)
+        if self.memory:
+            arrays |= self.memory.to_arrays()
+        is_timed = self.memory or self.rules or (self.timing and not self.timing.is_optional)
+        return (TIMED_FORMAT if is_timed else FORMAT).pack(meta, arrays)
 
     @cached_property
     def id(self) -> int:
         return part_id(self.blob)
 
     @classmethod
-    def unpack(cls, blob: bytes) -> Self:
-        meta, arrays = FORMAT.unpack(blob)
+    def unpack(cls, blob: bytes, may_have_rules: bool = True) -> Self:
+        meta, arrays = (FORMAT if blob[4:5] == b"\1" else TIMED_FORMAT).unpack(blob)
+        if "rules" in meta and not may_have_rules:
+            raise MalformedError("a model with rules on top of rules")
         try:
             has_onnx = "onnx.center" in arrays
             files = {k[5:]: v.tobytes() for k, v in arrays.items() if k.startswith("file.")}
+            codebook, columns = Codebook.from_arrays(arrays), tuple(meta["columns"])
             part = cls(
-                columns=tuple(meta["columns"]),
+                columns=columns,
                 classes=tuple(meta["classes"]),
-                codebook=Codebook.from_arrays(arrays),
+                codebook=codebook,
                 period_s=float(meta["period_s"]),
                 window_rows=int(meta["window_rows"]),
                 member=bool(meta["member"]),
@@ -138,11 +176,14 @@ class DevicePart:
                 attachments=files,
                 patience=arrays.get("patience"),
                 window_bands=int(meta.get("window_bands", 0)),
-                sensor_limits=SensorLimits.from_arrays(arrays, "sensor."),
+                sensor_limits=SensorLimits.load(arrays, "sensor.", codebook, len(columns)),
                 novelty_limits=NoveltyLimits.from_arrays(arrays, "novelty."),
                 price_curve=arrays.get("price_curve"),
+                timing=Timing.from_json(meta["timing"]) if "timing" in meta else None,
+                memory=Memory.from_arrays(arrays),
+                rules=Rules.from_json(meta["rules"]) if "rules" in meta else None,
             )
-        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
             raise MalformedError(f"a damaged device model ({error!r})") from error
         # Another zlib may compress differently, and the id has to outlive an upgrade.
         vars(part)["blob"] = blob

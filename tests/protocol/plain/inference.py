@@ -33,7 +33,9 @@ class PlainClassifier:
     def __init__(self, model):
         self.model, self.classes = model, range(len(model["classes"]))
         self.z = [0] * len(model["roots"])
-        self.vector = None
+        self.vector = self.held = None
+        self.age = 1
+        """The readings, the last included, to whose first the latest change is dated."""
 
     def take(self, reading, policy, price):
         """Return whether the reading calls for a frame."""
@@ -74,7 +76,9 @@ class PlainClassifier:
         return fits
 
     def hold(self, vector):
-        self.vector, self.held = vector, self.decide(vector)[0]
+        before, self.vector, self.held = self.held, vector, self.decide(vector)[0]
+        if before not in (None, self.held):
+            self.age = max(len(self.runs[self.held]), 1)
         self.regret, self.runs = [0 for _ in self.classes], [[] for _ in self.classes]
 
     def rotate(self, reading):

@@ -2,7 +2,10 @@
 
 import argparse
 import re
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from lociq.cli.outputs import check_output
 from lociq.cli.trace_options import add_trace_arguments, read_trace_arguments
@@ -29,6 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_states,
         help="find the states of traces that have few labels or none: N of them, or as many as "
         "are clearly apart",
+    )
+    add(
+        "--healthy",
+        action="store_true",
+        help="the traces show a sound machine and need no labels: learn what is normal, and how "
+        "long things last",
     )
     add(
         "--name",
@@ -97,6 +106,8 @@ def run(args: argparse.Namespace) -> None:
         raise LociqError("--onnx FILE and --onnx-at device|central go together; give both")
     if args.bands and not args.window:
         raise LociqError("--bands divides the spectrum of a window; give --window too")
+    if args.healthy and args.discover is not None:
+        raise LociqError("--healthy learns one state, and --discover several; give one of them")
     check_output(args.output, "-o", [*args.traces, args.labels, args.onnx])
     if args.output.exists() and not args.output.is_file():
         raise LociqError(f"{args.output} is no ordinary file, and would be replaced; change -o")
@@ -112,6 +123,8 @@ def run(args: argparse.Namespace) -> None:
         may_rest=tuple(args.may_rest),
         bands=args.bands,
     )
+    if args.healthy:
+        trace = replace(trace, classes=("healthy",), label=np.zeros(len(trace), np.int64))
     if args.discover is not None:
         trace = with_discovered_states(trace, args.discover or None, options)
     if args.name:
