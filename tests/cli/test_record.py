@@ -30,7 +30,7 @@ def test_keys_that_come_late_are_kept(record):
     assert TRACE.read_text().splitlines() == [
         'time,a,"b.c, d"',
         "1970-01-01T00:00:00.000000Z,1.0,",
-        "1970-01-01T00:00:00.500000Z,,2.0",
+        "1970-01-01T00:00:00.500000Z,NaN,2.0",
         "1970-01-01T00:00:01.000000Z,3.0,",
     ]
     assert sorted(path.name for path in Path().iterdir()) == ["input", "trace.csv"]

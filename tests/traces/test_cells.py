@@ -1,7 +1,7 @@
 """Numbers, times and labels, as people and their tools write them."""
 
 from datetime import UTC, datetime
-from math import nan
+from math import inf, nan
 
 import numpy as np
 import pytest
@@ -18,8 +18,8 @@ def column(name, cells, separator=","):
 @pytest.mark.parametrize(
     ("cells", "separator", "numbers"),
     [
-        (["", "NaN", "inf", "1e39", "n/a", "#DIV/0!", "0"], ",", [nan] * 6 + [0]),
-        (["ON", "off", "True", "unavailable"], ",", [1, 0, 1, nan]),
+        (["", "NaN", "inf", "1e39", "n/a", "#DIV/0!", "0"], ",", [nan, *[inf] * 5, 0]),
+        (["ON", "off", "True", "unavailable"], ",", [1, 0, 1, inf]),
         (["−3.5", "3.82E-2", " 2 "], ",", [-3.5, 0.0382, 2]),
         (["1,234", "1,234.5"], ",", [1234, 1234.5]),
         (["1,234", "0,234"], ",", [1.234, 0.234]),

@@ -1,6 +1,6 @@
 """What particular tools export, and labels kept in a file of their own."""
 
-from math import nan
+from math import inf, nan
 from pathlib import Path
 
 import numpy as np
@@ -66,7 +66,7 @@ person.o'neil,unknown,2026-03-01T10:04:00.000Z
 def test_home_assistant_holds_each_entity_until_it_changes(read, labels):
     trace = read(HISTORY, "--label", "person.o'neil")
     assert trace.features == ("binary_sensor.door", "sensor.temp")
-    assert_array_equal(trace.values.T, [[0, 0, 0, 1, 1], [20.5, 20.5, nan, nan, 21]])
+    assert_array_equal(trace.values.T, [[0, 0, 0, 1, 1], [20.5, 20.5, inf, inf, 21]])
     assert np.diff(trace.times_s).tolist() == [60] * 4
     assert labels(trace) == [None, "home", "home", "home", None]
 

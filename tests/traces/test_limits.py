@@ -1,12 +1,8 @@
-"""Files that would take all the memory or minutes to refuse, and what a killed reader leaves."""
+"""Files that would take all the memory or minutes to refuse."""
 
 import gzip
-import os
-import subprocess
-from pathlib import Path
 
 from lociq.traces import limits
-from tests.support.processes import eventually
 
 
 def test_a_gzip_bomb_is_refused_before_it_is_unpacked(refusal):
@@ -23,16 +19,3 @@ def test_rows_that_would_not_fit_in_memory_are_refused_before_they_are_loaded(re
 def test_more_columns_than_any_model_takes(refusal):
     export = ",".join(f"x{n}" for n in range(9998)) + "\n" + ("1.5," * 9997 + "2\n") * 60
     assert "over 4,200 columns" in refusal(export)
-
-
-def test_a_killed_reader_leaves_no_copy(spawn):
-    folder = Path("temporary").absolute()
-    folder.mkdir()
-    environment = os.environ | {"TMPDIR": str(folder)}
-    process = spawn("train", "/dev/stdin", "-o", "m", env=environment, stderr=subprocess.DEVNULL)
-    print("x\n1", file=process.stdin, flush=True)
-    descriptors = ["ls", "-l", f"/proc/{process.pid}/fd"]  # it skips those that close meanwhile
-    eventually(lambda: bytes(folder) in subprocess.run(descriptors, capture_output=True).stdout)
-    process.terminate()
-    process.wait()
-    assert not list(folder.iterdir())

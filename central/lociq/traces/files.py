@@ -1,118 +1,67 @@
-"""From a file of any supported format to a table.
-
-DuckDB reads a private copy and may touch nothing else. It would take a path for a pattern or a URL,
-and it cannot go back in a pipe. The copy has no name, so it goes with the process, however that
-ends.
-"""
+"""From a file of any supported format to a table. Its content decides the format, not its name."""
 
 import gzip
-import io
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import IO, Any
 
-import duckdb
 from charset_normalizer import from_bytes
 
 from lociq.common.errors import LociqError
-from lociq.traces.delimited import load_delimited
+from lociq.traces.binary import parquet_table, workbook_text
 from lociq.traces.limits import check_unpacked
-from lociq.traces.structured import load_json, load_parquet
-from lociq.traces.table import PrivateCopy, Table
+from lociq.traces.table import Table
+from lociq.traces.text import text_table
 
-_FORMATS = "CSV, TSV, JSON Lines or Parquet"
 _BLOCK_BYTES = 1 << 20
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-"""The first that fits is taken. A table has too few letters to tell more of them apart: one degree
-sign fits dozens."""
+"""A table has too few letters to tell more of them apart: one degree sign fits dozens."""
+_WORKBOOKS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")
 
 
-class TableLoader:
-    def __init__(self, db: duckdb.DuckDBPyConnection, copy: PrivateCopy, encoding: str | None):
-        self._db, self._copy, self._encoding = db, copy, encoding
-
-    def load(self, path: Path) -> Table:
-        try:
-            table = self._load(path)
-        except UnicodeError as error:
-            raise LociqError(
-                f"{path} is no text in a usual encoding; save it as UTF-8, or give --encoding"
-            ) from error
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise LociqError(f"{path} is a damaged gzip file ({error}); copy it again") from error
-        except OSError as error:
-            raise LociqError(f"{error.filename or path}: {error.strerror}") from error
-        except duckdb.OutOfMemoryException:
-            raise
-        except duckdb.Error as error:
-            cause = str(error).partition("\n")[0].replace(self._copy.path, path.name)
-            raise LociqError(f"{path} is not sound {_FORMATS} ({cause[:200]})") from error
-        if not table.rows:
-            raise LociqError(f"{path} has no rows of data; record or export it again")
-        return table
-
-    def _load(self, path: Path) -> Table:
-        with TemporaryFile() as unpacked:
-            sample = _unpack(path, unpacked)
-            start = unpacked.read(4)
-            unpacked.seek(0)
-            if start in (b"PK\3\4", b"\xd0\xcf\x11\xe0"):
-                raise LociqError(f"{path} is a workbook or a zip archive; give it as {_FORMATS}")
-            if start == b"PAR1":
-                self._copy.write(iter(lambda: unpacked.read(_BLOCK_BYTES), b""))
-                return load_parquet(self._db, self._copy.path, path)
-            with io.TextIOWrapper(unpacked, self._encoding or _encoding_of(sample)) as text:
-                blocks = iter(lambda: text.read(_BLOCK_BYTES), "")
-                # A power failure leaves zero bytes, and files that were joined a mark each.
-                self._copy.write(b.replace("\0", "").replace("\ufeff", "").encode() for b in blocks)
-        if b"".join(self._copy.file.read(64).split()).startswith((b"{", b"[{")):
-            return load_json(self._db, self._copy.path, path)
-        return load_delimited(self._db, self._copy, path)
+def load_table(path: Path, encoding: str | None = None) -> Table:
+    """`book.xlsx#March` is one sheet of a workbook."""
+    file, _, sheet = str(path).rpartition("#")
+    file, sheet = (file, sheet) if file and not path.exists() else (str(path), "")
+    try:
+        content = _content(Path(file))
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise LociqError(f"{path} is a damaged gzip file ({error}); copy it again") from error
+    except OSError as error:
+        raise LociqError(f"{path}: {error.strerror}") from error
+    if content.startswith(b"PAR1"):
+        return parquet_table(path, content)
+    text = text_of(content, str(path), encoding, sheet)
+    del content
+    return text_table(path, text)
 
 
-def _unpack(path: Path, target: IO[bytes]) -> bytes:
-    """Copy the file, unzipped. Return its first block that is more than ASCII."""
-    sample = b""
+def text_of(content: bytes, name: str, encoding: str | None = None, sheet: str = "") -> str:
+    """A workbook's sheet becomes lines with tabs between their cells."""
+    if content.startswith(_WORKBOOKS):
+        return workbook_text(name, content, sheet)
+    # The first encoding that decodes it all is taken. The library would otherwise judge by how much
+    # a sample looks like prose, and turn a column of figures with a − into Windows-1252.
+    text = from_bytes(
+        content,
+        steps=1,
+        chunk_size=1,
+        threshold=100.0,
+        cp_isolation=[encoding] if encoding else _ENCODINGS,
+        preemptive_behaviour=False,
+    )
+    if not text:
+        raise LociqError(
+            f"{name} is no text in that or a usual encoding; save it as UTF-8, or give --encoding"
+        )
+    return str(text.best())
+
+
+def _content(path: Path) -> bytes:
+    blocks, size = [], 0
     with path.open("rb") as file:
         stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
         while block := stream.read(_BLOCK_BYTES):
-            target.write(block)
-            check_unpacked(path, file.tell() if file.seekable() else target.tell(), target.tell())
-            if not sample and not block.isascii():
-                # Up to a line's end, which is never inside a letter.
-                sample = block if len(block) < _BLOCK_BYTES else block.rpartition(b"\n")[0]
-    target.seek(0)
-    return sample
-
-
-def _encoding_of(sample: bytes) -> str:
-    # The threshold is for noise in prose, and columns of figures would count as noise.
-    fitting = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=20.0)
-    return min((match.encoding for match in fitting), key=_ENCODINGS.index, default="utf_8")
-
-
-@contextmanager
-def loader(encoding: str | None = None) -> Iterator[TableLoader]:
-    settings: dict[str, Any] = {
-        "autoinstall_known_extensions": False,
-        "autoload_known_extensions": False,
-        "python_enable_replacements": False,
-        "threads": 1,
-    }
-    with TemporaryFile() as file, duckdb.connect(config=settings) as db:
-        copy = PrivateCopy(file)
-        db.execute("set temp_directory = ''")
-        db.execute("set allowed_paths = ?", [[copy.path]])
-        db.execute("set enable_external_access = false")
-        db.execute("set enable_progress_bar = false")
-        db.execute("set TimeZone = 'UTC'")
-        db.execute("set Calendar = 'gregorian'")
-        try:
-            yield TableLoader(db, copy, encoding)
-        except (duckdb.OutOfMemoryException, MemoryError) as error:
-            raise LociqError(
-                "the trace does not fit in memory; use a shorter stretch or fewer columns"
-            ) from error
+            blocks.append(block)
+            size += len(block)
+            check_unpacked(path, file.tell() if file.seekable() else size, size)
+    return b"".join(blocks)

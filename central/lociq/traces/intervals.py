@@ -13,7 +13,7 @@ from lociq.parsing.names import LABEL, SOURCE
 from lociq.parsing.times import ClockTimes, CountedTimes, DatedTimes, TimeHints, has_two_fields
 from lociq.parsing.zones import zone_named
 from lociq.traces.names import class_key, class_name, listed, source_name
-from lociq.traces.table import CodedColumn, Table, text
+from lociq.traces.table import CodedColumn, Table
 from lociq.traces.times import TableTimes, read_times
 from lociq.traces.trace import UNLABELLED, Columns, Trace, time_span
 
@@ -66,6 +66,11 @@ def label_by_intervals(
                 times_s.searchsorted(starts_s[i]), times_s.searchsorted(ends_s[i], "right")
             )
             found[rows[span]] = codes[i]
+    if (found == UNLABELLED).all() and not clock:
+        raise LociqError(
+            f"the trace has no column of times that advance with its rows, so {table.path} labels "
+            "none of them; name that column with --time, or put the labels in the trace"
+        )
     if (found == UNLABELLED).all():
         raise LociqError(
             f"{table.path}: no interval holds a reading; they span "
@@ -102,7 +107,7 @@ def _like_the_trace(
 
 def _last_field_s(table: Table, start: int, times_s: Floats) -> float:
     """Whether 0:30 is 30 seconds or 30 minutes: whichever makes the intervals fit the readings."""
-    cells = [cell for cell in table.fetch(text(start)) if cell]
+    cells = [cell for cell in table.cells(start) if cell]
     starts = ClockTimes(1.0, wraps=False).read(cells)
     fitting = [
         unit_s for unit_s in (1, 60) if times_s.min() <= starts.max() * unit_s <= times_s.max()
@@ -121,7 +126,7 @@ def _column(table: Table, name: str | None, patterns: tuple[str, ...]) -> int | 
 
 
 def _by_source(table: Table, column: int | None, sources: tuple[str, ...]) -> dict[str, list[int]]:
-    cells = [""] * table.rows if column is None else table.fetch(text(column)).tolist()
+    cells = [""] * table.rows if column is None else table.cells(column)
     intervals = defaultdict(list)
     for row, cell in enumerate(cells):
         intervals[class_key(source_name(cell))].append(row)

@@ -5,11 +5,9 @@ import resource
 from pathlib import Path
 
 from lociq.common.errors import LociqError
-from lociq.protocol.codebook import MAX_FEATURES
+from lociq.parsing.objects import MAX_COLUMNS
 
 MAX_BYTES = 4 << 30
-MAX_LINE_BYTES = 1 << 20
-MAX_COLUMNS = MAX_FEATURES + 104
 MAX_CELLS = 500_000_000
 MAX_NAMES = 100_000
 MAX_GZIP_RATIO = 200
@@ -18,6 +16,7 @@ _ANY_RATIO_BYTES = 32 << 20
 # The peak while reading, measured on tables of 1 to 200 columns and rounded up.
 _BYTES_PER_ROW = 120
 _BYTES_PER_CELL = 32
+_COPIES_OF_TEXT = 3
 
 
 def check_size(path: Path, rows: int, columns: int) -> None:
@@ -36,8 +35,8 @@ def check_size(path: Path, rows: int, columns: int) -> None:
 
 
 def check_unpacked(path: Path, packed_bytes: int, unpacked_bytes: int) -> None:
-    if unpacked_bytes > MAX_BYTES:
-        raise LociqError(f"{path} unpacks to over {MAX_BYTES >> 30} GiB; split it")
+    if unpacked_bytes > (most := min(MAX_BYTES, memory_bytes() // _COPIES_OF_TEXT)):
+        raise LociqError(f"{path} unpacks to over {most / 2**30:.2g} GiB; split it")
     if unpacked_bytes > max(_ANY_RATIO_BYTES, MAX_GZIP_RATIO * packed_bytes):
         raise LociqError(
             f"{path} unpacks to over {MAX_GZIP_RATIO} times its size, as no recording does; "

@@ -1,177 +1,164 @@
-"""Exports with one value a row, as from Home Assistant, InfluxDB and Grafana, made into tables
+"""Exports with one value a row, as from Home Assistant, InfluxDB and historians, made into tables
 with one reading a row."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from lociq.common.arrays import Floats
 from lociq.common.errors import LociqError
-from lociq.parsing.names import (
-    LABEL,
-    SOURCE,
-    TIME,
-    VALUE,
-    named_like,
-    position,
-    series_and_value,
-    tidy,
-)
+from lociq.parsing.names import LABEL, TIME, named_like, renamed, tidy
 from lociq.traces.limits import check_size
 from lociq.traces.names import listed
-from lociq.traces.roles import find_roles
-from lociq.traces.table import Table, text
-from lociq.traces.times import read_times, time_hints, written_time
-from lociq.traces.trace import Columns
+from lociq.traces.roles import ColumnRoles
+from lociq.traces.table import Table, coded, packed
+from lociq.traces.tags import bad_rows, find_tags
+from lociq.traces.times import written_times
+
+log = logging.getLogger(__name__)
 
 _NOT_TAGS = {"", "result", "table", "_start", "_stop", "_time", "_value", "_field", "_measurement"}
+_NO_VALUE = "null"
+"""Unlike an empty cell, it ends the value before it."""
 
 
 class _Series(NamedTuple):
-    """SQL for the name of the column that a row adds to, and for the cell that it adds."""
+    """For each row, the name of the column that it adds to (if any), and the cell that it adds."""
 
-    name: str
-    cell: str
-    where: str = "true"
+    names: NDArray[Any]
+    cells: NDArray[Any]
 
 
 class _LongTable(NamedTuple):
-    time: tuple[int, ...]
     series: list[_Series]
-    tags: dict[int, str]
+    kept: dict[int, str]
     """Columns that stay, with their new names."""
-    hold: bool = False
+    is_held: bool = False
 
 
-def widen(table: Table, given: Columns, remembered: Columns, features: Sequence[str]) -> Table:
-    """Return any other table as it is."""
+def widen(
+    table: Table,
+    roles: ColumnRoles,
+    times_s: Floats,
+    ignore: Sequence[str],
+    features: Sequence[str],
+    mapping: Sequence[tuple[str, str]],
+) -> tuple[Table, Floats] | None:
+    """The wide table, whose first column is the time, and its times. None if it is wide already."""
+    ignored = set(map(table.find, ignore))
+    features = [*features, *(old for old, _ in mapping)] if features else ()
     long = (
         _home_assistant(table)
-        or _influx(table, given, remembered)
-        or _series_in_rows(table, given, remembered, features)
+        or _influx(table, roles, ignored)
+        or _tags_as_rows(table, roles, times_s, ignored, features)
     )
-    return _pivot(table, long, given, remembered) if long else table
+    return _pivot(table, long, roles.time, times_s, mapping) if long else None
 
 
 def _home_assistant(table: Table) -> _LongTable | None:
     entity, state = table.find("entity_id"), table.find("state")
-    changed = table.named_like(["last changed", "last updated"])
-    if entity is None or state is None or changed is None:
+    if entity is None or state is None:
         return None
-    # The empty text is a missing value that is held, where null is no news.
-    cell = f"if({text(state)} in ('unavailable', 'unknown'), '', {text(state)})"
-    series = [_Series(text(entity), cell)]
+    entities, (_, codes) = table.texts(entity), table.coded(entity)
+
+    def said(column: int) -> NDArray[Any]:
+        cells = table.texts(column)
+        return np.where(np.isin(cells, ("", "unavailable", "unknown")), _NO_VALUE, cells)
+
+    series = [_Series(entities, said(state))]
     for column, name in enumerate(table.names):
-        if (
-            not name
-            or column in (entity, state)
-            or named_like([name], [*TIME, "last reported"]) == 0
-        ):
-            continue
-        owners = f"(select distinct {text(entity)} from cells where {text(column)} <> '')"
-        shared = table.summary(f"(select count(*) > 1 from {owners})")[0]
-        key = f"(select name from headers where place = {column})"
-        if shared and named_like([name], LABEL) is None:
-            key = f"{text(entity)} || '.' || {key}"
-        series.append(_Series(key, text(column), f"{text(entity)} in {owners}"))
-    return _LongTable((changed,), series, {}, hold=True)
+        is_time = named_like([name], [*TIME, "last reported"]) == 0
+        if name and column not in (entity, state) and not is_time:
+            owners = np.unique(codes[table.texts(column) != ""])
+            is_shared = len(owners) > 1 and named_like([name], LABEL) is None
+            names = entities + f".{name}" if is_shared else np.array(name, object)
+            series.append(_Series(np.where(np.isin(codes, owners), names, ""), said(column)))
+    return _LongTable(series, {}, is_held=True)
 
 
-def _influx(table: Table, given: Columns, remembered: Columns) -> _LongTable | None:
-    time, field, number = (table.find(name) for name in ("_time", "_field", "_value"))
-    if time is None or field is None or number is None:
+def _influx(table: Table, roles: ColumnRoles, ignored: set[int | None]) -> _LongTable | None:
+    """A tag that varies and has no role tells the source."""
+    field, value, measurement = (table.find(name) for name in ("_field", "_value", "_measurement"))
+    if field is None or value is None:
         return None
-    key, measurement = text(field), table.find("_measurement")
+    names = table.texts(field)
     if measurement is not None:
-        dotted = f"{text(measurement)} || '.' || {key}"
-        if table.summary(f"count(distinct {dotted}) > count(distinct {key})")[0]:
-            key = dotted
-    return _LongTable((time,), [_Series(key, text(number))], _tags(table, given, remembered))
-
-
-def _tags(table: Table, given: Columns, remembered: Columns) -> dict[int, str]:
-    """The tags to keep, with their names. One that varies and has no role tells the source."""
-    ignored = {table.find(name) for name in (*given.ignore, *remembered.ignore)}
-    tags = {i: name for i, name in enumerate(table.names) if name not in _NOT_TAGS}
-    label = table.find(given.label or remembered.label or "label")
-    chosen = given.source or remembered.source
-    source = table.find(chosen) if chosen else None
-    source = table.named_like(SOURCE) if source is None else source
-    varying = [
-        tag
-        for tag in tags
-        if tag not in {label, *ignored} and table.summary(f"count(distinct {text(tag)}) > 1")[0]
-    ]
-    if source is None and len(varying) == 1:
+        dotted = table.texts(measurement) + "." + names
+        names = dotted if len(set(dotted)) > len(set(names)) else names
+    tags = {at: n for at, n in enumerate(table.names) if n not in _NOT_TAGS and at not in ignored}
+    varying = [at for at in tags if at != roles.label and len(set(table.cells(at))) > 1]
+    if roles.source is None and len(varying) == 1:
         tags[varying[0]] = "source"
-    elif source is None and varying:
+    elif roles.source is None and varying:
         raise LociqError(
             f"{table.path}: the tags {listed([tags[tag] for tag in varying])} all vary; "
             "name the one that tells devices apart with --source"
         )
-    return {tag: name for tag, name in tags.items() if tag not in ignored}
+    return _LongTable([_Series(names, table.texts(value))], tags)
 
 
-def _series_in_rows(
-    table: Table, given: Columns, remembered: Columns, features: Sequence[str]
+def _tags_as_rows(
+    table: Table,
+    roles: ColumnRoles,
+    times_s: Floats,
+    ignored: set[int | None],
+    features: Sequence[str],
 ) -> _LongTable | None:
-    """Rows such as `temp,08:00,19.8`, unless the user has given the series' column a role."""
-    if named_like(table.names, [VALUE]) is None:
+    if not (tags := find_tags(table, roles, times_s, ignored, features)):
         return None
-    roles = find_roles(table, given, remembered)
-    ignored = map(table.find, (*given.ignore, *remembered.ignore))
-    taken = {*roles.time, roles.source, roles.label, *ignored}
-    pair = series_and_value(["" if at in taken else name for at, name in enumerate(table.names)])
-    if not (pair and roles.time):
-        return None
-    series, value = pair
-    if features and position(table.names[value], features) is not None:
-        return None
-    if not features and table.summary(f"count(distinct {text(series)})")[0] < 2:
-        return None
-    tags = {at: table.names[at] for at in (roles.source, roles.label) if at is not None}
-    return _LongTable(roles.time, [_Series(text(series), text(value))], tags)
+    cells = np.sum([table.texts(column) for column in tags.values], axis=0)
+    if tags.quality is not None:
+        cells[bad_rows(table, tags.quality)] = _NO_VALUE
+    names = table.texts(tags.column)
+    kept = {at: table.names[at] for at in (roles.source, roles.label) if at is not None}
+    # WinCC notes its own starts and stops under names such as $RT_OFF$.
+    is_note = np.array([name.startswith("$") and name.endswith("$") for name in names])
+    if tags.are_sources:
+        log.warning(
+            "%s: taking %r to tell devices apart, as its values are of one quantity",
+            *(table.path, table.names[tags.column]),
+        )
+        names, kept[tags.column] = np.array(table.names[tags.values[0]], object), "source"
+    return _LongTable([_Series(np.where(is_note, "", names), cells)], kept)
 
 
-def _pivot(table: Table, long: _LongTable, given: Columns, remembered: Columns) -> Table:
-    db, tags = table.db, long.tags
-    seconds = read_times(table, long.time, time_hints(given, remembered)).seconds
-    db.register("times", {"place": np.asarray(table.fetch("rowid")), "seconds": seconds})
-    db.execute(
-        "create or replace table headers as select unnest($1::varchar[]) as name, "
-        "unnest(range(len($1::varchar[]))) place",
-        [list(table.names)],
+def _pivot(
+    table: Table,
+    long: _LongTable,
+    time: tuple[int, ...],
+    times_s: Floats,
+    mapping: Sequence[tuple[str, str]],
+) -> tuple[Table, Floats]:
+    """A row for each time and each value of the kept columns. A later cell replaces an earlier."""
+    keys = np.stack([times_s, *(coded(table.cells(column))[1] for column in long.kept)])
+    order = np.lexsort(keys[::-1])
+    is_first = np.concatenate(([True], np.diff(keys[:, order]).any(axis=0)))
+    firsts, row = order[is_first], np.empty(table.rows, np.int64)
+    row[order] = np.cumsum(is_first) - 1
+    coded_series = [(*coded(series.names.tolist()), series.cells) for series in long.series]
+    check_size(table.path, len(firsts), sum(len(names) for names, _, _ in coded_series))
+    columns = {}
+    for names, codes, cells in coded_series:
+        for code, name in filter(lambda pair: pair[1], enumerate(names)):
+            own, column = codes == code, np.full(len(firsts), "", object)
+            column[row[own]] = cells[own]
+            if long.is_held:
+                column = column[np.maximum.accumulate(np.arange(len(column)) * (column != ""))]
+            columns[renamed(tidy(name), mapping)] = packed(column)
+    before = [np.array(written_times(table, time), object), *map(table.texts, long.kept)]
+    wide = replace(
+        table,
+        names=(table.names[time[0]], *long.kept.values(), *sorted(columns)),
+        columns=(
+            *(packed(cells[firsts]) for cells in before),
+            *map(columns.__getitem__, sorted(columns)),
+        ),
+        row_numbers=table.row_numbers[firsts],
+        units=(),
+        is_held=long.is_held,
     )
-    kept = "".join(f", {text(tag)} tag{tag}" for tag in tags)
-    changes = (
-        f"select seconds, {written_time(long.time)} written, {series.name} as name, "
-        f"{series.cell} cell, place{kept} from cells join times on place = cells.rowid "
-        f"where {series.where}"
-        for series in long.series
-    )
-    db.execute(f"create or replace table changes as {' union all '.join(changes)}")
-    db.unregister("times")
-    groups = "seconds" + "".join(f", tag{tag}" for tag in tags)
-    keys = [row[0] for row in db.execute("select distinct name from changes order by 1").fetchall()]
-    rows = db.execute(f"select count(distinct ({groups})) from changes").fetchall()[0][0]
-    check_size(table.path, rows, len(keys))
-    picked = ", ".join(
-        f"arg_max(cell, place) filter (name = ${i + 1}) key{i}" for i in range(len(keys))
-    )
-    held = "last_value({} ignore nulls) over (order by seconds)" if long.hold else "{}"
-    columns = [
-        "written",
-        *(f"tag{tag}" for tag in tags),
-        *(held.format(f"key{i}") for i in range(len(keys))),
-    ]
-    db.execute(
-        "create or replace table cells as select "
-        + ", ".join(f"{column} c{i}" for i, column in enumerate(columns))
-        + f" from (select {groups}, min(written) written, {picked} from changes group by {groups})"
-        f" order by {groups}",
-        keys,
-    )
-    db.execute("drop table changes")
-    names = (table.names[long.time[0]], *tags.values(), *map(tidy, keys))
-    return replace(table, names=names, units=table.units[long.time[0] :][:1])
+    return wide, times_s[firsts]

@@ -10,16 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lociq.common.arrays import Ints, Readings
+from lociq.common.arrays import Floats, Ints
 from lociq.common.errors import LociqError
 from lociq.parsing.names import fold, position, tidy
 from lociq.parsing.numbers import MISSING
 from lociq.parsing.selection import word_column
 from lociq.traces import names
 from lociq.traces.contents import FileContents, ReadRequest, read_contents, word_feature
-from lociq.traces.files import loader
+from lociq.traces.exports import device_files, joined, source_names
+from lociq.traces.files import load_table
 from lociq.traces.intervals import label_by_intervals
 from lociq.traces.limits import check_size
+from lociq.traces.measurements import rate_of, with_measurements_only
 from lociq.traces.table import CodedColumn
 from lociq.traces.times import time_hints
 from lociq.traces.trace import UNLABELLED, Columns, Trace
@@ -56,17 +58,29 @@ def read_traces(
     request = ReadRequest(
         given, remembered, features, include, keep, keep_time_texts, where, mapping
     )
-    with loader(encoding) as tables:
-        files = [read_contents(tables.load(Path(path)), request) for path in paths]
+    try:
+        tables = [load_table(Path(path), encoding) for path in paths]
+        files = [read_contents(table, request) for table in tables]
+        if zone := next(filter(None, (file.times and file.times.zone for file in files)), None):
+            log.warning(
+                "the times repeat an hour as the clocks in %s do, and are read in that zone; "
+                "if they are another's, give --zone",
+                zone,
+            )
+            request = replace(request, given=replace(given, zone=zone))
+            files = [read_contents(table, request) for table in tables]
+        del tables
         _check_named(files, "--ignore", columns.ignore)
         _check_named(files, "--feature", include)
         trace = _join(files, request)
-        labels = [file.label or ([""], np.zeros(file.rows, np.int64)) for file in files]
-        if intervals:
-            hints, clock = time_hints(columns, remembered), files[0].times
-            labels = [label_by_intervals(trace, tables.load(intervals), columns, hints, clock)]
-    classes, label = _by_commonest_spelling(labels, names.class_name, "label")
-    return replace(trace, classes=classes, label=label, columns=columns.over(remembered))
+    except MemoryError:
+        raise LociqError("the trace does not fit in memory; use a shorter stretch") from None
+    if intervals:
+        hints, table = time_hints(request.given, remembered), load_table(intervals, encoding)
+        labels = [label_by_intervals(trace, table, columns, hints, files[0].times)]
+        classes, label = _by_commonest_spelling(labels, names.class_name, "label")
+        trace = replace(trace, classes=classes, label=label)
+    return replace(trace, columns=columns.over(remembered))
 
 
 def _check_named(files: list[FileContents], flag: str, wanted: Sequence[str]) -> None:
@@ -80,31 +94,51 @@ def _check_named(files: list[FileContents], flag: str, wanted: Sequence[str]) ->
 
 
 def _join(files: list[FileContents], request: ReadRequest) -> Trace:
-    """The trace, but for its labels."""
     _add_word_features(files, request.include)
     left_out = {name: why for file in files for name, why in file.left_out.items()}
-    features, values = _values(files, request.features, left_out)
-    stems = _file_names([file.path for file in files])
-    sources, source = _by_commonest_spelling(
-        [
-            file.source or ([stem], np.zeros(file.rows, np.int64))
-            for file, stem in zip(files, stems, strict=True)
-        ],
-        names.source_name,
-        "source",
-    )
+    groups = device_files(files)
+    stems = source_names([file.path for file in files], groups)
+    held = frozenset(name for file in files if file.is_held for name in file.features)
+    features, values = _values(files, request.features, groups)
+    sources = [
+        file.source or _everywhere(file, stem) for file, stem in zip(files, stems, strict=True)
+    ]
+    labels = [file.label or _everywhere(file, "") for file in files]
     trace = Trace(
         features,
-        values,
+        values,  # type: ignore[arg-type]  # a counter needs 64 bits until its rate is known
         np.zeros(len(values)),
-        sources,
-        source,
-        classes=(),
-        label=source,
+        *_by_commonest_spelling(sources, names.source_name, "source"),
+        *_by_commonest_spelling(labels, names.class_name, "label"),
         left_out={name: why for name, why in left_out.items() if name not in features},
         extras={name: _concatenate([file.extras[name] for file in files]) for name in request.keep},
     )
-    return _timed(trace, files, request)
+    trace = _timed(trace, files, request)
+    trace = joined(trace, files) if len(groups) < len(files) else trace
+    if files[0].times:
+        _check_order(trace, files, request)
+    for at in {features.index(name) for file in files for name in file.counters}:
+        trace.values[:, at] = rate_of(trace.values[:, at], trace.times_s, trace.rows_by_source())
+    if request.features is None:
+        trace = with_measurements_only(trace, request.include)
+        _check_features(trace, files[0].path)
+    with np.errstate(over="ignore"):
+        readings = trace.values.astype(np.float32)
+    return replace(trace, values=readings, on_change=held & {*trace.features})
+
+
+def _everywhere(file: FileContents, cell: str) -> CodedColumn:
+    return [cell], np.zeros(file.rows, np.int64)
+
+
+def _check_features(trace: Trace, path: Path) -> None:
+    if not trace.features:
+        reasons = [f"{name[:60]!r} is {why}" for name, why in list(trace.left_out.items())[:5]]
+        shown = f" ({'; '.join(reasons)})" if reasons else ""
+        raise LociqError(
+            f"{path} has no column of measurements{shown}; give numbers in columns separated by "
+            "commas, semicolons or tabs, or name one with --feature"
+        )
 
 
 def _add_word_features(files: list[FileContents], include: Sequence[str]) -> None:
@@ -126,28 +160,22 @@ def _add_word_features(files: list[FileContents], include: Sequence[str]) -> Non
                 del file.left_out[name]
 
 
-def _changes_within_a_source(file: FileContents, switch: Readings) -> bool:
+def _changes_within_a_source(file: FileContents, switch: Floats) -> bool:
     source = file.source[1] if file.source else np.zeros(file.rows, np.int64)
     return bool(np.intersect1d(source[switch == 0], source[switch == 1]).size)
 
 
 def _values(
-    files: list[FileContents], wanted: Sequence[str] | None, left_out: dict[str, str]
-) -> tuple[tuple[str, ...], Readings]:
+    files: list[FileContents], wanted: Sequence[str] | None, groups: list[list[int]]
+) -> tuple[tuple[str, ...], Floats]:
     features = list(files[0].features if wanted is None else wanted)
     for file in files[1:] if wanted is None else ():
         known = tuple(features)
         features += [name for name in file.features if position(name, known) is None]
     first = files[0].path
-    if wanted is None and not features:
-        reasons = "; ".join(f"{name[:60]!r} is {why}" for name, why in list(left_out.items())[:5])
-        raise LociqError(
-            f"{first} has no column of measurements{f' ({reasons})' if reasons else ''}; give "
-            "numbers in columns separated by commas, semicolons or tabs, or name one with --feature"
-        )
     rows = sum(file.rows for file in files)
     check_size(first, rows, len(features))
-    values = np.full((rows, len(features)), np.nan, np.float32)
+    values = np.full((rows, len(features)), np.nan)
     lacking: dict[str, list[str]] = {}
     start = 0
     for file in files:
@@ -165,6 +193,10 @@ def _values(
             f"{first} has no column {names.listed(nowhere)}, which the model needs; "
             "add it, or train a model without it"
         )
+    devices = [{str(files[number].path) for number in group} for group in groups]
+    lacking = {
+        name: paths for name, paths in lacking.items() if any(map({*paths}.issuperset, devices))
+    }
     if lacking:
         paths = sorted({path for paths in lacking.values() for path in paths})
         log.warning(
@@ -187,11 +219,11 @@ def _timed(trace: Trace, files: list[FileContents], request: ReadRequest) -> Tra
         untimed = next(file.path for file in files if not file.times)
         raise LociqError(f"{untimed} has no time column, unlike the other files; give it one")
     written = [file.time_texts for file in files if file.time_texts is not None]
-    trace = replace(
-        trace,
-        times_s=np.concatenate(times),
-        time_texts=np.concatenate(written) if written else None,
-    )
+    texts = np.concatenate(written) if written else None
+    return replace(trace, times_s=np.concatenate(times), time_texts=texts)
+
+
+def _check_order(trace: Trace, files: list[FileContents], request: ReadRequest) -> None:
     for source, rows in zip(trace.sources, trace.rows_by_source(), strict=True):
         if (np.abs(np.diff(rows.argsort())) > 1).sum() > len(files):
             log.warning(
@@ -206,7 +238,6 @@ def _timed(trace: Trace, files: list[FileContents], request: ReadRequest) -> Tra
             "--ignore their column",
             names.listed(trace.sources, 4),
         )
-    return trace
 
 
 def _take_over(trace: Trace) -> bool:
@@ -215,18 +246,6 @@ def _take_over(trace: Trace) -> bool:
     if not 0 < switches.sum() < len(trace) / 4 or (steps_s <= 0).any():
         return False
     return bool(steps_s[switches].max() <= 1.5 * np.median(steps_s))
-
-
-def _file_names(paths: list[Path]) -> list[str]:
-    """A source's name for each file: its stem, or as much more as tells the files apart."""
-    stems = [Path(path.name.removesuffix(".gz")).stem for path in paths]
-    within = [
-        f"{path.absolute().parent.name}-{stem}" for path, stem in zip(paths, stems, strict=True)
-    ]
-    for choice in (stems, within):
-        if len(set(choice)) == len(paths):
-            return choice
-    return [f"{stem}-{number}" for number, stem in enumerate(stems, 1)]
 
 
 def _recode(

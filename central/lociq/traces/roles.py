@@ -1,23 +1,27 @@
 """Which columns hold the time, the source and the label, and which only count or tell the time."""
 
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
 from lociq.common.arrays import Floats
+from lociq.parsing.headers import is_value
 from lociq.parsing.names import LABEL, SOURCE, TIME, UNITS_S, words
 from lociq.parsing.time_columns import time_columns
-from lociq.parsing.times import epoch_unit_s
+from lociq.parsing.times import epoch_unit_s, is_count
 from lociq.traces.sources import is_cause
 from lociq.traces.table import Table
 from lociq.traces.trace import Columns
 
+log = logging.getLogger(__name__)
+
 FEWEST_ROWS = 10
 """Fewer rows than this show nothing about their column."""
 _COUNTER = re.compile("t|n|ms|s|sec(ond)?s?|ticks?|sample|frame")
-_TOTAL = re.compile(r"\b(a?energy|total|today|yesterday|count(er)?|k?wh|odometer|cumulative)\b")
 
 
 @dataclass(frozen=True)
@@ -51,11 +55,28 @@ def find_roles(table: Table, given: Columns, remembered: Columns) -> ColumnRoles
         return column
 
     label, source, time = choose("label", LABEL), choose("source", SOURCE), choose("time", TIME)
-    first_row = table.db.execute("select columns(*)::varchar from cells limit 1").fetchall()[0]
-    cells = [(cell or "").strip() for cell in first_row[: len(table.names)]]
-    if time is not None:
-        cells[time] = table.example(time)
-    return ColumnRoles(time_columns(table.names, cells, time, taken), source, label)
+    rows = list(zip(*table.sample, strict=True))
+    if time is not None and not any(table.sample[time]):
+        rows = [tuple(map(table.example, range(len(table.names))))]
+    parts = time_columns(table.names, rows, time, taken)
+    if "time" in asked:
+        parts = parts if time in parts else (asked["time"],)
+    elif table.rows >= FEWEST_ROWS and all(len({*table.sample[at]}) == 1 for at in parts):
+        parts = ()
+    return ColumnRoles(parts, source, label)
+
+
+def without_footer(table: Table, time: tuple[int, ...]) -> Table:
+    """Last rows such as a total or a count, which have no time."""
+    example, cells = table.example(time[0]), table.sample[time[0]][::-1]
+    kind = (is_value(example), is_count(example))
+    footer = list(takewhile(lambda cell: (is_value(cell), is_count(cell)) != kind, cells[:4]))
+    if not 0 < len(footer) < 4 or table.rows < FEWEST_ROWS:
+        return table
+    log.warning(
+        "%s: the last %d of its rows have no time, and are left out", table.path, len(footer)
+    )
+    return table.take(np.arange(table.rows) < table.rows - len(footer))
 
 
 def why_not_by_values(name: str, values: Floats, times_s: Floats | None) -> str | None:
@@ -66,8 +87,8 @@ def why_not_by_values(name: str, values: Floats, times_s: Floats | None) -> str 
     if known.sum() < FEWEST_ROWS:
         return None
     steps = np.diff(values[known])
-    # A count may start again with each recording, and skip rows that were filtered out.
-    if (steps == 1).mean() > 0.9 and (steps != 0).all():
+    # A count may start again with each recording, and skip rows that were lost or filtered out.
+    if (steps == 1).mean() > 0.6 and np.isin(steps, (1, 2, 3)).mean() > 0.9 and steps.all():
         return "a row number"
     rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
     times_s = None if times_s is None else times_s[known]
@@ -77,8 +98,6 @@ def why_not_by_values(name: str, values: Floats, times_s: Floats | None) -> str 
         return "a time"
     if _COUNTER.fullmatch(words(name)) and rises > 0.9 * len(steps):
         return "a row number" if np.median(steps) % 1 == 0 else "a time"
-    if rises >= FEWEST_ROWS and falls <= rises / FEWEST_ROWS and _TOTAL.search(words(name)):
-        return "a running total"
     return None
 
 

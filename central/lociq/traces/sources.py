@@ -11,7 +11,7 @@ from lociq.common.arrays import Floats, Ints
 from lociq.parsing.names import DEVICE_ID, PLACE, SWITCHED_BY, fold, words
 from lociq.traces.limits import MAX_NAMES
 from lociq.traces.names import listed, source_name
-from lociq.traces.table import CodedColumn, Table, text
+from lociq.traces.table import CodedColumn, Table
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ def _by_times(
 
 
 def _recurring(table: Table, column: int, most: int = MAX_NAMES) -> CodedColumn | None:
-    count = table.summary(f"count(distinct nullif({text(column)}, ''))")[0]
+    count = len({*table.cells(column)} - {""})
     return table.coded(column) if 1 < count <= min(table.rows // 2, most, MAX_NAMES) else None
 
 

@@ -1,160 +1,124 @@
-"""One file's cells in DuckDB, before anyone knows what they mean.
-
-The columns are called c0, c1, ... in SQL, and whatever a user wrote travels as a parameter.
-"""
+"""One file's cells, before anyone knows what they mean."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import IO, Any, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
-from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
-from lociq.common.arrays import Ints
+from lociq.common.arrays import Ints, Mask
 from lociq.common.errors import LociqError
 from lociq.parsing.names import named_like, position
-from lociq.traces.limits import MAX_LINE_BYTES, MAX_NAMES
+from lociq.parsing.numbers import is_same
+from lociq.parsing.rows import BETWEEN_CELLS
+from lociq.traces.limits import MAX_NAMES
 from lociq.traces.names import listed
 
 CodedColumn = tuple[list[str], Ints]
 """A column's distinct texts, and each row's index into them."""
+_SAMPLE_CELLS = 20_000
 
 
-class PrivateCopy:
-    """The one file that DuckDB may read. It is rewound after every change."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self.file, self.path = file, f"/dev/fd/{file.fileno()}"
-        self.lines = 0
-
-    def write(self, blocks: Iterable[bytes]) -> None:
-        self.file.truncate(0)
-        self.lines = 0
-        for block in blocks:
-            self.append(block)
-
-    def append(self, block: bytes) -> None:
-        self.file.seek(0, 2)
-        self.file.write(block)
-        self.file.flush()
-        self.file.seek(0)
-        self.lines += block.count(b"\n")
-
-    def read_lines(self) -> Iterator[str]:
-        self.file.seek(0)
-        while line := self.file.readline(MAX_LINE_BYTES):
-            yield line.decode(errors="replace")
-
-    def rewrite(self, change: Callable[[str], str]) -> None:
-        """Put each line through `change`."""
-        with TemporaryFile() as changed:
-            lines = (change(line.rstrip("\n")) for line in self.read_lines())
-            changed.writelines(f"{line}\n".encode() for line in lines)
-            changed.seek(0)
-            self.write(iter(lambda: changed.read(MAX_LINE_BYTES), b""))
+def packed(cells: Iterable[str]) -> str:
+    """A column as one text, which takes an eighth of the memory of a list."""
+    return BETWEEN_CELLS.join([*cells, ""])
 
 
-def text(column: int) -> str:
-    """SQL for a cell as text, which is empty where there is none."""
-    return f"coalesce(trim(c{column}::varchar), '')"
+def coded(cells: Sequence[str]) -> CodedColumn:
+    codes = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+    return list(codes), np.fromiter(map(codes.__getitem__, cells), np.int64, len(cells))
 
 
 @dataclass(frozen=True)
 class Table:
-    """The database's table `cells`. It lasts until the next file is loaded."""
-
     path: Path
-    db: DuckDBPyConnection
     names: tuple[str, ...]
+    columns: tuple[str, ...]
+    """Each is `packed`. A cell has no outer spaces, and is empty where the row has none."""
+    row_numbers: Ints
+    """In the file, from 1, for messages."""
     separator: str = ""
+    """Empty unless the file is CSV, whose numbers may have a decimal comma."""
     heading: str = ""
     """Whatever stands above the header."""
     units: tuple[str, ...] = ()
     """What stands below each name, where the header has several rows."""
+    is_held: bool = False
+    """The file has a value only where it changed, and the table repeats it until the next."""
+
+    @property
+    def rows(self) -> int:
+        return len(self.row_numbers)
+
+    def cells(self, column: int) -> list[str]:
+        return self.columns[column].split(BETWEEN_CELLS)[:-1]
+
+    def texts(self, column: int) -> NDArray[Any]:
+        return np.array(self.cells(column), object)
+
+    def example(self, column: int) -> str:
+        return (
+            next(filter(None, self.sample[column]), "")
+            or (self.columns[column].lstrip(BETWEEN_CELLS).partition(BETWEEN_CELLS)[0])
+        )
 
     @cached_property
-    def rows(self) -> int:
-        return int(self.summary("count(*)")[0])
+    def sample(self) -> list[list[str]]:
+        """Each column's first and last cells."""
+        count = max(_SAMPLE_CELLS // len(self.names) // 2, 10)
+        if self.rows <= 2 * count:
+            return [self.cells(column) for column in range(len(self.names))]
+        return [
+            text.split(BETWEEN_CELLS, count)[:-1] + text.rsplit(BETWEEN_CELLS, count + 1)[1:-1]
+            for text in self.columns
+        ]
+
+    def coded(self, column: int) -> CodedColumn:
+        cells, codes = coded(self.cells(column))
+        if len(cells) > MAX_NAMES:
+            raise LociqError(
+                f"{self.path}: {self.names[column]!r} has over {MAX_NAMES:,} different values; "
+                "name a column of classes or devices"
+            )
+        return cells, codes
+
+    def take(self, rows: Mask) -> Self:
+        columns = tuple(packed(self.texts(column)[rows]) for column in range(len(self.names)))
+        return replace(self, columns=columns, row_numbers=self.row_numbers[rows])
+
+    def only(self, name: str, value: str) -> Self:
+        """The rows in which the named column holds this text or number."""
+        cells, codes = coded(self.cells(self.require(name, "--where")))
+        if not (fits := np.array([is_same(cell, value) for cell in cells])).any():
+            raise LociqError(f"{self.path} has no row with {name}={value}; check --where")
+        return self.take(fits[codes])
 
     def find(self, name: str) -> int | None:
-        column = position(name, self.names)
-        if column is not None:
-            self.check_unique(column)
-        return column
+        return self.unique(position(name, self.names))
 
     def require(self, name: str, flag: str) -> int:
-        column = self.find(name)
-        if column is None:
+        if (column := self.find(name)) is None:
             raise LociqError(
                 f"{self.path} has no column {name!r} for {flag}; it has {listed(self.names)}"
             )
         return column
 
     def named_like(self, patterns: Sequence[str], but: Collection[int | None] = ()) -> int | None:
-        column = named_like(self.names, patterns, but)
-        if column is not None:
-            self.check_unique(column)
+        return self.unique(named_like(self.names, patterns, but))
+
+    def unique(self, column: int | None) -> int | None:
+        if column is not None and self._uses[self.names[column]] > 1:
+            raise LociqError(f"{self.path} has two columns {self.names[column]!r}; rename one")
         return column
 
-    def name_and_unit(self, column: int) -> str:
-        return " ".join((self.names[column], *self.units[column : column + 1]))
-
-    def only(self, conditions: Sequence[tuple[str, str]]) -> Self:
-        """The rows in which each named column holds the given text or number."""
-        for name, value in conditions:
-            column = self.require(name, "--where")
-            others = f"lower({text(column)}) <> lower($1) and "
-            others += f"coalesce(try_cast(c{column} as double) <> try_cast($1 as double), true)"
-            self.db.execute(f"delete from cells where {others}", [value])
-            if not self.summary("count(*)")[0]:
-                raise LociqError(f"{self.path} has no row with {name}={value}; check --where")
-        return replace(self)
-
-    def check_unique(self, column: int) -> None:
-        if self._uses[self.names[column]] > 1:
-            raise LociqError(f"{self.path} has two columns {self.names[column]!r}; rename one")
-
-    def summary(self, aggregates: str) -> tuple[Any, ...]:
-        return self.db.execute(f"select {aggregates} from cells").fetchall()[0]
-
-    def fetch(self, expression: str) -> NDArray[Any]:
-        """One value a row, masked where it is null."""
-        return np.asanyarray(self.db.execute(f"select {expression} v from cells").fetchnumpy()["v"])
-
-    def first(self, expression: str, where: str) -> tuple[int, Any] | None:
-        """The number of the first such row below the header, and `expression` there."""
-        query = f"select rowid + 1, {expression} from cells where {where} limit 1"
-        found = self.db.execute(query).fetchall()
-        return (found[0][0], found[0][1]) if found else None
-
-    def example(self, column: int) -> str:
-        found = self.first(text(column), f"{text(column)} <> ''")
-        return found[1] if found else ""
-
     def refuse_cell(self, column: int, cell: str, problem: str) -> NoReturn:
-        query = f"select min(rowid) + 1 from cells where {text(column)} = ?"
-        row = self.db.execute(query, [cell]).fetchall()[0][0]
+        row = self.row_numbers[self.cells(column).index(cell)]
         holds = f"holds {cell[:60]!r}" if cell else "is empty"
         raise LociqError(f"{self.path}, data row {row}: {self.names[column]!r} {holds}, {problem}")
-
-    def coded(self, column: int) -> CodedColumn:
-        self.db.execute(
-            "create or replace table codes as select cell, row_number() over () - 1 code from "
-            f"(select distinct {text(column)} cell from cells limit {MAX_NAMES + 1})"
-        )
-        cells = [row[0] for row in self.db.execute("from codes order by code").fetchall()]
-        if len(cells) > MAX_NAMES:
-            raise LociqError(
-                f"{self.path}: {self.names[column]!r} has over {MAX_NAMES:,} different values; "
-                "name a column of classes or devices"
-            )
-        query = f"select code from cells join codes on cell = {text(column)} order by cells.rowid"
-        return cells, np.asarray(self.db.execute(query).fetchnumpy()["code"], np.int64)
 
     @cached_property
     def _uses(self) -> Counter[str]:

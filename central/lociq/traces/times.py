@@ -1,12 +1,13 @@
-"""A table's times, in seconds. DuckDB reads plain ISO 8601, and `lociq.parsing` all the rest."""
+"""A table's times, in seconds."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from lociq.common.arrays import Floats
 from lociq.common.errors import LociqError
-from lociq.parsing.dates import time_of_day
+from lociq.parsing.dates import split_date, time_of_day
 from lociq.parsing.times import (
     DatedTimes,
     TimeFormat,
@@ -15,13 +16,12 @@ from lociq.parsing.times import (
     is_clock,
     is_count,
     time_format,
+    zone_that_repeats,
 )
 from lociq.traces.numbers import NumberColumns
-from lociq.traces.table import Table, text
+from lociq.traces.table import Table
 from lociq.traces.trace import Columns
 
-_ISO = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?"
-_ISO_ZONE = r"(Z|[+-]\d\d(:?\d\d)?)"
 _REMEDY = "write it like 2026-03-01T18:26:49Z or in seconds, or name another column with --time"
 
 
@@ -30,6 +30,12 @@ class TableTimes:
     seconds: Floats
     format: TimeFormat
     example: str
+    zone: str | None
+    """The likely one, where they name none and repeat the hour in which summer time ends."""
+
+    @cached_property
+    def span_s(self) -> tuple[float, float]:
+        return self.seconds.min(), self.seconds.max()
 
 
 def time_hints(given: Columns, remembered: Columns) -> TimeHints:
@@ -39,9 +45,11 @@ def time_hints(given: Columns, remembered: Columns) -> TimeHints:
     )
 
 
-def written_time(parts: tuple[int, ...]) -> str:
-    """SQL for the time as the file has it. `parts` are its columns."""
-    return " || ' ' || ".join(map(text, parts))
+def written_times(table: Table, parts: tuple[int, ...]) -> list[str]:
+    """As the file has them. `parts` are their columns."""
+    if len(parts) == 1:
+        return table.cells(parts[0])
+    return list(map(" ".join, zip(*map(table.cells, parts), strict=True)))
 
 
 def read_times(
@@ -52,11 +60,11 @@ def read_times(
     for part in parts[1:]:
         _check_part(table, part)
     counts = NumberColumns(table, hints.decimal).read(column, True) if is_count(example) else None
-    name = " ".join(table.name_and_unit(part) for part in parts)
+    name = " ".join(" ".join([table.names[at], *table.units[at : at + 1]]) for at in parts)
     hints = replace(hints, heading=table.heading)
     try:
         if counts is None:
-            format, seconds = _read_texts(table, written_time(parts), name, example, hints)
+            format, seconds = _read_texts(written_times(table, parts), name, hints)
         else:
             format = counted_times(name, counts, hints)
             seconds = format.seconds(counts)
@@ -66,29 +74,29 @@ def read_times(
         ) from error
     unread = ~(np.abs(seconds) < 1e11)
     if unread.any():
-        cells = table.fetch(text(column))[unread]
+        cells = table.texts(column)[unread]
         if bad_cells := [cell for cell in cells[:100_000] if cell or not blanks]:
             table.refuse_cell(column, bad_cells[0], f"which is no time; {_REMEDY}")
-    return TableTimes(seconds, format, example)
+    zone, date = None, split_date(example)
+    if isinstance(format, DatedTimes) and not (
+        format.header_zone or hints.zone or (date and date.zone)
+    ):
+        zone = zone_that_repeats(seconds[::-1] if seconds[0] > seconds[-1] else seconds)
+    return TableTimes(seconds, format, example, zone)
 
 
 def _check_part(table: Table, part: int) -> None:
     """A date without its time of day or its zone would still pass for a time."""
     holds_clocks = is_clock(table.example(part))
-    for cell in table.fetch(text(part)):
+    for cell in dict.fromkeys(table.cells(part)):
         if not cell or (holds_clocks and time_of_day(cell.split(" ")[0]) is None):
             table.refuse_cell(part, cell, f"which is no time; {_REMEDY}")
 
 
-def _read_texts(
-    table: Table, written: str, name: str, example: str, hints: TimeHints
-) -> tuple[TimeFormat, Floats]:
-    if not table.first("1", f"not regexp_full_match({written}, '{_ISO}{_ISO_ZONE}?')"):
-        format = time_format(name, [example], hints)
-        in_utc = isinstance(format, DatedTimes) and not (format.header_zone or format.given_zone)
-        if in_utc or not table.first("1", f"regexp_full_match({written}, '{_ISO}')"):
-            seconds = table.fetch(f"epoch(try_cast({written} as timestamptz))")
-            return format, np.ma.filled(seconds, np.nan).round(6)
-    cells = table.fetch(written).tolist()
+def _read_texts(cells: list[str], name: str, hints: TimeHints) -> tuple[TimeFormat, Floats]:
     format = time_format(name, cells, hints)
+    if isinstance(format, DatedTimes):  # only in their order do local times show the repeated hour
+        first_s, last_s = replace(format).read([cells[0], cells[-1]])
+        if first_s > last_s:
+            return format, format.read(cells[::-1])[::-1]
     return format, format.read(cells)

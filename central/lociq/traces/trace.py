@@ -46,7 +46,10 @@ class Columns:
 
 @dataclass(frozen=True)
 class Trace:
-    """Rows in the order of their files. `source` and `label` index `sources` and `classes`."""
+    """Rows in the order of their files. `source` and `label` index `sources` and `classes`.
+
+    A value that was not sent is NaN. One that the file says has failed is infinite.
+    """
 
     features: tuple[str, ...]
     values: Readings
@@ -64,12 +67,16 @@ class Trace:
     """Further columns that the reader was asked to keep."""
     pace_is_guessed: bool = False
     """The rows are 1 s apart only because nothing said how far apart they are."""
+    on_change: frozenset[str] = frozenset()
+    """Features that the file gave only when they changed, and that are repeated in between."""
 
     def __len__(self) -> int:
         return len(self.values)
 
     def describe(self) -> list[str]:
         """Lines for a command to print, so that a user can see a time that was misread."""
+        if self.pace_is_guessed:
+            return ["no column of times: rows count as 1 s apart; give --time or --time-unit"]
         return [f"times from {time_span(self.times_s)}"]
 
     def take(self, rows: Ints | Mask | slice) -> Self:

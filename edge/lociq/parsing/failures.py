@@ -1,36 +1,50 @@
 """Numbers that boards and loggers write in place of a value that they failed to measure."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from lociq.common.arrays import Floats, Mask
 from lociq.parsing.numbers import read_number
 
-USUAL_CODES = np.array(
-    [
-        *(-127, -196.6),  # a DS18B20 that does not answer, in °C and °F
-        *(-888.88, -888.9, -6999, 6999, -7999, 7999),  # HOBO and Campbell loggers
-        *(-99.9, -99.99, -999, -999.9, -999.99, 999.9, -273.15),
-        *(-9999, -9999.9, -9999.99, 9999, -99999, 99999),
-        *(
-            -32768,
-            -32767,
-            -3276.8,
-            -327.68,
-            32767,
-            3276.7,
-            327.67,
-            65535,
-            6553.5,
-            655.35,
-        ),  # 16 bits
-        *(-2147483648, 2147483647, 4294967295),  # 32 bits
-        *(-9.9e37, 9.9e37, 9.91e37),  # SCPI instruments
-    ]
+_WIDE_CODES = (-32768, -32767, 32767, 65535, -(2**31), 2**31 - 1, 2**32 - 1, -9999, -99999, 99999)
+_SHORT_CODES = (
+    *(-127, -196.6),  # a DS18B20 that does not answer, in °C and °F
+    *(-888.88, -888.9, -6999, 6999, -7999, 7999),  # HOBO and Campbell loggers
+    *(-99.9, 999.9, -273.15),
 )
+USUAL_CODES = (
+    *(code * scale for code in _WIDE_CODES for scale in (10, 1, 0.1, 0.01)),
+    *(code * scale for code in _SHORT_CODES for scale in (10, 1)),
+    *(-699.9, -799.9, -9999.99),
+    *(
+        -9.9e37,
+        9.9e37,
+        9.91e37,
+        -3.4028235e38,
+        3.4028235e38,
+    ),  # SCPI instruments, and float32's ends
+)
+"""A gateway scales a code with its register. A short one, scaled down, would be a usual value."""
+_PRECISION = 3e-7
+"""A float32, scaled and printed, is off by this much: 3276.7 becomes 3276.699951."""
 _FEWEST_OTHERS = 20
-_NO_CODE_BETWEEN = USUAL_CODES[USUAL_CODES < 0].max(), USUAL_CODES[USUAL_CODES > 0].min()
+_MOST_UNSEEN = 16
+
+
+def is_code(value: float, code: float) -> bool:
+    return abs(value - code) <= _PRECISION * abs(code)
+
+
+@lru_cache(8)
+def _edges(own: tuple[str, ...]) -> Floats:
+    """Where each code's range starts and ends, so that a code has an odd place among them."""
+    numbers = [read_number(text, ".") for text in own] if own else USUAL_CODES
+    codes = np.unique(np.array([n for n in numbers if n is not None and np.isfinite(n)]))
+    codes = codes[np.diff(codes, prepend=-np.inf) > 2 * _PRECISION * np.abs(codes)]
+    slack = _PRECISION * np.abs(codes) + np.finfo(np.float64).tiny
+    return np.stack((codes - slack, codes + slack), axis=1).ravel()
 
 
 def likely_code(values: Floats) -> float | None:
@@ -57,25 +71,30 @@ class FailureCodes:
     """
 
     def __init__(self, own: Sequence[str] = ()) -> None:
-        numbers = (read_number(text, ".") for text in own)
-        self._own = [number for number in numbers if number is not None] if own else None
-        self._low: Floats = np.array(np.nan)
-        self._high: Floats = np.array(np.nan)
+        self._edges, self._always = _edges(tuple(own)), bool(own)
+        self._range: list[Floats] = []
+        """Rows that span the other values so far. Reducing them at every row would take long."""
 
-    def find(self, values: Floats) -> Mask:
-        if self._own is not None:
-            return np.isin(values, self._own)
-        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-        suspect = np.zeros(values.shape, bool)
-        if np.any((low <= _NO_CODE_BETWEEN[0]) | (high >= _NO_CODE_BETWEEN[1])):
-            suspect = np.isin(values, USUAL_CODES)
-        if any_suspect := suspect.any():
-            others = np.where(suspect, np.nan, values)
-            low, high = np.fmin.reduce(others), np.fmax.reduce(others)
-        self._low, self._high = low, high = np.fmin(self._low, low), np.fmax(self._high, high)
-        if not any_suspect:
-            return suspect
-        with np.errstate(invalid="ignore"):
-            near = np.maximum(low - values, values - high) <= high - low
-        switch = (low == high) & (low == 0) & (values > 0)  # off is 0, and on is full scale
-        return np.asarray(suspect & ~near & ~switch)
+    def find(self, values: Floats) -> Mask | None:
+        """None if there is no code."""
+        suspect = self._edges.searchsorted(values) & 1
+        if not np.count_nonzero(suspect):
+            self._range.append(values.copy())
+            if len(self._range) > _MOST_UNSEEN or len(values) > _MOST_UNSEEN:
+                self._span()
+            return None
+        found: Mask = suspect.astype(bool)
+        if not self._always:
+            self._range.append(np.where(found, np.nan, values))
+            low, high = self._span()
+            with np.errstate(invalid="ignore"):
+                near = np.maximum(low - values, values - high) <= high - low
+            switch = (low == high) & (low == 0) & (values > 0)  # off is 0, and on is full scale
+            found &= ~near & ~switch
+        return found if found.any() else None
+
+    def _span(self) -> Floats:
+        seen = np.concatenate(self._range)
+        seen[np.isinf(seen)] = np.nan
+        self._range = [np.array([np.fmin.reduce(seen), np.fmax.reduce(seen)])]
+        return self._range[0]

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from lociq.parsing.dates import split_date
 from lociq.parsing.names import by_position, fold, has_role, numbered, tidy
@@ -12,7 +13,7 @@ from lociq.parsing.numbers import MISSING, SWITCHES, split_unit
 
 HEAD_LINES = 200
 """The header must be among so many first lines."""
-_MOST_UNIT_ROWS = 4
+_MOST_UNIT_ROWS = 10
 _FIGURES = re.compile(r"[-+−(]?[.,]?\d[\d\s.,:'/TZeE+)-]*")
 _SPACES = re.compile(r"(?<![-/.]\d\d[-/.]\d\d) +| +(?!\d\d?:\d\d)")
 _PAIR = re.compile(
@@ -26,6 +27,7 @@ _IN_BRACKETS = re.compile(r"^\s*[(\[]([-+\d][-+\w.,\s]*,[-+\w.,\s]*)[)\]]\s*$")
 @dataclass(frozen=True)
 class TableHeader:
     separator: str
+    """Empty where each cell has its name beside it, as in JSON."""
     names: tuple[str, ...]
     """By position, where no line names the columns."""
     width: int
@@ -39,14 +41,28 @@ class TableHeader:
     heading: str = ""
     """Whatever stands above the names."""
 
+    def fitted(self, cells: list[str]) -> list[str]:
+        """One cell for each name, or none if the row has the wrong width.
+
+        A row may end with a separator. Some loggers write their last columns only for an event,
+        and Home Assistant ends a row where its entity's attributes end.
+        """
+        lacking = len(self.names) - len(cells)
+        if lacking <= 0:
+            return [] if any(map(str.strip, cells[len(self.names) :])) else cells[: len(self.names)]
+        is_history = self.names[:2] == ("entity_id", "state") and len(cells) > 2
+        may_end = len(cells) == self.width or is_history or not any(self.names[len(cells) :])
+        return cells + [""] * lacking if may_end else []
+
 
 def split_cells(line: str, separator: str) -> list[str]:
+    """Where a quote is not closed, the last cell ends with a line break."""
     if separator == " ":  # any run of spaces, but for that between a date and its time
         return _SPACES.split(line.strip())
     if '"' not in line:
         return line.split(separator)
     try:
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        return next(csv.reader([line + "\n"], delimiter=separator, skipinitialspace=True))
     except csv.Error:
         return [line]
 
@@ -112,15 +128,19 @@ def _table(head: Sequence[str], separator: str) -> TableHeader | None:
     full = [line for line in data if len(rows[line]) == width]
     # Details above a header, such as `Serial,1042`, start with a word.
     certain = next((line for line in full if is_value(rows[line][0])), full[-1])
+    dates = sum(1 for _ in takewhile(_is_moment, rows[certain]))
     merits = {
-        line: _merit(cells, width)
+        line: _merit(cells, width, dates)
         for line, cells in rows.items()
         if line <= certain and (line not in data or line - full[0] < 20 or has_role(cells[0]))
     }
     line = max(merits, key=merits.__getitem__)
-    if not merits[line]:
+    if not merits[line][0]:
         return TableHeader(separator, by_position(width), width, first_row=full[0])
-    below = [number for number in data if number > line]
+    # A PLC puts each column's address, type and format below its name, and some look like data.
+    undated = range(line + 1, min(certain, line + _MOST_UNIT_ROWS)) if dates else ()
+    last = max((n for n in undated if n not in data or rows[n][0][:1].isalpha()), default=line)
+    below = [number for number in data if number > last]
     if len(below) > 1 and _are_units(rows[below[0]], rows[below[1]]):
         del below[0]
     if not below:
@@ -145,6 +165,10 @@ def _is_data(cell: str) -> bool:
     return is_value(cell) or cell.lower() in SWITCHES
 
 
+def _is_moment(cell: str) -> bool:
+    return bool(re.match(r"\d\d?:\d\d", cell) or (not cell.isdigit() and split_date(cell)))
+
+
 def _are_units(cells: list[str], below: list[str]) -> bool:
     """The unit of a plain ratio is 1, which looks like data."""
     return (
@@ -154,17 +178,23 @@ def _are_units(cells: list[str], below: list[str]) -> bool:
     )
 
 
-def _merit(cells: list[str], width: int) -> int:
-    """Titles, comments, units and data all have fewer distinct words than the header has."""
+def _merit(cells: list[str], width: int, dates: int) -> tuple[int, int]:
+    """Titles, comments, units and data all have fewer distinct words than the header has. Among
+    equals, `Flow, Level` are names where `D100, D101` are addresses.
+
+    The first `dates` columns hold the time. Any row of a heading may name them, so they count once.
+    """
     if len(cells) < width - 1:
-        return 0
+        return 0, 0
     values = [cell for cell in cells if is_value(cell)]
     names = {cell for cell in set(cells) - set(values) if fold(cell) not in MISSING}
     roles = sum(map(has_role, names))
     like_data = cells[0] in values or not all(map(str.isdigit, values))
     if not roles and (like_data or len(cells) > width + 1 or all(map(_is_data, names))):
-        return 0
-    return len(names) + roles + (len(cells) == width)
+        return 0, 0
+    names &= set(cells[dates:])
+    merit = len(names) + sum(map(has_role, names)) + (len(cells) == width) + bool(dates and roles)
+    return merit, len({re.sub(r"\d", "", name) for name in names})
 
 
 def _has_row_names(rows: list[tuple[str, list[str]]]) -> bool:

@@ -45,10 +45,12 @@ SWITCHED_BY = frozenset(
 
 _SERIES = (
     "series|metric|measurement|field|variable|param(eter)?|quantity|name|key|signal|property"
-    "|attribute|(tag|item|point)( name)?|feed|sensor|(sensor )?type"
+    "|attribute|(tag|item|point|var)( name)?|feed|sensor|(sensor )?type"
 )
-VALUE = "val(ue)?|reading"
-_BESIDE_SERIES = "units?|quality|status"
+VALUE = "val(ue)?|reading|(var|tag) value"
+_BESIDE_SERIES = "units?|quality|status|validity"
+_PAYLOAD = re.compile(r"(.+\.)?(decoded[._]payload|object)\.")
+"""Where The Things Stack, Helium and ChirpStack put what a LoRaWAN device has measured."""
 _ROLE = re.compile("|".join([*TIME, *SOURCE, *LABEL]))
 _CLOCK = "|".join(
     [*TIME, r"(.+ )?(timestamp|uptime|last seen|unixtime)( .+)?", r"(.+ )?(minute ts|start time)"]
@@ -61,7 +63,7 @@ _IDENTIFIER = "|".join(
     ]
 )
 _HOUSEKEEPING = (
-    r"rssi|wifi .+|(.+ )?(link ?quality|lqi|version|firmware|fw|source|ip ?address|ieee addr)"
+    r"(.+ )?rssi|wifi .+|(.+ )?(link ?quality|lqi|version|firmware|fw|source|ip ?address|ieee addr)"
     r"|(.+ )?(boot|mqtt|power outage) count|update( state| progress| remaining| available)?"
     r"|(.+ )?(f cnt|f port|rx metadata .+)"  # LoRaWAN
 )
@@ -70,6 +72,8 @@ _HOUSEKEEPING_BESIDE = {
     "linkquality": "battery( low| state)?|device .+|power on behavior",  # Zigbee2MQTT
     "battery linkquality": "voltage",  # the battery's
     "heap": r"heap|sleep( mode)?|load avg|vcc|berry .+",  # Tasmota
+    "rssi": r"snr|sf|dr|fcnt|port|channel|spreading( factor)?|data ?rate",
+    "rssi snr": "freq(uency)?|bandwidth",
     "id model": r"model|channel|battery ok|protocol|freq\d?|snr|noise|sequence num",  # rtl_433
 }
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\0-\x08\x0e-\x1b\x7f\ufeff\u200b]")
@@ -96,12 +100,19 @@ def words(name: str) -> str:
 
 
 def position(name: str, names: Sequence[str]) -> int | None:
-    """Where `name` stands. Letter case counts only if it tells two names apart."""
+    """Where `name` stands. Letter case counts only if it tells two names apart, and the values
+    in a LoRaWAN uplink are also found without the path to them."""
     if name in names:
         return names.index(name)
     wanted = fold(name)
     alike = [index for index, other in enumerate(names) if fold(other) == wanted]
+    alike = alike or [index for index, other in enumerate(names) if _in_payload(other) == wanted]
     return alike[0] if len(alike) == 1 else None
+
+
+@lru_cache(8192)
+def _in_payload(name: str) -> str | None:
+    return fold(name[path.end() :]) if (path := _PAYLOAD.match(name)) else None
 
 
 def named_like(
@@ -180,4 +191,13 @@ def why_no_measurement(names: Sequence[str]) -> dict[str, str]:
     for pattern, reason in reasons.items():
         fits = re.compile(pattern).fullmatch
         found = {name: reason for name in names if fits(words(name))} | found
-    return found
+    return dict.fromkeys(radios_own(names), "the radio's own") | found
+
+
+def radios_own(names: Sequence[str]) -> list[str]:
+    """In an uplink, all but its payload. Elsewhere, a list of the receivers that heard it."""
+    signals = [name for name in names if re.search(r"\b(rssi|snr|f ?cnt)$", words(name))]
+    if signals and any(map(_in_payload, names)):
+        return [name for name in names if not _in_payload(name)]
+    lists = tuple(path[0] for name in signals if (path := re.match(r".+?\.(?=\d+\.)", name)))
+    return [name for name in names if name.startswith(lists)]

@@ -74,6 +74,14 @@ def split_unit(cell: str) -> tuple[str, str, float]:
     return cell, "", 1.0
 
 
+def is_same(cell: str, value: str) -> bool:
+    """As text in any letter case, or as numbers."""
+    try:
+        return fold(cell) == fold(value) or float(cell) == float(value)
+    except ValueError:
+        return False
+
+
 def may_be_list(cell: str) -> bool:
     """`205,205,205` is more often a colour or a list of codes than 205 million."""
     return bool(_LIST.fullmatch(cell))

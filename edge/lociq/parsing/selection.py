@@ -2,6 +2,8 @@
 
 An input gives a cell of text as a column of its own, named `column=text` and holding 1. A model
 names a column of two words in the same way, and that is 0 wherever the input gives another word.
+
+A value that was not sent is NaN. One that the source says it lacks is `UNAVAILABLE`.
 """
 
 from collections.abc import Sequence
@@ -11,9 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from lociq.common.arrays import Ints, Readings
+from lociq.parsing.counters import counter_of
 from lociq.parsing.names import position, series_and_value, why_no_measurement
 from lociq.parsing.numbers import SWITCHES
 
+UNAVAILABLE = np.inf
 _ABSENT = -1
 _OTHER_WORD = -2
 
@@ -42,7 +46,8 @@ def select(wanted: tuple[str, ...], columns: tuple[str, ...], rows: Readings) ->
 
 def absent(wanted: Sequence[str], columns: Sequence[str]) -> list[str]:
     taken = _places(tuple(wanted), tuple(columns)).taken
-    return [name for name, place in zip(wanted, taken, strict=True) if place == _ABSENT]
+    lacking = [name for name, place in zip(wanted, taken, strict=True) if place == _ABSENT]
+    return [name for name in lacking if position(counter_of(name) or name, columns) is None]
 
 
 @lru_cache(64)
@@ -54,7 +59,7 @@ def measurements(columns: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(name for name, _, word in cells if not word and name not in others)
 
 
-@lru_cache(64)
+@lru_cache(1024)
 def _places(wanted: tuple[str, ...], columns: tuple[str, ...]) -> _Places:
     taken = np.array([_place(name, columns) for name in wanted], np.int64)
     constants = np.where(taken == _OTHER_WORD, 0, np.nan).astype(np.float32)

@@ -17,7 +17,7 @@ from lociq.common.errors import LociqError
 from lociq.parsing.dates import DAY_S, date_order, day_of, split_date, time_of_day
 from lociq.parsing.names import UNITS_S, unit_in, words
 from lociq.parsing.numbers import AmbiguousNumberError, decimal_mark, read_number
-from lociq.parsing.zones import zone_in_header, zone_of
+from lociq.parsing.zones import SUMMER_TIME_ZONES, zone_in_header, zone_of
 
 EPOCH = datetime(1970, 1, 1)
 _EPOCH_YEARS_S = (6e8, 4.2e9)  # 1989 to 2103
@@ -25,6 +25,7 @@ _SERIAL_DAYS = (36526, 55000)  # A spreadsheet's numbers for 2000 to 2050
 _SERIAL_1970 = 25569
 _COUNT = re.compile(r"[-+−]?[\d.,' \u00a0\u202f]*([eE][-+]?\d+)?")
 _STOPWATCH = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:[.,]\d+)?)")
+_starts_like_iso = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:").match
 _DAWN_H = 6
 """Recordings seldom start before it, so 03:10 may well be a stopwatch's and 08:10 is a clock's."""
 
@@ -92,19 +93,33 @@ class DatedTimes:
     header_zone: str
     given_zone: str | None
     _last_s: float = -math.inf
+    _shares_times: bool = False
+    """Several rows have one time, so a repeated 02:00 is no sign that summer time has ended."""
 
     def read(self, cells: Sequence[str]) -> Floats:
         return np.array([self._read(cell) for cell in cells], np.float64).round(6)
 
     def _read(self, cell: str) -> float:
-        date = split_date(cell)
-        if date is None or (day := day_of(date.fields, self.order)) is None:
-            return math.nan
-        zone = zone_of(date.zone or self.header_zone, self.given_zone)
-        local_s = day * DAY_S + (date.seconds or 0)
+        try:  # ten times as quick as the general way
+            moment = datetime.fromisoformat(cell if _starts_like_iso(cell) else "")
+        except ValueError:
+            date = split_date(cell)
+            if date is None or (day := day_of(date.fields, self.order)) is None:
+                return math.nan
+            return self._in_zone(day * DAY_S + (date.seconds or 0), date.zone)
+        if moment.tzinfo:
+            return moment.timestamp()
+        return self._in_zone((moment - EPOCH).total_seconds(), "")
+
+    def _in_zone(self, local_s: float, written: str) -> float:
+        if not (written or self.header_zone or self.given_zone):
+            return local_s
+        zone = zone_of(written or self.header_zone, self.given_zone)
         seconds = local_s - _offset_s(zone, local_s, repeated=False)
-        if seconds < self._last_s or (seconds == self._last_s and not local_s % 3600):
+        is_same = seconds == self._last_s
+        if seconds < self._last_s or (is_same and not (local_s % 3600 or self._shares_times)):
             seconds = local_s - _offset_s(zone, local_s, repeated=True)
+        self._shares_times |= seconds == self._last_s
         self._last_s = seconds
         return seconds
 
@@ -115,6 +130,20 @@ def _offset_s(zone: tzinfo, local_s: float, repeated: bool) -> float:
     if offset is None:
         offset = zone.utcoffset((EPOCH + timedelta(seconds=local_s)).replace(fold=repeated))
     return offset.total_seconds() if offset else 0.0
+
+
+def zone_that_repeats(local_s: Floats) -> str | None:
+    """A zone whose summer time ends where these times, which name none, go back by an hour."""
+    steps_s = np.diff(local_s)
+    if not (steps_s > 0).any():
+        return None
+    slack_s = max(2 * np.median(steps_s[steps_s > 0]), 600)
+    for back in np.flatnonzero((steps_s < 0) & (np.abs(steps_s + 3600) < slack_s))[:1000].tolist():
+        for name in SUMMER_TIME_ZONES:
+            zone, pair_s = zone_of("", name), local_s[back : back + 2].tolist()
+            if all(_offset_s(zone, s, False) > _offset_s(zone, s, True) for s in pair_s):
+                return name
+    return None
 
 
 TimeFormat = CountedTimes | ClockTimes | DatedTimes
@@ -129,6 +158,7 @@ def time_format(name: str, cells: Sequence[str], hints: TimeHints) -> TimeFormat
         return CountedTimes(counted.unit_s, counted.dated, mark)
     if is_clock(example):
         return ClockTimes(_last_field_s(name, cells, hints))
+    cells = [example] if _starts_like_iso(example) else cells
     dates = [date for cell in cells if (date := split_date(cell))]
     order = date_order(dates, example, hints.dates)
     return DatedTimes(order, zone_in_header(name, hints.heading), hints.zone)
@@ -192,7 +222,8 @@ def counted_times(name: str, counts: Floats, hints: TimeHints) -> CountedTimes:
     if not len(counts):
         return CountedTimes(unit_s or 1.0)
     since_1970_s = epoch_unit_s(float(np.median(counts)))
-    if since_1970_s and unit_s in (None, since_1970_s):
+    # A name such as `minute_ts` gives no unit to a count since 1970.
+    if since_1970_s and (unit_s in (None, since_1970_s) or (unit_s or 0) > 1):
         return CountedTimes(since_1970_s, dated=True)
     unit_s = unit_s or hints.usual_unit_s
     serial = _SERIAL_DAYS[0] < counts.min() and counts.max() < _SERIAL_DAYS[1]

@@ -7,6 +7,11 @@ from zoneinfo import ZoneInfo
 
 from lociq.common.errors import LociqError
 
+SUMMER_TIME_ZONES = (
+    *("Europe/Berlin", "Europe/London", "Europe/Athens"),
+    *("America/New_York", "Australia/Sydney", "America/Santiago"),
+)
+"""One for each usual day and hour at which clocks are put back."""
 _ABBREVIATIONS = {
     -10: "HST",
     -9: "AKST",

@@ -106,7 +106,6 @@ def test_a_command_and_a_named_pipe_give_samples(reading):
     [
         ("pcm:raw", "format=s16le"),
         ("pcm:raw?format=mp3", "no format of samples"),
-        ("pcm:raw?format=S24_LE", "S24_3LE"),
         ("pcm:raw?format=s8&channels=3&names=x", "as many names"),
         ("pcm:raw?format=s8&channels=9999", "1 to 4096"),
         ("pcm:raw?format=s8", "no rate"),

@@ -38,7 +38,7 @@ def test_a_command_that_keeps_failing_backs_off_and_is_reported_once(monkeypatch
         return len(pauses_s) < 8
 
     monkeypatch.setattr(command, "_wait", wait)
-    assert list(command.blocks()) == []
+    assert [block.problem for block in command.blocks()] == ["false: ended with status 1"]
     assert pauses_s == [0, 1, 2, 4, 8, 16, 30, 30]
     assert caplog.messages == ["false: ended with status 1; trying again"]
 

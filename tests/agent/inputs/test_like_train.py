@@ -100,7 +100,7 @@ def test_letter_case_counts_only_where_it_tells_columns_apart():
 def test_a_column_that_stops_is_missing_and_not_held():
     blocks = played('{"t":1,"h":2,"mode":"eco"}\n{"h":3}\n{"t":null,"h":4,"mode":"off"}\n')
     rows = agents_rows(("t", "h", "mode=eco"), blocks)
-    assert_array_equal(rows, [[1, 2, 1], [np.nan, 3, np.nan], [np.nan, 4, 0]])
+    assert_array_equal(rows, [[1, 2, 1], [np.nan, 3, np.nan], [np.inf, 4, 0]])
 
 
 def test_a_line_may_hold_one_series():
@@ -109,10 +109,10 @@ def test_a_line_may_hold_one_series():
 
 
 def test_a_failure_code_is_missing(caplog):
-    assert_array_equal(agents_rows(("t",), played("t\n20\n-127\n21\n")).ravel(), [20, np.nan, 21])
+    assert_array_equal(agents_rows(("t",), played("t\n20\n-127\n21\n")).ravel(), [20, np.inf, 21])
     assert "t holds -127" in caplog.text
     rows = agents_rows(("t",), played("t\n-1\n-127\n", missing=("-1",)))
-    assert_array_equal(rows.ravel(), [np.nan, -127])
+    assert_array_equal(rows.ravel(), [np.inf, -127])
 
 
 @pytest.mark.parametrize("ids", [(11, 52), ("a4c1", "b7e0")])

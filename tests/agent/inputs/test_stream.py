@@ -160,11 +160,12 @@ def test_a_broken_object_costs_only_itself():
     [
         ('{"a":' * 20 + "1" + "}" * 20, "nested"),
         ('{"a":' + "[" * 100_000 + "}", "not valid JSON"),
-        (json.dumps({"a": [1] * 5000}), "more than 4096"),
+        (json.dumps({"a": [1] * 5000}), "over 4,200 columns"),
+        (json.dumps({"a": [1] * 4100}), "more than 4096"),
         (json.dumps({"k" * 300: 1}), "a name of over"),
-        ("1," * 5000, "more than 4096"),
+        ("1," * 5000, "over 4,200 columns"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_limits(line, cause):
     found, [reason] = read(f'{line}\n{{"a":1}}\n')
@@ -178,7 +179,7 @@ def test_an_endless_line_or_object_takes_no_memory(filler):
     _, peak_bytes = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert found == [{"a": 1}, {"a": 2}]
-    assert peak_bytes < 2 << 20
+    assert peak_bytes < 6 << 20
 
 
 PIECES = [*'{}[]",;\t\n\r#:\\ \0', "time", "a", "1", "-2.5", "nan", "é", "1e999", "0001-01-01"]

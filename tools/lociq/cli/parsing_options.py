@@ -74,7 +74,7 @@ def _encoding(name: str) -> str:
         b" ".decode(name, "replace")
     except LookupError:
         raise argparse.ArgumentTypeError(f"{name!r} is no encoding, as cp1252 is") from None
-    return codecs.lookup(name).name
+    return codecs.lookup(name).name.removesuffix("-sig")  # a byte order mark is always skipped
 
 
 def _zone(text: str) -> str:

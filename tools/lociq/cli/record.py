@@ -23,7 +23,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", required=True, type=Path, metavar="TRACE", help="the CSV file to write"
     )
     parser.add_argument("--label", metavar="STATE", help="the state that holds while you record")
-    parser.add_argument("--source", metavar="NAME", help="the device that the readings come from")
     parser.add_argument("--append", action="store_true", help="add to a trace that exists")
     parser.add_argument(
         "--duration",
@@ -37,10 +36,12 @@ def run(args: argparse.Namespace) -> None:
     if args.output.suffix.lower() in (".gz", ".parquet", ".jsonl", ".json", ".tsv", ".xlsx"):
         raise LociqError(f"record writes plain CSV; name the file {args.output.stem}.csv")
     with ExitStack() as stack:
-        readings = stack.enter_context(closing(input_from(args, paced=bool(args.duration))))
+        # A --source that is no column is the name of the one device.
+        name = "".join(args.source[-1:]) if "topic" not in args.source else ""
+        readings = stack.enter_context(closing(input_from(args, bool(args.duration), name)))
         trace = stack.enter_context(closing(TraceWriter(args.output, args.append)))
         _stop_when_told(readings, args.duration, stack)
-        record(readings, trace, args.source, args.label)
+        record(readings, trace, args.label)
     skipped = f"; skipped {readings.unreadable} unreadable" if readings.unreadable else ""
     if not trace.rows:
         raise LociqError(

@@ -20,7 +20,7 @@ def add_trace_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TRACE",
         nargs="+",
         type=Path,
-        help="CSV, TSV, JSON Lines or Parquet, plain or gzipped",
+        help="CSV, TSV, JSON Lines, Parquet or .xlsx, plain or gzipped",
     )
     add = parser.add_argument_group("reading traces").add_argument
     add("--label", metavar="COL", help="the column of true states (default: label)")
@@ -33,7 +33,7 @@ def add_trace_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         help="use this column though it looks like an id, a time or housekeeping; "
-        "COL=WORD is 1 where a column of text holds that word",
+        "COL=WORD is 1 where a column of text holds that word, and COL/s is a counter's rate",
     )
     add("--labels", metavar="FILE", type=Path, help="labels as rows of start,end,label[,source]")
     add_time_arguments(add)

@@ -1,4 +1,4 @@
-"""What every input can do."""
+"""What every input can do, and how it outlives its sensor's faults."""
 
 import logging
 import os
@@ -7,49 +7,129 @@ import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from lociq.agent.inputs.block import Block, Reject
 from lociq.agent.inputs.filters import BlockFilter
 from lociq.agent.inputs.options import InputOptions
+from lociq.agent.inputs.rates import CounterRates
+from lociq.common.errors import LociqError
 
 log = logging.getLogger(__name__)
 
+CHUNK_BYTES = 1 << 16
+GATHER_S = 0.02
+"""A site's input rests so long between reads, as waking costs more than a row does."""
 _LONGEST_WAIT_S = 1e9  # a 32-bit time_t holds no more
 
 Decoder = Callable[[Iterable[bytes], Reject, InputOptions], Iterator[Block]]
 """Turns the bytes of a pipe or a file into blocks. An empty chunk is the input's clean end."""
 
 
+class Retries:
+    """The failures in a row of one sensor, and the pause before it is tried again."""
+
+    FIRST_PAUSE_S = 1.0
+    LONGEST_PAUSE_S = 30.0
+    _LASTING = 3
+    """Fewer failures are a hiccup, which is not worth a device's state or a packet."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._failures = name, 0
+        self.fault: str | None = None
+
+    @property
+    def pause_s(self) -> float:
+        return min(
+            self.FIRST_PAUSE_S * 2 ** min(max(self._failures - 1, 0), 20), self.LONGEST_PAUSE_S
+        )
+
+    @property
+    def is_lasting(self) -> bool:
+        return self._failures >= self._LASTING
+
+    def failed(self, fault: str, trace: Exception | None = None) -> None:
+        if fault != self.fault:
+            log.warning("%s: %s; trying again", self._name, fault, exc_info=trace)
+        self.fault, self._failures = fault, self._failures + 1
+
+    def succeeded(self) -> None:
+        if self.fault:
+            log.info("%s: reading again", self._name)
+            self.fault, self._failures = None, 0
+
+
 class Input(ABC):
     """Read `blocks` once, on one thread. It blocks, and ends with the input or at `close`."""
 
     patient = False
-    """Pausing the reader loses nothing, so a full queue should block it and not drop readings."""
+    """A pipe or a file. It ends, and pausing its reader loses nothing, so a full queue should block
+    that and not drop readings. Any other input is opened again when it ends."""
     files: tuple[Path, ...] = ()
     """The files that the input's settings name, which a service needs too."""
-    is_site = False
-    """Its blocks name their sources."""
-    fault: str | None = None
-    """Why the sensor cannot be read, until a reading arrives again."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.options = InputOptions()
-        self.unreadable = 0
-        """The lines or messages that held no reading."""
         self.closed = False
+        self._retries, self._skipped = Retries(name), 0
         self._woken, self._waker = os.pipe()
         weakref.finalize(self, os.close, self._woken).atexit = False
         weakref.finalize(self, os.close, self._waker).atexit = False
 
+    @property
+    def is_site(self) -> bool:
+        """Whether its blocks name their sources."""
+        return bool(self.options.source_columns or self.options.source_name)
+
+    @property
+    def fault(self) -> str | None:
+        """Why the sensor cannot be read, until a reading arrives again."""
+        return self._retries.fault
+
+    @property
+    def unreadable(self) -> int:
+        """The lines or messages that held no reading."""
+        return self._skipped
+
+    @cached_property
+    def rates(self) -> CounterRates:
+        return CounterRates(self.name, self.options.times)
+
     def blocks(self) -> Iterator[Block]:
-        """Whatever has arrived, at once: a slow sensor gives blocks of one row."""
-        block_filter = BlockFilter(self.name, self.options)
-        return filter(len, map(block_filter.apply, self._read()))
+        """Whatever has arrived, at once: a slow sensor gives blocks of one row.
+
+        Only the user's own mistake, a LociqError, ends it early. After any other error the sensor
+        is opened again, and if that does not help, its sources are said to be unavailable.
+        """
+        sources = BlockFilter(self.name, self.options, self.reject, self.is_site)
+        retries, pause_s = self._retries, 0.0
+        while self._wait(timeout_s=pause_s):
+            try:
+                for block in self._read():
+                    if len(block):
+                        retries.succeeded()
+                    yield from map(self.rates.added_to, sources.apply(block))
+                if self.patient:
+                    return
+            except Exception as error:
+                if isinstance(error, LociqError) or (self.patient and not self.options.paced):
+                    raise
+                if self.closed:
+                    return
+                if isinstance(error, OSError):
+                    retries.failed(error.strerror or str(error))
+                else:
+                    retries.failed(f"it failed with {error!r}"[:200], error)
+                if retries.is_lasting or not isinstance(error, OSError):
+                    yield from sources.all_unavailable(f"{self.name}: {self.fault}")
+            pause_s = retries.pause_s
 
     @abstractmethod
-    def _read(self) -> Iterator[Block]: ...
+    def _read(self) -> Iterator[Block]:
+        """Open the sensor and read it, until it ends or raises OSError."""
 
     def close(self) -> None:
         """Any thread may call this, and so may a signal handler."""
@@ -63,6 +143,16 @@ class Input(ABC):
         select.select(watched, [], [], min(max(timeout_s, 0), _LONGEST_WAIT_S))
         return not self.closed
 
+    def _chunks(self, descriptor: int) -> Iterator[bytes]:
+        """Until closed, or up to an empty chunk at the end."""
+        while self._wait(descriptor):
+            with suppress(BlockingIOError):
+                yield (chunk := os.read(descriptor, CHUNK_BYTES))
+                if not chunk:
+                    return
+                if self.is_site and len(chunk) < select.PIPE_BUF:
+                    self._wait(timeout_s=GATHER_S)
+
     def _ticks(self, period_s: float) -> Iterator[None]:
         """Once a period, until closed. Ticks that a stall has missed are not made up for."""
         due_s = time.monotonic()
@@ -71,36 +161,9 @@ class Input(ABC):
             due_s = max(due_s + period_s, time.monotonic())
 
     def reject(self, text: str, reason: str) -> None:
-        self.unreadable += 1
+        self._skipped += 1
         # Only the 1st, 10th, 100th … is logged: noise must not wear out the SD card.
-        if str(self.unreadable).rstrip("0") == "1":
+        if str(self._skipped).rstrip("0") == "1":
             log.warning(
-                "%s: skipped %r: %s (%d so far)", self.name, text[:60], reason, self.unreadable
+                "%s: skipped %r: %s (%d so far)", self.name, text[:60], reason, self._skipped
             )
-
-
-class Reopening(Input):
-    """An input that outlives its sensor: whenever that fails, it is opened again after a pause."""
-
-    FIRST_PAUSE_S = 1.0
-    LONGEST_PAUSE_S = 30.0
-
-    @abstractmethod
-    def _attempt(self) -> Iterator[Block]:
-        """Open the sensor and read it, until it ends or raises OSError."""
-
-    def _read(self) -> Iterator[Block]:
-        pause_s = 0.0
-        while self._wait(timeout_s=pause_s):
-            pause_s = min(max(2 * pause_s, self.FIRST_PAUSE_S), self.LONGEST_PAUSE_S)
-            try:
-                for block in self._attempt():
-                    if self.fault:
-                        log.info("%s: reading again", self.name)
-                    self.fault, pause_s = None, self.FIRST_PAUSE_S
-                    yield block
-            except OSError as error:
-                fault = error.strerror or str(error)
-                if fault != self.fault and not self.closed:
-                    log.warning("%s: %s; trying again", self.name, fault)
-                self.fault = fault

@@ -1,9 +1,8 @@
 """What every input yields."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +21,7 @@ class Block:
 
     names: tuple[str, ...]
     values: NDArray[np.floating[Any]]
-    """One row for each reading. A missing value is not finite."""
+    """One row for each reading. A value that was not sent is NaN; one that failed, infinite."""
     words: Mapping[str, str] = field(default_factory=dict)
     """The cells of text, the source and the label among them. They hold for every row."""
     times: Sequence[str] = ()
@@ -41,6 +40,10 @@ class Block:
     def of(cls, values: Mapping[str, float]) -> Self:
         return cls(tuple(values), np.array([list(values.values())], np.float64))
 
+    @classmethod
+    def of_availability(cls, source: str, problem: str = "") -> Self:
+        return cls((), np.empty((0, 0)), source=source, available=not problem, problem=problem)
+
     def __len__(self) -> int:
         return len(self.values)
 
@@ -51,11 +54,12 @@ class Block:
 
     @property
     def rows(self) -> Readings:
+        if self.values.dtype == np.float32 and not self.words:
+            return self.values
+        rows = np.ones((len(self), len(self.names) + len(self.words)), np.float32)
         with np.errstate(over="ignore"):
-            rows = self.values.astype(np.float32, copy=False)
-        if not self.words:
-            return rows
-        return np.hstack((rows, np.ones((len(rows), len(self.words)), np.float32)))
+            rows[:, : len(self.names)] = self.values
+        return rows
 
     @property
     def source_column(self) -> str | None:
@@ -74,21 +78,3 @@ class Block:
     def _word_named(self, patterns: Sequence[str]) -> str | None:
         names = list(self.words)
         return None if (at := named_like(names, patterns)) is None else names[at]
-
-
-class ParsedLine(NamedTuple):
-    """One row of a block."""
-
-    names: tuple[str, ...]
-    values: list[float]
-    words: dict[str, str]
-    time: str
-    time_name: str
-
-
-def blocks_of(lines: Iterable[ParsedLine]) -> Iterator[Block]:
-    for _, group in groupby(lines, lambda line: (line.names, line.words, line.time_name)):
-        first, *_ = alike = list(group)
-        values = np.array([line.values for line in alike], np.float64)
-        times = [line.time for line in alike] if first.time_name else []
-        yield Block(first.names, values, first.words, times, first.time_name)

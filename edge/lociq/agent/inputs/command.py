@@ -8,16 +8,15 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 
-from lociq.agent.inputs.base import Decoder, Reopening
+from lociq.agent.inputs.base import Decoder, Input
 from lociq.agent.inputs.block import Block
-from lociq.agent.inputs.stream import CHUNK_BYTES
 from lociq.common.errors import LociqError
 
 _GRACE_S = 2.0
 _NOT_INHERITED = ("LOCIQ_PASSWORD", "NOTIFY_SOCKET", "WATCHDOG_USEC")
 
 
-class CommandInput(Reopening):
+class CommandInput(Input):
     def __init__(self, command: str, decode: Decoder) -> None:
         try:
             self._words = shlex.split(command)
@@ -37,7 +36,7 @@ class CommandInput(Reopening):
         super().close()
         self._signal(signal.SIGTERM)  # the reader's thread may not run again before the exit
 
-    def _attempt(self) -> Iterator[Block]:
+    def _read(self) -> Iterator[Block]:
         environment = {k: v for k, v in os.environ.items() if k not in _NOT_INHERITED}
         # Into a pipe, a Python driver would hold its readings back until it had 8 KiB of them.
         environment["PYTHONUNBUFFERED"] = "1"
@@ -49,7 +48,7 @@ class CommandInput(Reopening):
             start_new_session=True,
         ) as self._process:
             try:
-                yield from self._decode(self._chunks(self._process), self.reject, self.options)
+                yield from self._decode(self._output(self._process), self.reject, self.options)
             finally:
                 self._signal(signal.SIGTERM)
                 with suppress(subprocess.TimeoutExpired):
@@ -57,20 +56,15 @@ class CommandInput(Reopening):
                 self._signal(signal.SIGKILL)
                 self._process = None
 
-    def _chunks(self, process: subprocess.Popen[bytes]) -> Iterator[bytes]:
+    def _output(self, process: subprocess.Popen[bytes]) -> Iterator[bytes]:
         assert process.stdout
-        while self._wait(process.stdout.fileno()):
-            if chunk := os.read(process.stdout.fileno(), CHUNK_BYTES):
-                yield chunk
-                continue
+        for chunk in self._chunks(process.stdout.fileno()):
             try:
-                status = process.wait(_GRACE_S)
+                if not chunk and (status := process.wait(_GRACE_S)):
+                    raise OSError(f"ended with status {status}")
             except subprocess.TimeoutExpired:
                 raise OSError("closed its output") from None
-            if status:
-                raise OSError(f"ended with status {status}")
-            yield b""
-            return
+            yield chunk
 
     def _signal(self, number: int) -> None:
         if process := self._process:

@@ -11,10 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from lociq.agent.inputs.base import Decoder, Input
+from lociq.agent.inputs.base import CHUNK_BYTES, Decoder, Input
 from lociq.agent.inputs.block import Block
 from lociq.agent.inputs.clock import InputClock
-from lociq.agent.inputs.stream import CHUNK_BYTES
 from lociq.common.errors import LociqError
 from lociq.parsing.names import SWITCHED_BY, fold
 
@@ -43,15 +42,9 @@ class PipeInput(Input):
             if path:
                 os.close(descriptor)
 
-    def _chunks(self, descriptor: int) -> Iterator[bytes]:
-        while self._wait(descriptor):
-            yield (chunk := os.read(descriptor, CHUNK_BYTES))
-            if not chunk:
-                return
-
 
 class FileInput(Input):
-    """One source of a file: the one named, or else the first."""
+    """One source of a file: the one named, or else the first. For a site, all of them."""
 
     patient = True
 
@@ -90,11 +83,12 @@ class FileInput(Input):
 
     def _of_one_source(self) -> Iterator[Block]:
         playing, found, warned = self._source, False, bool(self._source)
-        for block in self._decode(self._chunks(), self.reject, self.options):
+        for block in self._decode(self._content(), self.reject, self.options):
             source = block.words.get(block.source_column or "", "")
+            source = block.source if self._source and block.source else source
             source = "" if fold(source) in SWITCHED_BY and not self._source else source
             playing = source if playing is None else playing
-            if fold(source) == fold(playing):
+            if fold(source) == fold(playing) or (block.source and not self._source):
                 found = True
                 yield block
             elif not warned:
@@ -104,7 +98,7 @@ class FileInput(Input):
             whose = f" of source {self._source!r}" if self._source else ""
             raise LociqError(f"{self.name} holds no readings{whose}; `lociq record` writes traces")
 
-    def _chunks(self) -> Iterator[bytes]:
+    def _content(self) -> Iterator[bytes]:
         with gzip.open(self._path) if self._path.suffix == ".gz" else self._path.open("rb") as file:
             try:
                 while not self.closed:

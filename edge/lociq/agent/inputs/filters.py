@@ -1,4 +1,4 @@
-"""What happens to the blocks of every input: `--where`, `--missing` and `--map`."""
+"""What happens to the blocks of every input: choosing rows and sources, and `--missing`."""
 
 import logging
 import re
@@ -7,8 +7,9 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from lociq.agent.inputs.block import Block
+from lociq.agent.inputs.block import Block, Reject
 from lociq.agent.inputs.options import InputOptions
+from lociq.agent.inputs.sources import MAX_SOURCES, is_chosen
 from lociq.parsing.failures import FailureCodes
 from lociq.parsing.names import (
     DEVICE_ID,
@@ -16,11 +17,15 @@ from lociq.parsing.names import (
     SOURCE,
     SWITCHED_BY,
     fold,
+    has_role,
     position,
+    radios_own,
     renamed,
     series_and_value,
     words,
 )
+from lociq.parsing.numbers import is_same
+from lociq.parsing.selection import UNAVAILABLE
 
 log = logging.getLogger(__name__)
 
@@ -31,33 +36,64 @@ _MOST_WARNINGS = 100
 
 
 class BlockFilter:
-    def __init__(self, name: str, options: InputOptions) -> None:
-        self._name, self._options = name, options
+    def __init__(self, name: str, options: InputOptions, reject: Reject, is_site: bool) -> None:
+        self._name, self._options, self._reject, self._is_site = name, options, reject, is_site
         self._missing = {fold(word) for word in options.missing}
         self._renamed = lru_cache(8192)(partial(renamed, mapping=options.mapping))
-        self._codes = lru_cache(64)(lambda _names: FailureCodes(options.missing))
+        self._codes = lru_cache(2 * MAX_SOURCES)(lambda *_: FailureCodes(options.missing))
+        self._is_chosen = lru_cache(MAX_SOURCES)(
+            partial(is_chosen, options.include, options.exclude)
+        )
+        self._problems = {"": ""}
+        """For each source so far, why it is unavailable, if it is. The first is the input's own."""
         self._ids: dict[str, list[str]] = {}
         """For each column that may name a device, its values so far, with the latest last."""
         self._warned: set[str] = set()
 
-    def apply(self, block: Block) -> Block:
-        """The block that results may be empty."""
+    def apply(self, block: Block) -> list[Block]:
+        """Nothing, or the block, which the news that its source is back may precede."""
+        if not block.source and self._options.source_name:
+            block = replace(block, source=self._options.source_name)
+        if block.available is not None:
+            return self._tell(block.source, block.problem) if block.source in self._problems else []
         for name, value in self._options.where:
             block = self._where(block, name, value)
-        if not len(block):
-            return block
-        self._watch_ids(block)
+        if not len(block) or (block.source and not self._is_chosen(block.source)):
+            return []
+        if not self._is_site:
+            self._watch_ids(block)
+        elif not block.source:
+            columns = " or ".join(self._options.source_columns)
+            self._reject(", ".join(block.columns), f"it has no {columns} for --source")
+            return []
         if block.period_s is None or self._missing:  # a sampled signal passes through every value
             block = self._without_failures(block)
+        if block.words and (envelope := _envelope((*block.names, *block.words))):
+            block = replace(
+                block, words={k: w for k, w in block.words.items() if k not in envelope}
+            )
         if self._options.mapping:
             names = tuple(map(self._renamed, block.names))
             texts = {self._renamed(name): word for name, word in block.words.items()}
             block = replace(block, names=names, words=texts)
-        return block
+        if self._problems.get(block.source) == "" == self._problems[""]:
+            return [block]
+        return [*self._tell("", ""), *self._tell(block.source, ""), block]
+
+    def all_unavailable(self, problem: str) -> list[Block]:
+        return [block for source in list(self._problems) for block in self._tell(source, problem)]
+
+    def _tell(self, source: str, problem: str) -> list[Block]:
+        """A source's availability, if that is news."""
+        is_news = self._problems.get(source, "") != problem
+        if source in self._problems or len(self._problems) <= MAX_SOURCES:
+            self._problems[source] = problem
+        return [Block.of_availability(source, problem)] if is_news else []
 
     def _where(self, block: Block, name: str, value: str) -> Block:
-        cells = _cells(block, name)
-        fits = {cell: _same(cell, value) for cell in cells}
+        is_source = position(name, self._options.source_columns) is not None
+        cells = _cells(block, name) or [block.source] * len(block) * is_source
+        fits = {cell: is_same(cell, value) for cell in cells}
         if any(fits.values()):
             self._warned.add(f"where {name}")
         elif len(block):
@@ -69,8 +105,8 @@ class BlockFilter:
         if self._missing:
             kept = {k: word for k, word in block.words.items() if fold(word) not in self._missing}
             block = replace(block, words=kept)
-        failed = self._codes(block.names).find(np.asarray(block.values, np.float64))
-        if not failed.any():
+        failed = self._codes(block.source, block.names).find(np.asarray(block.values, np.float64))
+        if failed is None:
             return block
         for column in np.flatnonzero(failed.any(axis=0)):
             name, code = block.names[column], block.values[failed[:, column], column][0]
@@ -79,20 +115,21 @@ class BlockFilter:
                 f"{name} holds {code:.10g}, which marks a failed value and counts as missing"
                 + ("" if self._missing else "; if it is a real value, add --missing none"),
             )
-        return replace(block, values=np.where(failed, np.nan, block.values))
+        return replace(block, values=np.where(failed, UNAVAILABLE, block.values))
 
     def _watch_ids(self, block: Block) -> None:
         """Warn once an id has changed and come back: two sensors share this input."""
         for name in _id_columns((*block.names, *block.words)):
             seen = self._ids.setdefault(words(name)[-20:], []) if len(self._ids) < 100 else []
             for cell in _cells(block, name) if len(seen) <= _MOST_IDS else ():
-                if fold(cell) in (*SWITCHED_BY, "nan", *seen[-1:]):
+                if fold(cell) in (*SWITCHED_BY, "nan", "inf", *seen[-1:]):
                     continue
                 if fold(cell) in seen:
                     self._warn(
                         "ids",
                         f"the readings come from several devices, with {name}={cell} and "
-                        f"{name}={seen[-1]}; choose one with --where {name}={cell}",
+                        f"{name}={seen[-1]}; choose one with --where {name}={cell}, "
+                        f"or take all with --source {name}",
                     )
                     break
                 seen.append(fold(cell))
@@ -101,6 +138,12 @@ class BlockFilter:
         if topic not in self._warned and len(self._warned) < _MOST_WARNINGS:
             self._warned.add(topic)
             log.warning("%s: %s", self._name, message)
+
+
+@lru_cache(256)
+def _envelope(names: tuple[str, ...]) -> frozenset[str]:
+    """Its texts are new in every uplink, and each would count as a new column."""
+    return frozenset(name for name in radios_own(names) if not has_role(name))
 
 
 @lru_cache(64)
@@ -116,10 +159,3 @@ def _cells(block: Block, name: str) -> list[str]:
     if (at := position(name, block.names)) is not None:
         return [f"{value:.17g}" for value in block.values[:, at].tolist()]
     return []
-
-
-def _same(cell: str, value: str) -> bool:
-    try:
-        return fold(cell) == fold(value) or float(cell) == float(value)
-    except ValueError:
-        return False

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from lociq.agent.inputs.base import Reopening
+from lociq.agent.inputs.base import Input
 from lociq.agent.inputs.block import Block
 
 DEVICES = Path("/sys/bus/iio/devices")
@@ -26,12 +26,12 @@ class IioScaling(NamedTuple):
         return offset, float(self.scale.read_text()) if self.scale else 1.0
 
 
-class IioInput(Reopening):
+class IioInput(Input):
     def __init__(self, device: str, period_s: float) -> None:
         super().__init__(f"iio:{device}")
         self._device, self._period_s = device, period_s
 
-    def _attempt(self) -> Iterator[Block]:
+    def _read(self) -> Iterator[Block]:
         folder = device_folder(self._device)
         channels = _channels(folder)
         if not channels:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lociq.agent.inputs.base import Reopening
+from lociq.agent.inputs import iio
+from lociq.agent.inputs.base import Input
 from lociq.agent.inputs.block import Block
 from lociq.agent.inputs.iio import IioScaling, attribute, device_folder
 from lociq.agent.inputs.pcm import whole_frames
-from lociq.agent.inputs.stream import CHUNK_BYTES
 from lociq.common.arrays import Floats
 
 NODES = Path("/dev")
@@ -41,7 +41,7 @@ class _ScanElement(NamedTuple):
         return np.asarray((raw + self.offset) * self.scale, np.float64)
 
 
-class IioBufferInput(Reopening):
+class IioBufferInput(Input):
     def __init__(
         self, device: str, channels: Sequence[str], rate_hz: float | None, trigger: str | None
     ) -> None:
@@ -50,19 +50,20 @@ class IioBufferInput(Reopening):
         self._device, self._channels = device, channels
         self._rate_hz, self._trigger = rate_hz, trigger
 
-    def _attempt(self) -> Iterator[Block]:
+    def _read(self) -> Iterator[Block]:
         folder = device_folder(self._device)
         # The node has one reader, so opening it first keeps us from stopping another's buffer.
         node = os.open(NODES / folder.resolve().name, os.O_RDONLY | os.O_NONBLOCK)
         try:
             names = self._configure(folder)
             elements, scan_bytes = _scan(folder, names)
-            rate = attribute(folder, names[0], "sampling_frequency")
+            rate = self._rate_file(folder, names[0])
             rate_hz = float(rate.read_text()) if rate else self._rate_hz
             (folder / "buffer/enable").write_text("1")
             for scans in whole_frames(self._chunks(node), scan_bytes):
                 values = np.stack([element.read(scans, scan_bytes) for element in elements], axis=1)
                 yield Block(names, values, period_s=1 / rate_hz if rate_hz else 0.0)
+            raise OSError("the device has gone")
         except ValueError as error:
             raise OSError(f"its sysfs files cannot be read ({error})") from error
         finally:
@@ -81,17 +82,19 @@ class IioBufferInput(Reopening):
             switch.write_text(str(int(name in names)))
         if self._trigger:
             (folder / "trigger/current_trigger").write_text(self._trigger)
-        if self._rate_hz and (rate := attribute(folder, names[0], "sampling_frequency")):
+        if self._rate_hz and (rate := self._rate_file(folder, names[0])):
             rate.write_text(f"{self._rate_hz:.10g}")
         (folder / "buffer/length").write_text(str(_BUFFER_SCANS))
         return tuple(sorted(names, key=lambda name: int(_setting(folder, name, "index"))))
 
-    def _chunks(self, node: int) -> Iterator[bytes]:
-        while self._wait(node):
-            with suppress(BlockingIOError):
-                if not (chunk := os.read(node, CHUNK_BYTES)):
-                    raise OSError("the device has gone")
-                yield chunk
+    def _rate_file(self, folder: Path, channel: str) -> Path | None:
+        """A trigger that has a rate sets the pace, whatever the device's own rate is."""
+        current = folder / "trigger/current_trigger"
+        name = current.read_text().strip() if current.exists() else None
+        for file in iio.DEVICES.glob("trigger*/sampling_frequency"):
+            if (file.parent / "name").read_text().strip() == name:
+                return file
+        return attribute(folder, channel, "sampling_frequency")
 
 
 def _scan(folder: Path, names: Sequence[str]) -> tuple[list[_ScanElement], int]:

@@ -1,17 +1,20 @@
-"""A pump, meter or PLC, polled over Modbus TCP or RTU. It is only ever read."""
+"""Pumps, meters or PLCs, polled over Modbus TCP or RTU. They are only ever read."""
 
 import logging
 import math
 import termios
+import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pymodbus.client import ModbusSerialClient, ModbusTcpClient
 from pymodbus.exceptions import ConnectionException, ModbusException
 
-from lociq.agent.inputs.base import Reopening
+from lociq.agent.inputs.base import Input, Retries
 from lociq.agent.inputs.block import Block
-from lociq.agent.inputs.registers import Register, requests_for
+from lociq.agent.inputs.registers import Register, Unit, requests_for
 
 ModbusClient = ModbusTcpClient | ModbusSerialClient
 
@@ -34,42 +37,69 @@ def modbus_client(timeout_s: float, **connection: Any) -> ModbusClient:
     return kind(timeout=timeout_s, retries=0, **connection)
 
 
-class ModbusInput(Reopening):
+@dataclass
+class _PolledUnit:
+    unit: Unit
+    requests: list[list[Register]]
+    retries: Retries
+    due_s: float = 0.0
+    """A silent unit is asked ever less often, as the others wait while it times out."""
+
+
+class ModbusInput(Input):
     def __init__(
-        self,
-        name: str,
-        client: Callable[[], ModbusClient],
-        unit: int,
-        registers: Sequence[Register],
-        period_s: float,
+        self, name: str, client: Callable[[], ModbusClient], units: Sequence[Unit], period_s: float
     ) -> None:
         super().__init__(name)
-        self._client, self._unit = client, unit
-        self._registers, self._period_s = registers, period_s
+        self._client, self._period_s = client, period_s
+        self._units = [
+            _PolledUnit(unit, requests_for(unit.registers), Retries(f"{name}, {unit.name}"))
+            for unit in units
+        ]
         # It would log every failed poll, where this class reports a fault once.
         logging.getLogger("pymodbus").setLevel(logging.CRITICAL)
 
-    def _attempt(self) -> Iterator[Block]:
-        """A time-out ends the attempt, so that a late answer cannot pass for the next one."""
-        client, requests = self._client(), requests_for(self._registers)
+    @property
+    def is_site(self) -> bool:
+        return bool(self._units[0].unit.name) or super().is_site
+
+    def _read(self) -> Iterator[Block]:
+        with closing(self._client()) as client:
+            for _ in self._ticks(self._period_s):
+                for polled in self._units:
+                    if polled.due_s <= time.monotonic() and not self.closed:
+                        yield from self._poll_unit(client, polled)
+
+    def _poll_unit(self, client: ModbusClient, polled: _PolledUnit) -> Iterator[Block]:
+        unit, retries = polled.unit, polled.retries
+        source = (
+            unit.name or self.options.source_name or (str(unit.address) if self.is_site else "")
+        )
+        values = {register.name: math.nan for register in unit.registers}
         try:
             if not client.connect():
                 raise OSError("cannot connect (check the address or the port, and the cable)")
-            for _ in self._ticks(self._period_s):
-                values = {register.name: math.nan for register in self._registers}
-                requests = [
-                    kept for asked in requests for kept in self._poll(client, asked, values)
-                ]
-                yield Block.of(values)
+            polled.requests = [
+                kept
+                for asked in polled.requests
+                for kept in self._poll(client, unit, asked, values)
+            ]
         except (ConnectionException, termios.error):
             raise OSError("the connection was lost") from None
         except ModbusException:
-            raise OSError(f"no answer from unit {self._unit} (check ?unit= and ?baud=)") from None
-        finally:
-            client.close()
+            client.close()  # so that a late answer cannot pass for the next one
+            fault = f"no answer from unit {unit.address} (check ?unit= and ?baud=)"
+            if len(self._units) == 1:
+                raise OSError(fault) from None
+            retries.failed(fault)
+            polled.due_s = time.monotonic() + retries.pause_s
+            yield from [Block.of_availability(source, fault)] if retries.is_lasting else []
+        else:
+            retries.succeeded()
+            yield replace(Block.of(values), source=source)
 
     def _poll(
-        self, client: ModbusClient, registers: list[Register], values: dict[str, float]
+        self, client: ModbusClient, unit: Unit, registers: list[Register], values: dict[str, float]
     ) -> list[list[Register]]:
         """Fill in `values`. Return the requests to use for these registers from now on."""
         first, table = registers[0].address, registers[0].table
@@ -80,7 +110,7 @@ class ModbusInput(Reopening):
             "coil": client.read_coils,
             "discrete": client.read_discrete_inputs,
         }[table]
-        reply = read(first, count=count, device_id=self._unit)
+        reply = read(first, count=count, device_id=unit.address)
         code = getattr(reply, "exception_code", 0)
         words = () if code else reply.registers if table in ("holding", "input") else reply.bits
         if len(words) >= count:
@@ -88,8 +118,12 @@ class ModbusInput(Reopening):
                 own = words[register.address - first : register.end - first]
                 values[register.name] = register.value(own)
         elif code in _MAY_BE_ONE_ADDRESS and len(registers) > 1:
-            # One wrong address must not cost its neighbours their values.
-            return [kept for one in registers for kept in self._poll(client, [one], values)]
+            # One wrong address must not cost its neighbours their values. If all of them fail,
+            # the fault is the device's, and may pass.
+            singly = [kept for one in registers for kept in self._poll(client, unit, [one], values)]
+            return [registers] if all(math.isnan(values[r.name]) for r in registers) else singly
+        elif code in (10, 11) and len(self._units) > 1:
+            raise ModbusException(_EXCEPTIONS[code])
         else:
             reason = _EXCEPTIONS.get(code, f"exception {code}" if code else "a short answer")
             self.reject(", ".join(register.name for register in registers), reason)

@@ -21,3 +21,10 @@ class InputOptions:
     """Play a file at its recorded pace, and not as fast as it can be read."""
     backend: Backend = field(default_factory=lambda: load_backend("numpy"))
     """Its kernel reads long batches of plain numbers."""
+    source_columns: tuple[str, ...] = ()
+    """The first of these that a reading has names its machine."""
+    source_name: str = ""
+    """The machine of any other reading."""
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    """Patterns for the machines' names."""

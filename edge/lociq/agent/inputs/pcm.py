@@ -28,13 +28,15 @@ class SampleFormat:
     """NumPy's letter: i, u or f."""
     size_bytes: int
     byte_order: str = "<"
+    spare_bits: int = 0
+    """At the top of each sample. ALSA keeps 24 bits in the low three of four bytes."""
 
     @classmethod
     def parse(cls, text: str) -> "SampleFormat":
         """Takes FFmpeg's names, such as s16le, and ALSA's, such as S16_LE."""
         name = text.lower().replace("_", "").replace("float64", "f64").replace("float", "f32")
-        if re.fullmatch(r"[su]24_[lb]e", text.lower()):  # ALSA pads these to four bytes
-            raise LociqError(f"record {text} as S24_3LE or S32_LE, and give that format")
+        if padded := re.fullmatch(r"s24_([lb])e", text.lower()):
+            return cls("i", 4, ">" if padded[1] == "b" else "<", spare_bits=8)
         match = re.fullmatch(r"([su](?:8|16|24|32)|f32|f64)3?(le|be)?", name)
         if not match or match[1] == "u24":
             raise LociqError(f"{text!r} is no format of samples; give {SAMPLE_FORMATS}")
@@ -44,6 +46,8 @@ class SampleFormat:
     def decode(self, data: bytes) -> Readings:
         if self.size_bytes != 3:
             samples = np.frombuffer(data, f"{self.byte_order}{self.kind}{self.size_bytes}")
+            if self.spare_bits:
+                samples = samples << self.spare_bits >> self.spare_bits
             with np.errstate(over="ignore", invalid="ignore"):
                 return samples.astype(np.float32)
         triples = np.frombuffer(data, np.uint8).reshape(-1, 3)
@@ -116,12 +120,14 @@ class WavDecoder:
         yield from self._decoder(description)(samples, reject, options)
 
     def _decoder(self, description: bytes) -> PcmDecoder:
-        code, channels, rate_hz, _, _, bits = struct.unpack_from(
+        code, channels, rate_hz, _, frame_bytes, bits = struct.unpack_from(
             "<HHIIHH", description.ljust(16, b"\0")
         )
         if code == _WAV_EXTENSIBLE:
             code = int.from_bytes(description[24:26], "little")
-        if code == _WAV_INTEGERS and bits in (8, 16, 24, 32):
+        if code == _WAV_INTEGERS and bits == 24 and frame_bytes == 4 * channels:
+            format = SampleFormat.parse("S24_LE")
+        elif code == _WAV_INTEGERS and bits in (8, 16, 24, 32):
             format = SampleFormat("u" if bits == 8 else "i", bits // 8)
         elif code == _WAV_FLOATS and bits in (32, 64):
             format = SampleFormat("f", bits // 8)

@@ -12,12 +12,12 @@ from lociq.inference.gaps import MIN_GAP_S
 from lociq.parsing.times import epoch_unit_s
 
 
-def record(readings: Input, trace: TraceWriter, source: str | None, label: str | None) -> None:
+def record(readings: Input, trace: TraceWriter, label: str | None) -> None:
     """Rows keep the input's own times, and otherwise get the time at which they arrive."""
     clock, shift_s = InputClock(readings.name, readings.options.times), None
     # The wall clock is read once: a Pi's jumps at its first time sync.
     wall_s, step_s = time.time() - time.monotonic(), readings.options.times.unit_s
-    for block in readings.blocks():
+    for block in filter(len, readings.blocks()):
         if block.period_s == 0:
             raise LociqError(f"{readings.name} does not tell its rate; add the option rate=HERTZ")
         try:
@@ -36,7 +36,7 @@ def record(readings: Input, trace: TraceWriter, source: str | None, label: str |
             block, times_s = block.take(~unread), times_s[~unread]
         if len(block):
             shift_s = _shift_s(times_s[0], trace.earlier_end_s) if shift_s is None else shift_s
-            trace.add(block, times_s + shift_s, source, label)
+            trace.add(block, times_s + shift_s, label)
 
 
 def _shift_s(first_s: float, earlier_end_s: float | None) -> float:

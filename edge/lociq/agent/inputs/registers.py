@@ -6,9 +6,11 @@ import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lociq.common.errors import LociqError
+from lociq.parsing.failures import is_code
+from lociq.parsing.selection import UNAVAILABLE
 from lociq.protocol.codebook import MAX_FEATURES
 
 TABLES = ("holding", "input", "coil", "discrete")
@@ -48,12 +50,27 @@ class Register:
             ordered = words if self.word_order == "big" else words[::-1]
             data = struct.pack(f"{'>' if self.byte_order == 'big' else '<'}{len(words)}H", *ordered)
             (raw,) = struct.unpack(f">{_CODES[self.type]}", data)
-        if raw == self.missing:
-            return math.nan
+        if not math.isfinite(raw) or self._is_missing(raw):
+            return UNAVAILABLE
         return float(raw if self.bit is None else raw >> self.bit & 1) * self.scale + self.offset
 
+    def _is_missing(self, raw: float) -> bool:
+        if self.missing is None or self.type != "float32":
+            return raw == self.missing
+        return is_code(raw, self.missing)
 
-def read_register_map(path: Path) -> list[Register]:
+
+class Unit(NamedTuple):
+    """One device on a bus."""
+
+    name: str
+    """Empty where it is the only one."""
+    address: int
+    registers: list[Register]
+
+
+def read_register_map(path: Path, addresses: Sequence[int]) -> list[Unit]:
+    """The units that the map lists, or else those at `addresses`."""
     with path.open("rb") as file:
         text = file.read(_MAX_FILE_BYTES + 1)
     try:
@@ -62,14 +79,27 @@ def read_register_map(path: Path) -> list[Register]:
         content = tomllib.loads(text.decode("utf-8-sig"))
         if content.pop("version", 1) != 1:
             raise ValueError("its version is not 1, so it needs a newer lociq")
-        entries = content.pop("registers", None)
-        if not isinstance(entries, dict) or not 0 < len(entries) <= MAX_FEATURES:
-            raise ValueError("it needs [registers], with lines like flow = { address = 0 }")
-        if unknown := content.keys() - _SHARED:
-            raise ValueError(f"{min(unknown)!r} is not one of {', '.join(_SHARED)}")
-        return [_register(name, entry, content) for name, entry in entries.items()]
+        units = content.pop("units", list(addresses))
+        if isinstance(units, list):
+            units = {str(unit) if len(units) > 1 else "": unit for unit in units}
+        if not isinstance(units, dict) or not units:
+            raise ValueError("its [units] need lines like press = 1")
+        return [_unit(name, entry, content) for name, entry in units.items()]
     except (ValueError, RecursionError) as error:
         raise LociqError(f"{path} is no register map: {error}") from None
+
+
+def _unit(name: str, entry: Any, shared: dict[str, Any]) -> Unit:
+    """A unit's own table may hold all that the top of the file may."""
+    content = shared | (entry if isinstance(entry, dict) else {"unit": entry})
+    address, entries = content.pop("unit", None), content.pop("registers", None)
+    if type(address) is not int or not 0 <= address < 256:
+        raise ValueError(f"the unit of {name} must be its address, from 0 to 255")
+    if not isinstance(entries, dict) or not 0 < len(entries) <= MAX_FEATURES:
+        raise ValueError("it needs [registers], with lines like flow = { address = 0 }")
+    if unknown := content.keys() - _SHARED:
+        raise ValueError(f"{min(unknown)!r} is not one of {', '.join(_SHARED)}")
+    return Unit(name, address, [_register(*item, content) for item in entries.items()])
 
 
 def _register(name: str, entry: Any, shared: dict[str, Any]) -> Register:

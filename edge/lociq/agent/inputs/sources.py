@@ -3,7 +3,13 @@
 import re
 import unicodedata
 import zlib
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
+from lociq.parsing.names import fold
+
+MAX_SOURCES = 10_000
+"""What an input remembers of its sources is bounded by this."""
 _VALID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")
 _CHECKSUM_CHARS = 8
 
@@ -22,3 +28,13 @@ def device_name(spelling: str, most_chars: int = 40) -> str:
     return f"{letters[: max(most_chars - _CHECKSUM_CHARS - 1, 0)].rstrip('-')}-{checksum}".lstrip(
         "-"
     )
+
+
+def is_chosen(include: Sequence[str], exclude: Sequence[str], source: str) -> bool:
+    """A pattern fits a machine's name as spelt or as in its id, in any letter case."""
+    names = (fold(source), fold(device_name(source)))
+
+    def fits(pattern: str) -> bool:
+        return any(name == fold(pattern) or fnmatchcase(name, fold(pattern)) for name in names)
+
+    return (not include or any(map(fits, include))) and not any(map(fits, exclude))

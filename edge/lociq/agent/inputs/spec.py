@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from lociq.agent.inputs.command import CommandInput
 from lociq.agent.inputs.files import FileInput, PipeInput
 from lociq.agent.inputs.iio import IioInput
 from lociq.agent.inputs.iio_buffer import IioBufferInput
+from lociq.agent.inputs.merged import MergedInput
 from lociq.agent.inputs.options import InputOptions
 from lociq.agent.inputs.pcm import PcmDecoder, SampleFormat, WavDecoder, channel_names
 from lociq.agent.inputs.stream import text_blocks
@@ -25,6 +26,20 @@ INPUT_HELP = (
     "modbus-rtu:PORT, iio:DEVICE, iio-buffer:DEVICE, pcm:-, wav:FILE or trace:FILE"
 )
 _MODBUS_OPTIONS = ("map", "unit", "every", "timeout")
+
+
+def open_inputs(specs: Sequence[str], options: InputOptions) -> Input:
+    """`NAME=SPEC` makes an input the machine NAME of a site."""
+    inputs = []
+    for spec in specs:
+        named = None if Path(spec[:255]).is_file() else re.fullmatch(r"([^=:/?]+)=(.+)", spec)
+        own = replace(options, source_name=named[1].strip()) if named else options
+        inputs.append(open_input(named[2] if named else spec, own))
+    if any(one.is_site for one in inputs) and (plain := [one for one in inputs if not one.is_site]):
+        raise LociqError(f"{plain[0].name} names no machine, unlike the others; write it NAME=SPEC")
+    if (options.include or options.exclude) and not inputs[0].is_site:
+        raise LociqError("--include and --exclude choose among a site's machines; add --source")
+    return inputs[0] if len(inputs) == 1 else MergedInput(inputs)
 
 
 def open_input(spec: str, options: InputOptions | None = None) -> Input:
@@ -99,12 +114,15 @@ def _modbus(name: str, options: dict[str, str], **connection: str | int) -> Inpu
         ) from None
     if "map" not in options:
         raise LociqError("a Modbus input needs its register map; add ?map=FILE.toml")
-    unit = options.get("unit", "1")
-    if not (unit.isdecimal() and len(unit) < 4 and int(unit) < 256):
-        raise LociqError(f"the input's unit is {unit!r}; give the device's address, from 0 to 255")
+    units = _list(options, "unit") or ("1",)
+    if not all(unit.isdecimal() and len(unit) < 4 and int(unit) < 256 for unit in units):
+        raise LociqError(
+            f"the input's unit is {options['unit']!r}; give the device's address, from 0 to 255, "
+            "or several, like unit=1,2,3"
+        )
     client = partial(modbus_client, parse_duration(options.get("timeout", "1s")), **connection)
-    registers = read_register_map(Path(options["map"]))
-    source = ModbusInput(name, client, int(unit), registers, _period_s(options))
+    mapped = read_register_map(Path(options["map"]), list(map(int, units)))
+    source = ModbusInput(name, client, mapped, _period_s(options))
     source.files = (Path(options["map"]),)
     return source
 

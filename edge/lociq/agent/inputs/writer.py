@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lociq.agent.inputs.block import Block
-from lociq.agent.inputs.objects import MAX_READING_BYTES
 from lociq.common.arrays import Floats
 from lociq.common.errors import LociqError
 from lociq.common.spreadsheet import inert
 from lociq.parsing.numbers import SWITCHES
+from lociq.parsing.objects import MAX_LINE_CHARS
 from lociq.protocol.codebook import MAX_FEATURES
 
 log = logging.getLogger(__name__)
@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 MAX_WIDENINGS = 256
 """Each one copies the file."""
 _ROLES = ("time", "source", "label")
+_FAILED = "NaN"
+"""An empty cell would mean that nothing was sent."""
 
 
 class TraceWriter:
@@ -52,13 +54,13 @@ class TraceWriter:
         names = [name for name in self._columns if name not in _ROLES]
         return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
 
-    def add(self, block: Block, times_s: Floats, source: str | None, label: str | None) -> None:
-        """`source` and `label` replace the block's own."""
+    def add(self, block: Block, times_s: Floats, label: str | None) -> None:
+        """`label` replaces the block's own."""
         words = dict(block.words)
-        own = (words.pop(name or "", "") for name in (block.source_column, block.label_column))
-        source, label = (
-            given or inert(text) for given, text in zip((source, label), own, strict=True)
+        source, own = (
+            words.pop(name or "", "") for name in (block.source_column, block.label_column)
         )
+        source, label = inert(block.source or source), label or inert(own)
         moments = np.datetime_as_string(
             np.rint(times_s * 1e6).astype("datetime64[us]"), timezone="UTC"
         )
@@ -67,7 +69,8 @@ class TraceWriter:
             columns["source"] = [source] * len(block)
         for name, values in zip(block.names, block.values.T, strict=True):
             cells = self._cells(name, values, words.get(name))
-            if any(cells) and name not in _ROLES and (name in self._columns or self._admits(name)):
+            is_new = name not in self._columns and {*cells} - {"", _FAILED} and self._admits(name)
+            if name not in _ROLES and (is_new or name in self._columns):
                 columns[name] = cells
         if label:
             columns["label"] = [label] * len(block)
@@ -93,11 +96,11 @@ class TraceWriter:
         if word is not None:
             # Among numbers, text is an error message, which would stop `train`.
             is_error = name in self._numeric and word.lower() not in SWITCHES
-            return ["" if is_error else inert(word)] * len(values)
+            return [_FAILED if is_error else inert(word)] * len(values)
         known = np.isfinite(values)
         if known.any() and len(self._numeric) < MAX_FEATURES:
             self._numeric.add(name)
-        return list(np.where(known, values.astype(str), ""))
+        return list(np.where(known, values.astype(str), np.where(np.isnan(values), "", _FAILED)))
 
     def close(self) -> None:
         with self._file:
@@ -147,7 +150,7 @@ class TraceWriter:
 def _last_time_s(file: TextIO) -> float | None:
     file.flush()
     size = file.seek(0, os.SEEK_END)
-    tail = os.pread(file.fileno(), MAX_READING_BYTES, max(size - MAX_READING_BYTES, 0))
+    tail = os.pread(file.fileno(), MAX_LINE_CHARS, max(size - MAX_LINE_CHARS, 0))
     try:
         cell = tail.rstrip().rpartition(b"\n")[2].partition(b",")[0].decode()
         return datetime.fromisoformat(cell).timestamp() if cell.endswith("Z") else None
@@ -173,7 +176,7 @@ def _header(file: TextIO, path: Path, append: bool) -> list[str]:
     if not append:
         raise LociqError(f"{path} exists; add to it with --append, or choose another file")
     file.seek(0)
-    line = file.readline(MAX_READING_BYTES).removeprefix("\ufeff")
+    line = file.readline(MAX_LINE_CHARS).removeprefix("\ufeff")
     names = next(csv.reader([line])) if line.startswith("time,") else []
     if not names or len(set(names)) < len(names):
         raise LociqError(f"{path} is not a trace that `lociq record` wrote; choose another file")

@@ -3,32 +3,40 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from lociq.agent.inputs.block import Reject
-from lociq.protocol.codebook import MAX_FEATURES
-
-MAX_READING_BYTES = 1 << 18
-TOO_LONG = f"longer than {MAX_READING_BYTES >> 10} KiB"
+MAX_LINE_CHARS = 1 << 20
+TOO_LONG = "it is over 1 MiB"
+MAX_COLUMNS = 4200
+"""As many features as a model can have, and room for times, ids and labels."""
+TOO_WIDE = f"it has over {MAX_COLUMNS:,} columns"
 MAX_DEPTH = 16
 MAX_NAME_CHARS = 256
 
+starts_object = re.compile(r'\s*(\[\s*)?\{\s*(["}]|$)').match
 # Tasmota and Arduino print a failed measurement as C does, which is not JSON.
 _C_NON_FINITE = re.compile(r"(?<=[:,\[\s])-?(?:nan|inf|ovf)(?=\s*[,}\]])")
 _LAST_COMMA = re.compile(r",\s*(?=[}\]])")
 # Numbers stay text, so that a label or a source of 1 does not turn into "1.0".
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
-_LITERALS = {None: "", True: "true", False: "false"}
+_LITERALS = {None: "null", True: "true", False: "false"}
 
 
-def json_cells(text: str) -> dict[str, str]:
-    """The leaves of one JSON object, by name. Raise ValueError with the reason if it is none."""
-    tree = _decode(text.removesuffix(","))  # as in a list of objects
-    if not isinstance(tree, dict):
-        raise ValueError("not a JSON object")
-    cells: dict[str, str] = {}
-    _flatten(tree.items(), "", cells, MAX_DEPTH)
-    return cells
+class SkippedLine(NamedTuple):
+    text: str
+    reason: str
+
+
+def json_readings(text: str) -> list[dict[str, str]]:
+    """The leaves of an object, or of each in a list. Raise ValueError with the reason otherwise."""
+    tree = _decode(text.removesuffix(","))  # as in a list with an object on each line
+    readings: list[dict[str, str]] = []
+    for branch in tree if isinstance(tree, list) else [tree]:
+        if not isinstance(branch, dict):
+            raise ValueError("it is no JSON object")
+        readings.append({})
+        _flatten(branch.items(), "", readings[-1], MAX_DEPTH)
+    return readings
 
 
 def _decode(text: str) -> Any:
@@ -38,54 +46,54 @@ def _decode(text: str) -> Any:
         except ValueError:
             return _DECODER.decode(_LAST_COMMA.sub("", _C_NON_FINITE.sub("null", text)))
     except (ValueError, RecursionError):
-        raise ValueError("not valid JSON") from None
+        raise ValueError("it is not valid JSON") from None
 
 
 def _flatten(
     branches: Iterable[tuple[Any, Any]], prefix: str, cells: dict[str, str], depth: int
 ) -> None:
     if not depth:
-        raise ValueError(f"nested more than {MAX_DEPTH} deep")
+        raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
     for key, branch in branches:
         name = f"{prefix}{key}"
         if len(name) > MAX_NAME_CHARS:
-            raise ValueError(f"a name of over {MAX_NAME_CHARS} characters")
-        if isinstance(branch, dict):
+            raise ValueError(f"it has a name of over {MAX_NAME_CHARS} characters")
+        if isinstance(branch, str):
+            cells[name] = branch
+        elif isinstance(branch, dict):
             _flatten(branch.items(), name + ".", cells, depth - 1)
         elif isinstance(branch, list):
             _flatten(enumerate(branch), name + ".", cells, depth - 1)
         else:
-            cells[name] = branch if isinstance(branch, str) else _LITERALS[branch]
-        if len(cells) > MAX_FEATURES:
-            raise ValueError(f"more than {MAX_FEATURES} values")
+            cells[name] = _LITERALS[branch]
+    if len(cells) > MAX_COLUMNS:
+        raise ValueError(TOO_WIDE)
 
 
 class ObjectJoiner:
     """Joins the lines of an indented JSON object, and passes every other line on as it is."""
 
-    def __init__(self, reject: Reject) -> None:
+    def __init__(self) -> None:
         self.unfinished: list[str] = []
-        self._reject = reject
         self._depth = self._size = 0
 
-    def add(self, lines: Iterable[str]) -> Iterator[str]:
+    def add(self, lines: Iterable[str]) -> Iterator[str | SkippedLine]:
         for line in lines:
-            if not self.unfinished and "{" not in line:
+            if not self.unfinished and not (line.lstrip()[0] == "{" and starts_object(line)):
                 yield line
                 continue
             for piece in line.replace("}{", "}\n{").split("\n"):
-                if piece[0] not in ' \t"]}' or self._size > MAX_READING_BYTES:
-                    self.give_up()
+                if self.unfinished and (piece[0] not in ' \t"]}' or self._size > MAX_LINE_CHARS):
+                    yield self.give_up()
                 self.unfinished.append(piece)
                 self._depth += _nesting(piece)
                 self._size += len(piece)
                 if self._depth <= 0 or not self.unfinished[0].lstrip().startswith("{"):
                     yield self._take().strip()
 
-    def give_up(self) -> None:
-        if self.unfinished:
-            too_long = self._size > MAX_READING_BYTES
-            self._reject(self._take(), TOO_LONG if too_long else "cut short")
+    def give_up(self) -> SkippedLine:
+        reason = TOO_LONG if self._size > MAX_LINE_CHARS else "it is cut short"
+        return SkippedLine(self._take(), reason)
 
     def _take(self) -> str:
         text, self.unfinished = "".join(self.unfinished), []

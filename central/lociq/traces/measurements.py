@@ -1,0 +1,72 @@
+"""Which columns of numbers measure something. That shows only in all the files together."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from lociq.common.arrays import Floats, Ints, Readings
+from lociq.parsing.counters import CounterRate, is_counter, rate_column
+from lociq.parsing.names import position
+from lociq.traces.roles import FEWEST_ROWS
+from lociq.traces.trace import Trace
+
+_SAME_STORY = 0.9
+"""A rate that correlates so well with a feature, as an energy's does with the power, adds noise."""
+
+
+def with_measurements_only(trace: Trace, asked: Collection[str] = ()) -> Trace:
+    """Leave out constants and counters, unless `asked` for. A counter's rate takes its place if it
+    tells something that no other column does."""
+    groups, asked = trace.rows_by_source(), list(asked)
+    kept, rates, left_out = {}, {}, {}
+    for name, values in zip(trace.features, trace.values.T, strict=True):
+        runs = [own[np.isfinite(own)] for own in map(values.take, groups)]
+        if position(name, asked) is not None or sum(map(len, runs)) < FEWEST_ROWS:
+            kept[name] = values
+        elif np.ptp(np.concatenate(runs)) == 0:
+            left_out[name] = "constant"
+        elif not is_counter(runs):
+            kept[name] = values
+        elif _varies(rate := rate_of(values, trace.times_s, groups)):
+            left_out[name], rates[rate_column(name)] = "a counter", rate
+        elif sum(np.sum(np.diff(run) < 0) for run in runs) >= FEWEST_ROWS:
+            kept[name] = values  # a phase, such as the time of day, which does not date a row
+        else:
+            left_out[name] = "a counter"
+    order = np.concatenate(groups)
+    for name, rate in rates.items():
+        if name not in kept and not any(_agree(rate[order], v[order]) for v in kept.values()):
+            kept[name] = rate
+    if not kept:  # a machine that was off throughout still has its power
+        pairs = zip(trace.features, trace.values.T, strict=True)
+        kept = {name: values for name, values in pairs if left_out[name] == "constant"}
+    if tuple(kept) == trace.features:
+        return trace
+    values = np.stack(list(kept.values()), axis=1) if kept else trace.values[:, :0]
+    left_out = {name: why for name, why in left_out.items() if name not in kept}
+    return replace(trace, features=tuple(kept), values=values, left_out=trace.left_out | left_out)
+
+
+def rate_of(counter: Floats | Readings, times_s: Floats, groups: list[Ints]) -> Floats:
+    """`groups` are each source's rows, in time order."""
+    rates = np.empty(len(counter))
+    for rows in groups:
+        rates[rows] = list(map(CounterRate().after, counter[rows].tolist(), times_s[rows].tolist()))
+    return rates
+
+
+def _varies(rate: Floats) -> bool:
+    known = rate[np.isfinite(rate)]
+    return bool(len(known) and known.std() > 0.01 * known.mean())
+
+
+def _agree(rate: Floats, other: Floats) -> bool:
+    """Row by row, or over stretches: a coarse counter gains nothing in most rows."""
+    pair = np.stack((rate, other))
+    pair = pair[:, np.isfinite(pair).all(axis=0)]
+    while pair.shape[1] >= 2 * FEWEST_ROWS:
+        if np.ptp(pair, axis=1).all() and np.corrcoef(pair)[0, 1] > _SAME_STORY:
+            return True
+        pair = pair[:, : pair.shape[1] // 4 * 4].reshape(2, -1, 4) @ np.ones(4)
+    return False

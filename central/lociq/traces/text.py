@@ -1,0 +1,155 @@
+"""A file's text as a table. Where a live input skips a broken line, a file is refused."""
+
+import itertools
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from lociq.common.errors import LociqError
+from lociq.parsing.headers import TableHeader, is_value, split_cells
+from lociq.parsing.names import fold
+from lociq.parsing.numbers import MISSING
+from lociq.parsing.objects import SkippedLine, starts_object
+from lociq.parsing.rows import BETWEEN_CELLS, FEWER_CELLS, NO_READING, Rows, TextReader
+from lociq.traces.limits import check_size
+from lociq.traces.table import Table, packed
+
+log = logging.getLogger(__name__)
+
+_BATCH_CHARS = 1 << 19
+_QUOTED_CELL = re.compile(r'(?<![^,;\t|\n])"(?:[^"]|"")*+"(?![^,;\t|\n])')
+
+_ColumnKey = tuple[str, int]
+"""A name, and how often it has stood before in its header."""
+
+
+def text_table(path: Path, text: str) -> Table:
+    # A power failure leaves zero bytes, and files that were joined a byte order mark each.
+    text = text.replace("\0", "").replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+    if not text or text.isspace():
+        raise LociqError(f"{path} is empty; record or export it again")
+    reader, builder = TextReader(), _TableBuilder(path, text.count("\n"))
+    for lines in _batches(text):
+        builder.add(reader.read(list(filter(str.strip, lines))))
+    builder.add(iter(reader.finish()))
+    return builder.finish()
+
+
+def _batches(text: str) -> Iterator[list[str]]:
+    """Lines that each hold whole cells. A JSON list is one line, however it was broken."""
+    is_json = starts_object(text)
+    if is_json and is_json[1]:
+        yield [text.replace("\n", " ").strip()]
+        return
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + _BATCH_CHARS) + 1 or len(text)
+        if not is_json and text.count('"', start, end) % 2:  # it would end within a cell
+            closing = text.find('"', end, end + _BATCH_CHARS)
+            end = end if closing < 0 else text.find("\n", closing) + 1 or len(text)
+        batch, start = text[start:end], end
+        if not is_json and '"' in batch and any(row.count('"') % 2 for row in batch.split("\n")):
+            batch = _QUOTED_CELL.sub(lambda cell: cell[0].replace("\n", " "), batch)
+        yield batch.split("\n")
+
+
+class _TableBuilder:
+    """Rows that have different headers are matched by name."""
+
+    def __init__(self, path: Path, lines: int) -> None:
+        self._path, self._lines, self._rows = path, lines, 0
+        self._header: TableHeader | None = None
+        self._pieces: dict[_ColumnKey, list[str]] = {}
+        self._broken: SkippedLine | None = None
+        """It is an error, unless nothing follows it."""
+        self._other_text = ""
+
+    def add(self, parts: Iterator[Rows | SkippedLine]) -> None:
+        alike: dict[tuple[TableHeader, str], tuple[list[str], list[int]]]
+        alike, start = defaultdict(lambda: ([], [])), self._rows
+        for part in parts:
+            if self._broken:
+                raise self._refusal(self._broken)
+            if isinstance(part, Rows):
+                self._header = self._header or self._checked(part)
+                lines, places = alike[part.header, part.separator]
+                lines += part.lines
+                places += range(self._rows - start, self._rows - start + len(part.lines))
+                self._rows += len(part.lines)
+            elif part.reason == NO_READING:
+                self._other_text = self._other_text or part.text
+            else:
+                self._broken = part
+        keys = [key for header, _ in alike for key in _keys(header.names)]
+        check_size(self._path, self._rows, len(self._pieces.keys() | keys))
+        count = self._rows - start
+        columns = {key: np.full(count, "", object) for key in dict.fromkeys(keys)}
+        for (header, separator), (lines, places) in alike.items():
+            cells = np.array(Rows(header, lines, separator).cells(), object).reshape(len(lines), -1)
+            where = slice(None) if len(alike) == 1 else np.array(places)
+            for key, own in zip(_keys(header.names), cells.T, strict=True):
+                columns[key][where] = own
+        for key in columns:
+            self._pieces.setdefault(key, [BETWEEN_CELLS * start])
+        for key, pieces in self._pieces.items():
+            piece = packed(columns[key].tolist()) if key in columns else BETWEEN_CELLS * count
+            has_spaces = " " in piece or "\t" in piece
+            pieces.append(packed(map(str.strip, columns[key].tolist())) if has_spaces else piece)
+
+    def finish(self) -> Table:
+        path, header, broken = self._path, self._header, self._broken
+        if broken and not (header and re.search("fewer cells|cut short", broken.reason)):
+            raise self._refusal(broken)
+        if not header:
+            raise LociqError(f"{path} has no rows of data with a number; record or export it again")
+        if broken:
+            log.warning("%s: the last row is cut short, and is left out", path)
+        if self._other_text:
+            log.warning(
+                "%s has other text, such as %r; it is left out", path, self._other_text[:40]
+            )
+        names = tuple(name for name, _ in self._pieces)
+        columns = tuple("".join(self._pieces.pop(key)) for key in list(self._pieces))
+        # If no row at all reaches the header's last name, the names may be over the wrong cells.
+        is_short = any(header.names[header.width :]) and header.names[0] != "entity_id"
+        if is_short and not any(text.strip(BETWEEN_CELLS) for text in columns[header.width :]):
+            raise LociqError(
+                f"{path}: {FEWER_CELLS.format(len(names))} in every row; mend its header"
+            )
+        numbers = np.arange(1, self._rows + 1)
+        return Table(path, names, columns, numbers, header.separator, header.heading, header.units)
+
+    def _checked(self, first: Rows) -> TableHeader:
+        header, path = first.header, self._path
+        if header.separator:
+            check_size(path, self._lines - header.first_row, len(header.names))
+        if header.separator and header.line is None:
+            cells = [cell.strip() for cell in first.lines[0].split(first.separator)]
+            # pandas numbers the columns that have no name.
+            counts = ([str(n + at) for at in range(len(cells) - 1)] for n in (0, 1))
+            above = (split_cells(line, header.separator) for line in header.heading.split("\n"))
+            if (
+                (len(cells) > 2 and cells[1:] in counts)
+                or any(len(names) > max(min(header.width, 2), 1) for names in above)
+                or not all(is_value(cell) or fold(cell) in MISSING for cell in cells)
+            ):
+                raise LociqError(f"{path} has no header; put the columns' names in its first row")
+            log.warning("%s has no header, so its columns are called c1, c2 and so on", path)
+        return header
+
+    def _refusal(self, line: SkippedLine) -> LociqError:
+        return LociqError(
+            f"{self._path}, data row {self._rows + 1}: {line.reason}; "
+            f"mend the row that starts {line.text[:40]!r}"
+        )
+
+
+@lru_cache(1024)
+def _keys(names: tuple[str, ...]) -> list[_ColumnKey]:
+    uses: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
+    return [(name, next(uses[name])) for name in names]
