@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -174,12 +175,10 @@ def _partial_order(problem: PlanningProblem, solution: Solution) -> Layout:
     return converged(problem, solution.points, screening, tuning=False).layout
 
 
-def _partial(problem: PlanningProblem, _: Effort) -> Solution:
-    return _parametric(problem, Effort(search=PartialSearch(usual_p(len(problem.curves)))))
-
-
-def _parametric(problem: PlanningProblem, effort: Effort) -> Solution:
-    screening = effort.search or PartialSearch(usual_p(len(problem.curves)), xi=2.0, beta=1.0)
+def _partial(
+    problem: PlanningProblem, effort: Effort, xi: float = np.inf, beta: float = 0
+) -> Solution:
+    screening = effort.search or PartialSearch(usual_p(len(problem.curves)), xi, beta)
     return converged(problem, fewest_errors(problem), screening, tuning=True)
 
 
@@ -203,5 +202,5 @@ METHODS = {
     "exhaustive": Method(_untimed(_exhaustive), _exhaustive),
     "safe": Method(_untimed(_safe), _safe),
     "partial": Method(_partial, _partial_order),
-    "parametric": Method(_parametric, _partial_order),
+    "parametric": Method(partial(_partial, xi=2.0, beta=1.0), _partial_order),
 }

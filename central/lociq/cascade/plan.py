@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from pydantic import StrictFloat, TypeAdapter
 
 from lociq.cascade.layout import Layout, NodeCosts, Step
-from lociq.cascade.query import DEVICE, Query, read_small_text
+from lociq.cascade.query import DEVICE, Query, read_small_text, validated
 from lociq.common.arrays import Floats
 from lociq.common.errors import LociqError
 from lociq.common.files import write_atomically
@@ -96,7 +97,9 @@ class Plan:
             "placement": {names[step.stage]: nodes[step.node].name for step in self.layout},
             "forks": [names[chain[0]] for chain in self.chains[1:]],
             "figures": self.figures,
-            "query": self.query.to_table(),
+            "query": TypeAdapter(Query).dump_python(
+                self.query, mode="json", by_alias=True, exclude_none=True
+            ),
             "sha256": dict(zip(names, self.digests, strict=True)),
             "period_s": self.period_s,
             "columns": asdict(self.columns),
@@ -105,13 +108,10 @@ class Plan:
 
     @classmethod
     def from_json(cls, content: Any) -> Self:
+        if isinstance(content, dict) and content.get("version", VERSION) != VERSION:
+            raise LociqError(f"this lociq reads plans of format {VERSION}; upgrade lociq")
         try:
-            if content["version"] != VERSION:
-                raise LociqError(
-                    f"a plan of format {content['version']!r}, but this lociq reads format "
-                    f"{VERSION}; upgrade lociq"
-                )
-            query = Query.from_table(content["query"])
+            query = validated(Query, content["query"])
             stages = {name: index for index, name in enumerate(query.names)}
             nodes = {node.name: index for index, node in enumerate(query.nodes)}
             return cls(
@@ -122,12 +122,19 @@ class Plan:
                 ),
                 np.array([float(content["thresholds"][name]) for name in stages]),
                 tuple(str(content["sha256"][name]) for name in stages),
-                tuple(map(str, content["features"])),
+                validated(tuple[str, ...], content["features"]),
                 float(content["period_s"]),
-                _columns(content["columns"]),
+                validated(Columns, content["columns"]),
                 _figures(content["figures"]),
             )
-        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        except (
+            LociqError,
+            KeyError,
+            TypeError,
+            ValueError,
+            AttributeError,
+            OverflowError,
+        ) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise _not_a_plan(cause) from error
 
@@ -148,22 +155,12 @@ def digest(blob: bytes) -> str:
     return hashlib.sha256(blob).hexdigest()
 
 
-def _columns(content: dict[str, Any]) -> Columns:
-    ignore, unit_s = tuple(map(str, content["ignore"])), content["time_unit_s"]
-    texts = {key: content[key] for key in content.keys() - {"ignore", "time_unit_s", "missing"}}
-    if not all(isinstance(text, str | None) for text in texts.values()):
-        raise ValueError("a column's name is not text")
-    missing = tuple(content.get("missing") or ())
-    return Columns(**texts, ignore=ignore, missing=missing, time_unit_s=unit_s and float(unit_s))
-
-
 def _figures(content: dict[str, Any]) -> dict[str, Any]:
     """Of these, a run shows the predictions."""
     predictions = [stage["predicted_reach"] for stage in content.get("stages", {}).values()]
     if "predicted" in content:
         predictions += [content["predicted"][name] for name in COSTS]
-    if not all(isinstance(prediction, int | float) for prediction in predictions):
-        raise ValueError("a prediction is not a number")
+    validated(list[StrictFloat], predictions)
     return content
 
 

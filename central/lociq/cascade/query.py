@@ -1,10 +1,11 @@
 """The query file: which yes/no classifiers must all agree, and what errors and time cost."""
 
-import re
 import tomllib
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Annotated, TypeVar
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 
 from lociq.common.errors import LociqError
 
@@ -14,47 +15,52 @@ DEVICE, CENTRAL = "device", "central"
 MAX_STAGES = 32
 MAX_NODES = 8
 MAX_FILE_BYTES = 1 << 20
-_MAX_NUMBER = 1e12
-_Record = TypeVar("_Record", "Stage", "Node", "Query")
+
+_Number = Annotated[float, Field(strict=True, ge=0, le=1e12)]
+_Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$", max_length=1024)]
+_Record = TypeVar("_Record")
+_CAUSES = {
+    "unexpected_keyword_argument": "there is no such key",
+    "missing": "it is missing; add it",
+    "tuple_type": "give a list; start each stage or node in double brackets",
+    "string_pattern_mismatch": "give one line of text",
+}
 
 
 @dataclass(frozen=True)
 class Stage:
-    name: str
-    model: str
-    label: str
-    cost_ms: float | None = None
-    node: str | None = None
+    name: _Line
+    model: _Line
+    label: _Line
+    cost_ms: _Number | None = None
+    node: _Line | None = None
     """Where the stage must run. None leaves that to the plan."""
 
 
 @dataclass(frozen=True)
 class Node:
-    name: str
-    slowdown: float = 1.0
+    name: _Line
+    slowdown: _Number = 1.0
     """The factor on a stage's `cost_ms` here."""
-    limit_ms: float | None = None
+    limit_ms: _Number | None = None
     """Classifier time to spare, per reading that enters the cascade."""
-    link_ms: float = 0.0
+    link_ms: _Number = 0.0
     """What it costs to send a reading on from here."""
 
 
+@with_config(ConfigDict(extra="forbid"))
 @dataclass(frozen=True)
 class Query:
-    miss_cost: float
-    false_alarm_cost: float
-    delay_cost: float
-    stages: tuple[Stage, ...]
-    nodes: tuple[Node, ...] = (Node(CENTRAL),)
+    miss_cost: _Number
+    false_alarm_cost: _Number
+    delay_cost: _Number
+    stages: Annotated[tuple[Stage, ...], Field(alias="stage", min_length=1, max_length=MAX_STAGES)]
+    nodes: Annotated[tuple[Node, ...], Field(alias="node", min_length=1, max_length=MAX_NODES)] = (
+        Node(CENTRAL),
+    )
 
     def __post_init__(self) -> None:
-        for kind, named, most in (
-            ("stage", self.stages, MAX_STAGES),
-            ("node", self.nodes, MAX_NODES),
-        ):
-            names = [record.name for record in named]
-            if not 1 <= len(names) <= most:
-                raise LociqError(f"there are {len(names)} [[{kind}]] tables; give 1 to {most}")
+        for kind, names in (("stage", self.names), ("node", tuple(n.name for n in self.nodes))):
             if twice := [name for name in names if names.count(name) > 1]:
                 raise LociqError(f"two {kind}s are named {twice[0]!r}; rename one")
         for node in self.nodes:
@@ -75,26 +81,10 @@ class Query:
     def names(self) -> tuple[str, ...]:
         return tuple(stage.name for stage in self.stages)
 
-    @classmethod
-    def from_table(cls, table: dict[str, Any]) -> Self:
-        costs = {key: value for key, value in table.items() if key not in ("stage", "node")}
-        stages = _records(Stage, table.get("stage", []))
-        nodes = _records(Node, table.get("node", [{"name": CENTRAL}]))
-        return cls(**_checked(Query, costs, "the query"), stages=stages, nodes=nodes)
-
-    def to_table(self) -> dict[str, Any]:
-        def given(record: object) -> dict[str, Any]:
-            return {k: v for k, v in vars(record).items() if isinstance(v, str | int | float)}
-
-        return given(self) | {
-            "stage": [given(stage) for stage in self.stages],
-            "node": [given(node) for node in self.nodes],
-        }
-
 
 def read_query(path: Path) -> Query:
     try:
-        return Query.from_table(tomllib.loads(read_small_text(path)))
+        return validated(Query, tomllib.loads(read_small_text(path)))
     except (ValueError, RecursionError) as error:
         raise LociqError(f"{path} is not a TOML file in UTF-8 ({error}); mend it") from error
     except LociqError as error:
@@ -109,24 +99,12 @@ def read_small_text(path: Path) -> str:
     return content.decode("utf-8-sig")
 
 
-def _records(kind: type[_Record], tables: Any) -> tuple[_Record, ...]:
-    word = kind.__name__.lower()
-    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-        raise LociqError(f"start each {word} with [[{word}]], in double brackets")
-    return tuple(kind(**_checked(kind, t, f"{word} {n}")) for n, t in enumerate(tables, 1))
-
-
-def _checked(kind: type[_Record], table: dict[str, Any], where: str) -> dict[str, Any]:
-    known = {field.name: field for field in fields(kind) if field.name not in ("stages", "nodes")}
-    for key, value in table.items():
-        if key not in known:
-            raise LociqError(f"{where} has the unknown key {key!r}; it takes {', '.join(known)}")
-        if known[key].type in (str, str | None):
-            if not isinstance(value, str) or not re.fullmatch(r"[^\x00-\x1f]{1,1024}", value):
-                raise LociqError(f"{where} has {key} = {value!r}; give one line of text, in quotes")
-        elif type(value) not in (int, float) or not 0 <= value <= _MAX_NUMBER:
-            raise LociqError(f"{where} has {key} = {value!r}; give a number from 0 to 1e12")
-    for key, field in known.items():
-        if field.default is MISSING and key not in table:
-            raise LociqError(f"{where} lacks {key}; add it")
-    return table
+def validated(kind: type[_Record], content: object) -> _Record:
+    """An unknown key is named first, since it is often why another is missing."""
+    try:
+        return TypeAdapter(kind).validate_python(content)
+    except ValidationError as error:
+        first = min(error.errors(), key=lambda each: "unexpected" not in each["type"])
+    place = " ".join(str(at + 1 if isinstance(at, int) else at) for at in first["loc"])
+    cause = _CAUSES.get(first["type"], first["msg"].lower())
+    raise LociqError(f"{place!r:.80}: {cause}" if place else cause)

@@ -78,10 +78,10 @@ def calibrate(model: Model, rows: Readings, labels: Ints, given_as: Ints) -> byt
 
 
 def _clearly_helps(accuracy_gains: Floats, brier_gains: Floats) -> bool:
-    """By label. Either many gain, or most of one is put right and none loses."""
+    """Whether it puts half a label right, with many labels gaining or none losing."""
     is_broad = brier_gains.sum() >= _LEAST_SIGMAS * np.linalg.norm(brier_gains)
     mends = len(accuracy_gains) > 2 and accuracy_gains.max() > 0.5 and accuracy_gains.min() >= 0
-    helps = accuracy_gains.sum() > 0 and brier_gains.mean() >= _LEAST_GAIN
+    helps = accuracy_gains.sum() > 0.5 and brier_gains.mean() >= _LEAST_GAIN
     return bool(helps and (is_broad or mends))
 
 

@@ -6,7 +6,6 @@ from lociq.fleet.host import PluginHost
 from lociq.fleet.plugin import Plugin
 from lociq.fleet.shadow import DeviceShadow
 from lociq.inference import selection
-from lociq.plugins.pace import shortest_period_s
 
 DOUBTFUL_ALPHA = 0.6
 WAIT_READINGS = 16
@@ -28,7 +27,7 @@ class Surplus(Plugin):
 
     @property
     def _wait_s(self) -> float:
-        return max(WAIT_READINGS * shortest_period_s(self.host), 1.0)
+        return max(WAIT_READINGS * self.host.catalog.period_s, 1.0)
 
     def next_wake(self) -> float:
         return self._wake_at

@@ -1,4 +1,4 @@
-"""`lociq label`. It publishes one label, and waits for the central's receipt."""
+"""`lociq label`. It gives one label, by the central's API or through the broker."""
 
 import argparse
 import json
@@ -7,6 +7,7 @@ import time
 from contextlib import closing
 from typing import Any
 
+from lociq.cli.api_client import ApiClient, add_client_arguments, printable
 from lociq.cli.broker_options import add_broker_arguments, broker_from
 from lociq.cli.values import duration
 from lociq.common.errors import LociqError
@@ -33,7 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     when.add_argument("--last", type=duration, metavar="TIME", help="until now, such as 10min")
     when.add_argument("--start", type=messages.seconds_of, metavar="TIME", help="an interval's")
     group.add_argument("--end", type=messages.seconds_of, metavar="TIME", help="default: now")
-    add_broker_arguments(parser)
+    add_client_arguments(parser, required=False)
+    add_broker_arguments(parser, required=False)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -45,14 +47,17 @@ def run(args: argparse.Namespace) -> None:
     start = time.time() - args.last if args.last else args.start
     times = {"time": args.time, "start": start, "end": args.end}
     fields = {key: at for key, at in times.items() if at is not None}
-    fields |= {"state": args.state, "new": args.new}
-    receipt = _deliver(broker_from(args), Topics(args.prefix), args.subject, fields)
-    if not receipt["accepted"]:
-        raise LociqError(receipt["text"])
-    print(receipt["text"])
+    fields |= {"state": args.state, "new": args.new, "subject": args.subject}
+    if args.http:
+        print(printable(ApiClient(args).send("POST", "labels", fields)["detail"]))
+    elif args.broker:
+        print(_publish(broker_from(args), Topics(args.prefix), fields))
+    else:
+        raise LociqError("say where the central is, with --http or --broker")
 
 
-def _deliver(broker: Broker, topics: Topics, subject: str, fields: dict[str, Any]) -> Any:
+def _publish(broker: Broker, topics: Topics, fields: dict[str, Any]) -> str:
+    """Return the text of the central's receipt."""
     name = secrets.token_hex(6)
     link = Link(broker, topics.client_id(f"label-{name}"), [topics.side(f"receipt/{name}")])
     link.patient = False
@@ -60,12 +65,14 @@ def _deliver(broker: Broker, topics: Topics, subject: str, fields: dict[str, Any
         while Signal.CONNECTED not in link.poll():
             pass
         payload = json.dumps(fields | {"receipt": name}).encode()
-        link.publish(topics.side(f"label/{subject}"), payload)
+        link.publish(topics.side(f"label/{fields['subject']}"), payload)
         deadline = time.monotonic() + PATIENCE_S
         while (left_s := deadline - time.monotonic()) > 0:
             for event in link.poll(left_s):
                 if isinstance(event, Message):
-                    return json.loads(event.payload)
+                    if not (receipt := json.loads(event.payload))["accepted"]:
+                        raise LociqError(printable(receipt["text"]))
+                    return printable(receipt["text"])
     raise LociqError(
         f"no central answered in {PATIENCE_S:g} s; check that one runs with the prefix "
         f"{topics.prefix}, and that this account is an operator's"

@@ -62,8 +62,8 @@ function kindCard(view, fleet) {
   const scales = new Map(columns.map((column) => [column, scaleOf(drawn.flatMap(({ typical }) => typical[column] ?? []))]));
   const part = (key, ...content) => h("div", { "data-key": key }, content);
   return h("section", { class: "card kind", "data-key": kind, tabindex: -1 },
-    h("h2", {}, kind || "The fleet's states", h("small", {}, `${counted(view.devices, "device")}, ${counted(columns.length, "column")}`),
-      view.undo && h("button", { class: "plain", disabled: Boolean(busy), ...undo({ kind }) }, `Undo ${view.undo}`)),
+    h("h2", {}, kind || "The fleet's states", h("small", {}, `${counted(view.devices, "device")}, ${counted(columns.length, "column")}`)),
+    view.undo && part("undo", h("p", {}, h("button", { class: "plain", disabled: Boolean(busy), ...undo({ kind }) }, `Undo ${view.undo}`))),
     part("news", problem && fault(problem), busy && h("p", { class: "banner note", role: "status" }, `Working: ${busy}…`)),
     sample && !view.has_model && part("sample", sampleProgress(sample, columns), findForm(view)),
     view.stage && stageBanner(view),
