@@ -7,6 +7,7 @@ from lociq.fleet.events import Label, Notice
 from lociq.plugins.calibration import Calibrator
 from lociq.plugins.labels.plugin import Labels
 from lociq.plugins.states.plugin import States
+from lociq.plugins.thresholds import OwnThresholds
 from lociq.sim.pumps import FEATURES, TYPICAL
 from tests.support.direct import DirectFleet, new_agent
 
@@ -74,4 +75,5 @@ class Pumps(DirectFleet):
     def _new_plugins(self):
         self.labels = Labels()
         self.calibrator, self.states = Calibrator(self.labels, automatic=True), States(self.labels)
-        return [self.labels, self.calibrator, self.states]
+        self.thresholds = OwnThresholds()
+        return [self.labels, self.calibrator, self.states, self.thresholds]

@@ -5,6 +5,7 @@ Such rows do not tell how states and sensors behave in time, so that is kept fro
 
 from collections.abc import Collection
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 
@@ -39,15 +40,20 @@ def refit(
     _check_refittable(model)
     if len(classes) > MAX_CLASSES:
         raise LociqError(f"a model has at most {MAX_CLASSES} states; merge some")
+    first, weights = model.roles[0], _class_weights(model, classes, alarms)
+    if (
+        first.part.rules
+        and classes == model.classes
+        and len(rows) == len(model.arrays["sample.label"])
+    ):
+        # Only the alarms differ, and rows in no order could not teach the rules' delays again.
+        codebook = replace(first.part.codebook, class_weight=weights.astype(np.float32))
+        return replace(model, roles=(replace(first, part=replace(first.part, codebook=codebook)),))
     stream = np.zeros(len(labels), np.int64)
     fold, held_out = assign_folds(labels, stream, stream, len(classes))
-    weights = _class_weights(model, classes, alarms)
     labelled = LabelledRows(rows, labels, stream, fold, np.ones(len(labels)), weights)
-    specs = [
-        RoleSpec(role.name, part.columns, part.period_s, part.window_rows, part.window_bands)
-        for role in model.roles
-        for part in [role.part]
-    ]
+    settled = attrgetter(*RoleSpec._fields[1:])
+    specs = [RoleSpec(role.name, *settled(role.part)) for role in model.roles]
     fitted, _, _ = fit_classifiers(labelled, classes, model.inputs, specs)
     fitted.notes["validation"]["held_out"] = held_out
     streams = TrainingStreams(rows, stream, labels >= 0, labelled, held_out)
@@ -56,15 +62,15 @@ def refit(
         replace(new, part=_with_timing_of(old.part, new.part))
         for old, new in zip(model.roles, fitted.roles, strict=True)
     )
-    curve = model.curve if len(model.classes) > 1 else fitted.curve
-    notes = model.notes | fitted.notes
+    curve = model.curve if len(model.classes) > 1 and not first.part.rules else fitted.curve
+    notes = {key: note for key, note in model.notes.items() if key != "rules"} | fitted.notes
     fitted = replace(fitted, roles=roles, curve=curve, columns=model.columns, notes=notes)
     return with_device_curves(fitted)
 
 
 def widened(part: DevicePart, rows: Readings) -> DevicePart:
     """With limits that take these readings as sound and familiar. They need not be consecutive."""
-    values = np.where(np.isfinite(rows), rows, np.nan).astype(np.float64)
+    values = np.where(np.isfinite(rows), rows, np.nan).astype(np.float64)[:, : part.base_features]
     sensors, novelty = part.sensor_limits, part.novelty_limits
     assert sensors
     low, high = -_raised(-sensors.low, -values), _raised(sensors.high, values)

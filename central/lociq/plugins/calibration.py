@@ -88,7 +88,10 @@ class Calibrator(SavedPlugin):
     def tick(self, now: float) -> None:
         while self._queue and not self._jobs.busy:
             del self._queue[name := next(iter(self._queue))]
-            if (device := self.host.devices.get(name)) and (loaded := device.loaded_model):
+            loaded = device.loaded_model if (device := self.host.devices.get(name)) else None
+            if loaded and loaded.part.rules:
+                self._fitted.pop(name, None)
+            elif device and loaded:
                 done = partial(self._send, device, loaded.part.id, self._readings(device))
                 work, self._fitting = partial(_fit, loaded.model, self._labelled(device)), name
                 self._jobs.submit(work, done, now, self._fail)
@@ -116,9 +119,8 @@ class Calibrator(SavedPlugin):
         counts = Counter(device.calibrated for device in devices if device.calibration_wanted[1])
         if not counts:
             return {}
-        headline = f"{counts[True]:,} calibrated" + f", {counts[False]:,} waiting" * (
-            False in counts
-        )
+        waiting = f", {counts[False]:,} waiting" if counts[False] else ""
+        headline = f"{counts[True]:,} calibrated{waiting}"
         return {"headline": headline, "calibrated": counts[True], "waiting": counts[False]}
 
     def snapshot(self) -> tuple[Json, Arrays]:
@@ -137,6 +139,8 @@ class Calibrator(SavedPlugin):
             raise LociqError(f"there is no device {device_id!r}; `lociq status` lists them")
         if not device.loaded_model:
             raise LociqError(f"{device_id} has no model yet, so there is nothing to calibrate")
+        if device.loaded_model.part.rules:
+            raise LociqError(f"{device_id} runs rules; set its own with `lociq states threshold`")
         if device.group:
             raise LociqError(f"{device_id} is part of a group, whose labels cannot calibrate it")
         return device

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from lociq.common.arrays import Floats, Readings
+from lociq.common.arrays import Floats, Ints, Readings
 from lociq.fleet.layout import Layout
 from lociq.fleet.loaded import LoadedModel
 from lociq.inference.onnx import OnnxClassifier
 from lociq.inference.softmax import softmax
 from lociq.model.fusion import fuse, group_prior
 from lociq.model.model import Model
+from lociq.protocol.rules import Rules
 
 
 class Predictor:
@@ -39,5 +40,18 @@ class Predictor:
         return softmax(score)
 
     def _alone(self, loaded_model: LoadedModel, rows: Readings) -> Floats:
+        part, rows = loaded_model.part, rows[:, self._columns[loaded_model.role.name]]
+        if part.rules:
+            return np.eye(len(part.classes))[_states_by(part.rules, rows)]
         encoder = loaded_model.encoder.fork()
-        return encoder.posteriors(encoder.encode(rows[:, self._columns[loaded_model.role.name]]))
+        return encoder.posteriors(encoder.encode(rows))
+
+
+def _states_by(rules: Rules, rows: Readings) -> Ints:
+    """By the thresholds alone, since single readings have no past for the delays."""
+    holds = [(rows[:, c.feature] > c.threshold) == c.above for c in rules.comparisons]
+    states = np.full(len(rows), rules.rules[-1].state)
+    for rule in reversed(rules.rules):
+        if rule.when and rule.after is None:
+            states[np.all([holds[index] for index in rule.when], axis=0)] = rule.state
+    return states

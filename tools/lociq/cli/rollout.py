@@ -106,7 +106,7 @@ def _kind(
         raise LociqError(f"it suits the kinds {', '.join(map(repr, suited))}; name one with --kind")
     if not is_new:
         return kind_for(by_kind, model)
-    if model.notes.get("rules") and not args.force:  # typed by hand, unlike a model's columns
+    if model.rules_text and not args.force:  # typed by hand, unlike a model's columns
         check_columns(model, [each for own in told.values() for each in own], None)
     return checked_name(args.kind or args.new.stem, "a kind")
 

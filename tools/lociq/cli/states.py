@@ -60,6 +60,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("dismiss", "drop what is on offer", "offer")
     calibrate = add("calibrate", "correct one device by its labels", "device")
     calibrate.add_argument("--remove", action="store_true", help="take its calibration away")
+    threshold = add("threshold", "show or set one device's own thresholds", "device")
+    threshold.add_argument(
+        "values",
+        nargs="*",
+        metavar="NAME=N",
+        help="like running.power.above=15; N alone if there is one",
+    )
+    threshold.add_argument("--remove", action="store_true", help="use those of its kind again")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -68,11 +76,34 @@ def run(args: argparse.Namespace) -> None:
         if args.action == "calibrate":
             method = "DELETE" if args.remove else "POST"
             print(printable(client.send(method, f"calibrations/{args.device}")["detail"]))
+        elif args.action == "threshold":
+            _set_thresholds(client, args)
         elif args.action == "list":
             kinds = _settled_kinds(client, args.kind)
             print(json.dumps({"kinds": kinds}) if args.json else _describe_all(kinds))
         else:
             _edit(client, args)
+
+
+def _set_thresholds(client: ApiClient, args: argparse.Namespace) -> None:
+    path = f"thresholds/{args.device}"
+    found = client.send("GET", path)
+    defaults, own = found["defaults"], {} if args.remove else found["thresholds"]
+    own = {name: value for name, value in own.items() if name in defaults}
+    if not defaults:
+        raise LociqError(f"{args.device} runs no rules, so it has no thresholds")
+    for text in args.values:
+        name, _, value = text.rpartition("=")
+        if not name and len(defaults) > 1:
+            raise LociqError(printable(f"name one of {', '.join(defaults)}, as in NAME={value}"))
+        try:
+            own[name or next(iter(defaults))] = float(value)
+        except ValueError:
+            raise LociqError(f"{value!r} is no number; write it like 12.5, with no unit") from None
+    if args.values or args.remove:
+        client.send("PUT", path, {"thresholds": own})
+    rows = [[n, f"{usual:g}", f"{own[n]:g}" if n in own else ""] for n, usual in defaults.items()]
+    print(aligned([["threshold", "of its kind", "its own"], *rows]))
 
 
 def _edit(client: ApiClient, args: argparse.Namespace) -> None:
@@ -109,14 +140,12 @@ def _describe(kind: Json) -> str:
         readings = f"{sample['readings']:,} of {sample['wanted']:,} readings"
         spread = f"{sample['devices']:,} devices and {sample['hours_covered']} hours of the day"
         facts.append(["sample", f"{readings}, from {spread}, for {format_bytes(sample['bytes'])}"])
-    if kind["problem"]:
-        facts.append(["problem", kind["problem"]])
+    said = {"problem": kind["problem"], "note": kind["note"], "last edit": kind["undo"]}
+    facts += [[title, text] for title, text in said.items() if text]
     if stage := kind["stage"]:
         facts.append(
             ["staged", f"model {stage['model']} on {stage['to']}; `widen` or `withdraw` it"]
         )
-    if kind["undo"]:
-        facts.append(["last edit", kind["undo"]])
     if not (kind["rolled_out"] or (stage and stage["is_of_these_states"])):
         facts.append(["next", f"lociq states {'rollout' if kind['states'] else 'find'}"])
     states = kind["states"] + kind["offers"]

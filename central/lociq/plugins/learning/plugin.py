@@ -65,7 +65,7 @@ class Learning(SavedPlugin):
     def state(self) -> LearningState:
         """An operator's rollout becomes the frozen model. The labels stay if they still fit."""
         current = self.host.plans[self._kind].current
-        if current is not self._running.model:
+        if current is not self._running.model and not self._is_paused:
             frozen_id = self._state.frozen.model.id
             if frozen_id not in (current.id, current.notes.get("learned", {}).get("from")):
                 self._state = self._state_for(current)
@@ -73,6 +73,11 @@ class Learning(SavedPlugin):
                 self._due_at, self.changed = self._now, True
             self._running = Predictor(current, self._state.at_central)
         return self._state
+
+    @property
+    def _is_paused(self) -> bool:
+        """Labels of single readings can neither judge nor improve the delays of rules."""
+        return self.host.plans[self._kind].current.roles[0].part.rules is not None
 
     def posteriors(self, rows: Readings) -> Floats:
         """By whichever leads, with every label so far."""
@@ -84,6 +89,8 @@ class Learning(SavedPlugin):
 
     def tick(self, now: float) -> None:
         self._now = now
+        if self._is_paused:
+            self._auditor.wake_at = math.inf
         if now >= self._auditor.wake_at:
             self._auditor.tick(self.state.drift.suspects, now)
         state = self.state
@@ -105,7 +112,8 @@ class Learning(SavedPlugin):
         return None
 
     def on_evidence(self, device: DeviceShadow, readings: int, now: float) -> None:
-        self._auditor.arm(now)
+        if not self._is_paused:
+            self._auditor.arm(now)
 
     def on_label(self, label: Label, now: float) -> None:
         self._unlearn_corrected(now)
@@ -114,7 +122,8 @@ class Learning(SavedPlugin):
         self._state.drift.forget(subject)
 
     def overview(self) -> dict[str, Any]:
-        return overview(self.state, self.promoter, self.accuracy)
+        paused = {"headline": "paused, as the devices run rules"} if self._is_paused else {}
+        return overview(self.state, self.promoter, self.accuracy) | paused
 
     def save(self) -> bytes | None:
         """Packing is a job, so a live central saves its result at the next call."""
@@ -144,7 +153,7 @@ class Learning(SavedPlugin):
         return LearningState(frozen, self._labels.readings(self._kind), self._learners, at_central)
 
     def _learn(self, kind: str, batch: LabelledBatch, now: float) -> None:
-        if kind != self._kind:
+        if kind != self._kind or self._is_paused:
             return
         before, state = self._state.trainer, self.state
         self._unlearn_corrected(now)
@@ -181,7 +190,7 @@ class Learning(SavedPlugin):
             self._promote(now)
 
     def _promote(self, now: float) -> None:
-        if not self._state.at_central:
+        if not (self._state.at_central or self._is_paused):
             rollouts = self.promoter.rollouts
             self.promoter.advance(self._state, self._running, now)
             self.changed |= rollouts != self.promoter.rollouts
@@ -190,6 +199,8 @@ class Learning(SavedPlugin):
         self._packed = packed
 
     def _take_audit(self, subject: str, rows: Readings, at_random: bool, now: float) -> None:
+        if self._is_paused:
+            return
         self.state.drift.take_audit(subject, rows, at_random)
         self.changed = True
         self._warn(now)

@@ -10,7 +10,7 @@ from lociq.fleet.plans import RolloutPlan
 from lociq.plugins.labels import plugin as labels
 from lociq.plugins.states import saving
 from lociq.plugins.states.draft import MODEL_FILE, with_labels
-from lociq.plugins.states.runs import listed, trace_of
+from lociq.plugins.states.runs import listed, trace_of, without_overviews
 
 Row = list[float | str | None]
 
@@ -36,7 +36,7 @@ def sample_rows(
         trace = draft.trace
     else:
         runs = saving.saved_runs("sample", meta["sample"], arrays)
-        trace = trace_of(meta["sample"]["features"], runs)
+        trace = trace_of(meta["sample"]["features"], without_overviews(runs))
     if "labels" in saved:
         trace = with_labels(trace, labels.stored_labels(labels.FORMAT.unpack(saved["labels"])[0]))
     names = [*(plan.name_of(each) if plan else each for each in trace.classes), None]

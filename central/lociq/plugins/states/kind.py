@@ -109,7 +109,8 @@ class DeviceKind:
             [view for view, _ in self._standing_offers()],
             stage,
             edit.text if (edit := editor.last_edit) else "",
-            plan.current.notes.get("rules", "") if plan else "",
+            plan.current.rules_text if plan else "",
+            work.findings(draft.trace) if draft and not draft.model_id else "",
         )
 
     def _standing_offers(self) -> _Offers:

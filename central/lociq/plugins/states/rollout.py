@@ -8,6 +8,7 @@ from lociq.common.errors import LociqError
 from lociq.fleet.catalog import lacking_columns
 from lociq.fleet.plans import RolloutPlan, RolloutStage
 from lociq.model.model import Model
+from lociq.model.rules import missing_columns
 
 Members = Mapping[str, tuple[str, ...]]
 """A kind's subjects, each with the columns that it has told."""
@@ -62,8 +63,8 @@ def check_columns(
     known = [*told] or [each.inputs for each in (before.models if before else ())]
     columns = tuple(dict.fromkeys(name for each in known for name in each))
     if columns and (lacking := lacking_columns(model.inputs, columns)):
-        fault = "which the devices lack" if told else "which the fleet's does not"
+        fault = missing_columns(model, columns) or f"the new model reads {lacking}, which is absent"
         raise LociqError(
-            f"the new model reads {lacking}, {fault}; "
-            "add --force if the devices' inputs have them, or --kind NAME for a new kind"
+            f"{fault}, going by the fleet's {'devices' if told else 'model'}; "
+            "add --force if the devices' inputs have it, or --kind NAME for a new kind"
         )

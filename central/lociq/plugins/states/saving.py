@@ -1,6 +1,7 @@
 """Each kind's sample, draft, edits and unknown readings, as JSON and arrays. A job is not saved."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from lociq.common.bundle import Arrays, Format
 from lociq.plugins.saved import Json
@@ -34,6 +35,7 @@ def pack(kind: DeviceKind) -> tuple[Json, Arrays]:
             "names": [trace.features, trace.sources, trace.classes],
             "arrays": [keys[id(each)] for each in own],
             "added": draft.added,
+            "left_out": trace.left_out,
         }
 
     meta: Json = {"alarms": editor.marks, "grown": editor.grown, "edits": []}
@@ -79,5 +81,6 @@ def saved_draft(meta: Json, arrays: Arrays) -> StatesDraft | None:
     features, sources, classes = map(tuple, draft["names"])
     values, times_s, source, label = (arrays[key] for key in draft.get("arrays", _DRAFT_ARRAYS))
     trace = Trace(features, values, times_s, sources, source, classes, label)
+    trace = replace(trace, left_out=draft.get("left_out", {}))
     *parent_ids, model_id = draft["ids"]
     return StatesDraft(trace, tuple(parent_ids), model_id, tuple(draft.get("added", ())))

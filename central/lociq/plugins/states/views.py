@@ -76,6 +76,8 @@ class KindView:
     """The edit that an undo would take back, if there is one."""
     rules: str
     """The text of the rules that the devices run, if they do."""
+    note: str
+    """What to know of the states that were found, before they are rolled out."""
 
 
 @dataclass(frozen=True)

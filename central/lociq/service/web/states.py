@@ -4,12 +4,16 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from fastapi import APIRouter
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, FiniteFloat
 
 from lociq.common.errors import LociqError
+from lociq.fleet.central import Central
+from lociq.fleet.shadow import DeviceShadow
+from lociq.model.rules import parse_rules
 from lociq.plugins.states.kind import DeviceKind
 from lociq.plugins.states.rollout import Rollout
 from lociq.plugins.states.views import KindView
+from lociq.plugins.thresholds import OwnThresholds
 from lociq.service.calls import BusyError
 from lociq.service.web.fields import Confirmation, RequestBody, look_up, needed
 from lociq.service.web.view import FleetView
@@ -48,6 +52,19 @@ class RolloutRequest(KindRequest):
     percent: int | None = Field(None, ge=0, le=100, description="All, unless `first` is given.")
     first: list[str] = Field(default_factory=list, description="Ids that get it in any case.")
     replace: bool = Field(False, description="Even if another model is staged.")
+
+
+class RulesRequest(RolloutRequest):
+    rules: str = Field(description="The text of a rules file.")
+    force: bool = Field(False, description="Even if the devices seem to lack a column.")
+
+
+class ThresholdsRequest(RequestBody):
+    thresholds: dict[str, FiniteFloat] = Field(description="By STATE.COLUMN.above, or .below.")
+
+
+class DeviceThresholds(ThresholdsRequest):
+    defaults: dict[str, float] = Field(description="Those of its rules. Empty if it runs none.")
 
 
 class OfferRequest(KindRequest):
@@ -96,6 +113,7 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
     _add_edits(api, view)
     _add_rollouts(api, view)
     _add_calibration(api, view)
+    _add_thresholds(api, view)
 
 
 def _edit(
@@ -175,6 +193,19 @@ def _add_rollouts(api: APIRouter, view: FleetView) -> None:
         detail = "Preparing the rollout"
         return _edit(view, request, lambda k, now: k.editor.roll_out(rollout, now), detail)
 
+    @api.post("/states/rules")
+    def roll_out_rules(request: RulesRequest) -> Confirmation:
+        """Send rules to the kind's devices. A `model` in them stands for the one that runs."""
+        rollout = Rollout(request.percent, request.first, (), request.replace, request.force)
+
+        def deploy(kind: DeviceKind, now: float) -> None:
+            plan = kind.editor.plan
+            kind.editor.deploy(
+                parse_rules(request.rules, plan.current if plan else None), rollout, now
+            )
+
+        return _edit(view, request, deploy, "Rolling out the rules")
+
     @api.post("/states/widen")
     def widen_stage(request: KindRequest) -> Confirmation:
         """Send the staged model, wherever it was made, to all of the kind."""
@@ -202,3 +233,32 @@ def _add_calibration(api: APIRouter, view: FleetView) -> None:
         view.live.call(lambda central, now: look_up(central, device))
         view.change(lambda _, now: calibrator.uncalibrate(device, now))
         return Confirmation(detail=f"Removed the calibration of {device}.")
+
+
+def _add_thresholds(api: APIRouter, view: FleetView) -> None:
+    def find(central: Central, device: str) -> tuple[OwnThresholds, DeviceShadow]:
+        look_up(central, device)
+        return needed(central.plugin(OwnThresholds), "sets thresholds"), central.devices[device]
+
+    @api.get("/thresholds/{device}")
+    def get_thresholds(device: str) -> DeviceThresholds:
+        """A device's own thresholds, and those of its kind's rules."""
+
+        def read(central: Central, now: float) -> DeviceThresholds:
+            plugin, found = find(central, device)
+            own = plugin.by_device.get(device, {})
+            return DeviceThresholds(thresholds=own, defaults=plugin.defaults(found))
+
+        return view.live.call(read)
+
+    @api.put("/thresholds/{device}")
+    def set_thresholds(device: str, request: ThresholdsRequest) -> Confirmation:
+        """Give one device these thresholds, in place of any that it had. It downloads no model."""
+        view.change(lambda c, now: OwnThresholds.set(*find(c, device), request.thresholds, now))
+        own = ", ".join(f"{name} = {value:g}" for name, value in request.thresholds.items())
+        return Confirmation(detail=f"{device} gets {own or 'the thresholds of its kind'}.")
+
+    @api.delete("/thresholds/{device}")
+    def remove_thresholds(device: str) -> Confirmation:
+        """Let it use those of its kind again."""
+        return set_thresholds(device, ThresholdsRequest(thresholds={}))

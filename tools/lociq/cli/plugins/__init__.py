@@ -9,6 +9,7 @@ from lociq.model.model import Model
 from lociq.plugins.calibration import Calibrator
 from lociq.plugins.labels.plugin import Labels
 from lociq.plugins.states.plugin import States
+from lociq.plugins.thresholds import OwnThresholds
 
 POLICIES = cascade.POLICIES | polling.POLICIES | pull.POLICIES
 """The values of `--policy` that a plug-in carries out."""
@@ -36,7 +37,7 @@ def build(args: argparse.Namespace, models: Mapping[str, Model], live: bool) -> 
         *choosers,
         *learners,
         *([Calibrator(labels, calibrates)] if live or calibrates else []),
-        *([States(labels)] if live else []),
+        *([States(labels), OwnThresholds()] if live else []),
         *polling.build(args),
         *pull.build(args, models, live),
         *surplus.build(args),

@@ -43,12 +43,13 @@ def build(
         return []
     if args.policy not in ("push", "raw", *polling.POLICIES, *pull.POLICIES):
         raise LociqError(f"--policy {args.policy} cannot learn; leave out --learn or --policy")
-    if not models:
-        raise LociqError("--learn improves a MODEL; name one, or leave out --learn")
+    kinds = [k for k, model in models.items() if "sample.values" in model.arrays]
+    if not kinds:
+        raise LociqError("--learn improves a MODEL from `lociq train`; name one, or leave it out")
     from lociq.plugins.learning.plugin import Learning
 
     names = NAMES if args.learn == "auto" else [args.learn]
     return [
         Learning(labels, names, kind, f"learning {kind}" if index else "learning")
-        for index, kind in enumerate(models)
+        for index, kind in enumerate(kinds)
     ]

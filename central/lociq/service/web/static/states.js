@@ -64,7 +64,7 @@ function kindCard(view, fleet) {
   return h("section", { class: "card kind", "data-key": kind, tabindex: -1 },
     h("h2", {}, kind || "The fleet's states", h("small", {}, `${counted(view.devices, "device")}, ${counted(columns.length, "column")}`)),
     view.undo && part("undo", h("p", {}, h("button", { class: "plain", disabled: Boolean(busy), ...undo({ kind }) }, `Undo ${view.undo}`))),
-    part("news", problem && fault(problem), busy && h("p", { class: "banner note", role: "status" }, `Working: ${busy}…`)),
+    part("news", problem && fault(problem), view.note && h("p", { class: "banner note", "data-key": "note" }, view.note), busy && h("p", { class: "banner note", role: "status" }, `Working: ${busy}…`)),
     sample && !view.has_model && part("sample", sampleProgress(sample, columns), findForm(view)),
     view.stage && stageBanner(view),
     !view.rolled_out && !view.stage?.is_of_these_states && states.length > 0 && rolloutForm(view),
