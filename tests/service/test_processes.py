@@ -137,11 +137,14 @@ def test_a_staged_rollout_and_its_way_back(centrals, lociq, mosquitto, spawn, tm
 
 def test_home_assistant_is_told_where_each_state_is(centrals, crowd, mosquitto):
     join(crowd, centrals.start("fleet.db", "--home-assistant"))
+    entities = 1 + 2 * len(small_model().classes)
     late_comer, retained = Connection(mosquitto.port, "ha", ["#"]), {}
-    eventually(lambda: retained.update(late_comer.read()) or len(retained) == 81)
+    eventually(
+        lambda: retained.update(late_comer.read()) or len(retained) == 1 + 40 * (1 + entities)
+    )
     late_comer.socket.close()
     sensors = [json.loads(text) for topic, text in retained.items() if topic.endswith("/config")]
-    assert len({sensor["unique_id"] for sensor in sensors}) == 40
+    assert len({sensor["unique_id"] for sensor in sensors}) == 40 * entities
     for sensor in sensors:
         assert json.loads(retained[sensor["state_topic"]])["id"] == sensor["device"]["name"]
         assert retained[sensor["availability"][0]["topic"]] == b"online"

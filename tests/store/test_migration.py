@@ -15,20 +15,20 @@ from lociq.common.errors import LociqError
 from lociq.fleet.central import Central
 from lociq.fleet.settings import CentralSettings
 from lociq.protocol.topics import SHARES
-from lociq.store import counters, database, locks
+from lociq.store import database, locks
 from lociq.store.history import Store
 from lociq.store.shard import ShardConnection
-from tests.release.observe import RELEASE
+from tests.release.observe import FIRST_RELEASE
 from tests.support.recorder import table_of
 
-EXPORTS = json.loads((RELEASE / "seen.json").read_text())["databases"]["learning"]["exports"]
+EXPORTS = json.loads((FIRST_RELEASE / "seen.json").read_text())["databases"]["learning"]["exports"]
 
 
 @pytest.fixture
 def released(place):
     """An engine for it."""
     file = Path("fleet.db").absolute()
-    file.write_bytes(lzma.decompress((RELEASE / "learning.sqlite.xz").read_bytes()))
+    file.write_bytes(lzma.decompress((FIRST_RELEASE / "learning.sqlite.xz").read_bytes()))
     engine = sql.create_engine(f"sqlite:///{file}", poolclass=sql.NullPool)
     if "://" not in place:
         return engine
@@ -45,6 +45,7 @@ def released(place):
             connection.execute(table.delete())
             if rows := source.execute(table.select()).mappings().all():
                 connection.execute(table.insert(), list(map(dict, rows)))
+        connection.exec_driver_sql("SELECT setval('changes_id_seq', max(id)) FROM changes")
     return target
 
 
@@ -65,11 +66,8 @@ def test_it_opens_whole_and_its_history_is_counted(released, place, lociq):
             assert abs(report.since - datetime.fromisoformat(change["time"]).timestamp()) < 0.01
 
         day = datetime.fromtimestamp(fleet.at, UTC).date()
-        uncounted = store.time_in_state(None, day, day, ZoneInfo("UTC"), fleet.at)
-        with store.database.writing() as connection:
-            assert counters.advance(connection, fleet.at)
-        assert store.time_in_state(None, day, day, ZoneInfo("UTC"), fleet.at) == uncounted
-        assert sum(uncounted[0].starts.values()) > 0
+        (counted,) = store.time_in_state(None, day, day, ZoneInfo("UTC"), fleet.at)
+        assert sum(counted.starts.values()) == len(EXPORTS["changes"]) - len(last)
 
 
 def test_it_is_not_upgraded_under_a_central_of_the_release(released, place):

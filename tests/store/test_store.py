@@ -65,15 +65,18 @@ def test_no_message_holds_a_password(lociq, url):
     assert outcome.status and "--db" in outcome.err and "s3cret" not in outcome.err
 
 
-def test_a_silence_is_a_span_with_no_state(recorder):
+def test_a_silence_has_no_state_until_the_device_says_what_it_was(recorder):
     recorder.note(10, "idle")
     recorder.note(20, "pumping")
     recorder.note(30, "pumping", Status.OFFLINE)
+    recorder.save(31)
+    assert recorder.spans(15, 50) == [(10, 20, "idle"), (20, 30, "pumping"), (30, 50, None)]
+    recorder.builder.note_change(Change("a", 33, "", 0.9, late=True))
     recorder.builder.note_change(Change("a", 35, "idle", 0.9, late=True))
     recorder.note(40, "pumping")
     recorder.save(41)
-    told = [(20, 30, "pumping"), (30, 35, None), (35, 40, "idle"), (40, 50, "pumping")]
-    assert recorder.spans(15, 50) == [(10, 20, "idle"), *told]
+    told = [(30, 33, "pumping"), (33, 35, None), (35, 40, "idle"), (40, 50, "pumping")]
+    assert recorder.spans(25, 50) == [(20, 30, "pumping"), *told]
     assert recorder.spans(0, 50, limit=2) == told[-2:]
     assert not recorder.store.timeline("a", 0, 50, limit=2).complete
 
@@ -155,8 +158,9 @@ def test_a_late_stretch_with_no_state_takes_its_place_in_the_history(recorder, l
 
 def test_a_refused_row_takes_nothing_else_with_it(recorder):
     recorder.fleet.show("idle")
-    for at, state in enumerate(("idle", "\ud800", "pumping")):
-        recorder.note(at, state)
+    for at, state in enumerate(("idle", "pumping")):
+        recorder.note(2 * at, state)
+    recorder.builder.note_change(Change("\ud800", 1, "idle", 0.9, False))
     recorder.save(10, other_bytes=1000.0)
     device = recorder.fleet.central.devices["a"]
     assert recorder.receipt.lost_rows == 1

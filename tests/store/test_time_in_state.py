@@ -1,4 +1,4 @@
-"""The counters, against a count of every minute that knows nothing of them."""
+"""Runs and totals, against a count of every minute that knows nothing of them."""
 
 import random
 from collections import Counter
@@ -8,11 +8,11 @@ from zoneinfo import ZoneInfo, available_timezones
 import pytest
 
 from lociq.common.errors import LociqError
-from lociq.fleet.events import Change, Renamed, Status
+from lociq.fleet.events import Change, RunFigures, Status
 from lociq.fleet.plans import Registration
 from lociq.store import registry
-from lociq.store.counters import MIDNIGHTS_S
 from lociq.store.time_in_state import zone_named
+from lociq.store.totals import MIDNIGHTS_S
 from tests.support.direct import new_agent
 from tests.support.recorder import table_of
 
@@ -42,52 +42,78 @@ def overall(totals):
     return found
 
 
-def by_the_minute(truth, zone, subjects):
+def by_the_minute(truth, zone, subjects, names):
     totals = Counter()
-    for name, at, shown, started in truth:
+    for name, at, state, before in truth:
         if name in subjects:
-            day = datetime.fromtimestamp(at, ZoneInfo(zone)).date()
+            day, shown = datetime.fromtimestamp(at, ZoneInfo(zone)).date(), names.get(state, state)
             totals[day, shown or "silent"] += 60
-            totals[day, "starts", shown] += started
+            totals[day, "starts", shown] += bool(before) and names.get(before, before) != shown
     return dict(+totals)
 
 
-def test_every_zone_agrees_with_the_truth_despite_late_rows_and_retention(recorder):
-    """Each device sometimes holds its changes back for hours, and has stretches with no state."""
-    rng, minutes, truth = random.Random(0), 4 * 24 * 60, []
-    state, last, held = dict.fromkeys("abc", "idle"), dict.fromkeys("abc", "idle"), []
+def play_days(recorder, seed):
+    """Devices lose their link for hours and tell afterwards, or lose power. The central restarts.
+
+    Returns the end, and for each minute and device its state and whether that started.
+    """
+    rng, minutes, truth = random.Random(seed), 4 * 24 * 60, []
+    state, last = dict.fromkeys("abc", "idle"), dict.fromkeys("abc", "idle")
+    held, offline = {name: [] for name in state}, set()
     for name in state:
         recorder.note(START, "idle", subject=name)
-    for minute in range(minutes):
-        now = START + 60 * minute
+    for minute in range(minutes + 1):
+        now, is_end = START + 60 * minute, minute == minutes
         for name in state:
-            started = False
-            if minute and rng.random() < 0.01:
+            before = None
+            if 0 < minute < minutes and rng.random() < 0.01:
                 state[name] = rng.choice([s for s in (*STATES, "") if s != state[name]])
-                started = state[name] not in ("", last[name])
+                before = last[name] if state[name] not in ("", last[name]) else None
                 last[name] = state[name] or last[name]
-                held.append(Change(name, now, state[name], 0.9, late=True))
-            truth.append((name, now, state[name], started))
-        if rng.random() < 0.01:
-            told = rng.choice("abc")
-            for change in [change for change in held if change.subject == told]:
-                recorder.builder.note_change(change)
-                held.remove(change)
+                held[name].append(Change(name, now, state[name], 0.9, late=True))
+            if not is_end:
+                truth.append((name, now, state[name], before))
+            if name not in offline and not is_end and rng.random() < 0.003:
+                offline.add(name)
+                recorder.report(now, Status.OFFLINE, name)
+            elif is_end or rng.random() < (0.005 if name in offline else 0.2):
+                offline.discard(name)
+                if rng.random() < 0.5:  # the keyframe may come before the changes, or after them
+                    recorder.report(now, Status.LIVE, name)
+                while held[name]:
+                    recorder.builder.note_change(held[name].pop(0))
+                recorder.report(now, Status.LIVE, name)
+        if is_end or rng.random() < 0.01:
             recorder.save(now)
-            if rng.random() < 0.5:
-                recorder.maintain(now, retention_s=2 * DAY_S)
-    for change in held:
-        recorder.builder.note_change(change)
-    recorder.save(end := START + 60 * minutes)
+            if rng.random() < 0.1:
+                recorder.restart()
+    return now, truth
 
-    assert days(recorder, end, "Europe/Paris", ["b"]) == by_the_minute(truth, "Europe/Paris", "b")
+
+@pytest.mark.parametrize("seed", range(2))
+def test_every_zone_agrees_with_the_truth_despite_late_changes_and_retention(recorder, seed):
+    end, truth = play_days(recorder, seed)
+    runs = Counter()
+    for state, seconds in recorder.query("SELECT state, seconds FROM lociq_runs"):
+        runs[state] += seconds
+    assert runs == Counter(state for _, _, state, _ in truth for _ in range(60) if state)
+
     recorder.maintain(end, retention_s=60)
-    assert len(recorder.spans(0, end)) <= 3
-    for zone in ZONES:
-        assert days(recorder, end, zone) == by_the_minute(truth, zone, "abc")
+    assert len(recorder.query("SELECT * FROM changes")) <= 4
+    for names in ({}, {"worn": "pumping"}, {"idle": "worn", "worn": "idle"}):
+        recorder.rename(names)
+        for zone in ZONES:
+            assert days(recorder, end, zone) == by_the_minute(truth, zone, "abc", names)
+            assert days(recorder, end, zone, ["b"]) == by_the_minute(truth, zone, "b", names)
+        view = Counter()
+        for day, _, state, seconds, starts in recorder.query("SELECT * FROM lociq_daily_totals"):
+            view[date.fromisoformat(str(day)), state] += seconds
+            view[date.fromisoformat(str(day)), "starts", state] += starts
+        true = by_the_minute(truth, "UTC", "abc", names)
+        assert +view == {key: n for key, n in true.items() if key[1] != "silent"}
 
 
-def test_every_zone_s_midnight_has_counters():
+def test_every_zone_s_midnight_ends_a_slot():
     for month in (1, 7):
         for name in available_timezones():
             midnight = datetime(2026, month, 15, tzinfo=ZoneInfo(name)).timestamp()
@@ -109,7 +135,6 @@ def test_the_central_s_outage_is_no_silence_and_splits_no_stretch(recorder):
             recorder.report(recorder.saved.fleet.at, Status.STALE, name)
         recorder.builder.watch_again(back_at, back_at + 30)
         recorder.save(back_at)
-        recorder.count(back_at)
     recorder.report(back_at + 1, Status.LIVE, "a")
     recorder.report(back_at + 30, Status.OFFLINE, "b")
     recorder.save(now := back_at + HOUR_S)
@@ -126,30 +151,62 @@ def test_the_central_s_outage_is_no_silence_and_splits_no_stretch(recorder):
     assert (day.unwatched_s, day.availability) == (2 * HOUR_S, 5 / 6)
 
 
-def test_history_and_counts_follow_a_rename_and_outlive_a_retirement(recorder):
-    for hour, state in enumerate(("s1", "s2", "s3", "s1")):
-        for name in "ab":
-            recorder.note(START + hour * HOUR_S, state, subject=name)
-        if hour == 2:
-            recorder.save(START + hour * HOUR_S)
-            recorder.count(START + hour * HOUR_S)
-    recorder.builder.note_renamed(Renamed("", ("a",), {"s1": "s2", "s2": "s1"}))
+def test_totals_outlive_a_retirement_and_count_nothing_after_it(recorder):
+    for hour, state in enumerate(("s1", "s2", "s1")):
+        recorder.note(START + hour * HOUR_S, state)
     recorder.builder.note_retired("a", START + 4 * HOUR_S)
     recorder.save(now := START + 9 * HOUR_S)
-    assert [state for _, _, state in recorder.spans(0, now)] == ["s2", "s1", "s3", "s2"]
-    starts = {f"starts {state}": 1 for state in ("s1", "s2", "s3")}
-    hours = {"s2": 2 * HOUR_S, "s1": HOUR_S, "s3": HOUR_S}
-    assert overall(days(recorder, now, subjects=["a"])) == hours | starts
-    assert overall(days(recorder, now, subjects=["b"]))["s1"] == 7 * HOUR_S
+    wanted = {"s1": 3 * HOUR_S, "s2": HOUR_S, "starts s1": 1, "starts s2": 1}
+    assert overall(days(recorder, now, subjects=["a"])) == overall(days(recorder, now)) == wanted
+    assert recorder.store.runs("a", 0, now, 1, now)[0].end == START + 4 * HOUR_S
 
 
-@pytest.mark.parametrize("wrong_s", [9 * DAY_S, -START])
-def test_a_start_with_a_wrong_clock_leaves_the_counts_right(recorder, wrong_s):
+def test_runs_have_their_figures_and_a_merge_joins_them(recorder, lociq, place):
+    def watts(mean, hours):
+        return {"power": RunFigures(mean, 2 * mean, mean * hours * HOUR_S)}
+
+    story = (0, "off", {}), (1, "wash", {}), (2, "spin", watts(2000, 1)), (5, "off", watts(400, 3))
+    recorder.report(START, Status.LIVE)
+    for hour, state, figures in story:
+        at = START + hour * HOUR_S
+        recorder.builder.note_change(Change("a", at, state, 1, False, figures=figures))
+    recorder.save(START + 6 * HOUR_S)
+    recorder.shard.close()
+
+    def export(*flags):
+        rows = table_of(lociq("export", "runs", "--db", place, *flags))
+        return [(row["state"], row["end"][11:13], *list(row.values())[4:]) for row in rows]
+
+    header = lociq("export", "runs", "--db", place).out.split()[0]
+    assert header == "source,state,start,end,seconds,power_mean,power_peak,power_kwh"
+    assert export()[1:] == [
+        ("wash", "07", "3600.0", "2000.0", "4000.0", "2.0"),
+        ("spin", "10", "10800.0", "400.0", "800.0", "1.2"),
+        ("off", "", "3600.0", "", "", ""),
+    ]
+    recorder.rename({"wash": "on", "spin": "on"})
+    only = "--since", "2026-03-27T05:30", "--until", "2026-03-27T07:30"
+    assert export(*only) == [("on", "10", "14400.0", "800.0", "4000.0", "3.2")]
+    now = START + 6 * HOUR_S
+    overlapping = recorder.store.runs("a", START + 3 * HOUR_S, now, 10, now)
+    assert [(run.state, run.start - START) for run in overlapping] == [("on", 3600), ("off", 18000)]
+    assert recorder.store.runs("a", 0, now, 2, now) == overlapping
+
+
+def test_a_full_journal_leaves_the_totals_true_and_the_stretch_marked(recorder, lociq, place):
     recorder.note(START, "idle")
-    recorder.save(START)
-    for now in (START + DAY_S, START + DAY_S + wrong_s, START + 2 * DAY_S):
-        recorder.count(now)
-    assert overall(days(recorder, now)) == {"idle": 2 * DAY_S}
+    recorder.builder.note_change(Change("a", START + HOUR_S, "", 0, True))
+    lost, now = {"idle": (30 * HOUR_S, 99), "pumping": (15 * HOUR_S, 100)}, START + 50 * HOUR_S
+    recorder.builder.note_change(Change("a", now - HOUR_S, "idle", 1, True, lost=lost))
+    recorder.save(now)
+    wanted = {"idle": 32 * HOUR_S, "pumping": 15 * HOUR_S, "silent": 3 * HOUR_S}
+    for subjects in (None, ["a"]):
+        found = days(recorder, now, subjects=subjects)
+        assert overall(found) == wanted | {"starts idle": 100, "starts pumping": 100}
+        assert found[FIRST_DAY + timedelta(1), "pumping"] == 7.5 * HOUR_S
+    assert [state for *_, state in recorder.spans(0, now)] == ["idle", None, "idle"]
+    rows = table_of(lociq("export", "lost", "--db", place))
+    assert {row["state"]: (float(row["seconds"]), int(row["starts"])) for row in rows} == lost
 
 
 def test_the_export_by_device_tag_and_fleet(recorder, lociq, place):

@@ -9,9 +9,10 @@ from lociq.budget.quota import QuotaRequest
 from lociq.fleet.events import Change, Report, Status
 from lociq.fleet.records import save_device
 from lociq.protocol.topics import SHARES
-from lociq.store import counters, retention
+from lociq.store import retention
 from lociq.store.batches import BatchBuilder, CentralState
 from lociq.store.history import Store
+from lociq.store.names import save_names
 from lociq.store.shard import ShardConnection
 from tests.support.direct import DirectFleet, new_agent
 from tests.support.fleet import small_model
@@ -30,7 +31,8 @@ class Recorder:
         self.shard.launch({"": small_model()}, 0.0)
         # PostgreSQL frees the last connection's locks a moment after it has closed.
         self.saved, _ = eventually(lambda: self.shard.take_over(0.0, as_standby=False))
-        self.builder = BatchBuilder(0, self.saved.fleet.devices, self.saved.last_statuses)
+        saved = self.saved
+        self.builder = BatchBuilder(0, saved.fleet.devices, saved.last_statuses, saved.totals)
 
     def restart(self):
         self.shard.close()
@@ -51,19 +53,22 @@ class Recorder:
         ]
         touched.clear()
         usual = CentralState("", 0.0, QuotaRequest(1, 1, 1), devices, {}, {}, {})
+        self.builder.settle(now)
         batch = self.builder.batch(usual._replace(**state), now)
         self.receipt = self.shard.write(batch)
         return batch
 
-    def count(self, now):
-        with self.store.database.writing() as connection:
-            while not counters.advance(connection, now):
-                pass
-
     def maintain(self, now, retention_s=RETENTION_S):
-        self.count(now)
         with self.store.database.writing() as connection:
             assert retention.sweep(connection, now, retention_s)
+
+    def rename(self, names, kind=""):
+        with self.store.database.writing() as connection:
+            save_names(connection, kind, names)
+
+    def query(self, text):
+        with self.store.database.reading() as connection:
+            return [tuple(row) for row in connection.exec_driver_sql(text)]
 
     def spans(self, since, until, **options):
         timeline = self.store.timeline("a", since, until, **options)

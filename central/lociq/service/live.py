@@ -5,7 +5,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TypeVar
 
@@ -20,6 +20,7 @@ from lociq.service.clock import SteadyClock, elapsed_s
 from lociq.service.health import FILE_RESTORED, Health
 from lociq.service.home_assistant import HomeAssistantDiscovery
 from lociq.service.jobs import JobWorker
+from lociq.service.lease import Lease
 from lociq.service.observer import FleetObserver, Registered
 from lociq.service.overload import OverloadControl, OverloadEvent
 from lociq.service.pacing import PacedLink
@@ -27,7 +28,8 @@ from lociq.service.persistence import Persistence
 from lociq.service.publisher import StatePublisher
 from lociq.service.registry import LiveRegistry
 from lociq.service.router import EventRouter
-from lociq.store.batches import BatchBuilder
+from lociq.service.totals import LiveTotals
+from lociq.store.batches import Batch, BatchBuilder
 from lociq.store.database import StoreError
 from lociq.store.history import Store
 from lociq.store.registry import RegistryRow
@@ -53,22 +55,32 @@ class LiveCentral:
     """These two exist once it holds its shares."""
 
     def __init__(
-        self, central: Central, broker: Broker, store: Store, publishes_per_s: float | None = None
+        self,
+        central: Central,
+        broker: Broker,
+        store: Store,
+        publishes_per_s: float | None = None,
+        binary_states: Collection[str] = (),
     ) -> None:
+        """`binary_states` get a binary sensor in Home Assistant."""
         self.central = central
         self.listeners: list[Callable[[Samples | Notice], None]] = [self._keep_notice]
         """Each is called on the central's thread."""
         self.observers: list[FleetObserver] = []
         self.notices: deque[Notice] = deque(maxlen=50)
         self.registry = LiveRegistry(store.database, self._announce_edit)
+        self.totals = totals = LiveTotals()
+        self.lease = Lease(can_be_lost=not store.database.path)
         settings = central.settings
         self._topics = topics = settings.topics
         self._shard = ShardConnection(store.database, settings.shares, settings.retention_s)
         status_topic = topics.side(f"status/{settings.name}")
         discovery = (
-            HomeAssistantDiscovery(topics, status_topic) if settings.home_assistant else None
+            HomeAssistantDiscovery(topics, status_topic, totals, binary_states)
+            if settings.home_assistant
+            else None
         )
-        self._publisher = StatePublisher(topics, status_topic, discovery, self._would_own)
+        self._publisher = StatePublisher(topics, status_topic, discovery, totals, self._would_own)
         self._overload = OverloadControl(central.controller, central.counts)
         self._echo_topic = topics.side(f"echo/{settings.name}")
         filters = [topics.uplinks(share) for share in settings.shares]
@@ -189,7 +201,11 @@ class LiveCentral:
         self._clock.steps.clear()
         self._clock.resume_from(fleet.at)
         now = self._now()
-        builder = BatchBuilder(central.settings.shares[0], fleet.devices, saved.last_statuses)
+        builder = BatchBuilder(
+            central.settings.shares[0], fleet.devices, saved.last_statuses, saved.totals
+        )
+        self.totals.latest, self.totals.meters = builder.totals.latest, saved.meters
+        self.lease.renew(now, has_standby=False)
         if fleet.at:
             builder.note_outage(fleet.at, max(now, fleet.at))
         builder.stop_watching(min(fleet.at, now))
@@ -220,6 +236,7 @@ class LiveCentral:
             self.observers,
             self.listeners,
         )
+        self.totals.follow(central.catalog.plans)
         for report in central.reports():
             self._publisher.note(report)
         for observer in self.observers:
@@ -240,7 +257,10 @@ class LiveCentral:
         for job in self._jobs.collect():
             central.finish(job, now)
         self._collect_receipt(now)
+        link.wanted = self.lease.may_connect(now)
         central.tick(now)
+        if self.totals.follow(central.catalog.plans):
+            self._publisher.repeat_all()
         self._router.route(central.drain(), now)
         for observer in self.observers:
             for message in observer.tick(now):
@@ -286,6 +306,8 @@ class LiveCentral:
             self._persistence.builder.watch_again(now, now + ROLL_CALL_S + 1)
         elif event is Signal.DISCONNECTED:
             self._paced.disconnected(now)
+            self.lease.disconnected(now)
+            self._persistence.hurry()
             self._router.route(self.central.drain(), now)
             self._persistence.builder.stop_watching(now)
             self.central.link_lost(now)
@@ -308,7 +330,15 @@ class LiveCentral:
         if not (saved := self._persistence.collect(now)):
             return
         central, (batch, receipt) = self.central, saved
-        central.stored(batch.state.devices, now)
+        self.lease.renew(batch.at, receipt.has_standby)
+        if isinstance(batch, Batch):
+            central.stored(batch.state.devices, now)
+        if receipt.meters:
+            before, self.totals.meters = self.totals.meters, receipt.meters
+            for subject in (
+                name for name in receipt.meters if receipt.meters[name] != before.get(name)
+            ):
+                self._note_edit(subject, now)
         if receipt.restored_file:
             self._restored_at = now
             central.notify(FILE_RESTORED, now)
@@ -333,10 +363,14 @@ class LiveCentral:
         for subject, registration, retiring, _ in self.registry.follow(rows):
             self.central.register(subject, registration, now)
             self._publisher.rename(subject, registration.name)
-            for observer in self.observers:
-                observer.note(Registered(subject, registration), now)
+            self._note_edit(subject, now)
             if retiring:
                 self._retire(subject, now)
+
+    def _note_edit(self, subject: str, now: float) -> None:
+        self._publisher.repeat(subject)
+        for observer in self.observers:
+            observer.note(Registered(subject), now)
 
     def _retire(self, subject: str, now: float) -> None:
         central = self.central
@@ -361,7 +395,7 @@ class LiveCentral:
         self._turned_at = time.monotonic()
         self._health = Health(
             connected=self._link.connected,
-            broker_fault=self._link.fault,
+            broker_fault=self._link.fault if self._link.wanted else "it waits for the database",
             store_fault=self._persistence.fault(now),
             unsaved_rows=self._persistence.unsaved_rows,
             dropped_rows=self._persistence.builder.dropped_rows,

@@ -4,14 +4,12 @@ from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from lociq.fleet.events import Event, Publish
-from lociq.fleet.plans import Registration
 
 
 class Registered(NamedTuple):
-    """A subject's entry in the registry has been edited."""
+    """A subject's entry in the registry, or its hour meter, has been edited."""
 
     subject: str
-    registration: Registration
 
 
 class FleetObserver(Protocol):
@@ -27,6 +25,9 @@ class FleetObserver(Protocol):
 
     def tick(self, now: float) -> list[Publish]:
         """Called in each turn. What it returns is published."""
+
+    @property
+    def has_unsaved(self) -> bool: ...
 
     def take_unsaved(self) -> dict[str, str | None]:
         """Rows by key, to be committed with the events noted so far. None deletes a row."""

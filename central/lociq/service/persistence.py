@@ -13,13 +13,15 @@ from lociq.fleet.plans import RolloutPlan
 from lociq.fleet.records import SavedDevice, save_device
 from lociq.fleet.shadow import DeviceShadow
 from lociq.service.observer import FleetObserver
-from lociq.store.batches import Batch, BatchBuilder, CentralState
+from lociq.store.batches import Batch, BatchBuilder, CentralState, Poll
 from lociq.store.shard import Receipt
 from lociq.store.writer import StoreWriter
 
 log = logging.getLogger(__name__)
 
 BATCH_S = 1.0
+QUIET_BATCH_S = 300.0
+"""What only heartbeats have changed waits so long, which spares an SD card."""
 PLUGIN_SAVE_S = 10.0
 RECORDS_PER_TURN = 100
 """A whole fleet's records at once would keep the frames waiting."""
@@ -43,7 +45,8 @@ class Persistence:
         self._touched, self._plans, self._save_plugins = touched, plans, save_plugins
         self._observers = observers
         self._saved_plans = {kind: plan.key for kind, plan in plans.items()}
-        self._due_at = self._plugins_due_at = -math.inf
+        self._due_at = self._plugins_due_at = self._quiet_until = -math.inf
+        self._plugins: dict[str, bytes] = {}
         self._records: dict[DeviceShadow, SavedDevice] = {}
         """For the next batch. That of a device which is touched again is replaced."""
         self._records_left = 0
@@ -52,7 +55,9 @@ class Persistence:
     @property
     def unsaved_rows(self) -> int:
         batch = self._writer.under_way
-        return self.builder.rows.history_rows + (batch.rows.history_rows if batch else 0)
+        return self.builder.rows.history_rows + (
+            batch.rows.history_rows if isinstance(batch, Batch) else 0
+        )
 
     def fault(self, now: float) -> str:
         return self._writer.fault(now)
@@ -62,11 +67,11 @@ class Persistence:
 
     def hurry(self) -> None:
         """Send the next batch as soon as the last is saved."""
-        self._due_at = -math.inf
+        self._due_at = self._quiet_until = -math.inf
 
     def save_all(self) -> threading.Event:
         """Hurry a batch that has the plug-ins' state too. The event is set once it is committed."""
-        self._due_at = self._plugins_due_at = -math.inf
+        self._due_at = self._quiet_until = self._plugins_due_at = -math.inf
         return self._next_saved
 
     def submit(self, now: float) -> None:
@@ -74,24 +79,30 @@ class Persistence:
 
         A large batch takes several calls, and `next_wake` stays due until it has gone.
         """
+        if not (self._records_left or self._has_news(now)):
+            self._due_at = now + BATCH_S
+            self._writer.submit(Poll(now, self._quota.claim(now)))
+            return
         # Those that were touched since the last call come on top, so the batch is sure to go.
         self._records_left = max((self._records_left or len(self._touched)) - RECORDS_PER_TURN, 0)
         self._make_records(len(self._touched) - self._records_left)
         if not self._records_left:
-            self._due_at = now + BATCH_S
-            self._writer.submit(self._batch(now, last=False))
+            self._due_at, self._quiet_until = now + BATCH_S, now + QUIET_BATCH_S
+            self._writer.submit(self._batch(now))
 
-    def collect(self, now: float) -> tuple[Batch, Receipt] | None:
+    def collect(self, now: float) -> tuple[Batch | Poll, Receipt] | None:
         """A batch that has been committed. Its receipt has only the plans that are news."""
         if not (saved := self._writer.collect()):
             return None
         batch, receipt = saved
-        self._last_saved.set()
         self.builder.dropped_rows += receipt.lost_rows
         if receipt.grant:
             self._quota.take(receipt.grant)
-        for observer in self._observers:
-            observer.on_saved(now)
+        self.builder.has_news |= receipt.quota_moved
+        if isinstance(batch, Batch):
+            self._last_saved.set()
+            for observer in self._observers:
+                observer.on_saved(now)
         news = self._unsaved(receipt.plans)
         return batch, receipt._replace(plans=news)
 
@@ -102,25 +113,41 @@ class Persistence:
     def close(self, now: float) -> None:
         if not self._writer.under_way:
             self._make_records(len(self._touched))
-            self._writer.submit(self._batch(now, last=True))
+            self._plugins_due_at = -math.inf
+            self._writer.submit(self._batch(now))
             if self._writer.finish():
                 self._writer.collect()
         if self.unsaved_rows:
             log.warning("%d rows of history could not be saved", self.unsaved_rows)
         self._writer.close()
 
+    def _has_news(self, now: float) -> bool:
+        self.builder.settle(now)
+        self._gather_plugins(now)
+        return (
+            self.builder.has_news
+            or now >= self._quiet_until
+            or bool(self._plugins)
+            or any(observer.has_unsaved for observer in self._observers)
+            or any(plan.key != self._saved_plans.get(kind) for kind, plan in self._plans.items())
+        )
+
+    def _gather_plugins(self, now: float) -> None:
+        if now >= self._plugins_due_at:
+            self._plugins |= self._save_plugins(now)
+            self._plugins_due_at = now + PLUGIN_SAVE_S
+
     def _make_records(self, count: int) -> None:
         for name in list(islice(self._touched, max(count, 0))):
             device = self._touched.pop(name)
             self._records[device] = save_device(device, self._controller)
 
-    def _batch(self, now: float, last: bool) -> Batch:
+    def _batch(self, now: float) -> Batch:
         records, self._records = self._records, {}
         self._last_saved, self._next_saved = self._next_saved, threading.Event()
         accounts = self._controller.accounts  # a device may have been retired since its record
-        plugins = {}
-        if last or now >= self._plugins_due_at:
-            plugins, self._plugins_due_at = self._save_plugins(now), now + PLUGIN_SAVE_S
+        self._gather_plugins(now)
+        plugins, self._plugins = self._plugins, {}
         state = CentralState(
             budget=save_budget(self._controller, now),
             other_bytes=self._controller.other_bytes,
@@ -130,7 +157,7 @@ class Persistence:
             plugins=plugins,
             alerts={k: row for each in self._observers for k, row in each.take_unsaved().items()},
         )
-        return self.builder.batch(state, now, urgent=last or self._quota.is_shared)
+        return self.builder.batch(state, now)
 
     def _unsaved(self, plans: Mapping[str, RolloutPlan]) -> dict[str, RolloutPlan]:
         """Those that differ from what the store was last known to hold, which they now become."""

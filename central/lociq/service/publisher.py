@@ -1,9 +1,9 @@
 """What the central keeps retained on the broker: states, whether it runs, and their discovery.
 
 A retained message outlives its truth if the broker and the central die together, since then no
-will is sent. So on MQTT 5 those that claim anything expire, and are renewed while the central runs.
-A new connection also starts with a look at the retained states, to withdraw those of subjects that
-this central knows nothing of.
+will is sent. So on MQTT 5 those that claim anything expire. They are renewed while the central
+runs, which also brings their totals up to date. A new connection starts with a look at the retained
+states, to withdraw those of subjects that this central knows nothing of.
 """
 
 import json
@@ -16,11 +16,12 @@ from lociq.fleet.events import Publish, Report, Status
 from lociq.protocol.topics import Topics, is_name
 from lociq.service.home_assistant import HomeAssistantDiscovery
 from lociq.service.pacing import PacedLink
-from lociq.service.state_json import state_payload
+from lociq.service.state_json import STATE_EXPIRY_S, state_payload
+from lociq.service.totals import LiveTotals
 from lociq.transport.mqtt.link import Link, Message
 
 ONLINE, OFFLINE = b"online", b"offline"
-ONLINE_EXPIRY_S, STATE_EXPIRY_S = 30, 1800
+ONLINE_EXPIRY_S = 30
 RENEWALS = 3
 """In the time of one expiry."""
 SURVEY_S = 0.3
@@ -38,10 +39,12 @@ class StatePublisher:
         topics: Topics,
         status_topic: str,
         discovery: HomeAssistantDiscovery | None,
+        totals: LiveTotals,
         owns: Callable[[str], bool],
     ) -> None:
         """`owns` tells whether a subject would be this central's, if it were heard from."""
         self._topics, self._discovery, self._owns = topics, discovery, owns
+        self._totals = totals
         self._status_topic, self._all_states = status_topic, topics.state("#")
         self.filters = self._status_topic, self._all_states
         self._reports: dict[str, Report] = {}
@@ -59,6 +62,16 @@ class StatePublisher:
             self._waiting.update(self._discovery.announce(report))
         self._waiting[self._topics.state(report.subject)] = report
 
+    def repeat(self, subject: str) -> None:
+        if report := self._reports.get(subject):
+            self.note(report)
+
+    def repeat_all(self) -> None:
+        if self._discovery:
+            self._discovery.forget()
+        for report in self._reports.values():
+            self.note(report)
+
     def retain(self, message: Publish) -> None:
         self._waiting[message.topic] = self._retained[message.topic] = message.payload
         if not message.payload:
@@ -67,8 +80,6 @@ class StatePublisher:
     def rename(self, subject: str, name: str) -> None:
         if self._discovery:
             self._discovery.rename(subject, name)
-            if report := self._reports.get(subject):
-                self._waiting.update(self._discovery.announce(report))
 
     def retire(self, subject: str) -> None:
         self._reports.pop(subject, None)
@@ -78,10 +89,7 @@ class StatePublisher:
 
     def connected(self, now: float) -> None:
         """A broker that restarted may have lost what it retained, or gone back to older ones."""
-        if self._discovery:
-            self._discovery.forget()
-        for report in self._reports.values():
-            self.note(report)
+        self.repeat_all()
         self._waiting.update(self._retained)
         self._waiting.pop(self._status_topic, None)
         self._survey_ends_at, self._online_due_at = now + SURVEY_S, math.inf
@@ -114,7 +122,7 @@ class StatePublisher:
             self._survey_ends_at = math.inf
             self._waiting[self._status_topic] = ONLINE  # last, when every state before it is right
         if not link.expires:
-            self._online_due_at = self._renewal_due_at = math.inf
+            self._online_due_at = math.inf
         if now >= self._online_due_at:
             self._publish(self._status_topic, ONLINE, paced, now)
         paced.flush(now)
@@ -123,8 +131,7 @@ class StatePublisher:
             self._to_renew = self._to_renew or list(self._reports)
         if not self._waiting:
             for _ in range(min(RENEWALS_PER_TURN, len(self._to_renew))):
-                if (report := self._reports.get(self._to_renew.pop())) and report.state:
-                    self.note(report)
+                self.repeat(self._to_renew.pop())
         for _ in range(min(MESSAGES_PER_TURN, len(self._waiting))):
             topic, content = self._waiting.popitem(last=False)
             if not self._publish(topic, content, paced, now):
@@ -139,7 +146,8 @@ class StatePublisher:
     def _publish(self, topic: str, content: Report | bytes, paced: PacedLink, now: float) -> bool:
         if isinstance(content, Report):
             expiry_s = STATE_EXPIRY_S if content.state else 0
-            return paced.try_publish(topic, state_payload(content), now, True, expiry_s)
+            payload = state_payload(content, self._totals, now)
+            return paced.try_publish(topic, payload, now, True, expiry_s)
         if topic != self._status_topic:
             return paced.try_publish(topic, content, now, True)
         if sent := paced.try_publish(topic, content, now, True, ONLINE_EXPIRY_S):

@@ -10,7 +10,6 @@ from lociq.fleet.events import (
     Job,
     Notice,
     Publish,
-    Renamed,
     Report,
     Retired,
     Samples,
@@ -43,11 +42,14 @@ class EventRouter:
                 self._note_features(event)
             elif isinstance(event, Send):
                 self.paced.send(self.topics.downlink(event.device), event.payload)
+                self.builder.has_news |= event.is_data  # such as a new share of the budget
             elif isinstance(event, Publish):
                 self.publish(event)
             elif isinstance(event, Job):
                 self.jobs.submit(event)
             else:
+                if isinstance(event, Change) and (device := self.devices.get(event.subject)):
+                    event = event._replace(kind=device.kind or "")
                 self._note(event, now)
                 for observer in self.observers:
                     observer.note(event, now)
@@ -64,10 +66,9 @@ class EventRouter:
             self.builder.note_report(event)
         elif isinstance(event, Change):
             self.builder.note_change(event)
+            self.publisher.repeat(event.subject)  # its totals have changed
         elif isinstance(event, ValuesRead):
             self.builder.note_values(event)
-        elif isinstance(event, Renamed):
-            self.builder.note_renamed(event)
         elif isinstance(event, Retired):
             self.publisher.retire(event.subject)
             self.builder.note_retired(event.subject, now)

@@ -9,17 +9,20 @@ from typing import NamedTuple
 from pydantic_core import to_json
 
 from lociq.budget.quota import QuotaRequest
-from lociq.fleet.events import Change, Features, Renamed, Report, ValuesRead
+from lociq.fleet.events import Change, Features, Report, ValuesRead
 from lociq.fleet.loaded import LoadedModel
 from lociq.fleet.plans import RolloutPlan
 from lociq.fleet.records import SavedDevice
 from lociq.store.schema import RETIRED
 from lociq.store.statuses import StatusLog, StatusRow
+from lociq.store.totals import Totals, TotalsCounter, TotalsRows
 
 MAX_HISTORY_ROWS = 250_000
 MAX_READING_BYTES = 16 << 20
 """While the store is out of reach this much waits in memory, and what comes later is dropped."""
 _BYTES_PER_ROW = 200
+
+ChangeRow = tuple[str, float, str, float, bool, str, str, bool]
 
 
 class CentralState(NamedTuple):
@@ -40,16 +43,17 @@ class CentralState(NamedTuple):
 class PendingRows:
     """Tuples are in the order of their tables' columns."""
 
-    changes: list[Change] = field(default_factory=list)
+    changes: list[ChangeRow] = field(default_factory=list)
     statuses: list[StatusRow] = field(default_factory=list)
     features: list[tuple[str, float, str, str, bool, bytes]] = field(default_factory=list)
     measurements: list[tuple[str, float, str]] = field(default_factory=list)
     groups: dict[str, tuple[str, str, str]] = field(default_factory=dict)
     outages: list[tuple[float, float]] = field(default_factory=list)
     spending: list[tuple[int, int, float, float]] = field(default_factory=list)
-    renamed: list[Renamed] = field(default_factory=list)
+    lost_changes: list[tuple[str, float, str, str, float, float, int]] = field(default_factory=list)
+    figure_columns: set[str] = field(default_factory=set)
     retired: set[str] = field(default_factory=set)
-    """These two apply to what is stored already, so they are written first."""
+    """This applies to what is stored already, so it is written first."""
 
     @property
     def history_rows(self) -> int:
@@ -62,9 +66,20 @@ class Batch(NamedTuple):
     number: int
     at: float
     rows: PendingRows
+    totals: TotalsRows
     state: CentralState
-    urgent: bool
-    """If not, it says only that the central is alive."""
+
+
+class Poll(NamedTuple):
+    """In place of a batch: it keeps the locks and fetches others' edits, and writes nothing."""
+
+    at: float
+    quota: QuotaRequest
+
+
+def change_row(change: Change, inferred: bool = False) -> ChangeRow:
+    figures = to_json(dict(change.figures)).decode() if change.figures else ""
+    return *change[:5], change.kind, figures, inferred
 
 
 class BatchBuilder:
@@ -73,8 +88,12 @@ class BatchBuilder:
         first_share: int,
         devices: Iterable[SavedDevice],
         last_statuses: Mapping[str, tuple[float, str]],
+        totals: Iterable[Totals] = (),
     ) -> None:
         self.rows = PendingRows()
+        self.totals = TotalsCounter(totals)
+        self.has_news = True
+        """Whether anything that waits is worth a write of its own."""
         self.dropped_rows = 0
         self.incomplete: set[str] = set()
         """The subjects that have had changes dropped since the last batch, and not recalled."""
@@ -89,20 +108,24 @@ class BatchBuilder:
     def note_change(self, change: Change) -> None:
         if change.at < self._retired_at.get(change.subject, 0.0):
             return  # it has joined anew, and is telling again what its journal still holds
+        if change.lost and (last := self.totals.latest.get(change.subject)):
+            stretch = change.subject, min(last.ended_at, change.at), change.kind
+            self.rows.lost_changes += [(*stretch, s, change.at, *n) for s, n in change.lost.items()]
+        self.totals.note_change(change)
+        self.has_news = True
         if self._has_room():
-            self.rows.changes.append(change)
+            self.rows.changes.append(change_row(change))
+            self.rows.figure_columns.update(change.figures)
         else:
             self.incomplete.add(change.subject)
 
     def drop_changes(self, subjects: Collection[str]) -> None:
         """Take back those that wait, since their devices will send them all again."""
-        self.rows.changes = [
-            change for change in self.rows.changes if change.subject not in subjects
-        ]
+        self.rows.changes = [row for row in self.rows.changes if row[0] not in subjects]
         self.incomplete.difference_update(subjects)
 
     def note_report(self, report: Report) -> None:
-        self._note_status(report.subject, str(report.status), report.at)
+        self._note_status(report.subject, str(report.status), report.at, report.since)
         if report.subject.startswith("group/"):
             name = report.subject.removeprefix("group/")
             self.rows.groups[name] = name, report.status.value, report.last_state or ""
@@ -112,27 +135,24 @@ class BatchBuilder:
         if isinstance(values, list):
             raw, vector = False, struct.pack(f"<{len(values)}H", *values)
         else:
-            raw, vector = True, values.astype("<f4").tobytes()
+            raw, vector, self.has_news = True, values.astype("<f4").tobytes(), True
         if self._has_room_for_reading(len(vector)):
             self.rows.features.append((device, at, model.model.id, model.role.name, raw, vector))
 
     def note_values(self, values: ValuesRead) -> None:
-        device, at, by_column = values[:3]
+        device, at, by_column, moved = values
+        self.has_news |= moved
         numbers = to_json(by_column).decode()
         if self._has_room_for_reading(len(numbers)):
             self.rows.measurements.append((device, at, numbers))
 
-    def note_renamed(self, renamed: Renamed) -> None:
-        subjects, names = set(renamed.subjects), renamed.names
-        self.rows.renamed.append(renamed)
-        self.rows.changes = [
-            c._replace(state=names[c.state]) if c.subject in subjects and c.state in names else c
-            for c in self.rows.changes
-        ]
-
     def note_retired(self, subject: str, now: float) -> None:
         self._note_status(subject, RETIRED, now)
+        if last := self.totals.latest.get(subject):
+            end = Change(subject, last.ended_at, "", 0.0, False)
+            self.rows.changes.append(change_row(end, inferred=True))
         self.rows.retired.add(subject)
+        self.has_news = True
         self._retired_at[subject] = now
         self._booked.pop(subject, None)
         if subject.startswith("group/"):
@@ -141,30 +161,47 @@ class BatchBuilder:
     def note_outage(self, began_at: float, ended_at: float) -> None:
         """The central's clock did not run through this time."""
         self.rows.outages.append((began_at, ended_at))
+        self.has_news = True
 
     def stop_watching(self, at: float) -> None:
-        self.rows.statuses += self._statuses.stop_watching(at)
+        for row in self._statuses.stop_watching(at):
+            self._add_status(row)
 
     def watch_again(self, now: float, answers_due_at: float) -> None:
         self._statuses.watch_again(now, answers_due_at)
 
-    def batch(self, state: CentralState, now: float, urgent: bool = False) -> Batch:
+    def settle(self, now: float) -> None:
+        for row in self._statuses.settle(now):
+            self._add_status(row)
+
+    def batch(self, state: CentralState, now: float) -> Batch:
         """Call it between turns, when every event so far has been noted."""
-        rows, self.rows, self._reading_bytes = self.rows, PendingRows(), 0
+        rows, self.rows, self._reading_bytes, self.has_news = self.rows, PendingRows(), 0, False
         self.incomplete.clear()
-        rows.statuses += [*self._dropped_statuses.values(), *self._statuses.settle(now)]
+        rows.statuses += self._dropped_statuses.values()
         self._dropped_statuses.clear()
         rows.spending = self._spending(state, now)
         self._number += 1
-        changed = *vars(rows).values(), state.devices, state.plans, state.plugins, state.alerts
-        return Batch(self._number, now, rows, state, urgent or self._number == 1 or any(changed))
+        return Batch(self._number, now, rows, self.totals.take(), state)
 
-    def _note_status(self, subject: str, status: str, at: float) -> None:
+    def _note_status(
+        self, subject: str, status: str, at: float, since: float | None = None
+    ) -> None:
         if row := self._statuses.note(subject, status, at):
-            if self._has_room():
-                self.rows.statuses.append(row)
-            else:
-                self._dropped_statuses[subject] = row
+            self._add_status(row, since)
+
+    def _add_status(self, row: StatusRow, since: float | None = None) -> None:
+        """A state may have been lacking `since` before the central found out."""
+        subject, at, status = row
+        self.has_news = True
+        last = self.totals.latest.get(subject)
+        self.totals.note_status(
+            subject, since if last and since and since > last.at else at, status
+        )
+        if self._has_room():
+            self.rows.statuses.append(row)
+        else:
+            self._dropped_statuses[subject] = row
 
     def _has_room(self) -> bool:
         if len(self.rows.changes) + len(self.rows.statuses) < MAX_HISTORY_ROWS:

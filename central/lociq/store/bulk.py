@@ -3,7 +3,7 @@
 `executemany` gives up the GIL for every row, and must win it back from the central's busy thread.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -13,7 +13,9 @@ from sqlalchemy.exc import DataError, IntegrityError
 
 REFUSALS = DataError, IntegrityError, UnicodeError, OverflowError
 """What a database raises for a row that it will never take, such as text with a NUL in it."""
-REPLACE = "excluded.{0}"
+REPLACE, ADD, KEEP = "excluded.{0}", "{1}.{0}+excluded.{0}", "{1}.{0}"
+"""What becomes of a column where the key exists."""
+IDS_PER_STATEMENT = 500
 ROWS_PER_STATEMENT = (512, 64, 8, 1)
 """Few sizes, so that the driver's prepared statements are used again."""
 _SPELLING = {"sqlite": ("INSERT OR FAIL", "?"), "postgresql": ("INSERT", "%s")}
@@ -26,10 +28,7 @@ def insert(
     rows: Sequence[tuple[Any, ...]],
     update: str = "",
 ) -> int:
-    """A row holds the table's first columns, less a serial id. Return how many were inserted.
-
-    `update` gives a column's new value where the key exists, with {0} for the column's name.
-    """
+    """A row holds the table's first columns, less a serial id. Return how many were inserted."""
     done = 0
     for size in ROWS_PER_STATEMENT:
         while len(rows) - done >= size:
@@ -52,6 +51,11 @@ def insert_acceptable(
         return sum(insert_acceptable(connection, table, half, update) for half in halves)
 
 
+def in_chunks(ids: Iterable[str]) -> list[list[str]]:
+    found, size = list(ids), IDS_PER_STATEMENT
+    return [found[start : start + size] for start in range(0, len(found), size)]
+
+
 @lru_cache
 def _statement(table: Table, width: int, size: int, dialect: str, update: str) -> str:
     verb, mark = _SPELLING[dialect]
@@ -61,5 +65,6 @@ def _statement(table: Table, width: int, size: int, dialect: str, update: str) -
     if not update:
         return statement
     key = table.primary_key.columns.keys()
-    assignments = ",".join(f"{name}={update.format(name)}" for name in names if name not in key)
-    return f"{statement} ON CONFLICT ({','.join(key)}) DO UPDATE SET {assignments}"
+    new = ",".join(f"{name}={update.format(name, table.name)}" for name in names if name not in key)
+    action = "NOTHING" if update == KEEP else f"UPDATE SET {new}"
+    return f"{statement} ON CONFLICT ({','.join(key)}) DO {action}"

@@ -122,6 +122,8 @@ class Database:
         # Alembic takes a third of a second to import, and is needed once.
         from alembic import command, config, util
 
+        from lociq.store.upgrade import count_history
+
         settings = config.Config()
         folder = str(Path(__file__).with_name("migrations"))
         settings.set_main_option("script_location", folder.replace("%", "%%"))
@@ -131,6 +133,8 @@ class Database:
                 command.upgrade(settings, "head")
             except util.CommandError:
                 raise LociqError(f"a later lociq has written {self.name}; upgrade lociq") from None
+            if sql.inspect(connection).has_table("counted"):
+                count_history(connection)
 
 
 def _parse(place: str) -> URL:

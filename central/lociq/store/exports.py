@@ -2,9 +2,10 @@
 
 import json
 import math
+import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple
@@ -12,16 +13,21 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import sqlalchemy as sql
-from sqlalchemy import Connection, FromClause
+from sqlalchemy import ColumnElement, Connection, FromClause
 
 from lociq.common.timestamps import iso_time
 from lociq.protocol.part import DevicePart
 from lociq.store import locks, plans, registry, schema
-from lociq.store.counters import SILENT
+from lociq.store.names import load_names
+from lociq.store.runs import read_runs
 from lociq.store.schema import DAY_S, UNWATCHED, devices, features, shares
-from lociq.store.time_in_state import TimeInState
+from lociq.store.time_in_state import days_in_states
+from lociq.store.totals import SILENT
 
 Rows = Iterator[Sequence[object]]
+
+_KILOWATTS = re.compile(r"(?i)(?<![a-z])kw(?![a-z])")
+_WATTS = re.compile(r"(?i)(?<![a-z])w(atts?)?$|\(w\)|\[w\]|(?<!re)(?<![a-z])(a|active.?)?power$")
 
 
 class Selection(NamedTuple):
@@ -39,8 +45,44 @@ class Selection(NamedTuple):
 
 def changes(connection: Connection, selection: Selection) -> Rows:
     yield "time", "source", "state", "confidence", "late"
-    for row in _select(connection, schema.changes, selection):
+    named = schema.named_changes
+    for row in _select(connection, named, selection, ~named.c.inferred):
         yield iso_time(row.at), row.subject, row.state, row.confidence, int(row.late)
+
+
+def runs(connection: Connection, selection: Selection) -> Rows:
+    """Those that start in the selected time."""
+    columns = sorted(connection.scalars(sql.select(schema.figure_columns.c.name)))
+    per_kwh = {c: 1 if _KILOWATTS.search(c) else 1000 * bool(_WATTS.search(c)) for c in columns}
+    header = ["source", "state", "start", "end", "seconds"]
+    for column, is_power in per_kwh.items():
+        header += [f"{column}_{n}" for n in ("mean", "peak", "kwh" if is_power else "integral")]
+    yield header
+    now = last_known_time(connection)
+    for run in read_runs(connection, now, *_selected(schema.runs, selection)):
+        end = None if run.end is None else iso_time(run.end)
+        row: list[object] = [
+            run.subject,
+            run.state,
+            iso_time(run.start),
+            end,
+            round(run.seconds, 3),
+        ]
+        for column, unit in per_kwh.items():
+            if figures := run.figures.get(column):
+                numbers = figures.mean, figures.peak, figures.integral / 3600 / (unit or 1)
+                row += [float(f"{number:.7g}") for number in numbers]
+            else:
+                row += [None] * 3
+        yield row
+
+
+def lost(connection: Connection, selection: Selection) -> Rows:
+    yield "source", "start", "end", "state", "seconds", "starts"
+    names = load_names(connection)
+    for row in _select(connection, schema.lost_changes, selection):
+        state = names.get(row.kind, {}).get(row.state, row.state)
+        yield row.subject, iso_time(row.at), iso_time(row.ended_at), state, row.seconds, row.starts
 
 
 def statuses(connection: Connection, selection: Selection) -> Rows:
@@ -88,17 +130,17 @@ def values(connection: Connection, selection: Selection) -> Rows:
 def time_in_state(connection: Connection, selection: Selection) -> Rows:
     """A row for each state, and for each kind of gap. `availability` is that of the whole day."""
     yield "day", "source", "state", "gap", "seconds", "starts", "availability"
-    now = _last_known_time(connection)
-    times = TimeInState(connection, now)
-    since = max(selection.since or 0, times.earliest)
+    now = last_known_time(connection)
+    first_at = {row.subject: row.first_at for row in connection.execute(schema.subjects.select())}
+    since = max(selection.since or 0, min(first_at.values(), default=now))
     until = now if selection.until is None else min(selection.until - 1, now)
     first, last = (
         datetime.fromtimestamp(at, selection.zone).date() for at in (since, max(until, 0))
     )
     if first > last:
         return
-    sets = _sets_of_subjects(connection, selection, times)
-    for source, found in times.days(sets, first, last, selection.zone):
+    sets = _sets_of_subjects(connection, selection, sorted(first_at))
+    for source, found in days_in_states(connection, sets, first, last, selection.zone, now):
         day, share = found.day.isoformat(), found.availability and round(found.availability, 4)
         for state, seconds in sorted(found.seconds.items()):
             yield day, source, state, "", seconds, found.starts[state], share
@@ -109,11 +151,11 @@ def time_in_state(connection: Connection, selection: Selection) -> Rows:
 
 TABLES: dict[str, Callable[[Connection, Selection], Rows]] = {
     table.__name__.replace("_", "-"): table
-    for table in (changes, statuses, values, time_in_state, ledger, readings, bins)
+    for table in (changes, runs, time_in_state, lost, statuses, values, ledger, readings, bins)
 }
 
 
-def _last_known_time(connection: Connection) -> float:
+def last_known_time(connection: Connection) -> float:
     """Now, while a central runs. Otherwise the moment at which the last one stopped."""
     written_at: float = connection.execute(
         sql.select(sql.func.max(shares.c.written_at))
@@ -122,13 +164,13 @@ def _last_known_time(connection: Connection) -> float:
 
 
 def _sets_of_subjects(
-    connection: Connection, selection: Selection, times: TimeInState
-) -> dict[str, list[str]]:
-    chosen = times.subjects if selection.sources is None else selection.sources
+    connection: Connection, selection: Selection, everyone: Sequence[str]
+) -> dict[str, Collection[str] | None]:
+    chosen = everyone if selection.sources is None else selection.sources
     if selection.by == "device":
         return {subject: [subject] for subject in chosen}
     if selection.by == "fleet":
-        return {"fleet": list(times.devices if selection.sources is None else chosen)}
+        return {"fleet": selection.sources}
     entries, tagged = registry.registrations(connection), defaultdict(list)
     for subject in entries.keys() & chosen:
         for tag in entries[subject].tags:
@@ -150,12 +192,19 @@ def _features(
 
 
 def _select(connection: Connection, table: FromClause, selection: Selection, *more: Any) -> Any:
-    source = table.c["subject" if "subject" in table.c else "device"]
-    query = sql.select(table).where(*more).order_by(table.c.at, table.c.get("id", source))
-    if selection.since is not None:
-        query = query.where(table.c.at >= selection.since)
-    if selection.until is not None:
-        query = query.where(table.c.at < selection.until)
-    if selection.sources is not None:
-        query = query.where(source.in_(selection.sources))
+    order = table.c.at, table.c.get("id", _source(table))
+    query = sql.select(table).where(*more, *_selected(table, selection)).order_by(*order)
     return connection.execute(query.execution_options(yield_per=2000))
+
+
+def _selected(table: FromClause, selection: Selection) -> Iterator[ColumnElement[bool]]:
+    if selection.since is not None:
+        yield table.c.at >= selection.since
+    if selection.until is not None:
+        yield table.c.at < selection.until
+    if selection.sources is not None:
+        yield _source(table).in_(selection.sources)
+
+
+def _source(table: FromClause) -> ColumnElement[str]:
+    return table.c["subject" if "subject" in table.c else "device"]

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import date
 from operator import itemgetter
 from typing import NamedTuple, Self
@@ -12,10 +12,23 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import sqlalchemy as sql
 
+from lociq.store import meters
 from lociq.store.database import Database
-from lociq.store.schema import DAY_S, devices, features, groups, measurements, models, spending
-from lociq.store.time_in_state import DayInStates, TimeInState
+from lociq.store.names import load_names
+from lociq.store.runs import StoredRun, latest_runs
+from lociq.store.schema import (
+    DAY_S,
+    devices,
+    features,
+    fleet_totals,
+    groups,
+    measurements,
+    models,
+    spending,
+)
+from lociq.store.time_in_state import DayInStates, counts_at, days_in_states, fleet_counts_at
 from lociq.store.timeline import Timeline, read_timeline
+from lociq.store.totals import ByState, add_named
 
 MAX_VALUE_ROWS = 200_000
 """One read of a device's values takes no more than the latest so many."""
@@ -80,9 +93,39 @@ class Store:
     ) -> list[DayInStates]:
         """Added up over `subjects`, or over all devices."""
         with self.database.reading() as connection:
-            times = TimeInState(connection, now)
-            chosen = {"": times.devices if subjects is None else subjects}
-            return [day for _, day in times.days(chosen, first_day, last_day, zone)]
+            days = days_in_states(connection, {"": subjects}, first_day, last_day, zone, now)
+            return [day for _, day in days]
+
+    def runs(
+        self, subject: str, since: float, until: float, limit: int, now: float
+    ) -> list[StoredRun]:
+        """The last `limit` of those that overlap the time, the oldest first."""
+        with self.database.reading() as connection:
+            return latest_runs(connection, subject, since, until, limit, now)
+
+    def totals_since(
+        self, midnight: float, now: float, subjects: Collection[str] | None = None
+    ) -> dict[str, ByState]:
+        """Of each subject. `midnight` may be any zone's."""
+        found: defaultdict[str, ByState] = defaultdict(dict)
+        with self.database.reading() as connection:
+            names = load_names(connection)
+            for at, sign in ((now, 1), (midnight, -1)):
+                for subject, counts in counts_at(connection, at, subjects):
+                    add_named(found[subject], counts, names, sign)
+        return dict(found)
+
+    def fleet_totals(self, shares: Collection[int], now: float) -> ByState:
+        """What the central of these shares has counted for all its devices together."""
+        with self.database.reading() as connection:
+            (counts,) = fleet_counts_at(connection, [now], fleet_totals.c.first_share.in_(shares))
+            return add_named({}, counts, load_names(connection))
+
+    def set_meter(
+        self, subject: str, now: float, hours: Mapping[str, float], serviced: bool = False
+    ) -> None:
+        with self.database.writing() as connection:
+            meters.edit(connection, subject, hours, serviced, now)
 
     def values(
         self, device: str, since: float, until: float, max_points: int = 500
@@ -125,6 +168,7 @@ class Store:
     def devices(self) -> list[StoredDevice]:
         """As the centrals last saved them."""
         query = sql.select(*(devices.c[name] for name in StoredDevice._fields))
+        query = query.where(devices.c.site != devices.c.id)
         with self.database.reading() as connection:
             return [StoredDevice(*row) for row in connection.execute(query)]
 

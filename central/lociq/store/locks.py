@@ -13,8 +13,8 @@ from lociq.common.errors import LociqError
 from lociq.protocol.topics import SHARES
 
 _LOCK_SPACE = 0x6C6F6371
-"""The first half of each of our advisory locks: "locq". The second is a share, or `_WRITING`."""
-_WRITING = -1
+"""The first half of each of our advisory locks: "locq". The second is a share, or one of these."""
+_WRITING, _STANDING_BY = -1, -2
 SILENCE_S = 30
 """PostgreSQL ends the session of a central that says nothing for this long, and frees its locks."""
 RESTART_GRACE = timedelta(seconds=10)
@@ -43,11 +43,19 @@ def is_in_use(connection: Connection) -> bool:
         except LociqError:
             return True
         return False
-    held = """
+    return _is_held(connection, range(SHARES))
+
+
+def has_standby(connection: Connection) -> bool:
+    return connection.dialect.name != "sqlite" and _is_held(connection, [_STANDING_BY % 2**32])
+
+
+def _is_held(connection: Connection, numbers: Sequence[int]) -> bool:
+    held = sql.text("""
         SELECT count(*) FROM pg_locks JOIN pg_database ON pg_database.oid = database
         WHERE datname = current_database() AND locktype = 'advisory'
-            AND classid::bigint = :space AND objid::bigint < :shares"""
-    return bool(connection.scalar(sql.text(held), {"space": _LOCK_SPACE, "shares": SHARES}))
+            AND classid::bigint = :space AND objid::bigint = ANY(:numbers)""")
+    return bool(connection.scalar(held, {"space": _LOCK_SPACE, "numbers": list(numbers)}))
 
 
 def lock_for_writing(connection: Connection, exclusive: bool) -> None:
@@ -95,7 +103,10 @@ def lock_shares(connection: Connection, shares: Sequence[int], as_standby: bool)
             return False
         # In order, so that of two who try at once, one gets them all.
         attempts = (sql.func.pg_try_advisory_lock(_LOCK_SPACE, share) for share in sorted(shares))
+        unlock_all = sql.select(sql.func.pg_advisory_unlock_all())
+        connection.execute(unlock_all)
         if all(connection.scalar(sql.select(attempt)) for attempt in attempts):
             return True
-        connection.execute(sql.select(sql.func.pg_advisory_unlock_all()))
+        connection.execute(unlock_all)
+        connection.execute(sql.select(sql.func.pg_advisory_lock_shared(_LOCK_SPACE, _STANDING_BY)))
         return False

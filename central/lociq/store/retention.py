@@ -6,7 +6,6 @@ from sqlalchemy import ColumnElement, Connection, Table
 from lociq.store import plans
 from lociq.store.schema import (
     changes,
-    counted,
     devices,
     features,
     ledger,
@@ -24,7 +23,7 @@ def sweep(connection: Connection, now: float, retention_s: float) -> bool:
     """Return whether it is all gone.
 
     A subject keeps the change and the status that were in force, or one that has been steady for
-    long would have no history at all. Hourly spending and time in state are never deleted.
+    long would have no history at all. Hourly spending and the totals are never deleted.
     """
     before, done = _horizon(connection, now, retention_s), True
     for table in (changes, statuses, features, measurements, ledger):
@@ -33,9 +32,6 @@ def sweep(connection: Connection, now: float, retention_s: float) -> bool:
             old = old.where(_is_superseded(table, before))
         gone = connection.execute(table.delete().where(table.c.id.in_(old.limit(ROWS_PER_SWEEP))))
         done &= gone.rowcount < ROWS_PER_SWEEP
-    connection.execute(
-        counted.update().where(counted.c.swept_before < before).values(swept_before=before)
-    )
     connection.execute(outages.delete().where(outages.c.ended_at < before))
     replaced = rollouts.c.id.not_in(plans.IN_FORCE)
     connection.execute(rollouts.delete().where(rollouts.c.at < before, replaced))
@@ -47,24 +43,16 @@ def sweep(connection: Connection, now: float, retention_s: float) -> bool:
 
 def _is_superseded(table: Table, before: float) -> ColumnElement[bool]:
     later = table.alias()
-    follows = sql.exists().where(
+    return sql.exists().where(
         later.c.subject == table.c.subject, later.c.at > table.c.at, later.c.at < before
     )
-    if table is changes:
-        follows = follows.where(later.c.state != "")
-    # SQLite would give a deleted last id out again, and the counters tell new rows by their ids.
-    last_id = sql.select(sql.func.max(table.alias().c.id)).scalar_subquery()
-    return follows & (table.c.id < last_id)
 
 
 def _horizon(connection: Connection, now: float, retention_s: float) -> float:
-    """Only time that a central has run through counts, so a wrong clock deletes nothing.
-
-    Nor does anything go before its time in state has been counted.
-    """
+    """Only time that a central has run through counts, so a wrong clock deletes nothing."""
     before = now - retention_s
     latest_first = sql.select(outages.c.began_at, outages.c.ended_at).order_by(outages.c.id.desc())
     for began_at, ended_at in connection.execute(latest_first):
         if ended_at > before:
             before -= ended_at - began_at
-    return float(min(before, connection.execute(sql.select(counted.c.until)).scalar_one()))
+    return before

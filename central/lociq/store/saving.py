@@ -1,15 +1,14 @@
 """The SQL that saves a batch, and that reads back what a central needs in order to go on."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sql
 from sqlalchemy import ColumnElement, Connection
 
-from lociq.fleet.events import Renamed
 from lociq.fleet.records import SavedDevice, SavedFleet
 from lociq.protocol.topics import share_of
-from lociq.store import bulk, plans, schema
+from lociq.store import bulk, meters, plans, schema
 from lociq.store.batches import Batch
 from lociq.store.schema import (
     DAY_S,
@@ -22,21 +21,24 @@ from lociq.store.schema import (
     spending,
     statuses,
 )
+from lociq.store.time_in_state import totals_at
+from lociq.store.totals import Totals, TotalsRows
 
-_ADD = "spending.{0}+excluded.{0}"
-_IDS_PER_STATEMENT = 500
+END_OF_TIME = 1e15
 
 
 class SavedShard(NamedTuple):
     fleet: SavedFleet
     last_statuses: dict[str, tuple[float, str]]
     alerts: dict[str, str]
+    totals: list[Totals]
+    meters: dict[str, meters.HourMeter]
 
 
 def load(connection: Connection, own_shares: Sequence[int], period_start: float) -> SavedShard:
     own = connection.execute(shares.select().where(shares.c.share.in_(own_shares))).all()
     is_own = devices.c.share.in_(own_shares)
-    records = sql.select(*(devices.c[name] for name in SavedDevice._fields[:10])).where(is_own)
+    records = sql.select(*(devices.c[name] for name in SavedDevice._fields)).where(is_own)
     saved_devices = [SavedDevice(*row) for row in connection.execute(records)]
     own_groups = {
         name: (status, state)
@@ -66,36 +68,49 @@ def load(connection: Connection, own_shares: Sequence[int], period_start: float)
     former = _last_statuses(connection, registry.c.subject, absent)
     last_statuses |= {subject: last for subject, last in former.items() if last[1] == RETIRED}
     own_alerts = alerts.select().where(alerts.c.first_share == own_shares[0])
-    return SavedShard(fleet, last_statuses, {r.key: r.body for r in connection.execute(own_alerts)})
+    saved_alerts = {row.key: row.body for row in connection.execute(own_alerts)}
+    is_others = sql.exists().where(devices.c.id == schema.subjects.c.subject, ~is_own)
+    latest = list(totals_at(connection, END_OF_TIME, ~is_others))
+    return SavedShard(fleet, last_statuses, saved_alerts, latest, meters.read(connection))
 
 
 def save(connection: Connection, batch: Batch, first_share: int, insert: Callable[..., int]) -> int:
     """Return how many rows of history were saved. `insert` is one of `bulk`'s."""
     rows, state = batch.rows, batch.state
-    for renamed in rows.renamed:
-        _rename(connection, renamed)
-    for subjects in _in_chunks(rows.retired):
+    for subjects in bulk.in_chunks(rows.retired):
         _retire(connection, subjects, batch.at)
     saved_rows = (
-        insert(connection, schema.changes, [c[:5] for c in rows.changes])
+        insert(connection, schema.changes, rows.changes)
         + insert(connection, statuses, rows.statuses)
         + insert(connection, schema.features, rows.features)
         + insert(connection, schema.measurements, rows.measurements)
     )
+    save_totals(connection, batch.totals, first_share, insert)
+    insert(connection, schema.lost_changes, rows.lost_changes, bulk.KEEP)
+    insert(connection, schema.figure_columns, [(name,) for name in rows.figure_columns], bulk.KEEP)
     insert(connection, schema.outages, rows.outages)
-    insert(connection, devices, [d[:10] for d in state.devices], bulk.REPLACE)
+    insert(connection, devices, state.devices, bulk.REPLACE)
     insert(connection, groups, list(rows.groups.values()), bulk.REPLACE)
-    insert(connection, spending, rows.spending, _ADD)
+    insert(connection, spending, rows.spending, bulk.ADD)
     plugins = [(name, first_share, saved) for name, saved in state.plugins.items()]
     insert(connection, schema.plugins, plugins, bulk.REPLACE)
     kept = [(key, first_share, body) for key, body in state.alerts.items() if body is not None]
     insert(connection, alerts, kept, bulk.REPLACE)
-    for keys in _in_chunks(key for key, body in state.alerts.items() if body is None):
+    for keys in bulk.in_chunks(key for key, body in state.alerts.items() if body is None):
         ended = alerts.c.first_share == first_share, alerts.c.key.in_(keys)
         connection.execute(alerts.delete().where(*ended))
     for kind, plan in state.plans.items():
         plans.save_plan(connection, kind, plan, batch.at)
     return saved_rows
+
+
+def save_totals(
+    connection: Connection, rows: TotalsRows, first_share: int, insert: Callable[..., int]
+) -> None:
+    insert(connection, schema.subjects, rows.subjects, bulk.KEEP)
+    insert(connection, schema.totals, rows.totals, bulk.REPLACE)
+    cells = [(*key, first_share, *more) for key, more in rows.fleet.items() if any(more)]
+    insert(connection, schema.fleet_totals, cells, bulk.ADD)
 
 
 def close_day(connection: Connection, chosen: ColumnElement[bool], at: float) -> None:
@@ -119,22 +134,9 @@ def _last_statuses(
     return {row.subject: (row.at, row.status) for row in rows}
 
 
-def _rename(connection: Connection, renamed: Renamed) -> None:
-    for table in (schema.changes, schema.series):
-        new_name = sql.case(dict(renamed.names), value=table.c.state)
-        for subjects in _in_chunks(renamed.subjects):
-            chosen = table.c.subject.in_(subjects), table.c.state.in_(list(renamed.names))
-            connection.execute(table.update().where(*chosen).values(state=new_name))
-
-
 def _retire(connection: Connection, subjects: list[str], now: float) -> None:
     close_day(connection, devices.c.id.in_(subjects), now)
     connection.execute(devices.delete().where(devices.c.id.in_(subjects)))
     connection.execute(groups.delete().where(("group/" + groups.c.name).in_(subjects)))
     done = registry.update().where(registry.c.subject.in_(subjects)).values(retiring=False)
     connection.execute(done)
-
-
-def _in_chunks(ids: Iterable[str]) -> list[list[str]]:
-    found, size = list(ids), _IDS_PER_STATEMENT
-    return [found[start : start + size] for start in range(0, len(found), size)]

@@ -15,11 +15,13 @@ from sqlalchemy import (
     Select,
     Table,
     Text,
+    column,
     select,
+    table,
     text,
 )
 
-REVISION = "2"
+REVISION = "3"
 VERSION_TABLE = "lociq_version"
 DAY_S = 86400
 UNWATCHED, RETIRED = "unwatched", "retired"
@@ -36,12 +38,19 @@ def _columns(**kinds: Any) -> list[Column[Any]]:
     return [Column(name, kind, nullable=False) for name, kind in kinds.items()]
 
 
-# An empty `state` means that the device had none.
+def _keyed(name: str, key: dict[str, Any], /, **kinds: Any) -> Table:
+    primary = (Column(n, kind, primary_key=True, autoincrement=False) for n, kind in key.items())
+    return Table(name, metadata, *primary, *_columns(**kinds), sqlite_with_rowid=False)
+
+
+# `state` is a class of the `kind`, or empty where there was none. `figures` is JSON, for the run
+# that ends here. An `inferred` row stands for a status, such as `retired`, and is not exported.
 changes = Table(
     "changes",
     metadata,
     _serial(),
     *_columns(subject=Text, at=Double, state=Text, confidence=Double, late=Boolean),
+    *_columns(kind=Text, figures=Text, inferred=Boolean),
     Index("changes_by_subject", "subject", "at"),
     Index("changes_by_time", "at"),
 )
@@ -75,13 +84,14 @@ measurements = Table(
     Index("measurements_by_time", "at"),
 )
 
-# A row is a `SavedDevice`, and then how much of its totals `ledger` already holds.
+# A row is the `SavedDevice` of a device or a site, and then the bytes that `ledger` already holds.
 devices = Table(
     "devices",
     metadata,
     Column("id", Text, primary_key=True),
     *_columns(share=Integer, kind=Text, model=Text, status=Text, state=Text, heard_at=Double),
     *_columns(data_bytes=Double, upkeep_bytes=Double, saved=Text),
+    *_columns(site=Text, name=Text),
     Column("closed_data_bytes", Double, nullable=False, server_default="0"),
     Column("closed_upkeep_bytes", Double, nullable=False, server_default="0"),
     sqlite_with_rowid=False,
@@ -162,26 +172,58 @@ registry = Table(
 # Times that no central's clock ran through: it was stopped, or its clock stepped forward.
 outages = Table("outages", metadata, _serial(), *_columns(began_at=Double, ended_at=Double))
 
-# `counters.py` explains these three.
-series = Table(
-    "series",
-    metadata,
-    Column("id", Integer, primary_key=True, autoincrement=False),
-    *_columns(subject=Text, state=Text, gap=Text),
+# `totals.py` explains these three.
+subjects = _keyed("subjects", {"subject": Text}, first_at=Double)
+totals = _keyed(
+    "totals",
+    {"subject": Text, "slot": BigInteger},
+    counts=Text,
+    kind=Text,
+    state=Text,
+    at=Double,
+    ended_at=Double,
+    silent_at=Double,
+    retired_at=Double,
+    is_final=Boolean,
+)
+fleet_totals = _keyed(
+    "fleet_totals",
+    {"slot": BigInteger, "kind": Text, "state": Text, "before": Text, "first_share": Integer},
+    devices=BigInteger,
+    seconds=Double,
+    starts=BigInteger,
 )
 
-counters = Table(
-    "counters",
-    metadata,
-    Column("at", BigInteger, primary_key=True, autoincrement=False),
-    *_columns(counts=LargeBinary),
+# What is known of a stretch whose changes a device's journal could not hold.
+lost_changes = _keyed(
+    "lost_changes",
+    {"subject": Text, "at": Double, "kind": Text, "state": Text},
+    ended_at=Double,
+    seconds=Double,
+    starts=BigInteger,
 )
 
-counted = Table(
-    "counted",
+# Every column that any change has had figures for.
+figure_columns = _keyed("figure_columns", {"name": Text})
+
+# The names of the plans in force, for the views.
+state_names = _keyed("state_names", {"kind": Text, "state": Text}, name=Text)
+
+# A row is an `HourMeter`.
+meters = Table(
+    "meters",
     metadata,
-    *_columns(until=Double, last_change=BigInteger, last_status=BigInteger, swept_before=Double),
+    _serial(),
+    *_columns(subject=Text, offsets=Text, at_service=Text),
+    Column("serviced_at", Double),
 )
+
+# Two views of `changes`, whose `state` is the name that is shown.
+named_changes = table(
+    "named_changes",
+    *(column(c.name, c.type) for c in changes.c if c.name not in ("kind", "figures")),
+)
+runs = table("runs", *map(column, ("id", "subject", "state", "at", "ended_at")))
 
 
 def unclosed_bytes(day: ColumnElement[float]) -> "Select[Any, float, Any, Any]":

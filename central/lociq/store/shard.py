@@ -14,25 +14,25 @@ from lociq.budget.quota import QuotaGrant, QuotaRequest, settle
 from lociq.common.errors import LociqError
 from lociq.fleet.plans import RolloutPlan
 from lociq.model.model import Model
-from lociq.store import bulk, counters, locks, plans, registry, retention, saving, schema
-from lociq.store.batches import Batch
+from lociq.store import bulk, locks, meters, plans, registry, retention, saving
+from lociq.store.batches import Batch, Poll
 from lociq.store.database import Database, StoreError
+from lociq.store.meters import HourMeter
 from lociq.store.registry import RegistryRow
 from lociq.store.saving import SavedShard
 from lociq.store.schema import DAY_S, devices, shares
 
 log = logging.getLogger(__name__)
 
-IDLE_WRITE_S = 60.0
-"""With nothing to save, a central only notes this often that it is alive."""
-COUNT_S, SWEEP_S = 60.0, 600.0
+SWEEP_S = 600.0
+QUOTA_STEP = 1e-3
+"""Of the budget. A smaller move of a quota waits for the next batch."""
 
-_EDITS = sql.select(
-    *(
-        sql.select(sql.func.coalesce(sql.func.max(column), 0)).scalar_subquery()
-        for column in (schema.rollouts.c.id, schema.registry.c.revision)
-    )
-)
+# Rollouts are counted too, since PostgreSQL may commit two centrals' rows out of order.
+_EDITS = sql.text("""
+    SELECT (SELECT coalesce(max(id), 0) * 1000000 + count(*) FROM rollouts),
+        (SELECT coalesce(max(revision), 0) FROM registry),
+        (SELECT coalesce(max(id), 0) FROM meters)""")
 
 
 class ReplacedError(LociqError):
@@ -43,10 +43,15 @@ class Receipt(NamedTuple):
     grant: QuotaGrant | None = None
     lost_rows: int = 0
     restored_file: bool = False
+    quota_moved: bool = False
+    """So far that it should be written."""
+    has_standby: bool = False
     plans: Mapping[str, RolloutPlan] = {}
     """All those in force, if anybody has saved one since the last receipt."""
     registry: Sequence[RegistryRow] = ()
     """The rows that have been edited since the last receipt."""
+    meters: Mapping[str, HourMeter] = {}
+    """All of them, if any has been edited since the last receipt."""
 
 
 class ShardConnection:
@@ -62,8 +67,8 @@ class ShardConnection:
         self._holds_shares = False
         self._name = secrets.token_hex(8)
         self._predecessors: set[str] = set()
-        self._plan_number = self._registry_revision = 0
-        self._written_at = self._count_at = self._sweep_at = 0.0
+        self._plan_number = self._registry_revision = self._meter_number = 0
+        self._sweep_at = 0.0
 
     def close(self) -> None:
         self._disconnect()
@@ -84,11 +89,12 @@ class ShardConnection:
                 return None
             with connection.begin():
                 self._predecessors = {row.writer for row in self._own_rows(connection)}
-                self._plan_number, self._registry_revision = connection.execute(_EDITS).one()
+                edits = connection.execute(_EDITS).one()
+                self._plan_number, self._registry_revision, self._meter_number = edits
                 saved = saving.load(connection, self._shares, period_start)
                 return saved, registry.read(connection)
 
-    def write(self, batch: Batch) -> Receipt:
+    def write(self, batch: Batch | Poll) -> Receipt:
         """After a StoreError, try the same batch again: it is never saved twice."""
         restored_file = self._restore_deleted_file()
         with self._disconnecting_on_error():
@@ -97,22 +103,15 @@ class ShardConnection:
                 with self._database.reading() as reader:
                     self._last_written(reader)
                 raise StoreError("another session holds this central's lock in the database")
-            receipt = Receipt()
-            if batch.urgent or batch.at >= self._written_at + IDLE_WRITE_S:
+            if isinstance(batch, Poll):
+                receipt = self._poll(connection, batch.quota)
+            else:
                 try:
                     receipt = self._save(connection, batch, bulk.insert)
                 except bulk.REFUSALS as error:
                     log.error("the database refuses some rows: %s", type(error).__name__)
                     receipt = self._save(connection, batch, bulk.insert_acceptable)
-                self._written_at = batch.at
             return self._with_edits(connection, receipt._replace(restored_file=restored_file))
-
-    def count(self, now: float) -> None:
-        """Bring the counters of time in state one step further, if that is due."""
-        if now >= self._count_at:
-            with self._database.writing() as connection:
-                done = counters.advance(connection, now)
-            self._count_at = now + min(COUNT_S, self._retention_s) if done else now
 
     def sweep(self, now: float) -> None:
         """Apply the retention a little further, if that is due."""
@@ -178,14 +177,27 @@ class ShardConnection:
                 lost_rows = batch.rows.history_rows - saved_rows
             return Receipt(self._settle_quota(connection, batch), lost_rows)
 
+    def _poll(self, connection: Connection, request: QuotaRequest) -> Receipt:
+        """It grants no more than is stored for these shares."""
+        with connection.begin():
+            self._last_written(connection)
+            own, others = self._quotas(connection.execute(shares.select()).all())
+        grant = settle(request, others)
+        moves = grant.granted - own.portion, request.need - own.need
+        grant = grant._replace(granted=min(grant.granted, own.portion))
+        return Receipt(grant, quota_moved=max(map(abs, moves)) > QUOTA_STEP)
+
+    def _quotas(self, rows: Sequence[Any]) -> tuple[QuotaRequest, list[QuotaRequest]]:
+        """That of our shares together, and that of each other share."""
+        stored = {row.share: QuotaRequest(row.portion, row.need, row.weight) for row in rows}
+        own = [stored.pop(share) for share in self._shares]
+        return QuotaRequest(*map(sum, zip(*own, strict=True))), list(stored.values())
+
     def _settle_quota(self, connection: Connection, batch: Batch) -> QuotaGrant:
         """Last in the transaction, since the other centrals wait for these rows."""
         rows = connection.execute(shares.select().order_by(shares.c.share).with_for_update())
-        others = [
-            QuotaRequest(r.portion, r.need, r.weight) for r in rows if r.share not in self._shares
-        ]
         request, count = batch.state.quota, len(self._shares)
-        grant = settle(request, others)
+        grant = settle(request, self._quotas(rows.all())[1])
         connection.execute(
             shares.update()
             .where(shares.c.share.in_(self._shares))
@@ -204,11 +216,15 @@ class ShardConnection:
     def _with_edits(self, connection: Connection, receipt: Receipt) -> Receipt:
         """Add what `lociq rollout`, `lociq devices` and the other centrals have written."""
         with connection.begin():
-            plan_number, revision = connection.execute(_EDITS).one()
+            plan_number, revision, meter_number = connection.execute(_EDITS).one()
+            receipt = receipt._replace(has_standby=locks.has_standby(connection))
             if plan_number != self._plan_number:
                 receipt = receipt._replace(plans=plans.load_plans(connection))
             if revision != self._registry_revision:
                 edited = registry.read(connection, self._registry_revision)
                 receipt = receipt._replace(registry=edited)
+            if meter_number != self._meter_number:
+                receipt = receipt._replace(meters=meters.read(connection))
         self._plan_number, self._registry_revision = plan_number, revision
+        self._meter_number = meter_number
         return receipt

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 from lociq.fleet.events import Status
 from lociq.store.schema import RETIRED, UNWATCHED
-from lociq.store.timeline import STATUSES_WITH_STATE
+from lociq.store.totals import STATUSES_WITH_STATE
 
 StatusRow = tuple[str, float, str]
 

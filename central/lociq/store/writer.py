@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from queue import SimpleQueue
 
-from lociq.store.batches import Batch
+from lociq.store.batches import Batch, Poll
 from lociq.store.database import StoreError
 from lociq.store.shard import Receipt, ShardConnection
 
@@ -22,13 +22,13 @@ class StoreWriter:
 
     def __init__(self, shard: ShardConnection, wake: Callable[[], None]) -> None:
         """`wake` is called when there is a receipt to collect."""
-        self.under_way: Batch | None = None
+        self.under_way: Batch | Poll | None = None
         self._shard, self._wake = shard, wake
         self._receipt: Future[Receipt] = Future()
         self._fault = self._maintenance_fault = ""
         self._saved_at = 0.0
         self._closing = threading.Event()
-        self._jobs: SimpleQueue[tuple[Batch, Future[Receipt]] | None] = SimpleQueue()
+        self._jobs: SimpleQueue[tuple[Batch | Poll, Future[Receipt]] | None] = SimpleQueue()
         # A daemon, unlike an executor's, so that a database that hangs cannot keep us from exiting.
         self._thread = threading.Thread(target=self._work, name="store", daemon=True)
         self._thread.start()
@@ -37,11 +37,11 @@ class StoreWriter:
         slow = self.under_way and now > self.under_way.at + SLOW_S and not self._receipt.done()
         return self._fault or ("the database does not answer" if slow else "")
 
-    def submit(self, batch: Batch) -> None:
+    def submit(self, batch: Batch | Poll) -> None:
         self.under_way, self._receipt = batch, Future()
         self._jobs.put((batch, self._receipt))
 
-    def collect(self) -> tuple[Batch, Receipt] | None:
+    def collect(self) -> tuple[Batch | Poll, Receipt] | None:
         """The batch that was under way, if it is saved. Raises ReplacedError."""
         if not (self.under_way and self._receipt.done()):
             return None
@@ -71,7 +71,7 @@ class StoreWriter:
                 self._maintain()
         self._shard.close()
 
-    def _save(self, batch: Batch) -> Receipt:
+    def _save(self, batch: Batch | Poll) -> Receipt:
         while True:
             try:
                 receipt = self._shard.write(batch)
@@ -86,17 +86,17 @@ class StoreWriter:
             else:
                 if self._fault:
                     log.info("the database works again")
-                self._fault, self._saved_at = "", batch.at
+                self._fault = ""
+                if isinstance(batch, Batch):
+                    self._saved_at = batch.at
                 return receipt
 
     def _maintain(self) -> None:
         """Only as far as the last saved batch, since that has told of any outage before it."""
-        for step in (self._shard.count, self._shard.sweep) if self._saved_at else ():
-            try:
-                step(self._saved_at)
-            except Exception as error:  # the batches must go on
-                if not self._fault and repr(error) != self._maintenance_fault:
-                    log.warning(
-                        "cannot %s the history (%s); will keep trying", step.__name__, error
-                    )
-                self._maintenance_fault = repr(error)
+        try:
+            if self._saved_at:
+                self._shard.sweep(self._saved_at)
+        except Exception as error:  # the batches must go on
+            if not self._fault and repr(error) != self._maintenance_fault:
+                log.warning("cannot delete old history (%s); will keep trying", error)
+            self._maintenance_fault = repr(error)

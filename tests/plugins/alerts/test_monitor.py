@@ -7,12 +7,14 @@ import random
 import pytest
 
 from lociq.common.errors import LociqError
-from lociq.fleet.events import Change, Measurement, Report, Status
+from lociq.fleet.events import Change, Measurement, Renamed, Report, Status
+from lociq.fleet.plans import Naming, RolloutPlan
 from lociq.plugins.alerts import saving
 from lociq.plugins.alerts.alert import Alert
 from lociq.plugins.alerts.monitor import SETTLING_S, AlertMonitor
-from lociq.plugins.alerts.outbox import MAX_MESSAGES, SAVE_TIMEOUT_S, AlertOutbox, QueuedMessage
+from lociq.plugins.alerts.outbox import MAX_MESSAGES, AlertOutbox, QueuedMessage
 from lociq.plugins.alerts.rules import SubjectIdentity, parse_rules
+from tests.support.fleet import small_model
 
 START = 1_800_000_000.0
 
@@ -23,25 +25,39 @@ class Plant:
     def __init__(self, *rules):
         self.rules = parse_rules("".join(f"[[alert]]\n{rule}\n" for rule in rules))
         self.now, self.rows, self.received = START, {}, []
-        self.identities, self.reports = {}, {}
+        self.identities, self.reports, self.plans, self.totals = {}, {}, {}, {}
         self.restart()
         self.wait(SETTLING_S)
 
     def restart(self):
-        outbox = AlertOutbox({rule.name: {"phone"} for rule in self.rules})
-        self.monitor = AlertMonitor(self.rules, outbox, self._identify)
-        self.monitor.start(self.now)
+        self.monitor = AlertMonitor(AlertOutbox(), self._identify, lambda s, _: self.totals)
+        self.follow(self.rules)
         for key in saving.restore(self.monitor, self.rows, self.now):
             del self.rows[key]
+        self.monitor.start(self.now)
         for report in self.reports.values():
             status = Status.OFFLINE if report.status is Status.OFFLINE else Status.STALE
             self.monitor.note_report(report._replace(status=status, problem=""), self.now)
 
-    def show(self, subject, state, status="live", problem="", kind=""):
+    def follow(self, rules):
+        self.rules = rules
+        self.monitor.outbox.set_receivers({rule.name: {"phone"} for rule in rules})
+        self.monitor.note_plans(self.plans, self.now)
+        self.monitor.set_rules(rules, self.now)
+
+    def mark(self, kind, *alarms):
+        self.plans[kind] = RolloutPlan(
+            small_model(), naming=Naming(marks=dict.fromkeys(alarms, True))
+        )
+        self.monitor.note_plans(self.plans, self.now)
+
+    def show(self, subject, state, status="live", problem="", kind="", site=""):
         before = self.reports.get(subject)
         if not before or before.last_state != state:
-            self.monitor.note_change(Change(subject, self.now, state, 0.97, False), self.now)
-        report = Report(subject, self.now, Status(status), state, 0.97, "m", problem, kind)
+            self.monitor.note_change(Change(subject, self.now, state, 0.97, False, kind), self.now)
+        report = Report(
+            subject, self.now, Status(status), state, 0.97, "m", problem, kind, site=site
+        )
         self.reports[subject] = report
         self.monitor.note_report(report, self.now)
 
@@ -55,7 +71,7 @@ class Plant:
         for _ in range(round(seconds)):
             self.now += 1
             self.monitor.review(self.now)
-            while deliver and (message := outbox.next_for("phone", self.now + SAVE_TIMEOUT_S)):
+            while deliver and (message := outbox.next_for("phone", self.now)):
                 self.received.append(message)
                 outbox.note_taken(message.id, "phone")
             rows = self.rows | saving.take_unsaved(self.monitor)
@@ -94,6 +110,7 @@ def test_silence_neither_ends_an_alert_nor_starts_one():
     for subject in ("raised", "waiting"):
         plant.show(subject, "cavitating", "offline")
     assert plant.wait(600) == []
+    plant.recall("waiting", "", 600)  # it had lost power
     plant.show("waiting", "idle")
     plant.show("raised", "cavitating")
     assert plant.wait(600) == []
@@ -158,11 +175,11 @@ def test_a_value_must_come_back_by_its_hysteresis():
 
 def test_the_budget_and_marked_states_alert():
     plant = Plant('budget = "tight"', "alarm = true")
-    plant.show("p", "worn")
+    plant.show("p", "idle")
     plant.monitor.note_budget("holds", "", plant.now)
     assert plant.wait(5) == []
     plant.monitor.note_budget("over", "Upkeep breaks it.", plant.now)
-    plant.monitor.note_alarms({("", "worn")}, plant.now)
+    plant.mark("", "idle")
     assert plant.wait(5) == ["Alert: the budget: budget tight", "Alert: p: alarm"]
     plant.monitor.note_budget(None, "", plant.now)
     assert plant.wait(5) == []
@@ -174,9 +191,10 @@ def test_the_budget_and_marked_states_alert():
 
 def test_a_state_is_an_alarm_only_in_the_kind_that_marks_it():
     plant = Plant("alarm = true")
-    plant.monitor.note_alarms({("fridge", "off")}, plant.now)
+    plant.mark("fridge", "idle")
+    plant.mark("pump")
     for kind in ("fridge", "pump"):
-        plant.show(f"{kind}-1", "off", kind=kind)
+        plant.show(f"{kind}-1", "idle", kind=kind)
     assert plant.wait(5) == ["Alert: fridge-1: alarm"]
 
 
@@ -204,14 +222,13 @@ def test_a_limit_runs_its_time_on_the_value_from_before_a_restart():
     assert plant.wait(105) == ["Alert: tank: full"]
 
 
-@pytest.mark.parametrize("newest_first", [False, True])
 @pytest.mark.parametrize(("lasted_s", "alerts"), [(300, 1), (100, 0)])
-def test_an_alarm_from_the_spool_alerts_if_it_ran_its_time(newest_first, lasted_s, alerts):
+def test_an_alarm_from_the_spool_alerts_if_it_ran_its_time(lasted_s, alerts):
     plant = Plant(HELD)
     plant.show("p", "pumping", "offline")
     plant.wait(1000)
     changes = [("cavitating", 900), ("idle", 900 - lasted_s)]
-    for state, ago_s in reversed(changes) if newest_first else changes:
+    for state, ago_s in changes:
         plant.recall("p", state, ago_s)
     plant.reports["p"] = plant.reports["p"]._replace(last_state="idle")
     plant.show("p", "idle")
@@ -329,8 +346,135 @@ def test_the_outbox_is_bounded_and_waits_briefly_for_the_store():
     plant.show("p", "cavitating")
     plant.wait(1, deliver=False)
     outbox = plant.monitor.outbox
-    assert outbox.next_for("phone", plant.now) is None
-    message = outbox.next_for("phone", plant.now + SAVE_TIMEOUT_S)
+    assert outbox.next_for("phone", plant.now - 1) is None
+    message = outbox.next_for("phone", plant.now)
     for number in range(MAX_MESSAGES + 1):
         outbox.add(QueuedMessage(message._replace(id=str(number))))
     assert (outbox.backlog(), outbox.dropped) == ({"phone": MAX_MESSAGES}, {"phone": 2})
+
+
+def test_one_alarm_after_another_is_an_alert_of_its_own():
+    plant = Plant('alarm = true\nfor = "10s"')
+    plant.mark("", "idle", "pumping")
+    plant.show("p", "idle")
+    plant.wait(20)
+    plant.show("p", "pumping")
+    plant.wait(1)
+    plant.restart()
+    plant.show("p", "pumping")
+    plant.wait(60)
+    told = [(m.event, m.alerts[0]["evidence"].split()[0]) for m in plant.received]
+    assert told == [("raised", "idle"), ("resolved", "idle"), ("raised", "pumping")]
+    for _ in range(50):
+        for state in ("idle", "pumping"):
+            plant.show("p", state)
+    assert len(plant.wait(60)) == 1
+    assert [alert.state for alert in plant.monitor.open_alerts()] == ["pumping"]
+    assert len(plant.rows) == 2
+
+
+def test_a_renamed_state_keeps_its_alert_and_its_rule():
+    plant = Plant('state = "idle"')
+    plant.mark("")
+    plant.show("p", "idle")
+    assert len(plant.wait(5)) == 1
+    plant.monitor.note_renamed(Renamed("", ("p",), {"idle": "resting"}))
+    plant.plans[""] = plant.plans[""].renamed({"idle": "resting"})
+    plant.monitor.note_plans(plant.plans, plant.now)
+    plant.monitor.note_report(plant.reports["p"]._replace(last_state="resting"), plant.now)
+    assert plant.wait(5) == []
+    plant.show("p", "pumping")
+    assert plant.wait(5) == ["Resolved: p: idle"]
+    plant.monitor.note_change(Change("p", plant.now, "idle", 0.9, False), plant.now)
+    assert plant.wait(5) == ["Alert: p: idle"]
+    assert "resting" in plant.received[-1].text
+
+
+def test_a_change_that_is_dated_back_counts_from_its_start():
+    plant = Plant(HELD)
+    plant.show("p", "pumping")
+    plant.wait(200)
+    plant.monitor.note_change(Change("p", plant.now - 100, "cavitating", 0.9, False), plant.now)
+    assert plant.wait(19) == []
+    assert plant.wait(3) == ["Alert: p: cavitation"]
+
+
+@pytest.mark.parametrize("mended", [False, True])
+def test_a_mute_quiets_an_open_alert_until_it_ends(mended):
+    plant = Plant('state = "cavitating"\nrepeat = "1min"')
+    plant.show("p", "cavitating")
+    plant.wait(5)
+    plant.monitor.mute("p", plant.now + 600, "", plant.now)
+    assert all(alert.acknowledged_at for alert in plant.monitor.open_alerts())
+    assert plant.wait(200) == []
+    plant.restart()
+    plant.show("p", "idle" if mended else "cavitating")
+    assert plant.wait(398) == []
+    assert plant.wait(10) == [f"{'Resolved' if mended else 'Alert'}: p: cavitating"]
+
+
+def test_a_site_that_goes_offline_is_one_alert_with_its_name():
+    plant = Plant('status = "silent"\nfor = "1min"')
+    for status in ("live", "offline", "offline", "live"):
+        for number in range(30):
+            plant.show(f"hall.m{number}", "idle", status, site="hall")
+        plant.wait(100)
+        plant.restart()
+    assert [(m.event, m.count_alerts, m.alerts[0]["subject"]) for m in plant.received] == [
+        ("raised", 1, "hall"),
+        ("resolved", 1, "hall"),
+    ]
+    plant.show("hall.m1", "idle", "stale", "its input is silent", site="hall")
+    for number in range(2, 30):
+        plant.show(f"hall.m{number}", "idle", site="hall")
+    plant.show("hall.m0", "idle", site="hall")
+    assert plant.wait(200) == ["Alert: hall.m1: stale or offline for 1min"]
+
+
+def test_too_many_starts_are_counted_through_a_restart_and_pass_with_time():
+    plant = Plant('name = "short cycles"\nstarts = "pumping"\nabove = 3\nwithin = "10min"')
+    titles = []
+    for _ in range(4):
+        for state in ("idle", "pumping"):
+            plant.show("p", state)
+            titles.append(plant.wait(50))
+        plant.restart()
+    assert titles == [[]] * 7 + [["Alert: p: short cycles"]]
+    assert "4 starts in 10 min" in plant.received[0].text
+    plant.show("p", "pumping")
+    assert plant.wait(245) == []
+    assert plant.wait(10) == ["Resolved: p: short cycles"]
+
+
+def test_a_service_is_due_after_its_hours_and_ends_with_a_reset():
+    plant = Plant('name = "service"\nhours = "pumping"\nabove = 500')
+    plant.totals = {"pumping": {"seconds": 500 * 3600 - 100}, "idle": {"seconds": 1e9}}
+    plant.show("p", "pumping")
+    assert plant.wait(99) == []
+    plant.totals["pumping"]["seconds"] += 100
+    assert plant.wait(3) == ["Alert: p: service"]
+    plant.totals["pumping"]["seconds"] = 0
+    plant.monitor.reidentify("p", plant.now)
+    assert plant.wait(3) == ["Resolved: p: service"]
+
+
+def test_no_run_counts_from_the_end_of_the_last_whatever_came_since():
+    plant = Plant('no_run = "pumping"\nfor = "10min"')
+    for state in ("pumping", "idle", "cavitating"):
+        plant.show("p", state)
+        assert plant.wait(290) == []
+    plant.restart()
+    plant.show("p", "idle")
+    assert plant.wait(25) == ["Alert: p: not pumping for 10min"]
+    plant.show("p", "pumping")
+    assert plant.wait(3) == ["Resolved: p: not pumping for 10min"]
+
+
+def test_new_rules_leave_the_alerts_of_the_others_alone():
+    plant = Plant('state = "idle"', 'state = "pumping"')
+    for state in ("idle", "pumping", "cavitating"):
+        plant.show(state, state)
+    assert len(plant.wait(5)) == 2
+    plant.follow(parse_rules('[[alert]]\nstate = "idle"\n[[alert]]\nstate = "cavitating"'))
+    assert plant.wait(5) == ["Alert: cavitating: cavitating"]
+    assert sorted(plant.rows) == ["alert 0 cavitating cavitating", "alert 0 idle idle"]

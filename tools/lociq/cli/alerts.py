@@ -4,10 +4,10 @@ import argparse
 import json
 from pathlib import Path
 
-from lociq.cli.alert_options import read_alerts
 from lociq.cli.api_client import ApiClient, Json, add_client_arguments, aligned, counted, printable
 from lociq.common.errors import LociqError
 from lociq.plugins.alerts.messages import clock_time
+from lociq.service.alerts.receivers import read_alerts
 
 MAX_LISTED = 10_000
 
@@ -53,7 +53,7 @@ def _test(path: Path) -> int:
         print("none has `notify`, so alerts go to MQTT and the fleet page alone")
     failures = 0
     for receiver in receivers:
-        names = [rule.name for rule in rules if receiver.key in rule.receiver_keys]
+        names = [rule.name for rule in rules if receiver.url in rule.notify]
         fault = receiver.send("Test from lociq", f"Alerts will come here for: {'; '.join(names)}.")
         print(f"{receiver.name}: {f'failed, as {fault}' if fault else 'sent'}", flush=True)
         failures += bool(fault)

@@ -9,10 +9,10 @@ import signal
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 from lociq.budget.feasibility import refuse_hopeless_budgets
 from lociq.cli import plugins
-from lociq.cli.alert_options import add_alert_arguments, read_alerts
 from lociq.cli.broker_options import add_broker_arguments, broker_from
 from lociq.cli.central_options import add_central_arguments, models_from, settings_from
 from lociq.cli.http_options import add_http_arguments, serving
@@ -22,6 +22,7 @@ from lociq.fleet.central import MAX_DEVICES, Central
 from lociq.fleet.settings import DEFAULT_RETENTION_S, CentralSettings
 from lociq.model.model import Model
 from lociq.protocol.topics import SHARES
+from lociq.service.alerts.receivers import read_alerts
 from lociq.service.alerts.service import AlertService
 from lociq.service.live import LiveCentral
 from lociq.service.pacing import known_limit
@@ -56,7 +57,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"serve these shares of the fleet, beside other centrals (default: 0-{SHARES - 1})",
     )
     group.add_argument(
+        "--alerts", type=Path, metavar="FILE.toml", help="rules, and whom they notify"
+    )
+    group.add_argument(
         "--home-assistant", action="store_true", help="announce each device by MQTT discovery"
+    )
+    group.add_argument(
+        "--binary-sensor",
+        action="append",
+        default=[],
+        metavar="STATE",
+        help="give Home Assistant a binary sensor that is on in this state; repeatable",
     )
     group.add_argument(
         "--publish-rate",
@@ -66,7 +77,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_broker_arguments(parser)
     add_http_arguments(parser)
-    add_alert_arguments(parser)
 
 
 def check(args: argparse.Namespace) -> None:
@@ -86,10 +96,11 @@ def run(args: argparse.Namespace) -> None:
         with store.database.reading() as connection:
             models = models_after_launch(connection, launched)
         central = Central(models, settings, time.time(), plugins.build(args, models, live=True))
-        live = LiveCentral(central, broker, store, args.publish_rate or known_limit(broker))
+        rate = args.publish_rate or known_limit(broker)
+        live = LiveCentral(central, broker, store, rate, args.binary_sensor)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: live.stop())
-        with serving(args, live, store, AlertService(live, store, rules, receivers)):
+        with serving(args, live, store, AlertService(live, store, rules, receivers, args.alerts)):
             log.info("history is kept in %s", store.database.name)
             _tune_for_latency()
             live.run(launched)
@@ -104,7 +115,7 @@ def _settings(args: argparse.Namespace, models: dict[str, Model]) -> CentralSett
         devices=args.devices and math.ceil(args.devices * len(args.shares) / SHARES),
         shares=args.shares,
         retention_s=args.retention,
-        home_assistant=args.home_assistant,
+        home_assistant=args.home_assistant or bool(args.binary_sensor),
         background_jobs=True,
         has_store=True,
     )

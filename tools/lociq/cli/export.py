@@ -88,7 +88,8 @@ def _rows(connection: Connection, args: argparse.Namespace) -> Iterable[Sequence
     if args.tag:
         sources = sorted({*(sources or ()), *registry.tagged(entries, args.tag)})
     if args.table == "devices":
-        heard = dict.fromkeys(connection.scalars(sql.select(devices.c.id)), Registration())
+        is_device = sql.select(devices.c.id).where(devices.c.site != devices.c.id)
+        heard = dict.fromkeys(connection.scalars(is_device), Registration())
         everyone = heard | entries
         return registry_rows({s: everyone[s] for s in everyone.keys() & (sources or everyone)})
     since, until = (

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import socket
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,9 +24,27 @@ def add_db_argument(parser: argparse._ActionsContainer, default: str) -> None:
 
 
 def default_path(broker: Broker, prefix: str) -> Path:
-    """One for each fleet, so that two never share a history or a budget by accident."""
-    host = re.sub(r"[^\w.-]", "_", broker.host)
-    return default_state_folder() / f"central-{host}-{broker.port}-{prefix}.db"
+    """One for each fleet, however its broker is spelt, and never one for two fleets."""
+    folder, ending = default_state_folder(), f"-{broker.port}-{prefix}.db"
+    own = folder / ("central-" + re.sub(r"[^\w.-]", "_", broker.host) + ending)
+    for other in () if own.exists() else sorted(folder.glob(f"central-*{ending}")):
+        host = other.name.removeprefix("central-").removesuffix(ending)
+        # The file's name has underscores for the colons of an IPv6 address.
+        if (_addresses(host) or _addresses(host.replace("_", ":"))) & _addresses(broker.host):
+            return other
+    return own
+
+
+def _addresses(host: str) -> set[str]:
+    """All of this machine's own count as one."""
+    found = set()
+    with suppress(OSError, UnicodeError):
+        for family, *_, address in socket.getaddrinfo(host, 0, type=socket.SOCK_DGRAM):
+            found.add(str(address[0]))
+            with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
+                probe.bind(address)
+                found.add("this machine")
+    return found
 
 
 def existing_store(args: argparse.Namespace) -> Store:

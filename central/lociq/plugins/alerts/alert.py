@@ -25,18 +25,12 @@ class Alert:
     acknowledged_at: float | None = None
     interrupted_at: float | None = None
     """Since then the device itself has had no state, so the time does not count as held."""
+    state: str = ""
+    """Under a rule of several states: the one that it is about."""
 
     @property
     def is_open(self) -> bool:
         return self.raised_at is not None and self.ended_at is None
-
-
-class Slot(NamedTuple):
-    """A rule has at most one alert in each slot."""
-
-    subject: str
-    is_past: bool = False
-    """For changes that arrive after newer ones, which must not disturb the present alert."""
 
 
 class Mute(NamedTuple):

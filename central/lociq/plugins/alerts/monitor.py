@@ -3,71 +3,99 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from types import UnionType
 
 from lociq.common.errors import LociqError
-from lociq.fleet.events import Change, Report, Status
-from lociq.plugins.alerts.alert import BUDGET_SUBJECT, Alert, Mute, Slot
+from lociq.fleet.deadlines import Deadlines
+from lociq.fleet.events import Change, Renamed, Report, Status
+from lociq.fleet.plans import RolloutPlan
+from lociq.plugins.alerts.alert import BUDGET_SUBJECT, Alert, Mute
 from lociq.plugins.alerts.conditions import (
     BudgetIs,
+    HasStatus,
     InState,
+    NoRun,
     Observation,
     PastLimit,
+    ServiceDue,
+    StateNames,
+    TooManyStarts,
     awaits_first_model,
 )
 from lociq.plugins.alerts.messages import AlertEvent, compose
 from lociq.plugins.alerts.outbox import AlertOutbox, QueuedMessage
-from lociq.plugins.alerts.rules import AlertRule, SubjectIdentity
+from lociq.plugins.alerts.rules import MAX_STARTS, AlertRule, SubjectIdentity
 from lociq.plugins.alerts.tracker import RuleTracker
 
 SETTLING_S = 35.0
 """After a restart every device is `stale` until it answers the roll call, which may take 30 s."""
-BACKLOG_S = 5.0
-"""How long the next piece of a device's backlog of changes may take."""
 KEPT_ENDED_ALERTS = 100
+
+_Trackers = tuple[RuleTracker, ...]
 
 
 @dataclass(slots=True)
 class _Watched:
     """One subject, and the rules that cover it."""
 
-    slot: Slot
     identity: SubjectIdentity
-    seen: Observation = field(default_factory=Observation)
-    on_state: tuple[RuleTracker, ...] = ()
-    on_values: tuple[RuleTracker, ...] = ()
-    every: tuple[RuleTracker, ...] = ()
-    changed_at: float = -math.inf
-
-    def tell(self, trackers: Sequence[RuleTracker], now: float) -> None:
-        for tracker in trackers:
-            tracker.observe(self.slot, self.seen, now, False, now)
+    seen: Observation
+    every: _Trackers = ()
+    on_state: _Trackers = ()
+    on_values: _Trackers = ()
+    on_counts: _Trackers = ()
+    last_state: str | None = None
 
 
 class AlertMonitor:
     def __init__(
         self,
-        rules: Sequence[AlertRule],
         outbox: AlertOutbox,
         identify: Callable[[str], SubjectIdentity],
+        since_service: Callable[[str, float], Mapping[str, Mapping[str, float]]],
     ) -> None:
         self.outbox = outbox
         self.mutes: dict[str, Mute] = {}
-        self.unsaved_mutes: set[str] = set()
-        self.trackers = {rule.name: RuleTracker(rule, self.mutes) for rule in rules}
+        self.starts: dict[str, list[tuple[float, str]]] = {}
+        """By subject: the times and states of those that a rule may still count."""
+        self.unsaved_subjects: set[str] = set()
+        """Those whose mute or starts have changed."""
+        self.trackers: dict[str, RuleTracker] = {}
+        self.dropped_trackers: list[RuleTracker] = []
+        """Those whose saved alerts have yet to be deleted."""
         self.ended: deque[Alert] = deque(maxlen=KEPT_ENDED_ALERTS)
         self.ended_is_saved = True
-        self._identify = identify
-        self._budget = _Watched(Slot(BUDGET_SUBJECT), SubjectIdentity())
-        self._watched = {BUDGET_SUBJECT: self._budget}
-        self._alarms: set[tuple[str, str]] = set()
+        self.names = StateNames()
+        self._identify, self._since_service = identify, since_service
+        self._budget = Observation(BUDGET_SUBJECT, self.names)
+        self._watched: dict[str, _Watched] = {}
+        self._sites: dict[str, Observation] = {}
         self._unanswered: dict[str, Report] = {}
-        self._backlogs: dict[str, float] = {}
+        self._recounts, self._mute_ends = Deadlines[str](), Deadlines[str]()
         self._settled_at = -math.inf
         self._message_count = 0
 
+    def set_rules(self, rules: Sequence[AlertRule], now: float) -> None:
+        """A rule keeps its alerts for as long as it keeps its name."""
+        former, self.trackers = self.trackers, {}
+        for rule in rules:
+            tracker = former.pop(rule.name, None) or RuleTracker(rule, self.mutes)
+            tracker.follow(rule, now)
+            self.trackers[rule.name] = tracker
+        for tracker in former.values():
+            for slot in list(tracker.alerts):
+                tracker.forget(slot)
+            self.dropped_trackers.append(tracker)
+        for subject, watched in self._watched.items():
+            self._cover(subject, watched, now)
+            self._tell(watched, watched.every, now)
+
     def start(self, now: float) -> None:
+        """Call it after restoring."""
         self._settled_at = now + SETTLING_S
+        for subject, mute in self.mutes.items():
+            self._mute_ends.set(subject, mute.end)
 
     # The fleet's events.
 
@@ -75,82 +103,96 @@ class AlertMonitor:
         subject, status = report.subject, report.status
         watched = self._watched.get(subject) or self._watch(subject, now)
         seen, state = watched.seen, report.state
+        watched.last_state = watched.last_state or report.last_state
         if now < self._settled_at:
             seen.values = seen.values or {name: each.value for name, each in report.values.items()}
             if status is Status.STALE and seen.status is None:
                 self._unanswered[subject] = report
                 return
             self._unanswered.pop(subject, None)
-        if status is Status.STALE and awaits_first_model(report):
-            status = Status.LIVE
+        if awaits_first_model(report):
+            status = Status.WAITING
         trackers = watched.on_state if state != seen.state or report.kind != seen.kind else ()
+        if state != seen.state:
+            seen.since = report.since or now
         if status is not seen.status or report.problem != seen.problem:
             self.reidentify(subject, now)  # its keyframe may have put it in a group
             trackers = watched.every
         seen.status, seen.problem, seen.kind = status, report.problem, report.kind
-        seen.state, seen.confidence = state, report.confidence
-        watched.tell(trackers, now)
+        seen.state, seen.confidence, seen.site = state, report.confidence, report.site
+        self._tell(watched, trackers, now)
 
     def note_change(self, change: Change, now: float) -> None:
-        subject = change.subject
+        subject, at = change.subject, change.at
         watched = self._watched.get(subject) or self._watch(subject, now)
-        if change.at < watched.changed_at:
-            self._backlogs[subject] = now + BACKLOG_S
-            slot = Slot(subject, is_past=True)
-            seen = Observation(kind=watched.seen.kind, alarms=self._alarms)
-        else:
-            slot, seen, watched.changed_at = watched.slot, watched.seen, change.at
-        seen.state, seen.confidence = change.state or None, change.confidence
+        seen = watched.seen
+        seen.kind, seen.confidence = change.kind, change.confidence
+        if not change.state:
+            seen.state = None
+            for tracker in watched.on_state:
+                tracker.interrupt(subject, at, change.late, now)
+            return
+        state = self.names.name_of(change.kind, change.state)
+        if state != seen.state:
+            seen.state, seen.since = state, at
         for tracker in watched.on_state:
-            if change.state:
-                tracker.observe(slot, seen, change.at, change.late, now)
-            else:
-                tracker.interrupt(slot, change.at, change.late, now)
+            tracker.observe(seen, at, now, change)
+        if watched.on_counts and watched.last_state not in (None, state):
+            self._note_start(watched, at, state, now)
+        watched.last_state = state
         if not (seen.status and seen.status.has_state):
             seen.state = None
 
     def note_values(self, subject: str, values: Mapping[str, float], now: float) -> None:
         watched = self._watched.get(subject) or self._watch(subject, now)
-        if watched.on_values:
-            finite = {column: value for column, value in values.items() if math.isfinite(value)}
-            watched.seen.values = {**watched.seen.values, **finite}
-            watched.tell(watched.on_values, now)
+        finite = {column: value for column, value in values.items() if math.isfinite(value)}
+        watched.seen.values = {**watched.seen.values, **finite}
+        for tracker in watched.on_values:
+            tracker.observe(watched.seen, now, now)
 
     def note_budget(self, verdict: str | None, outlook: str, now: float) -> None:
-        seen = self._budget.seen
-        seen.verdict, seen.problem = verdict, outlook
-        if now < self._settled_at and verdict != "over":
-            return  # until the devices have answered, the forecast lacks their upkeep
-        self._budget.tell(_on(BudgetIs, self.trackers.values()), now)
+        self._budget.verdict, self._budget.problem = verdict, outlook
+        # Until the devices have answered, the forecast lacks their upkeep.
+        if now >= self._settled_at or verdict == "over":
+            for tracker in _on(BudgetIs, self.trackers.values()):
+                tracker.observe(self._budget, now, now)
 
-    def note_alarms(self, alarms: set[tuple[str, str]], now: float) -> None:
-        """The pairs of a kind and a state that are marked as alarms."""
-        if alarms != self._alarms:
-            self._alarms.clear()  # every subject's observation shares this set
-            self._alarms.update(alarms)
+    def note_renamed(self, renamed: Renamed) -> None:
+        """Before `note_plans`. A state that has a new name has not ended."""
+        names = renamed.names
+        for subject in renamed.subjects:
+            if watched := self._watched.get(subject):
+                seen, last = watched.seen, watched.last_state
+                seen.state = seen.state and names.get(seen.state, seen.state)
+                watched.last_state = last and names.get(last, last)
+                for tracker in watched.on_state:
+                    tracker.rename(subject, names)
+
+    def note_plans(self, plans: Mapping[str, RolloutPlan], now: float) -> None:
+        if self.names.follow(plans):
             for watched in self._watched.values():
-                watched.tell(watched.on_state, now)
+                self._tell(watched, watched.on_state + watched.on_counts, now)
 
     def reidentify(self, subject: str, now: float) -> None:
-        """Its name or its tags may have changed."""
-        watched = self._watched.get(subject)
-        if watched and (identity := self._identify(subject)) != watched.identity:
+        """Its name, its tags or its hour meter may have changed."""
+        if not (watched := self._watched.get(subject)):
+            return
+        if (identity := self._identify(subject)) != watched.identity:
             watched.identity = identity
             self._cover(subject, watched, now)
-            watched.tell(watched.every, now)
+            self._tell(watched, watched.every, now)
+        self._tell(watched, watched.on_counts, now)
 
     def retire(self, subject: str, now: float) -> None:
-        for tracker in self.trackers.values():
-            _withdraw(tracker, subject, "it was retired", now)
-        for by_subject in (self._watched, self._unanswered, self._backlogs, self.mutes):
+        gone = self._watched.pop(subject, None)
+        for by_subject in (self._unanswered, self.mutes, self.starts):
             by_subject.pop(subject, None)
-        self.unsaved_mutes.add(subject)
-
-    def restore_alert(self, alert: Alert, is_past: bool, now: float) -> None:
-        """Raises KeyError if its rule is gone."""
-        self.trackers[alert.rule].restore(Slot(alert.subject, is_past), alert, now)
-        if is_past:
-            self._backlogs[alert.subject] = self._settled_at
+        self.unsaved_subjects.add(subject)
+        site = gone.seen.site if gone else ""
+        is_last = site and not any(each.seen.site == site for each in self._watched.values())
+        for tracker in self.trackers.values():
+            for name in (subject, site) if is_last else (subject,):
+                tracker.withdraw(name, "it was retired", now)
 
     # What an operator does.
 
@@ -161,12 +203,11 @@ class AlertMonitor:
     def acknowledge(self, rule: str | None, subject: str | None, now: float) -> int:
         """Of the open alerts, those of that rule and that subject. None stands for any."""
         count = 0
-        for tracker in self.trackers.values():
-            for slot, alert in tracker.alerts.items():
-                is_meant = rule in (None, alert.rule) and subject in (None, alert.subject)
-                if is_meant and alert.is_open and alert.acknowledged_at is None:
-                    alert.acknowledged_at, count = now, count + 1
-                    tracker.save_later(slot)
+        for alert in self.open_alerts():
+            is_meant = rule in (None, alert.rule) and subject in (None, alert.subject)
+            if is_meant and alert.acknowledged_at is None:
+                alert.acknowledged_at, count = now, count + 1
+                self.trackers[alert.rule].save_later(alert.subject)
         if not count:
             raise LociqError("no such alert waits to be acknowledged; it may be over")
         return count
@@ -176,8 +217,11 @@ class AlertMonitor:
         present = self.mute_of(subject, now)
         if until <= now and not present:
             raise LociqError(f"{subject} is not muted")
-        self.mutes[subject] = Mute(present.start if present else now, until, reason)
-        self.unsaved_mutes.add(subject)
+        mute = self.mutes[subject] = Mute(present.start if present else now, until, reason)
+        self.unsaved_subjects.add(subject)
+        self._mute_ends.set(subject, until)
+        for tracker in self.trackers.values():
+            tracker.begin_mute(subject, mute)
 
     def mute_of(self, subject: str, now: float) -> Mute | None:
         mute = self.mutes.get(subject)
@@ -195,29 +239,61 @@ class AlertMonitor:
         """Call it a few times a second."""
         while self._unanswered and now >= self._settled_at:
             self.note_report(self._unanswered.popitem()[1], now)
-        for subject in [subject for subject, due in self._backlogs.items() if due <= now]:
-            self._close_backlog(subject, now)
+        for subject in self._recounts.take_due(now):
+            if watched := self._watched.get(subject):
+                self._tell(watched, watched.on_counts, now)
+        for subject in self._mute_ends.take_due(now):
+            if mute := self.mute_of(subject, now):
+                self._mute_ends.set(subject, mute.end)
+            elif mute := self.mutes.get(subject):
+                for tracker in self.trackers.values():
+                    tracker.end_mute(subject, mute, now)
         for tracker in self.trackers.values():
             tracker.review(self._present, now)
             for event, alerts in tracker.announce(now):
                 self._queue(event, alerts, now)
 
-    def _present(self, subject: str) -> Observation:
-        watched = self._watched.get(subject)
-        return watched.seen if watched else Observation()
+    def _tell(self, watched: _Watched, trackers: _Trackers, now: float) -> None:
+        seen = watched.seen
+        for tracker in trackers:
+            condition = tracker.rule.condition
+            if isinstance(condition, InState | NoRun):
+                tracker.observe(seen, seen.since, now)
+                continue
+            if isinstance(condition, TooManyStarts | ServiceDue):
+                seen.now, seen.starts = now, self.starts.get(seen.subject, ())
+                seen.since_service = self._since_service(seen.subject, now)
+                self._recounts.set(seen.subject, condition.next_look(seen))
+            elif isinstance(condition, HasStatus) and seen.site and seen.status:
+                tracker.observe(self._site_of(seen), now, now)
+            tracker.observe(seen, now, now)
 
-    def _close_backlog(self, subject: str, now: float) -> None:
-        """The last of the older changes lasted until the newest that was known before them."""
-        del self._backlogs[subject]
-        watched = self._watched.get(subject) or self._watch(subject, now)
-        slot = Slot(subject, is_past=True)
-        for tracker in watched.on_state:
-            alert = tracker.alerts.get(slot)
-            goes_on = watched.slot in tracker.alerts
-            if alert and goes_on and alert.ended_at is None and not alert.announced:
-                tracker.forget(slot)
-            else:
-                tracker.end(slot, watched.changed_at, True, now)
+    def _site_of(self, seen: Observation) -> Observation:
+        """A site's devices are offline when it is, and only then."""
+        site = self._sites.setdefault(seen.site, Observation(seen.site, self.names))
+        site.status = Status.OFFLINE if seen.status is Status.OFFLINE else Status.LIVE
+        site.problem = "the whole site is out of reach"
+        return site
+
+    def _note_start(self, watched: _Watched, at: float, state: str, now: float) -> None:
+        seen, conditions = watched.seen, (each.rule.condition for each in watched.on_counts)
+        counting = [each for each in conditions if isinstance(each, TooManyStarts)]
+        if any(each.means(seen, state) for each in counting):
+            earliest = at - max(each.within_s for each in counting)
+            kept = [start for start in self.starts.get(seen.subject, ()) if start[0] > earliest]
+            self.starts[seen.subject] = [*kept[-MAX_STARTS:], (at, state)]
+            self.unsaved_subjects.add(seen.subject)
+            seen.now, seen.starts = at, self.starts[seen.subject]
+            for tracker in _on(TooManyStarts, watched.on_counts):
+                tracker.observe(seen, at, now)  # as it was then, for starts that are told late
+            self._recounts.set(seen.subject, now)
+
+    def _present(self, subject: str) -> Observation:
+        if watched := self._watched.get(subject):
+            return watched.seen
+        if subject == BUDGET_SUBJECT:
+            return self._budget
+        return self._sites.get(subject) or Observation(subject, self.names)
 
     def _queue(self, event: AlertEvent, alerts: list[Alert], now: float) -> None:
         self._message_count += 1
@@ -229,8 +305,8 @@ class AlertMonitor:
             self.ended_is_saved = False
 
     def _watch(self, subject: str, now: float) -> _Watched:
-        seen = Observation(alarms=self._alarms)
-        watched = self._watched[subject] = _Watched(Slot(subject), self._identify(subject), seen)
+        watched = _Watched(self._identify(subject), Observation(subject, self.names))
+        self._watched[subject] = watched
         self._cover(subject, watched, now)
         return watched
 
@@ -239,21 +315,12 @@ class AlertMonitor:
         for tracker in self.trackers.values():
             if tracker.rule.covers(subject, watched.identity):
                 covering.append(tracker)
-            elif tracker.alerts:
-                _withdraw(tracker, subject, "the rule no longer covers it", now)
-        watched.every = tuple(covering)
-        watched.on_state, watched.on_values = _on(InState, covering), _on(PastLimit, covering)
+            else:
+                tracker.withdraw(subject, "the rule no longer covers it", now)
+        watched.every, watched.on_state = tuple(covering), _on(InState | NoRun, covering)
+        watched.on_values = _on(PastLimit, covering)
+        watched.on_counts = _on(TooManyStarts | ServiceDue, covering)
 
 
-def _on(condition: type, trackers: Iterable[RuleTracker]) -> tuple[RuleTracker, ...]:
-    return tuple(tracker for tracker in trackers if isinstance(tracker.rule.condition, condition))
-
-
-def _withdraw(tracker: RuleTracker, subject: str, reason: str, now: float) -> None:
-    for slot in (Slot(subject), Slot(subject, is_past=True)):
-        alert = tracker.alerts.get(slot)
-        if alert and not alert.announced:
-            tracker.forget(slot)
-        elif alert and alert.is_open:
-            alert.evidence += f", until {reason}"
-            tracker.end(slot, now, False, now)
+def _on(conditions: type | UnionType, trackers: Iterable[RuleTracker]) -> _Trackers:
+    return tuple(tracker for tracker in trackers if isinstance(tracker.rule.condition, conditions))

@@ -21,12 +21,18 @@ class QueuedMessage:
 
 
 class AlertOutbox:
-    def __init__(self, receivers_by_rule: Mapping[str, Collection[str]]) -> None:
+    def __init__(self) -> None:
         self.queue: dict[str, QueuedMessage] = {}
         self.unsaved: set[str] = set()
         self.dropped: Counter[str] = Counter()
         """By receiver: the messages that made room for newer ones."""
-        self._receivers_by_rule = receivers_by_rule
+        self._receivers_by_rule: Mapping[str, Collection[str]] = {}
+
+    def set_receivers(self, by_rule: Mapping[str, Collection[str]]) -> None:
+        self._receivers_by_rule = by_rule
+        for message_id in [key for key, queued in self.queue.items() if not self._lacking(queued)]:
+            del self.queue[message_id]
+            self.unsaved.add(message_id)
 
     def add(self, queued: QueuedMessage) -> None:
         self.unsaved.add(queued.message.id)
@@ -37,10 +43,11 @@ class AlertOutbox:
             self.unsaved.add(oldest.message.id)
             self.dropped.update(self._lacking(oldest))
 
-    def next_for(self, receiver: str, now: float) -> AlertMessage | None:
+    def next_for(self, receiver: str, unsaved_before: float) -> AlertMessage | None:
+        """A message goes once it is saved, unless it is from `unsaved_before`."""
         for queued in self.queue.values():
             if receiver not in queued.taken_by and receiver in self._receivers(queued):
-                is_ready = queued.is_saved or now >= queued.message.at + SAVE_TIMEOUT_S
+                is_ready = queued.is_saved or queued.message.at <= unsaved_before
                 return queued.message if is_ready else None
         return None
 

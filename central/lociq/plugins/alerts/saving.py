@@ -21,24 +21,33 @@ SavedRows = dict[str, str | None]
 """None deletes the row."""
 
 
+def has_unsaved(monitor: AlertMonitor) -> bool:
+    of_rules = (tracker.unsaved for tracker in monitor.trackers.values())
+    others = monitor.outbox.unsaved, monitor.unsaved_subjects, monitor.dropped_trackers
+    return any((*others, *of_rules))
+
+
 def take_unsaved(monitor: AlertMonitor) -> SavedRows:
     rows: SavedRows = {}
-    for name, tracker in monitor.trackers.items():
+    for tracker in (*monitor.dropped_trackers, *monitor.trackers.values()):
         for slot in tracker.unsaved:
             alert = tracker.alerts.get(slot)
-            key = f"alert {slot.is_past:d} {slot.subject} {name}"
-            rows[key] = _row(alert and [slot.is_past, _ALERT_FIELDS(alert)])
+            rows[f"alert 0 {slot} {tracker.rule.name}"] = _row(
+                alert and [slot, _ALERT_FIELDS(alert)]
+            )
         tracker.unsaved.clear()
+    monitor.dropped_trackers.clear()
     for message_id in monitor.outbox.unsaved:
         queued = monitor.outbox.queue.get(message_id)
         rows[f"message {message_id}"] = _row(queued and [queued.message, sorted(queued.taken_by)])
-    for subject in monitor.unsaved_mutes:
-        mute = monitor.mutes.get(subject)
+    for subject in monitor.unsaved_subjects:
+        mute, starts = monitor.mutes.get(subject), monitor.starts.get(subject)
+        rows[f"starts {subject}"] = _row(starts and [subject, starts])
         rows[f"mute {subject}"] = _row(mute and [subject, mute])
     if not monitor.ended_is_saved:
         rows["ended"] = _row([list(map(_ALERT_FIELDS, monitor.ended))])
     monitor.outbox.unsaved.clear()
-    monitor.unsaved_mutes.clear()
+    monitor.unsaved_subjects.clear()
     monitor.ended_is_saved = True
     return rows
 
@@ -49,7 +58,8 @@ def restore(monitor: AlertMonitor, rows: Mapping[str, str], now: float) -> list[
     for key, row in rows.items():
         try:
             version, *parts = json.loads(row)
-            if version != VERSION:
+            # Under "alert 1", an earlier lociq kept a late alert for the seconds until it was sent.
+            if version != VERSION or key.startswith("alert 1"):
                 useless.append(key)
             elif key.startswith("message "):
                 messages.append(QueuedMessage(AlertMessage(*parts[0]), set(parts[1]), True))
@@ -65,7 +75,9 @@ def restore(monitor: AlertMonitor, rows: Mapping[str, str], now: float) -> list[
 def _restore_row(monitor: AlertMonitor, kind: str, parts: list[Any], now: float) -> None:
     if kind == "alert":
         alert = Alert(*parts[1])
-        monitor.restore_alert(alert, parts[0], now)
+        monitor.trackers[alert.rule].restore(parts[0] or alert.subject, alert, now)
+    elif kind == "starts":
+        monitor.starts[parts[0]] = [(at, state) for at, state in parts[1]]
     elif kind == "mute":
         monitor.mutes[parts[0]] = Mute(*parts[1])
     else:

@@ -1,42 +1,39 @@
 """Receivers, through Apprise. Their URLs hold secrets, so they go by a scheme and a number."""
 
+import hashlib
 import logging
 import re
 import threading
 from collections.abc import Callable, Sequence
+from copy import copy
+from pathlib import Path
 from queue import SimpleQueue
+from typing import Any
 
 from lociq.common.errors import LociqError
 from lociq.plugins.alerts.messages import AlertEvent, AlertMessage
-from lociq.plugins.alerts.rules import AlertRule, receiver_key
+from lociq.plugins.alerts.rules import AlertRule, parse_rules
 
 MAX_RECEIVERS = 64
+MAX_FILE_BYTES = 1 << 20
 FIRST_RETRY_S, LONGEST_RETRY_S = 1.0, 60.0
+_UNREACHED = "it cannot be reached, or does not answer"
 _NOTIFY_TYPES = {AlertEvent.RAISED: "failure", AlertEvent.RESOLVED: "success"}
 
 log = logging.getLogger(__name__)
 
 
 class AlertReceiver:
-    def __init__(self, url: str, number: int) -> None:
-        import apprise  # it takes a second, which a central without receivers is spared
+    """One target of a URL. Were they tried together, one that fails would give the rest repeats."""
 
-        # Both quote URLs in their logs, and hide only what they recognise as a secret.
-        for library in ("apprise", "urllib3"):
-            logging.getLogger(library).propagate = False
-        # Without images, no message makes its reader fetch one from Apprise's site.
-        asset = apprise.AppriseAsset(
-            app_id="lociq", app_desc="lociq", app_url="", image_url_mask="", image_url_logo=""
-        )
-        service = apprise.Apprise.instantiate(url, asset=asset)
-        if service is None:
-            raise LociqError("Apprise does not take it; see its documentation for the URL's form")
-        if service.overflow_mode == apprise.OverflowMode.UPSTREAM:
-            # A message that a service refuses for its length would hold up all after it.
-            service.overflow_mode = apprise.OverflowMode.TRUNCATE
-        self._apprise = apprise.Apprise(service, asset=asset)
-        self.key = receiver_key(url)
-        self.name = f"receiver {number} ({url.partition(':')[0].lower()[:12]})"
+    def __init__(self, url: str, name: str, service: Any) -> None:
+        import apprise
+
+        self.url, self.name = url, name
+        self.key = receiver_key(service.url())
+        self.is_several = len(service) > 1
+        """Its targets could not be parted, so a failure does not say who has the message."""
+        self._apprise = apprise.Apprise(service, asset=service.asset)
 
     def send(self, title: str, text: str, notify_type: str = "info") -> str:
         """Blocks. Returns why it failed, or nothing."""
@@ -47,23 +44,76 @@ class AlertReceiver:
         if status := re.search(r"error=(\d{3})\b", logged):
             return f"it answered with the HTTP status {status[1]}"
         unreached = re.search(r"(?i)connection error|timed out", logged)
-        return "it cannot be reached, or does not answer" if unreached else "it refused"
+        return _UNREACHED if unreached else "it refused"
+
+
+def receiver_key(url: str) -> str:
+    """Stands for the URL in the database."""
+    return hashlib.sha256(url.encode()).hexdigest()[:12]
+
+
+def read_alerts(path: Path | None) -> tuple[list[AlertRule], list[AlertReceiver]]:
+    if path is None:
+        return [], []
+    with path.open("rb") as file:
+        content = file.read(MAX_FILE_BYTES + 1)
+    try:
+        if len(content) > MAX_FILE_BYTES:
+            raise LociqError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
+        rules = parse_rules(content.decode("utf-8-sig"))
+        return rules, open_receivers(rules)
+    except UnicodeDecodeError:
+        raise LociqError(f"{path}: TOML has to be UTF-8; save it as that") from None
+    except LociqError as error:
+        raise LociqError(f"{path}: {error}") from None
 
 
 def open_receivers(rules: Sequence[AlertRule]) -> list[AlertReceiver]:
-    """One for each distinct URL, numbered in the order of the file."""
-    receivers: dict[str, AlertReceiver] = {}
+    """Those of each distinct URL, numbered in the order of the file."""
+    by_url: dict[str, list[AlertReceiver]] = {}
     for number, rule in enumerate(rules, 1):
         for place, url in enumerate(rule.notify, 1):
-            if url in receivers:
+            if url in by_url:
                 continue
-            if len(receivers) == MAX_RECEIVERS:
+            if len(by_url) == MAX_RECEIVERS:
                 raise LociqError(f"it has more than {MAX_RECEIVERS} receivers")
-            try:
-                receivers[url] = AlertReceiver(url, len(receivers) + 1)
-            except LociqError as error:
-                raise LociqError(f"rule {number}, URL {place} of `notify`: {error}") from None
-    return list(receivers.values())
+            if not (targets := _targets(url)):
+                raise LociqError(
+                    f"rule {number}, URL {place} of `notify`: Apprise does not take it; see its "
+                    "documentation for the URL's form"
+                )
+            name = f"receiver {len(by_url) + 1} ({url.partition(':')[0].lower()[:12]})"
+            by_url[url] = [
+                AlertReceiver(url, f"{name}, target {n}" if len(targets) > 1 else name, service)
+                for n, service in enumerate(targets, 1)
+            ]
+    return [receiver for receivers in by_url.values() for receiver in receivers]
+
+
+def _targets(url: str) -> list[Any]:
+    """A service for each. Apprise keeps them in a list, whose name differs by service."""
+    import apprise  # it takes a second, which a central without receivers is spared
+
+    # Both quote URLs in their logs, and hide only what they recognise as a secret.
+    for library in ("apprise", "urllib3"):
+        logging.getLogger(library).propagate = False
+    # Without images, no message makes its reader fetch one from Apprise's site.
+    asset = apprise.AppriseAsset(
+        app_id="lociq", app_desc="lociq", app_url="", image_url_mask="", image_url_logo=""
+    )
+    if (service := apprise.Apprise.instantiate(url, asset=asset)) is None:
+        return []
+    if service.overflow_mode == apprise.OverflowMode.UPSTREAM:
+        # A message that a service refuses for its length would hold up all after it.
+        service.overflow_mode = apprise.OverflowMode.TRUNCATE
+    for name, targets in vars(service).items():
+        if isinstance(targets, list) and 1 < len(targets) == len(service) <= MAX_RECEIVERS:
+            parts = [copy(service) for _ in targets]
+            for part, target in zip(parts, targets, strict=True):
+                setattr(part, name, [target])
+            if len(parts[0]) == 1:
+                return parts
+    return [service]
 
 
 class DeliveryThread:
@@ -88,7 +138,7 @@ class DeliveryThread:
         self._messages.put(message)
 
     def collect(self, now: float) -> AlertMessage | None:
-        """The message that has been delivered since the last call."""
+        """The message that has been delivered since the last call, or must not be tried again."""
         if self._faults.empty():
             return None
         message, self._under_way, fault = self._under_way, None, self._faults.get()
@@ -99,6 +149,8 @@ class DeliveryThread:
         self.fault = fault
         if not fault:
             self._retry_s = FIRST_RETRY_S
+            return message
+        if self.receiver.is_several and fault != _UNREACHED:
             return message
         self._retry_at = now + self._retry_s
         self._retry_s = min(2 * self._retry_s, LONGEST_RETRY_S)

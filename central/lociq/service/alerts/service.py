@@ -6,17 +6,20 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
+from operator import attrgetter
+from pathlib import Path
 from typing import NamedTuple
 
 from lociq.common.errors import LociqError
-from lociq.fleet.events import Change, Publish, Report, Retired, ValuesRead
+from lociq.fleet.events import Change, Publish, Renamed, Report, Retired, ValuesRead
 from lociq.plugins.alerts import saving
-from lociq.plugins.alerts.conditions import BudgetIs, InState, PastLimit
+from lociq.plugins.alerts.conditions import BudgetIs, OfStates, PastLimit
 from lociq.plugins.alerts.monitor import AlertMonitor
-from lociq.plugins.alerts.outbox import AlertOutbox
+from lociq.plugins.alerts.outbox import SAVE_TIMEOUT_S, AlertOutbox
 from lociq.plugins.alerts.rules import AlertRule, SubjectIdentity
-from lociq.plugins.states.plugin import States
-from lociq.service.alerts.receivers import AlertReceiver, DeliveryThread
+from lociq.service.alerts.receivers import AlertReceiver, DeliveryThread, read_alerts, receiver_key
+from lociq.service.calls import BusyError
 from lociq.service.forecaster import SpendingForecaster
 from lociq.service.live import LiveCentral
 from lociq.service.observer import Registered
@@ -27,7 +30,7 @@ TOPIC = "alerts"
 MQTT = "mqtt"
 """The broker, as one more receiver of every rule."""
 REVIEW_S = 0.25
-BUDGET_POLL_S = 10.0
+BUDGET_POLL_S, FILE_POLL_S = 10.0, 0.5
 CLOSING_S = 5.0
 
 log = logging.getLogger(__name__)
@@ -47,11 +50,13 @@ class AlertService:
         store: Store,
         rules: Sequence[AlertRule] = (),
         receivers: Sequence[AlertReceiver] = (),
+        path: Path | None = None,
     ) -> None:
-        self.rules, self._live = rules, live
-        outbox = AlertOutbox({rule.name: {MQTT, *rule.receiver_keys} for rule in rules})
-        self.monitor = AlertMonitor(rules, outbox, self._identify)
-        self.deliveries = [DeliveryThread(receiver, live.wake) for receiver in receivers]
+        """`path` is the file that the rules came from, which is read again when it changes."""
+        self.rules, self._receivers, self._live = rules, receivers, live
+        self.monitor = AlertMonitor(AlertOutbox(), self._identify, live.totals.since_service)
+        self.deliveries: list[DeliveryThread] = []
+        self._path, self._file_fault = path, ""
         self._useless_rows: list[str] = []
         self._being_saved: list[str] = []
         self._forecaster = SpendingForecaster(live, store)
@@ -62,10 +67,8 @@ class AlertService:
 
     def alarms(self) -> set[tuple[str, str]]:
         """The pairs of a kind and a state that are marked as alarms."""
-        central = self._live.central
-        if not (states := central.plugin(States)):
-            return set()
-        return {(kind, s) for kind in central.catalog.plans for s in states.alarm_states(kind)}
+        plans = self._live.central.catalog.plans
+        return {(kind, state) for kind, plan in plans.items() for state in plan.alarm_states}
 
     def receiver_health(self) -> list[ReceiverHealth]:
         backlog, dropped = self.monitor.outbox.backlog(), self.monitor.outbox.dropped
@@ -77,11 +80,12 @@ class AlertService:
         central = self._live.central
         plans = central.catalog.plans.values()
         states = {plan.name_of(c) for plan in plans for m in plan.models for c in m.classes}
+        states |= {name for plan in plans for name in plan.naming.former}
         columns = {column for column, _ in central.settings.values}
-        found = []
+        found = [self._file_fault] if self._file_fault else []
         for rule in self.rules:
             condition, lack = rule.condition, ""
-            if isinstance(condition, InState) and states and not states >= {*condition.states}:
+            if isinstance(condition, OfStates) and states and not states >= {*condition.states}:
                 unknown = min({*condition.states} - states)
                 lack = f"no model has the state {unknown!r}, but {', '.join(sorted(states))}"
             elif isinstance(condition, PastLimit) and condition.column not in columns:
@@ -95,15 +99,17 @@ class AlertService:
     # What the live central calls.
 
     def resume(self, saved: Mapping[str, str], now: float) -> None:
-        self.monitor.start(now)
+        stamp = self._file_stamp()
+        self._follow(self._read_file(), now)  # a standby may have started long ago
         self._useless_rows = saving.restore(self.monitor, saved, now)
         if self._useless_rows:
             log.info("dropped %d saved alerts whose rules are gone", len(self._useless_rows))
-        for doubt in self.doubts():
-            log.warning("%s", doubt)
-        has_budget_rule = any(isinstance(rule.condition, BudgetIs) for rule in self.rules)
-        if has_budget_rule and 0 in self._live.central.settings.shares:  # one central for the fleet
-            threading.Thread(target=self._poll_budget, name="budget alerts", daemon=True).start()
+        for queued in self.monitor.outbox.queue.values():  # an earlier lociq saved a key per URL
+            took = (each for each in self._receivers if receiver_key(each.url) in queued.taken_by)
+            queued.taken_by.update([each.key for each in took])
+        self.monitor.start(now)
+        for watch in (partial(self._watch_file, stamp), self._watch_budget) if self.rules else ():
+            threading.Thread(target=watch, name="alert rules", daemon=True).start()
 
     def note(self, event: object, now: float) -> None:
         monitor = self.monitor
@@ -117,6 +123,9 @@ class AlertService:
             monitor.note_change(event, now)
         elif isinstance(event, ValuesRead):
             monitor.note_values(event.device, event.values, now)
+        elif isinstance(event, Renamed):
+            monitor.note_renamed(event)
+            monitor.note_plans(self._live.central.catalog.plans, now)
         elif isinstance(event, Registered):
             monitor.reidentify(event.subject, now)
 
@@ -134,6 +143,10 @@ class AlertService:
         if len(unsaved) > count:
             self._live.save_soon()
         return published
+
+    @property
+    def has_unsaved(self) -> bool:
+        return bool(self._useless_rows) or saving.has_unsaved(self.monitor)
 
     def take_unsaved(self) -> saving.SavedRows:
         self._being_saved = list(self.monitor.outbox.unsaved)
@@ -155,17 +168,75 @@ class AlertService:
         self._collect(math.inf)
         self.monitor.save_waiting()
 
-    def _poll_budget(self) -> None:
-        """A forecast reads the store, so this has a thread of its own."""
-        while not self._closed.is_set():
-            with suppress(LociqError):
-                self._forecast = self._forecaster.get()
-            self._closed.wait(BUDGET_POLL_S)
+    # On threads of their own, since a forecast reads the store, and Apprise is slow to import.
+
+    def _watch_budget(self) -> None:
+        while 0 in self._live.central.settings.shares:  # one central does it for the fleet
+            if any(isinstance(rule.condition, BudgetIs) for rule in self.rules):
+                with suppress(LociqError):
+                    self._forecast = self._forecaster.get()
+            if self._closed.wait(BUDGET_POLL_S):
+                return
+
+    def _watch_file(self, followed: object) -> None:
+        stamp = followed
+        while self._path and not self._closed.wait(FILE_POLL_S):
+            before, stamp = stamp, self._file_stamp()
+            if before == stamp != followed:  # it is no longer being written
+                with suppress(BusyError):
+                    self._reread()
+                    followed = stamp
+
+    def _file_stamp(self) -> object:
+        with suppress(OSError):
+            return self._path and attrgetter("st_ino", "st_size", "st_ctime_ns")(self._path.stat())
+        return None
+
+    def _reread(self) -> None:
+        found = self._read_file()
+        if not self._file_fault:
+            self._live.call(lambda _, now: self._follow(found, now))
+            log.info("read %s again", self._path)
+
+    def _read_file(self) -> tuple[Sequence[AlertRule], Sequence[AlertReceiver]]:
+        if self._path:
+            try:
+                found, self._file_fault = read_alerts(self._path), ""
+                return found
+            except (LociqError, OSError) as error:
+                self._file_fault = f"The alert rules stay as they were: {error}."
+                log.warning("%s", self._file_fault)
+        return self.rules, self._receivers
+
+    # On the central's thread.
+
+    def _follow(
+        self, found: tuple[Sequence[AlertRule], Sequence[AlertReceiver]], now: float
+    ) -> None:
+        self.rules, self._receivers = rules, receivers = found
+        former = {each.receiver.key: each for each in self.deliveries}
+        wanted = {each.key: each for each in receivers}
+        for key in former.keys() - wanted.keys():
+            former[key].stop(0)
+        wake = self._live.wake
+        self.deliveries = [former.get(k) or DeliveryThread(r, wake) for k, r in wanted.items()]
+        for delivery, receiver in zip(self.deliveries, wanted.values(), strict=True):
+            delivery.receiver = receiver  # its number may have changed
+        self.monitor.outbox.set_receivers(
+            {
+                r.name: {MQTT, *(each.key for each in receivers if each.url in r.notify)}
+                for r in rules
+            }
+        )
+        self.monitor.note_plans(self._live.central.catalog.plans, now)
+        self.monitor.set_rules(rules, now)
+        for doubt in self.doubts():
+            log.warning("%s", doubt)
 
     def _review(self, now: float) -> None:
         if forecast := self._forecast:
             self.monitor.note_budget(forecast.verdict, forecast.outlook, now)
-        self.monitor.note_alarms(self.alarms(), now)
+        self.monitor.note_plans(self._live.central.catalog.plans, now)
         self.monitor.review(now)
         self._may_deliver = True
 
@@ -177,11 +248,14 @@ class AlertService:
 
     def _deliver(self, now: float) -> list[Publish]:
         outbox, self._may_deliver = self.monitor.outbox, False
+        is_connected = self._live.health().connected
+        may_be_unsaved = self._live.lease.may_send_unsaved(now, is_connected)
+        old = now - SAVE_TIMEOUT_S if may_be_unsaved else -math.inf
         for delivery in self.deliveries:
-            if delivery.is_free(now) and (message := outbox.next_for(delivery.receiver.key, now)):
+            if delivery.is_free(now) and (message := outbox.next_for(delivery.receiver.key, old)):
                 delivery.send(message)
         topic, published = self._live.central.settings.topics.side(TOPIC), []
-        while self._live.health().connected and (message := outbox.next_for(MQTT, now)):
+        while is_connected and (message := outbox.next_for(MQTT, old)):
             log.info("%s", message.title)
             published.append(Publish(topic, message.payload()))
             outbox.note_taken(message.id, MQTT)
@@ -189,4 +263,5 @@ class AlertService:
 
     def _identify(self, subject: str) -> SubjectIdentity:
         device, entry = self._live.central.devices.get(subject), self._live.registry.get(subject)
-        return SubjectIdentity(entry.name, entry.tags, is_member=bool(device and device.group))
+        name = entry.name or (device.shown.name if device and device.shown else "")
+        return SubjectIdentity(name, entry.tags, is_member=bool(device and device.group))

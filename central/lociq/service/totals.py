@@ -1,0 +1,53 @@
+"""Each subject's totals as they are shown: under the states' names, and with its hour meter."""
+
+from collections.abc import Mapping
+
+from lociq.fleet.plans import RolloutPlan
+from lociq.store.meters import NO_METER, HourMeter
+from lociq.store.totals import ByState, Names, Totals
+
+
+class LiveTotals:
+    """Any thread may read them. The central's thread keeps the fields up to date."""
+
+    def __init__(self) -> None:
+        self.latest: Mapping[str, Totals] = {}
+        self.meters: Mapping[str, HourMeter] = {}
+        self.states: Mapping[str, Mapping[str, str]] = {}
+        """By kind and shown name: the state's first class."""
+        self._names: Names = {}
+        self._plans: list[RolloutPlan] = []
+
+    def follow(self, plans: Mapping[str, RolloutPlan]) -> bool:
+        """Return whether any kind's states have changed."""
+        if list(map(id, plans.values())) == list(map(id, self._plans)):
+            return False
+        before, self._plans = (self.states, self._names), list(plans.values())
+        self._names = {kind: plan.names for kind, plan in plans.items()}
+        self.states = {
+            kind: {name: plan.class_of(name) or name for name in plan.states}
+            for kind, plan in plans.items()
+        }
+        return (self.states, self._names) != before
+
+    def of(self, subject: str, now: float) -> ByState:
+        """Every state of its kind is there, once the subject has had any."""
+        if not (row := self.latest.get(subject)):
+            return {}
+        meter = self.meters.get(subject, NO_METER)
+        return self._with_every_state(row, meter.totals(row.counts_at(now), self._names))
+
+    def since_service(self, subject: str, now: float) -> ByState:
+        if not (row := self.latest.get(subject)):
+            return {}
+        meter = self.meters.get(subject, NO_METER)
+        return self._with_every_state(row, meter.since_service(row.counts_at(now), self._names))
+
+    def serviced_at(self, subject: str) -> float | None:
+        return self.meters.get(subject, NO_METER).serviced_at
+
+    def _with_every_state(self, row: Totals, found: ByState) -> ByState:
+        for name in self.states.get(row.kind, ()):
+            if name not in found:
+                found[name] = {"seconds": 0.0, "starts": 0}
+        return found

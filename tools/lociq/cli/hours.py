@@ -1,0 +1,66 @@
+"""`lociq hours`"""
+
+import argparse
+from collections.abc import Iterator
+
+from sqlalchemy import Connection
+
+from lociq.cli.api_client import aligned
+from lociq.cli.store_options import add_db_argument, existing_store
+from lociq.common.errors import LociqError
+from lociq.store import meters
+from lociq.store.exports import last_known_time
+from lociq.store.names import load_names
+from lociq.store.time_in_state import counts_at
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("ids", nargs="*", metavar="ID", help="devices or groups (default: all)")
+    parser.add_argument(
+        "--set",
+        type=_reading,
+        action="append",
+        default=[],
+        metavar="STATE=HOURS",
+        help="go on counting from the machine's own hour meter, like running=1234.5",
+    )
+    parser.add_argument(
+        "--serviced", action="store_true", help="start the hours since the last service again"
+    )
+    add_db_argument(parser, "the only one on this machine")
+
+
+def run(args: argparse.Namespace) -> None:
+    with existing_store(args) as store:
+        if args.set or args.serviced:
+            if not args.ids:
+                raise LociqError("name the machine, as in `lociq hours pump-7 --serviced`")
+            with store.database.writing() as connection:
+                now = last_known_time(connection)
+                for subject in args.ids:
+                    meters.edit(connection, subject, dict(args.set), args.serviced, now)
+        with store.database.reading() as connection:
+            rows = sorted(_rows(connection, args.ids))
+    if unknown := set(args.ids) - {row[0] for row in rows}:
+        raise meters.never_had_state(min(unknown))
+    print(aligned([["id", "state", "hours", "starts", "hours since service"], *rows]))
+
+
+def _rows(connection: Connection, ids: list[str]) -> Iterator[list[str]]:
+    names, by_subject = load_names(connection), meters.read(connection)
+    for subject, counts in counts_at(connection, last_known_time(connection), ids or None):
+        meter = by_subject.get(subject, meters.NO_METER)
+        since = meter.since_service(counts, names)
+        for state, total in meter.totals(counts, names).items():
+            hours, since_h = (
+                each["seconds"] / 3600 for each in (total, since.get(state, {"seconds": 0}))
+            )
+            yield [subject, state, f"{hours:.2f}", str(total["starts"]), f"{since_h:.2f}"]
+
+
+def _reading(text: str) -> tuple[str, float]:
+    state, _, hours = text.rpartition("=")
+    try:
+        return state.strip(), float(hours.strip().removesuffix("h"))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"write {text!r} like running=1234.5") from None
