@@ -1,6 +1,6 @@
 """Which columns of numbers measure something. That shows only in all the files together."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +11,8 @@ from lociq.parsing.names import position
 from lociq.traces.roles import FEWEST_ROWS
 from lociq.traces.trace import Trace
 
+_SPELLS = 0.4
+"""Noise seldom correlates so well with its own past, even in 20 rows."""
 _SAME_STORY = 0.9
 """A rate that correlates so well with a feature, as an energy's does with the power, adds noise."""
 
@@ -36,7 +38,7 @@ def with_measurements_only(trace: Trace, asked: Collection[str] = ()) -> Trace:
             left_out[name] = "a counter"
     order = np.concatenate(groups)
     for name, rate in rates.items():
-        if name not in kept and not any(_agree(rate[order], v[order]) for v in kept.values()):
+        if name not in kept and _adds_news(rate[order], [v[order] for v in kept.values()]):
             kept[name] = rate
     if not kept:  # a machine that was off throughout still has its power
         pairs = zip(trace.features, trace.values.T, strict=True)
@@ -61,12 +63,21 @@ def _varies(rate: Floats) -> bool:
     return bool(len(known) and known.std() > 0.01 * known.mean())
 
 
-def _agree(rate: Floats, other: Floats) -> bool:
-    """Row by row, or over stretches: a coarse counter gains nothing in most rows."""
-    pair = np.stack((rate, other))
-    pair = pair[:, np.isfinite(pair).all(axis=0)]
-    while pair.shape[1] >= 2 * FEWEST_ROWS:
-        if np.ptp(pair, axis=1).all() and np.corrcoef(pair)[0, 1] > _SAME_STORY:
-            return True
-        pair = pair[:, : pair.shape[1] // 4 * 4].reshape(2, -1, 4) @ np.ones(4)
-    return False
+def _adds_news(rate: Floats, others: list[Floats]) -> bool:
+    """Whether a rate has spells of high and low, unlike noise, that no other column shows."""
+    has_spells = any(_correlation(one[1:], one[:-1]) > _SPELLS for (one,) in _smoothed(rate))
+    pairs = (pair for other in others for pair in _smoothed(rate, other))
+    return not others or (has_spells and all(_correlation(*pair) < _SAME_STORY for pair in pairs))
+
+
+def _smoothed(*columns: Floats) -> Iterator[Floats]:
+    """As they are, and then over ever longer stretches: a coarse counter gains in few rows."""
+    rows = np.stack(columns)
+    rows = rows[:, np.isfinite(rows).all(axis=0)]
+    while rows.shape[1] >= 2 * FEWEST_ROWS:
+        yield rows
+        rows = rows[:, : rows.shape[1] // 4 * 4].reshape(len(rows), -1, 4) @ np.ones(4)
+
+
+def _correlation(one: Floats, other: Floats) -> float:
+    return float(np.corrcoef(one, other)[0, 1]) if np.ptp(one) and np.ptp(other) else 0.0

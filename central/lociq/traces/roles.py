@@ -111,17 +111,13 @@ def _is_date(values: Floats, times_s: Floats | None, seldom_falls: bool) -> bool
 
 
 def _keeps_time(steps: Floats, elapsed_s: Floats) -> bool:
-    """Whether a column gains what the clock gains, row by row or in all."""
-    moving = elapsed_s > 0
-    ticks = steps[moving & (steps > 0)]
-    if not len(ticks) or np.count_nonzero(moving & (steps < 0)) > len(ticks) / FEWEST_ROWS:
+    """Whether a column gains what the clock gains, to within one of its own ticks."""
+    counted = (elapsed_s > 0) & (steps >= 0)
+    ticks = steps[counted & (steps > 0)]
+    if len(ticks) <= FEWEST_ROWS * np.count_nonzero((elapsed_s > 0) & (steps < 0)):
         return False
-    total_s, tick = elapsed_s[moving & (steps >= 0)].sum(), np.median(ticks)
-    in_whole_ticks = np.isclose(ticks / tick, np.rint(ticks / tick), atol=0.01).all()
-    for unit_s in UNITS_S.values():
-        alike = np.isclose(steps * unit_s, elapsed_s, rtol=0.01, atol=0)[moving]
-        slack_s = max(tick * unit_s if in_whole_ticks else 0, total_s / 200)
-        in_all = abs(ticks.sum() * unit_s - total_s) <= slack_s
-        if in_all or alike.sum() > 0.9 * max(len(alike), FEWEST_ROWS - 1):
-            return True
-    return False
+    gained, passed_s, tick = steps[counted].cumsum(), elapsed_s[counted].cumsum(), np.median(ticks)
+    return any(
+        np.abs(gained * unit_s - passed_s).max() <= max(tick * unit_s, passed_s[-1] / 200)
+        for unit_s in UNITS_S.values()
+    )

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 
 from lociq.parsing.dates import split_date
 from lociq.parsing.names import by_position, fold, has_role, numbered, tidy
@@ -138,9 +138,9 @@ def _table(head: Sequence[str], separator: str) -> TableHeader | None:
     if not merits[line][0]:
         return TableHeader(separator, by_position(width), width, first_row=full[0])
     # A PLC puts each column's address, type and format below its name, and some look like data.
-    undated = range(line + 1, min(certain, line + _MOST_UNIT_ROWS)) if dates else ()
-    last = max((n for n in undated if n not in data or rows[n][0][:1].isalpha()), default=line)
-    below = [number for number in data if number > last]
+    below = [number for number in data if number > line]
+    if dates and certain - line <= _MOST_UNIT_ROWS:
+        below = list(dropwhile(lambda number: not is_value(rows[number][0]), below))
     if len(below) > 1 and _are_units(rows[below[0]], rows[below[1]]):
         del below[0]
     if not below:

@@ -64,6 +64,16 @@ def test_a_wav_on_a_pipe_has_no_length_and_may_have_the_longer_header():
     assert_array_equal(decoded(WavDecoder(), data), SAMPLES)
 
 
+@pytest.mark.parametrize("top", [0, 0xFFFFFFFF])
+def test_24_bits_in_32_as_arecord_writes_them(top):
+    """The top byte is the sign or zero, as the driver pleases."""
+    data = (SAMPLES.astype("<i4").view("<u4") & (top | 0xFFFFFF)).tobytes()
+    description = struct.pack("<IHHIIHH", 16, 1, 2, 8000, 64000, 8, 24)
+    header = b"RIFF\0\0\0\x80WAVEfmt " + description + b"data\0\0\0\x80"
+    assert_array_equal(decoded(WavDecoder(), header + data), SAMPLES)
+    assert_array_equal(decoded(PcmDecoder(SampleFormat.parse("S24_LE"), ("x", "y")), data), SAMPLES)
+
+
 def write_wav(name):
     with wave.open(name, "wb") as file:
         file.setparams((2, 2, 12000, 0, "NONE", ""))
@@ -152,6 +162,14 @@ def test_iio_buffer(reading, monkeypatch):
     assert [reader.next(), reader.next()] == [{"accel_x": -3, "temp": 0x80000, "accel_y": 150}] * 2
     reader.close()
     assert (folder / "buffer/enable").read_text() == "0"
+    trigger = Path("sys/trigger0")
+    trigger.mkdir()
+    for name, text in (("name", "timer\n"), ("sampling_frequency", "100\n")):
+        (trigger / name).write_text(text)
+    timed = reading("iio-buffer:adxl?rate=50&trigger=timer")
+    eventually(lambda: (trigger / "sampling_frequency").read_text() == "50")
+    assert (folder / "sampling_frequency").read_text() == "3200"
+    timed.close()
     wrong = reading("iio-buffer:adxl?channels=accel_z")
     assert "accel_x, accel_y" in eventually(lambda: wrong.input.fault)
     os.close(kernel)

@@ -1,11 +1,15 @@
 """Modbus TCP and RTU against pymodbus's server, whose own encoder fills the registers."""
 
 import asyncio
+import math
 import os
 import select
 import socket
+import struct
 import threading
 import tty
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -17,6 +21,7 @@ from lociq.agent.inputs.registers import Register, requests_for
 from lociq.agent.inputs.spec import open_input
 from lociq.common.errors import LociqError
 from tests.support.processes import eventually
+from tests.support.readings import each_reading
 
 MAP = """
 version = 1
@@ -42,7 +47,7 @@ VALUES = {
 }
 
 
-def pump():
+def pump(unit=7):
     hours = ModbusTcpClient.convert_to_registers(70000, ModbusTcpClient.DATATYPE.UINT32, "little")
     holding = [
         SimData(0, values=-55, datatype=DataType.INT16),
@@ -52,7 +57,7 @@ def pump():
     coils = [SimData(0, values=[False, False, True], datatype=DataType.BITS)]
     discrete = [SimData(0, values=[False, True], datatype=DataType.BITS)]
     return SimDevice(
-        7, (coils, discrete, holding, [SimData(100, values=2.5, datatype=DataType.FLOAT64)])
+        unit, (coils, discrete, holding, [SimData(100, values=2.5, datatype=DataType.FLOAT64)])
     )
 
 
@@ -68,7 +73,7 @@ def serve():
         return asyncio.run_coroutine_threadsafe(coroutine, loop).result(60)
 
     async def listen(kind, options):
-        servers.append(kind(pump(), **options))
+        servers.append(kind([pump(), pump(8)], **options))
         await servers[-1].serve_forever(background=True)
 
     def start(kind, **options):
@@ -127,6 +132,44 @@ def test_a_device_that_does_not_answer_times_out(reading, serve, address):
     assert reader.next() == VALUES
 
 
+@pytest.mark.parametrize("code", [3, 4])
+def test_a_request_is_split_whatever_the_exception_for_a_wrong_address(
+    reading, serve, address, code
+):
+    def recode(sending, data):
+        return data[:-1] + bytes([code]) if sending and data[7] & 0x80 else data
+
+    serve(ModbusTcpServer, address=address, trace_packet=recode)
+    Path("pump.toml").write_text(MAP + 'beyond = { address = 7, type = "uint64" }\n')
+    assert reading(tcp(address)).next() == VALUES
+
+
+def test_a_silent_unit_does_not_disturb_the_others_on_its_bus(reading, serve, address):
+    silent = {9}
+    serve(
+        ModbusTcpServer,
+        address=address,
+        trace_packet=lambda sending, data: b"" if sending and data[6] in silent else data,
+    )
+    units = "[units]\nghost = 9\npress = 7\n[units.fan]\nunit = 8\nregisters.rpm.address = 6\n"
+    Path("pump.toml").write_text(MAP + units)
+    with closing(open_input(tcp(address, "timeout=500ms"))) as bus:
+        blocks, heard = bus.blocks(), {}
+        for block in islice(blocks, 4):
+            heard[block.source] = next(each_reading([block]), None)
+        assert bus.is_site and (heard["press"], heard["fan"]) == (VALUES, {"rpm": 1234})
+        silent.add(7)
+        lost = next(block for block in blocks if block.source == "press" and not len(block))
+        assert (lost.available, lost.problem[:21]) == (False, "no answer from unit 7")
+        silent.remove(7)
+        assert next(block for block in blocks if block.source == "press").available
+
+
+def test_missing_matches_a_float32():
+    words = struct.unpack(">2H", struct.pack(">f", -999.9))
+    assert Register("x", 0, type="float32", missing=-999.9).value(words) == math.inf
+
+
 @pytest.fixture
 def cable():
     """The names of two serial ports that are wired to each other."""
@@ -173,6 +216,7 @@ def test_bytes_may_be_swapped_within_each_word():
     ("text", "cause"),
     [
         ("flow = 3", "needs \\[registers\\]"),
+        ("units = [1, 300]\n[registers]\nx = { address = 1 }", "from 0 to 255"),
         ("[registers", "no register map"),
         ("version = 2\n[registers]", "newer lociq"),
         ("order = 'big'\n[registers]\nx = { address = 1 }", "'order' is not one of"),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
@@ -120,14 +121,11 @@ class CellReader:
         mark = (rows.header.separator and self._mark) or "."
         if count * width < _VALUES_WORTH_A_PASS or mark == rows.separator or not layout.values:
             return None
-        wanted = np.zeros(width, bool)
-        wanted[list(layout.values)] = True
-        chars = np.frombuffer("\n".join([*rows.lines, ""]).encode(errors="replace"), np.uint8)
-        values = self._options.backend.decimals(chars, ord(rows.separator), ord(mark), wanted)
+        values = self._plain_values(rows, layout, mark)
         times = list(map(" ".join, zip(*map(rows.column, layout.time), strict=True)))
         if len(values) != count * len(layout.values) or not all(t[:1].isdigit() for t in times):
             return None
-        if rows.header.separator and not self._mark and (values % 1).any():
+        if rows.header.separator and not self._mark and np.modf(values)[0].any():
             self._mark = "."  # a fraction that needed no decimal comma shows the point
         texts = [_Texts(source, {})] * count
         if layout.texts:
@@ -135,6 +133,17 @@ class CellReader:
             known = {own: _texts(layout, own, source) for own in set(cells)}
             texts = [known[own] for own in cells]
         return values.reshape(count, -1), times, texts
+
+    def _plain_values(self, rows: Rows, layout: _Layout, mark: str) -> Floats:
+        """Row after row, or none. The kernel is quicker, but takes no exponent or 16th digit."""
+        wanted = np.zeros(len(rows.header.names), bool)
+        wanted[list(layout.values)] = True
+        chars = np.frombuffer("\n".join([*rows.lines, ""]).encode(errors="replace"), np.uint8)
+        values = self._options.backend.decimals(chars, ord(rows.separator), ord(mark), wanted)
+        if not len(values) and mark == ".":
+            with suppress(ValueError):
+                values = np.loadtxt(rows.lines, float, None, rows.separator, usecols=layout.values)
+        return np.where(np.isnan(values), UNAVAILABLE, values).ravel()
 
     def _one_by_one(
         self, rows: Rows, layout: _Layout, source: str
