@@ -10,6 +10,10 @@ from benchmarks.scoring import cpu_seconds, report
 from lociq.inference.backend import load_backend
 from lociq.inference.checks import InputMonitor, column_importance
 from lociq.inference.encoder import Encoder
+from lociq.model.features import readings_of
+from lociq.model.levels import runs
+from lociq.model.train import train
+from lociq.protocol.part import DevicePart
 
 NAMES = ("occupancy", "room_occupancy", "hydraulic", "wall_robot", "arem", "elec2", "gas_drift")
 NAMES += ("dsa", "dsa_raw", "bearing")
@@ -61,9 +65,9 @@ def measure(model, training, test, telling):
 
 
 def without_limits(model):
-    """As a model from before the learned checks."""
+    """As a model of the first release is loaded."""
     part = replace(model.roles[0].part, sensor_limits=None, novelty_limits=None)
-    return replace(model, roles=(replace(model.roles[0], part=part),))
+    return replace(model, roles=(replace(model.roles[0], part=DevicePart.unpack(part.blob)),))
 
 
 def run():
@@ -72,7 +76,7 @@ def run():
         telling = telling_columns(model, training)
         loss, rises = measure(model, training, test, telling)
         report(f"{name}: points of accuracy lost on sound input", loss, at_most=1)
-        report("  rise in wrong states, a column stuck", rises.pop("stuck"), at_most=15)
+        report("  rise in wrong states, a column stuck", rises.pop("stuck"), at_most=10)
         worst = max(rises, key=rises.get)
         report(f"  the same, the worst other fault ({worst})", rises[worst], at_most=3)
         loss, rises = measure(without_limits(model), training, test, telling)
@@ -82,13 +86,41 @@ def run():
         report(f"  without learned limits: the worst rise but stuck ({worst})", rises[worst])
     for name in ("hydraulic", "dsa"):
         _report_speed(name)
+    _report_compressors()
+
+
+def _report_compressors():
+    """Each fridge's first half is healthy. In its second the compressor never stops, or starts."""
+    false_alarms, delays, fridges = [], [], public_trace("fridge", "test")
+    for rows in fridges.rows_by_source():
+        own = fridges.take(rows)
+        begins, lengths = runs(own.label, 0 * own.label)
+        if len(begins) == 1:
+            continue
+        own, truth, half = (
+            replace(own, classes=("healthy",), label=0 * own.label),
+            own.label,
+            len(own) // 2,
+        )
+        model, later = train(own.take(slice(half))), own.take(slice(half, None))
+        false_alarms.append(decisions(model, later)[0] == NO_STATE)
+        for state in (0, 1):
+            faulty = later.values.copy()
+            faulty[100:] = np.resize(own.values[truth == state], faulty[100:].shape)
+            flagged = decisions(model, replace(later, values=faulty))[0][100:] == NO_STATE
+            first = np.append(flagged, True).argmax()
+            delays.append(first / lengths[truth[begins] == state].max())
+    report("fridges, health alone: false alarms", np.concatenate(false_alarms).mean(), at_most=0.02)
+    report("  of the worst fridge", max(map(np.mean, false_alarms)))
+    report("  a compressor's fault: delay in longest healthy stretches", max(delays), at_most=3)
 
 
 def _report_speed(name):
     part, values = public_model(name).roles[0].part, public_trace(name, "train").values
+    readings = readings_of(public_trace(name, "train"), part).values
     for backend in map(load_backend, ("numba", "numpy")):
         monitor, encoder = InputMonitor(part, backend), Encoder(part.codebook, backend)
         checking = cpu_seconds(lambda: monitor.advance(values))  # noqa: B023
-        classifying = cpu_seconds(lambda: encoder.posteriors(encoder.encode(values)))  # noqa: B023
+        classifying = cpu_seconds(lambda: encoder.posteriors(encoder.encode(readings)))  # noqa: B023
         report(f"{name}, {backend.name}: µs to check a reading", 1e6 * checking / len(values))
         report("  against classifying it", checking / classifying)

@@ -1,16 +1,16 @@
-"""A trace through a device's own decision: calibration, input checks and regret, with no link."""
+"""A trace through a device's own decision, with its input checks and no link."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from benchmarks.scoring import trace_path
+from lociq.agent.decider import Decider
 from lociq.inference.backend import load_backend
-from lociq.inference.checks import InputMonitor
-from lociq.inference.encoder import Encoder
-from lociq.inference.regret import Regret
-from lociq.model.features import streams, windowed
+from lociq.model.features import window_indices
 from lociq.model.train import TrainOptions, train
+from lociq.protocol.terms import Terms, price_code
 from lociq.traces.read import read_traces
 
 NO_STATE = -1
@@ -29,29 +29,22 @@ def public_model(name):
 
 def decisions(model, trace, checked=True):
     """For each reading, the state that a device would show, and its true label."""
-    part = model.roles[0].part
-    trace = windowed(trace, part.window_rows, part.window_bands)
-    states = np.empty(len(trace), np.int64)
-    for rows in streams(trace, part.period_s):
-        states[rows] = _decide(part, model.curve.best_price, trace.values[rows], checked)
-    return states, trace.labels_among(model.classes)
+    part, states = model.roles[0].part, np.empty(len(trace), np.int64)
+    if not checked:
+        part = replace(part, sensor_limits=None, novelty_limits=None)
+    for rows in trace.rows_by_source():
+        decider = Decider(load_backend(), lambda: None, None)
+        decider.start(part, Terms(price_code=price_code(model.curve.best_price)), b"")
+        times, values, shown = trace.times_s[rows], trace.values[rows], []
+        while (done := len(shown)) < len(rows):
+            before = _state(decider)
+            used = decider.scan(times[done:][:1024], values[done:][:1024], trace.features).rows
+            shown += [before] * (used - 1) + [_state(decider)] * (used > 0)
+        states[rows] = shown
+    read = window_indices(trace, part.window_rows)[:, -1] if part.window_rows else slice(None)
+    return states[read], trace.labels_among(model.classes)[read]
 
 
-def _decide(part, price, readings, checked):
-    monitor = InputMonitor(part, load_backend())
-    regret = Regret(Encoder(part.codebook, load_backend()), price, part.patience)
-    states = []
-    while len(states) < len(readings):
-        block = readings[len(states) :][:256]
-        if checked:
-            block = block[: monitor.lookahead(block) or 1]
-            monitor.advance(block)
-            block = monitor.usable(block)
-        if not monitor.verdict.condition.has_state:
-            states += [NO_STATE] * len(block)
-            continue
-        while len(block):
-            before, (used, _) = regret.held, regret.scan(block)
-            states += [before] * (used - 1) + [regret.held]
-            block = block[used:]
-    return states
+def _state(decider):
+    decision = decider.decision
+    return decider.pipeline.part.classes.index(decision.state) if decision else NO_STATE

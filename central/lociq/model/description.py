@@ -73,7 +73,7 @@ def profiles(
         # First what parts it from most states, and then what parts it from those that are left.
         best = np.argsort(-contrast, kind="stable")[:_MOST_DISTINCTIVE]
         chosen = [j for j in best if contrast[j] >= _LEAST_CONTRAST * contrast.max() > 0]
-        parts = np.delete(gaps, state, axis=0) >= 1
+        parts = np.delete((gaps >= 1) | (low > high[state]) | (high < low[state]), state, axis=0)
         for _ in range(_MOST_DISTINCTIVE):
             if (left := parts[~parts[:, chosen].any(axis=1)]).any():
                 chosen.append(left.sum(axis=0).argmax())

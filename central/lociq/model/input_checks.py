@@ -15,6 +15,7 @@ from lociq.model.novelty import fit_novelty_limits
 from lociq.model.sensors import fit_sensor_limits, for_health, measure_importance
 from lociq.protocol.conditions import Reason
 from lociq.protocol.part import DevicePart
+from lociq.protocol.timing import Habit
 from lociq.traces.trace import UNLABELLED
 
 
@@ -26,17 +27,19 @@ def with_input_checks(
         part = role.part
         mask = feature_mask(model.inputs, part.columns, streams.values.shape[1])
         rows, recorded = streams.labelled.only(mask), streams.values[:, mask]
-        base = len(part.columns) * part.features_per_column
+        base = part.base_features
         importance = measure_importance(
             part.codebook, rows.values, rows.labels, len(part.columns), recorded.shape[1] // base
         )
         recorded = recorded[:, :base]  # without the memory
         rows = replace(rows, values=recorded[streams.has_label])  # with their missing values
         resting = np.isin(part.columns, list(may_rest)).repeat(part.features_per_column)
+        habits = part.timing.habits if part.timing else [Habit.REGULAR] * len(part.columns)
+        on_change = np.equal(habits, Habit.ON_CHANGE).repeat(part.features_per_column)
         labels = np.full(len(recorded), UNLABELLED)
         labels[streams.has_label] = rows.labels
         sensors = fit_sensor_limits(
-            recorded, streams.stream, labels, rows.classes, importance, resting
+            recorded, streams.stream, labels, rows.classes, importance, resting | on_change
         )
         if rows.classes == 1:
             is_level = np.arange(len(resting)) % part.features_per_column == 0

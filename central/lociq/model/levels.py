@@ -47,4 +47,11 @@ def two_levels(column: Readings | Floats) -> Split:
     # What is under a hundredth of the usual load is standby, whether 0 W or 1 W.
     unit = np.median(values[values > plain.at]) / 100
     at, explained = otsu(np.log1p(values.clip(0) / unit))
-    return Split(unit * np.expm1(at), explained) if explained > plain.explained else plain
+    if explained <= plain.explained:
+        return plain
+    return Split(above_blips(values, unit * np.expm1(at)), explained)
+
+
+def above_blips(values: Floats, threshold: float) -> float:
+    """Rare readings far below the usual load, such as a fridge's lamp, are not the machine."""
+    return float(max(threshold, np.quantile(values[values > threshold], 0.05) / 2))

@@ -8,7 +8,7 @@ is a ratio that holds for household and workshop machines, whatever the unit.
 import numpy as np
 
 from lociq.common.arrays import Floats, Ints, Mask, Readings
-from lociq.model.levels import otsu, runs, two_levels, usual_length
+from lociq.model.levels import above_blips, otsu, runs, two_levels, usual_length
 
 MOST_COLUMNS = 4
 _STANDBY_SHARE = 0.007
@@ -58,8 +58,7 @@ def _threshold(values: Floats) -> float:
     if noise > _MOST_NOISE * top or abs(floor) > _HIGHEST_FLOOR * top:
         return np.inf
     least = floor + max(noise, min(1.5 * resolution, top / 10), _STANDBY_SHARE * top)
-    # Rare readings far below the usual load, such as a fridge's lamp, are not the machine.
-    return float(max(least, np.quantile(values[values > least], 0.05) / 2))
+    return above_blips(values, least) if least < top else np.inf
 
 
 def _count(mask: Mask, stream: Ints) -> int:

@@ -33,6 +33,9 @@ _LEAST_EXPLAINED, _LEAST_CYCLES = 0.85, 4
 _COMPANION_CORRELATION = 0.5
 _COMPANION_CELLS = 2_000_000
 _MOST_WITNESSED, _WITNESSES_TRIED = 64, 8
+_RISE_FACTOR, _LEAST_RISE, _MOST_RISE = 3, 0.75, 1.5
+"""On the greatest rise during a hold in training. The bounds are shares of the difference between
+the states: a smaller rise may be the weather, and a larger one would never come."""
 _GAP_FACTOR, _LEAST_MISSING_READINGS = 3, 8
 _STEADY_PRESENCE = 0.95
 _DROPOUT_SHARE, _DROPOUT_CLASS_SHARE = 0.01, 0.1
@@ -252,14 +255,14 @@ def _witness(
     begins, lengths = runs(recorded[:, own], stream)
     hold, best = np.arange(len(begins)).repeat(lengths), (0.0, own, np.inf)
     for other in np.argsort(-contrast, kind="stable")[:_WITNESSES_TRIED]:
-        if other == own or not gaps[other]:
+        if other == own or contrast[other] < 1:
             continue
         towards = recorded[:, other].astype(np.float64) / gaps[other]
         # Each hold lies below all before it, so that one running minimum serves them all.
         towards -= hold * (np.nanmax(towards) - np.nanmin(towards))
         seen = np.nanmax(towards - np.fmin.accumulate(towards))
-        needed = max(_STILL_FACTOR * seen, 0.5)  # as a share of the gap
-        if needed < 1:
+        needed = max(_RISE_FACTOR * seen, _LEAST_RISE)
+        if needed < _MOST_RISE:
             best = max(best, (contrast[other] / needed, other, needed * gaps[other]))
     return best[1:]
 

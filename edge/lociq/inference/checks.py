@@ -68,7 +68,7 @@ _TABLES: WeakKeyDictionary[DevicePart, _Tables] = WeakKeyDictionary()
 
 def _tables(part: DevicePart) -> _Tables:
     if part not in _TABLES:
-        limits = part.sensor_limits or SensorLimits.load({}, "", part.codebook, len(part.columns))
+        limits = part.sensor_limits or SensorLimits.missing_only(part.base_features)
         sensors, sensor_thresholds = lay_out_sensors(limits)
         novelty, novelty_thresholds = lay_out_novelty(part.novelty_limits)
         thresholds = np.concatenate([sensor_thresholds, novelty_thresholds])

@@ -128,11 +128,6 @@ class SensorLimits(_Table):
         )
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays, prefix: str) -> Self | None:
-        stored = _under(prefix, arrays, cls)
-        return replace(cls.missing_only(stored["low"].size), **stored) if stored else None
-
-    @classmethod
     def load(cls, arrays: Arrays, prefix: str, codebook: Codebook, columns: int) -> Self:
         """A check whose arrays an earlier release did not store is off."""
         stored = _under(prefix, arrays, cls) or _estimated(codebook, columns)

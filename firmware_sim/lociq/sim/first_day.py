@@ -96,14 +96,14 @@ class FirstDay:
         self._do(edit)
 
     def _all_have_states(self) -> bool:
-        return self._do(lambda central, _: all(report.state for report in central.reports()))
+        return self._do(lambda central, _: all(r.state or r.site for r in central.reports()))
 
     def _await(self, is_ready: Callable[[KindView], bool]) -> KindView | None:
         while not self._ended.wait(_POLL_S):
             for view in self._do(lambda _, now: self._states.views(now)):
                 if view.problem:
                     raise LociqError(view.problem)
-                if is_ready(view):
+                if FEATURES[0] in view.columns and is_ready(view):
                     return view
         return None
 

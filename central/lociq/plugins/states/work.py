@@ -10,7 +10,6 @@ from itertools import compress
 
 import numpy as np
 
-from lociq.common.arrays import Mask
 from lociq.common.errors import LociqError
 from lociq.fleet.events import Label
 from lociq.model.model import Model
@@ -25,7 +24,6 @@ from lociq.traces.trace import Trace
 SHOWN_ROWS, SHOWN_DEVICES = 150, 8
 FEWEST_OFFERED = 48
 """Readings. Fewer would not teach a model a state."""
-_RISING_SHARE = 0.98
 _DEAD = "dead"
 
 
@@ -39,22 +37,35 @@ def find_states(
     """The states that labels have named keep their names, and the others get none of `taken`."""
     from lociq.model.discovery import discover, is_load
 
-    measured = _measured_columns(columns, without_overviews(runs))
-    if not measured.any():
-        raise LociqError("every column of the sample is empty, a counter or a time")
+    is_named = np.isin(columns, list(why_no_measurement(columns)))
+    measured = np.isfinite(trace_of(columns, runs).values).any(axis=0) & ~is_named
     features = tuple(compress(columns, measured))
     runs = [run._replace(rows=run.rows[:, measured]) for run in runs]
     runs.sort(key=lambda run: (run.device, run.times[0]))
     dead = dead_columns(runs)
     sound = [run for run, columns in zip(runs, dead, strict=True) if not columns.any()]
-    trace = trace_of(features, without_overviews(sound))
+    trace = _measurements(trace_of(features, without_overviews(sound)))
+    if not trace.features:
+        raise LociqError("every column of the sample is empty, a counter or a time")
     if len(without_overviews(sound)) < len(sound):
         # An overview's steps would spoil a rhythm, so it serves only to find a machine's runs.
-        whole = trace_of(features, filled(sound))
+        whole = _measurements(trace_of(features, filled(sound)))
         trace = whole if is_load(whole) else trace
     left_out = {f"{features[j]} on {runs[n].device}": _DEAD for n, j in np.argwhere(dead)}
     trace = with_labels(replace(trace, left_out=left_out), labels)
     return numbered(discover(trace, count), trace.classes, "state", taken)
+
+
+def _measurements(trace: Trace) -> Trace:
+    """Packed runs blur a counter's rate, so that serves only where there is nothing else."""
+    from lociq.traces.measurements import with_measurements_only
+
+    measured = with_measurements_only(trace)
+    is_own = np.isin(measured.features, trace.features)
+    if not is_own.any():
+        return measured
+    features = tuple(compress(measured.features, is_own))
+    return replace(measured, features=features, values=measured.values[:, is_own])
 
 
 def findings(trace: Trace) -> str:
@@ -134,11 +145,3 @@ def offers(features: Sequence[str], runs: Sequence[Run]) -> list[tuple[StateView
         for view in state_views(trace)
         if view.readings >= FEWEST_OFFERED
     ]
-
-
-def _measured_columns(columns: Sequence[str], runs: Sequence[Run]) -> Mask:
-    """A clock or a counter would make each stretch of time a state of its own."""
-    steps = np.concatenate([np.diff(run.rows, axis=0) for run in runs])
-    rises = (steps > 0).mean(axis=0) >= _RISING_SHARE
-    is_named = np.isin(columns, list(why_no_measurement(columns)))
-    return np.asarray(np.isfinite(steps).any(axis=0) & ~rises & ~is_named)
