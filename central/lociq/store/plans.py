@@ -9,6 +9,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from lociq.fleet.plans import RolloutPlan, launch
 from lociq.model.model import Model
+from lociq.store.names import save_names
 from lociq.store.schema import devices, models, rollouts
 
 IN_FORCE = sql.select(sql.func.max(rollouts.c.id)).group_by(rollouts.c.kind)
@@ -52,6 +53,7 @@ def save_plan(
     connection.execute(
         rollouts.insert().values(at=now, kind=kind, details=plan.details, launched=launched, **ids)
     )
+    save_names(connection, kind, plan.names)
 
 
 def save_launch(connection: Connection, given: Mapping[str, Model], now: float) -> None:

@@ -75,9 +75,6 @@ class States(SavedPlugin):
         """Of a device that has no model."""
         return self._latest.get(device) if device in self._sampled else None
 
-    def alarm_states(self, kind: str) -> set[str]:
-        return self.host.plans[kind].alarm_states if kind in self.host.plans else set()
-
     def find(self, kind: str, count: int | None, now: float) -> None:
         found = self.kind(kind)
         if not found.sampler:
