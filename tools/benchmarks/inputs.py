@@ -9,6 +9,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import psutil
+from paho.mqtt.client import Client
+from paho.mqtt.enums import CallbackAPIVersion
 
 from benchmarks.scoring import report
 from benchmarks.speed import stream
@@ -21,6 +23,12 @@ next(sys.stdin)
 for line in sys.stdin:
     list(map(float, line.split(",")))
 """
+SITE_INPUT = """
+import sys
+from lociq.agent.inputs.spec import InputOptions, open_input
+for block in open_input(sys.argv[1], InputOptions(source_columns=(sys.argv[2],))).blocks():
+    block.columns, block.rows
+"""
 
 
 def run():
@@ -29,6 +37,33 @@ def run():
         wide_lines(Path(folder) / "noisy", noise=1.0, target=None)
         for channels in (1, 3):
             fast_samples(Path(folder), channels)
+        many_machines(Path(folder))
+
+
+def many_machines(folder, count=1000, seconds=8):
+    """The input alone, as a share of a core. Each machine sends once a second, at its own time."""
+    broker, publisher = Mosquitto(folder), Client(CallbackAPIVersion.VERSION2)
+    reading = '{{{}"power":{}.5,"current":1.25,"voltage":230.1,"state":"ON"}}\n'
+    with ExitStack() as stack:
+        stack.callback(broker.kill)
+        publisher.connect("127.0.0.1", broker.port)
+        for name, spec, column in (
+            ("JSON lines", "-", "id"),
+            ("MQTT", broker.url + "/z/+", "topic"),
+        ):
+            process = start(stack, sys.executable, "-c", SITE_INPUT, spec, column)
+            for second in range(-2, seconds):  # the first two meet every machine for the first time
+                if second <= 0:
+                    before_s = idle_cpu_s(process)
+                start_s = time.monotonic()
+                for n in range(count):
+                    time.sleep(max(start_s + n / count - time.monotonic(), 0))
+                    if spec == "-":
+                        process.stdin.write(reading.format(f'"id":"m{n}",', n + second).encode())
+                    else:
+                        publisher.publish(f"z/m{n}", reading.format("", n + second))
+            share = (idle_cpu_s(process) - before_s) / seconds
+            report(f"share of a core to read {count:,} machines, as {name}", share, at_most=0.1)
 
 
 def wide_lines(folder, noise, target):

@@ -33,7 +33,8 @@ def workbook_text(name: str, content: bytes, sheet: str) -> str:
         if content.startswith(b"PK"):
             _check_sheets(Path(name), content)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        sheets = [book.get_sheet_by_name(one) for one in book.sheet_names if sheet in ("", one)]
+        wanted = (one for one in book.sheet_names if sheet in ("", one))
+        sheets = [book.get_sheet_by_name(one, load_merged_cells=False) for one in wanted]
     except (CalamineError, zipfile.BadZipFile) as error:
         raise LociqError(
             f"{name} is no sound workbook ({error}); if it is a zip, unpack it"

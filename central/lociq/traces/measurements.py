@@ -23,7 +23,7 @@ def with_measurements_only(trace: Trace, asked: Collection[str] = ()) -> Trace:
     groups, asked = trace.rows_by_source(), list(asked)
     kept, rates, left_out = {}, {}, {}
     for name, values in zip(trace.features, trace.values.T, strict=True):
-        runs = [own[np.isfinite(own)] for own in map(values.take, groups)]
+        runs = [own[np.isfinite(own)] for own in (values[rows] for rows in groups)]
         if position(name, asked) is not None or sum(map(len, runs)) < FEWEST_ROWS:
             kept[name] = values
         elif np.ptp(np.concatenate(runs)) == 0:
@@ -45,7 +45,7 @@ def with_measurements_only(trace: Trace, asked: Collection[str] = ()) -> Trace:
         kept = {name: values for name, values in pairs if left_out[name] == "constant"}
     if tuple(kept) == trace.features:
         return trace
-    values = np.stack(list(kept.values()), axis=1) if kept else trace.values[:, :0]
+    values = np.array(list(kept.values())).T if kept else trace.values[:, :0]
     left_out = {name: why for name, why in left_out.items() if name not in kept}
     return replace(trace, features=tuple(kept), values=values, left_out=trace.left_out | left_out)
 

@@ -37,8 +37,8 @@ class NumberColumns:
         table = self._table
         plain_mark = (table.separator and self._file_mark) or "."
         with suppress(ValueError):
-            cells = _with_points(table.columns[column], plain_mark).split(BETWEEN_CELLS)[:-1]
-            values = np.fromiter(map(float, cells), np.float64, table.rows)
+            line = _with_points(table.columns[column], plain_mark) + "0"  # after the last separator
+            values = np.loadtxt([line], comments=None, delimiter=BETWEEN_CELLS)[:-1]
             return np.where(np.isfinite(values), values, UNAVAILABLE)
         cells, codes = coded(table.cells(column))
         numbers = self._numbers(column, cells, plain_mark, needed)

@@ -123,7 +123,7 @@ def _join(files: list[FileContents], request: ReadRequest) -> Trace:
         trace = with_measurements_only(trace, request.include)
         _check_features(trace, files[0].path)
     with np.errstate(over="ignore"):
-        readings = trace.values.astype(np.float32)
+        readings = trace.values.astype(np.float32, order="C")
     return replace(trace, values=readings, on_change=held & {*trace.features})
 
 
@@ -175,7 +175,7 @@ def _values(
     first = files[0].path
     rows = sum(file.rows for file in files)
     check_size(first, rows, len(features))
-    values = np.full((rows, len(features)), np.nan)
+    values = np.full((rows, len(features)), np.nan, order="F")
     lacking: dict[str, list[str]] = {}
     start = 0
     for file in files:

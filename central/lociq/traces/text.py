@@ -87,19 +87,23 @@ class _TableBuilder:
                 self._broken = part
         keys = [key for header, _ in alike for key in _keys(header.names)]
         check_size(self._path, self._rows, len(self._pieces.keys() | keys))
-        count = self._rows - start
-        columns = {key: np.full(count, "", object) for key in dict.fromkeys(keys)}
+        count, columns = self._rows - start, {}
         for (header, separator), (lines, places) in alike.items():
-            cells = np.array(Rows(header, lines, separator).cells(), object).reshape(len(lines), -1)
-            where = slice(None) if len(alike) == 1 else np.array(places)
-            for key, own in zip(_keys(header.names), cells.T, strict=True):
-                columns[key][where] = own
+            cells = Rows(header, lines, separator).cells()
+            for at, key in enumerate(_keys(header.names)):
+                own = cells[at :: len(header.names)]
+                if len(alike) == 1:
+                    columns[key] = own
+                    continue
+                column = columns.get(key) or columns.setdefault(key, [""] * count)
+                for place, cell in zip(places, own, strict=True):
+                    column[place] = cell
         for key in columns:
             self._pieces.setdefault(key, [BETWEEN_CELLS * start])
         for key, pieces in self._pieces.items():
-            piece = packed(columns[key].tolist()) if key in columns else BETWEEN_CELLS * count
+            piece = packed(columns[key]) if key in columns else BETWEEN_CELLS * count
             has_spaces = " " in piece or "\t" in piece
-            pieces.append(packed(map(str.strip, columns[key].tolist())) if has_spaces else piece)
+            pieces.append(packed(map(str.strip, columns[key])) if has_spaces else piece)
 
     def finish(self) -> Table:
         path, header, broken = self._path, self._header, self._broken

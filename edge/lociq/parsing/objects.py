@@ -14,6 +14,7 @@ MAX_DEPTH = 16
 MAX_NAME_CHARS = 256
 
 starts_object = re.compile(r'\s*(\[\s*)?\{\s*(["}]|$)').match
+_opens_object = re.compile(r'\s*\{\s*(["}]|$)').match
 # Tasmota and Arduino print a failed measurement as C does, which is not JSON.
 _C_NON_FINITE = re.compile(r"(?<=[:,\[\s])-?(?:nan|inf|ovf)(?=\s*[,}\]])")
 _LAST_COMMA = re.compile(r",\s*(?=[}\]])")
@@ -79,7 +80,8 @@ class ObjectJoiner:
 
     def add(self, lines: Iterable[str]) -> Iterator[str | SkippedLine]:
         for line in lines:
-            if not self.unfinished and not (line.lstrip()[0] == "{" and starts_object(line)):
+            is_whole = line[-1] == "}" and line.count("{") == line.count("}") and "}{" not in line
+            if not self.unfinished and (is_whole or not _opens_object(line)):
                 yield line
                 continue
             for piece in line.replace("}{", "}\n{").split("\n"):

@@ -7,6 +7,7 @@ ways it raises LociqError, whose message ends with the flag to give.
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 
@@ -25,7 +26,9 @@ _SERIAL_DAYS = (36526, 55000)  # A spreadsheet's numbers for 2000 to 2050
 _SERIAL_1970 = 25569
 _COUNT = re.compile(r"[-+−]?[\d.,' \u00a0\u202f]*([eE][-+]?\d+)?")
 _STOPWATCH = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:[.,]\d+)?)")
-_starts_like_iso = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:").match
+_ISO = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.\d]*+"
+_starts_like_iso = re.compile(_ISO).match
+_ALL_IN_UTC, _ALL_PLAIN = re.compile(rf"(?:{_ISO}Z\n)++"), re.compile(rf"(?:{_ISO}Z?\n)++")
 _DAWN_H = 6
 """Recordings seldom start before it, so 03:10 may well be a stopwatch's and 08:10 is a clock's."""
 
@@ -97,6 +100,12 @@ class DatedTimes:
     """Several rows have one time, so a repeated 02:00 is no sign that summer time has ended."""
 
     def read(self, cells: Sequence[str]) -> Floats:
+        text = "\n".join(cells) + "\n"
+        has_zone = self.header_zone or self.given_zone
+        if (_ALL_IN_UTC if has_zone else _ALL_PLAIN).fullmatch(text):
+            with suppress(ValueError):
+                moments = np.array(text.replace("Z", "").split("\n")[:-1], "datetime64[us]")
+                return (moments.astype(np.int64) / 1e6).round(6)
         return np.array([self._read(cell) for cell in cells], np.float64).round(6)
 
     def _read(self, cell: str) -> float:
