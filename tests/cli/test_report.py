@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
-from lociq.budget.limit import format_bytes
+from lociq.budget.limit import Budget, format_bytes
 from lociq.cli import replay
 from lociq.fleet.plugin import Plugin
 from lociq.sim.pumps import simulate_pumps
 from lociq.sim.report import comparison, timeline
 from tests.support.fleet import small_model, write_csv
 from tests.support.groups import group_model
+from tests.support.months import slow_model
 from tests.support.needs import program
 
 MARKUP = '</svg><img src="x.png">{{ 1 + 1 }}&amp;'
@@ -97,7 +98,7 @@ def test_every_row_of_the_page_can_be_played_again(report, lociq, trace, chatty)
         *("pull", "raw", "raw-forest", "batch", "periodic", "deadband", "on-change", "debounce")
     ]
     assert len(budgets) >= 5
-    for flags, (accuracy, *_, month) in (budgets | {f: c[:4] for f, c in rivals.items()}).items():
+    for flags, (accuracy, *_, month) in (budgets | {f: c[:5] for f, c in rivals.items()}).items():
         words = flags.replace("no budget", "").split()
         again = json.loads(lociq("replay", "m.model", "t.csv", "--json", *words).out)
         assert accuracy == f"{again['accuracy']:.1%}", flags
@@ -114,8 +115,54 @@ def test_each_link_has_its_chart_and_its_plan(report, lociq, trace):
             lociq("replay", "m.model", "t.csv", "--json", "--tls", "--link", link).out
         )
         assert plan["month_bytes"] == pytest.approx(sum(again["month"].values()))
-        assert row[4:6] == [format_bytes(plan["month_bytes"]), format_bytes(plan["plan_bytes"])]
+        assert plan["busiest_month_bytes"] == pytest.approx(sum(again["busiest_month"].values()))
+        assert row[4:8] == [*map(format_bytes, plan.values())]
         assert format_bytes(plan["plan_bytes"]) in found["verdict"]["reasons"][0]
+
+
+def test_the_plan_holds_the_busiest_device(report, trace):
+    calm = simulate_pumps(8, 150, seed=5, dwell_rows=1e9)
+    busy = simulate_pumps(1, 150, seed=4, dwell_rows=15)
+    calm.values[:150], calm.label[:150] = busy.values, busy.label
+    _, found = report(small_model(), calm)
+    plan = found["verdict"]["plans"]["mqtt"]
+    assert plan["pooled_plan_bytes"] < plan["busiest_month_bytes"] < plan["plan_bytes"]
+
+
+def test_loss_and_the_price_are_the_same_on_every_link_and_in_every_row(report, lociq, trace):
+    page, found = report(small_model(), trace, "--loss", "20%")
+    coap = lociq("replay", "m.model", "t.csv", "--json", "--loss", "20%", "--link", "coap")
+    month_bytes = sum(json.loads(coap.out)["month"].values())
+    assert found["verdict"]["plans"]["coap"]["month_bytes"] == pytest.approx(month_bytes)
+    rows = [tuple(figures) for figures in cells(page, "#budgets").values()]
+    assert len(set(rows)) == len(rows)
+
+
+@pytest.mark.slow
+def test_a_quiet_machine_is_shown_a_smaller_plan_and_a_cap_its_own_device(report, lociq):
+    model, week = slow_model(), simulate_pumps(1, 2000, seed=1, dwell_rows=200, period_s=300)
+    page, found = report(model, week)
+    advice = next(r for r in found["verdict"]["reasons"] if "smaller plan" in r and "MQTT" in r)
+    cap = advice.split("--device-cap ")[1].split()[0]
+    assert Budget.parse(cap).bytes < sum(found["month"].values())
+    page, capped = report(model, week, "--device-cap", cap)
+    assert capped["accuracy"] > found["accuracy"] - 0.01
+    assert capped["verdict"]["plans"]["mqtt"]["plan_bytes"] == Budget.parse(cap).bytes
+    assert capped["connections"] > 10
+    assert "and sleeps between packets" in page.inner_text("#plans")
+    assert "sleeping" not in capped
+
+
+def test_no_two_labels_of_a_chart_overlap(report, trace, monkeypatch):
+    monkeypatch.setattr(replay, "plugins_from", lambda *_, **__: [Gossip()])
+    page, _ = report(small_model(), trace, "--budget=60MB/month", "--device-cap=30MB/month")
+    overlaps = """() => [...document.querySelectorAll('.chart')].flatMap(chart => {
+        const boxes = [...chart.querySelectorAll('text')].map(e => [e, e.getBoundingClientRect()]);
+        return boxes.flatMap(([e, a], n) => boxes.slice(0, n).filter(([, b]) =>
+            a.left < b.right && b.left < a.right && a.top + 1 < b.bottom && b.top + 1 < a.bottom
+        ).map(([f]) => [e.textContent, f.textContent]));
+    })"""
+    assert page.evaluate(overlaps) == []
 
 
 def test_a_dot_stands_where_the_axes_say(report, trace):
@@ -148,9 +195,13 @@ def test_nothing_that_would_overspend_wins_or_is_said_to_fit(report, trace, cap)
     page, found = report(small_model(), trace, cap)
     assert cap.split("=")[1] in page.inner_text("main > p")
     assert cap[2:].split("=")[0].replace("-", " ") in page.inner_text("#accuracy")
-    if sum(found["month"].values()) > 3e6:
-        assert found["verdict"]["winner"] == "unknown"
-        assert "would overspend" in found["verdict"]["headline"]
+    assert sum(found["month"].values()) > 3e6  # the replay itself ends within the cap's burst
+    verdict = found["verdict"]
+    assert verdict["winner"] != "unknown" or verdict["headline"].startswith("Nothing serves")
+    assert "judged on the trace repeated" in page.inner_text("#verdict")
+    for plan in verdict["plans"].values():
+        assert 1e6 < plan["month_bytes"] <= plan["pooled_plan_bytes"] <= 3e6
+        assert plan["busiest_month_bytes"] <= plan["plan_bytes"] <= float(cap[-9]) * 1e6
     rows = page.locator("#rivals tr:has(code)").all()
     fitting = [month_bytes(row) for row in rows if "quiet" not in row.get_attribute("class")]
     assert 0 < len(fitting) < len(rows)
@@ -158,14 +209,15 @@ def test_nothing_that_would_overspend_wins_or_is_said_to_fit(report, trace, cap)
 
 
 def month_bytes(row):
-    text = row.locator("td").nth(3).inner_text().split()[0]
+    text = row.locator("td").nth(4).inner_text().split()[0]
     return float(text[:-2]) * {"kB": 1e3, "MB": 1e6, "GB": 1e9}[text[-2:]]
 
 
 def test_barely_beating_a_guess_is_no_win_and_missed_changes_hide_no_delay(report, trace):
     labels = np.random.default_rng(0).integers(0, 4, len(trace) // 3).repeat(3)
     page, found = report(small_model(), replace(trace, label=labels))
-    assert found["verdict"]["winner"] in ("unknown", "rival")
+    assert found["verdict"]["winner"] == "unknown"
+    assert page.inner_text("h1").startswith("Nothing serves")
     changes, missed = found["detection"]["changes"], found["detection"]["missed"]
     assert missed > changes / 2
     assert f"{changes - missed} of {changes}" in page.inner_text("#verdict dl")
@@ -177,9 +229,9 @@ def test_every_doubt_reaches_the_verdict_and_the_json(report, trace):
     labels = np.where(np.arange(len(trace)) % 14 == 10, trace.label, -1)
     lines = write_csv(replace(trace, classes=classes, label=labels), Path("t.csv")).read_text()
     Path("t.csv").write_text("\n".join(line.partition(",")[2] for line in lines.splitlines()))
-    page, found = report(small_model(), None, "--loss", "10%")
+    page, found = report(small_model(), None, "--loss", "10%", "--fleet", "12")
     assert (found["verdict"]["winner"], found["labelled_rows"]) == ("unknown", 21)
-    for words in ("no class 'flooded'", "has no times", "10.0% of this replay's", "Only 21 rows"):
+    for words in ("no class 'flooded'", "has no times", "10.0% of lociq's", "Only 21 rows"):
         assert any(words in caution for caution in found["cautions"])
         assert any(words in reason for reason in found["verdict"]["reasons"])
         assert words in page.inner_text("#verdict")
@@ -251,7 +303,7 @@ class Gossip(Plugin):
     name = "gossip"
 
     def overview(self):
-        series = {MARKUP: [[0, 1], [5, None], [10, 3]], "silent": []}
+        series = {MARKUP: [[0, 1], [5, None], [6e9, 3e9]], "silent": []}
         chart = {"title": MARKUP, "x_label": MARKUP, "y_label": "y", "series": series}
         return {
             "headline": MARKUP,

@@ -1,7 +1,8 @@
 import pytest
 
-from lociq.sim.report.comparison import Point
-from lociq.sim.report.verdict import cheaper_setting, contest, dearer_setting, plan_bytes
+from lociq.sim.report.plans import plan_bytes
+from lociq.sim.report.points import Point
+from lociq.sim.report.verdict import cheaper_setting, contest, dearer_setting
 
 OURS = Point("ours", "", 0.9, 200)
 
@@ -24,6 +25,22 @@ def test_who_wins_within_300_bytes(accuracy, month_bytes, winner, words):
     found, headline, _ = contest(OURS, rivals, "within the budget")
     assert found == winner
     assert words in headline
+
+
+@pytest.mark.parametrize(
+    ("rival", "winner", "words"),
+    [
+        (Point("it", "", 0.47, 100, serves=False), "unknown", "no rival is of use at any cost"),
+        (Point("it", "", 0.9, 900, fits=False), "unknown", "no rival is of use within the budget"),
+        (Point("it", "", 0.9, 100), "rival", "A rival wins"),
+    ],
+)
+def test_what_is_of_no_use_never_wins(rival, winner, words):
+    ours = Point("ours", "", 0.44, 200, serves=False)
+    found, headline, _ = contest(ours, [rival], "within the budget")
+    assert (found, headline.startswith("Nothing serves")) == (winner, winner == "unknown")
+    assert words in headline
+    assert contest(OURS, [rival._replace(accuracy=0.9, serves=False)], "")[0] == "lociq"
 
 
 def pushes(**accuracies):

@@ -2,10 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from itertools import pairwise
+from typing import NamedTuple, Self
 from xml.etree.ElementTree import Element
 
 from lociq.drawing.svg import add, text
+
+CHART_WIDTH = 340
+"""Narrow enough that the labels can still be read on a phone."""
+_LETTER_WIDTH, _LINE_HEIGHT = 7, 14
+"""Of a label, at most."""
 
 
 class Axis(NamedTuple):
@@ -13,12 +19,22 @@ class Axis(NamedTuple):
     high: float
     label: Callable[[float], str] = "{:,.10g}".format
     logarithmic: bool = False
+    name: str = ""
+
+    @classmethod
+    def spanning(cls, values: Sequence[float], name: str = "") -> Self:
+        low, high = min(values), max(values)
+        return cls(low, high if high > low else low + 1, name=name)
 
     def share(self, value: float) -> float:
         """From 0 at `low` to 1 at `high`."""
         if self.logarithmic:
             return math.log(max(value / self.low, 1e-9)) / math.log(self.high / self.low)
         return (value - self.low) / (self.high - self.low)
+
+    @property
+    def label_width(self) -> int:
+        return _LETTER_WIDTH * max((len(self.label(tick)) for tick in self.ticks()), default=0)
 
     def ticks(self) -> list[float]:
         if self.logarithmic:
@@ -40,7 +56,9 @@ class Plot:
         self._parent, self._width, self._height = parent, width, height
         self._across, self._up = across, up
         faint = {"stroke": "currentColor", "stroke_opacity": 0.13}
-        for tick in across.ticks():
+        ticks = across.ticks()
+        step = min((self._x(b) - self._x(a) for a, b in pairwise(ticks)), default=width)
+        for tick in ticks[:: math.ceil((across.label_width + _LETTER_WIDTH) / step)]:
             x = self._x(tick)
             add(parent, "path", "", d=f"M{x} 0V{height}", **faint)
             text(parent, x, height + 16, across.label(tick), text_anchor="middle", font_size=11)
@@ -62,16 +80,27 @@ class Plot:
         if 0 <= self._x(x) <= self._width and 0 <= self._y(y) <= self._height:
             add(self._parent, "circle", tip, cx=self._x(x), cy=self._y(y), r=radius, fill=colour)
 
-    def mark(self, x: float, words: str, row: int = 0) -> None:
-        """An upright dashed line, whose name stands at its foot."""
-        at, down = self._x(x), self._height - 8 - 15 * row
-        dashed = {"stroke": "currentColor", "stroke_dasharray": "3 4"}
+    def mark(self, x: float, words: str, row: int) -> None:
+        """An upright dashed line. Its name stands above the plot, in a row of its own."""
+        at, dashed = self._x(x), {"stroke": "currentColor", "stroke_dasharray": "3 4"}
         add(self._parent, "path", "", d=f"M{at} 0V{self._height}", **dashed)
-        anchor, aside = ("start", 5) if at < 0.7 * self._width else ("end", -5)
-        text(self._parent, at + aside, down, words, text_anchor=anchor, font_size=11)
+        half = _LETTER_WIDTH * len(words) / 2
+        middle, up = min(max(at, half), self._width - half), -6 - _LINE_HEIGHT * row
+        text(self._parent, middle, up, words, text_anchor="middle", font_size=11)
 
     def _x(self, value: float) -> float:
         return round(self._across.share(value) * self._width, 1)
 
     def _y(self, value: float) -> float:
         return round((1 - self._up.share(value)) * self._height, 1)
+
+
+def chart(title: str, height: int, across: Axis, up: Axis, marks: int = 0) -> tuple[Element, Plot]:
+    """A picture of one plot, with room for its axes' names and for so many marks."""
+    left, top, right = up.label_width + 28, 12 + _LINE_HEIGHT * marks, across.label_width / 2
+    box = f"{-left} {-top} {CHART_WIDTH + left + right} {height + top + 42}"
+    svg = Element("svg", {"class": "chart", "viewBox": box, "role": "img", "aria-label": title})
+    text(svg, CHART_WIDTH / 2, height + 36, across.name, text_anchor="middle", font_size=12)
+    turned = add(svg, "g", transform=f"translate({12 - left} {height / 2}) rotate(-90)")
+    text(turned, 0, 0, up.name, text_anchor="middle", font_size=12)
+    return svg, Plot(svg, CHART_WIDTH, height, across, up)

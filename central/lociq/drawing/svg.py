@@ -2,6 +2,17 @@
 
 from xml.etree.ElementTree import Element, SubElement
 
+_COLOURS = (
+    *("#2563eb", "#f59e0b", "#16a34a", "#db2777", "#06b6d4", "#92400e"),
+    *("#9333ea", "#64748b", "#dc2626", "#65a30d", "#0f766e", "#a16207"),
+)
+
+
+def colour(index: int) -> str:
+    if index < len(_COLOURS):
+        return _COLOURS[index]
+    return f"hsl({index * 137.5 % 360:.0f} 55% {42 + index % 3 * 14}%)"
+
 
 def add(parent: Element, tag: str, tip: str = "", **attributes: object) -> Element:
     """`tip` shows when the pointer rests on the element."""

@@ -50,7 +50,7 @@ def about_pace(outcome: Outcome, caps: BudgetSettings) -> Iterator[str]:
 
 def about_outcome(outcome: Outcome, loss: float) -> Iterator[str]:
     if loss:
-        yield f"{loss:.1%} of this replay's messages were lost, and none of a rival's are."
+        yield f"{loss:.1%} of lociq's messages were lost, and none of a rival's are."
     if (blank := outcome.spans.share(outcome.spans.state == NO_STATE)) > NOTABLE_SHARE:
         yield (
             f"No state is shown for {blank:.1%} of the time, which counts as wrong. lociq shows "
@@ -65,7 +65,8 @@ def about_outcome(outcome: Outcome, loss: float) -> Iterator[str]:
             f"Always naming this trace's commonest state gets {outcome.guessing_accuracy:.1%}, "
             "for no bytes."
         )
-    if (changes := outcome.detection().changes) < FEW_CHANGES:
+    copies = np.count_nonzero(outcome.trace.label != UNLABELLED) / labelled_rows
+    if (changes := round(outcome.detection().changes / copies)) < FEW_CHANGES:
         yield (
             f"The true state changes only {changes} time{'s' * (changes != 1)} within a source, "
             "so these figures rest on few events."

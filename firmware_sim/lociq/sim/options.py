@@ -1,10 +1,11 @@
 """What a user decides about a replay."""
 
-from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from dataclasses import dataclass, field
+from typing import Literal
 
 from lociq.agent.settings import AgentSettings
 from lociq.fleet.settings import CentralSettings
+from lociq.protocol.terms import Limit
 from lociq.transport.costs import (
     DEFAULT_OVERHEAD_BYTES,
     UDP_OVERHEAD_BYTES,
@@ -12,6 +13,7 @@ from lociq.transport.costs import (
     coap_costs,
     mqtt_costs,
 )
+from lociq.transport.upkeep import UpkeepPlan, plan_upkeep
 
 LinkKind = Literal["mqtt", "coap"]
 LINK_KINDS: tuple[LinkKind, ...] = ("mqtt", "coap")
@@ -32,13 +34,19 @@ class ReplayOptions:
     site: bool = False
     """All the devices share one link."""
     max_delay_s: float = 0.0
+    loss: float = 0.0
+    """The share of the messages that the simulated network loses."""
 
     @property
     def link_title(self) -> str:
         return "CoAP" if self.link == "coap" else "MQTT with TLS" if self.tls else "MQTT"
 
-    def on(self, link: LinkKind) -> Self:
-        return replace(self, link=link)
+    def upkeep(self, links: int) -> UpkeepPlan:
+        """How each of so many links stays reachable, on its even share of the caps."""
+        caps = (self.central.budget, links), (self.central.device_cap, 1)
+        limits = [Limit(int(c.bytes / among), c.period_s) for c, among in caps if c and c.by_time]
+        costs = self.costs("d0", "", again=True)
+        return plan_upkeep(limits, costs, self.device.heartbeat_s, self.device.sleeps)
 
     def costs(self, device: str, group: str, again: bool = False) -> WireCosts:
         """`again` is for a later connection of one process, which resumes its TLS session."""

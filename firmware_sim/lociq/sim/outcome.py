@@ -116,7 +116,7 @@ class Outcome:
     def fault_detection(self) -> FaultDetection | None:
         return self.spans.fault_detection(1) if self.playlist.is_of_health else None
 
-    def totals(self) -> dict[str, dict[str, float | None]]:
+    def totals(self) -> dict[str, dict[str, Any]]:
         """Each state's hours and starts by the history, beside the true ones."""
         spans, found = self.playlist.spans(self.history), {}
         for state, name in enumerate(self.classes):

@@ -9,7 +9,7 @@ import numpy as np
 from lociq.common.arrays import Floats, Ints, Readings
 from lociq.common.errors import LociqError
 from lociq.inference.gaps import gap_s
-from lociq.model.features import windowed
+from lociq.model.features import usual_period_s, windowed
 from lociq.model.model import Model
 from lociq.sim.scores import DAY_S, Spans
 from lociq.sim.series import Moments, StateSeries, moments
@@ -19,6 +19,8 @@ NUDGE_S = 1e-4
 """Rows with one time are played this far apart, so that no decision sees a later row."""
 MAX_FLEET_VALUES = 1 << 29
 LONGEST_PLAYED_SILENCE_S = 14 * DAY_S
+_IS_COPY = "\0copy"
+"""Among a trace's extras, under a name that no column has: the rows that `as_fleet` added."""
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,9 @@ class Playlist:
 
     @cached_property
     def labelled_rows(self) -> int:
-        return int(np.count_nonzero(self.scored.label != UNLABELLED))
+        """Copies are no further evidence, so they do not count."""
+        is_copy = self.scored.extras.get(_IS_COPY, np.False_)
+        return int(np.count_nonzero((self.scored.label != UNLABELLED) & ~is_copy))
 
     @cached_property
     def right_states(self) -> Ints:
@@ -202,13 +206,26 @@ def as_fleet(trace: Trace, devices: int) -> Trace:
     ]
     timing = trace.take(np.concatenate(originals))
     names = (trace.sources[trace.source[rows[0]]] for rows in originals)
+    source = np.repeat(np.arange(devices), [len(rows) for rows in originals])
+    fleet = trace.take(np.concatenate(rolled))
     return replace(
-        trace.take(np.concatenate(rolled)),
+        fleet,
+        extras=fleet.extras | {_IS_COPY: source >= len(by_source)},
         times_s=timing.times_s,
         time_texts=timing.time_texts,
         sources=tuple(f"{name}#{n // len(by_source) + 1}" for n, name in enumerate(names)),
-        source=np.repeat(np.arange(devices), [len(rows) for rows in originals]),
+        source=source,
     )
+
+
+def looped(trace: Trace, repeats: int) -> Trace:
+    """Each source's rows so many times over, one usual step apart."""
+    if repeats == 1:
+        return trace
+    lengths_s = [np.ptp(trace.times_s[rows]) if len(rows) else 0 for rows in trace.rows_by_source()]
+    lap_s = np.array(lengths_s)[trace.source] + usual_period_s(trace)
+    times_s = trace.times_s + np.arange(repeats)[:, None] * lap_s
+    return replace(trace.take(np.tile(np.arange(len(trace)), repeats)), times_s=times_s.ravel())
 
 
 def _numbers(trace: Trace, column: str) -> Readings:

@@ -19,7 +19,7 @@ from lociq.model.model import Model
 from lociq.protocol.frames import BOOT_IDS
 from lociq.protocol.terms import Policy
 from lociq.sim.device import SimDevice
-from lociq.sim.network import Network
+from lociq.sim.network import Faults, FaultyNetwork, Network
 from lociq.sim.options import ReplayOptions
 from lociq.sim.outcome import Outcome
 from lociq.sim.playlist import NUDGE_S, Playlist
@@ -57,7 +57,8 @@ class Replay:
         refuse_hopeless_budgets(
             settings, model_bytes, options.costs(tracks[-1].id, tracks[-1].group)
         )
-        self.world = World(Central(model, settings, 0.0, plugins), network or Network())
+        network = network or (FaultyNetwork(Faults(options.loss)) if options.loss else Network())
+        self.world = World(Central(model, settings, 0.0, plugins), network)
         self.notices: list[Notice] = []
         self._shown: Entries = defaultdict(list)
         self._history: Entries = defaultdict(list)

@@ -52,7 +52,8 @@ class Spans(NamedTuple):
     def of(cls, labels: StateSeries, right_states: Ints, series: StateSeries) -> Self:
         """`right_states` has an entry for each label. Where there are any labels, the time without
         one is left out."""
-        cuts = np.union1d(labels.starts, series.starts)
+        is_news = _starts(series.starts.real, series.states)
+        cuts = np.union1d(labels.starts, series.starts[is_news])
         (label, is_on), state = labels.at(cuts), series.at(cuts)[0]
         kept = (is_on > 0) & (label >= (0 if labels.states.max() >= 0 else UNLABELLED))
         seconds = np.diff(cuts.imag, append=0)[kept]
@@ -113,7 +114,7 @@ class Spans(NamedTuple):
         return FaultDetection(faults, len(delays_s), median_s, longest_s, false, per_day, share)
 
 
-def _starts(*columns: Ints) -> Mask:
+def _starts(*columns: Ints | Floats) -> Mask:
     """Where a run of equal values begins, in any of the columns."""
     changed = [np.diff(column, prepend=column[:1] - 1) != 0 for column in columns]
     return np.asarray(np.any(changed, axis=0))

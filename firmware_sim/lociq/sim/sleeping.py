@@ -1,18 +1,17 @@
 """Whether sleeping between packets would make a device's month cheaper."""
 
-from dataclasses import replace
-
 from lociq.budget.limit import format_bytes
 from lociq.sim.options import ReplayOptions
 from lociq.sim.outcome import MONTH_S, Outcome
-
-DAY_S = 86400
+from lociq.sim.scores import DAY_S
 
 
 def with_sleep_advice(outcome: Outcome, options: ReplayOptions) -> Outcome:
     """A sleeper saves its keepalives, and pays for a connection at each exchange."""
     costs = options.costs("d0", "", again=True)
-    if costs.datagram:
+    plan, device = options.upkeep(len(outcome.bills)), options.device
+    is_set_by_cap = (plan.sleeps, plan.heartbeat_s) != (device.sleeps, device.heartbeat_s)
+    if costs.datagram or (is_set_by_cap and plan.sleeps):
         return outcome
     needed_per_s = outcome.bill.exchanges / outcome.bill.powered_s
     paying_per_s = costs.keepalive_bytes_per_s / costs.connection_bytes
@@ -33,4 +32,4 @@ def with_sleep_advice(outcome: Outcome, options: ReplayOptions) -> Outcome:
         "connections_per_day": needed_per_s * DAY_S,
         "pays_below_per_day": paying_per_s * DAY_S,
     }
-    return replace(outcome, extras=outcome.extras | {"sleeping": sleeping})
+    return outcome.with_extras(sleeping=sleeping)

@@ -21,7 +21,6 @@ from lociq.common.errors import LociqError
 from lociq.model.model import Model
 from lociq.sim import cautions
 from lociq.sim.brokered import BrokerNetwork
-from lociq.sim.network import Faults, FaultyNetwork, Network
 from lociq.sim.options import LINK_KINDS, ReplayOptions
 from lociq.sim.outcome import Outcome
 from lociq.sim.playlist import Playlist, as_fleet
@@ -102,7 +101,7 @@ def run(args: argparse.Namespace) -> None:
         origins_s = outcome.playlist.origins_s
         write_changes(outcome.history, trace, model.classes, origins_s, args.changes)
     if args.report:
-        outcome = _report(args, Playlist(model, trace), options, outcome)
+        outcome = _report(args, options, outcome)
     print(json.dumps(outcome.summary()) if args.json else "\n".join([describe(outcome), *doubts]))
 
 
@@ -127,13 +126,16 @@ def options_from(args: argparse.Namespace, model: Model) -> ReplayOptions:
         link=args.link,
         tls=args.tls or (args.broker is not None and broker_from(args).tls),
         idle_limit_s=args.idle_limit,
+        loss=args.loss or 0.0,
     )
 
 
 def play(args: argparse.Namespace, model: Model, trace: Trace) -> Outcome:
     options = options_from(args, model)
     with ExitStack() as stack:
-        network = _network(args, options, stack)
+        network = None
+        if args.broker:
+            network = stack.enter_context(BrokerNetwork(broker_from(args), options.central.topics))
         replay = Replay(model, trace, options, plugins_from(args, model, live=False), network)
         if args.label_every:
             replay.feed_labels(args.label_every, args.label_delay)
@@ -157,20 +159,21 @@ def _play_rival(args: argparse.Namespace, model: Model, trace: Trace) -> Outcome
     return outcome
 
 
-def _report(
-    args: argparse.Namespace, playlist: Playlist, options: ReplayOptions, played: Outcome
-) -> Outcome:
+def _report(args: argparse.Namespace, options: ReplayOptions, played: Outcome) -> Outcome:
     """The page judges lociq, so a rival's replay is set beside one of `push`."""
     from lociq.sim.report import page, verdict  # Jinja is slow to import
-    from lociq.sim.report.comparison import PUSH, Comparison
+    from lociq.sim.report.comparison import Comparison
 
     ours, title = played, f"lociq {args.policy}"
     if args.policy in RIVALS:
-        ours, title = Replay(playlist.model, playlist.trace, options).run(), PUSH
-    comparison = Comparison(playlist, options, ours, title)
-    judged = verdict.judge(comparison, played.extras["cautions"])
+        ours, title = (
+            Replay(played.playlist.model, played.playlist.trace, options).run(),
+            "lociq push",
+        )
+    comparison = Comparison(options, ours, title)
+    judged = verdict.judge(comparison, played)
     files = [path.name for path in (args.model, *args.traces)]
-    html = page.render(comparison, judged, played, playlist, files)
+    html = page.render(comparison, judged, played, files)
     args.report.write_text(html, encoding="utf-8", errors="replace")
     return played.with_extras(verdict=judged._asdict())
 
@@ -216,9 +219,3 @@ def _read(args: argparse.Namespace, model: Model) -> Trace:
         keep=[*further_columns(args, model), *watched],
         keep_time_texts=bool(args.decisions),
     )
-
-
-def _network(args: argparse.Namespace, options: ReplayOptions, stack: ExitStack) -> Network:
-    if args.broker:
-        return stack.enter_context(BrokerNetwork(broker_from(args), options.central.topics))
-    return FaultyNetwork(Faults(loss=args.loss)) if args.loss else Network()

@@ -1,182 +1,171 @@
-"""Playing the alternatives to one replay, on each link: other budgets and prices, `pull`, `raw`
-and the rivals. They run without plug-ins, on a simulated link that loses nothing."""
+"""One replay beside its alternatives, on each link: other budgets, prices and plans, `pull`, `raw`,
+a site, and the rivals. They are played on all cores."""
 
+import multiprocessing
+import os
+import sys
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from concurrent.futures import Future, ProcessPoolExecutor, as_completed
+from dataclasses import replace
+from itertools import product
+from operator import methodcaller
+from typing import Any
 
 from tqdm import tqdm
 
 from lociq.budget.limit import Budget
 from lociq.common.errors import LociqError
-from lociq.fleet.plugin import Plugin
-from lociq.model.forest import has_rivals
-from lociq.plugins.pull import Pull, Select
 from lociq.protocol.terms import Policy
 from lociq.sim.options import LINK_KINDS, ReplayOptions
-from lociq.sim.outcome import MONTH_S, Outcome
-from lociq.sim.playlist import Playlist
-from lociq.sim.replay import Replay
-from lociq.sim.rivals.billing import billed
+from lociq.sim.outcome import Outcome
+from lociq.sim.report.plans import SimPlan
+from lociq.sim.report.player import PULL_ROUNDS, PULL_UNITS, PUSH, Player, without_caps
+from lociq.sim.report.points import Point
 from lociq.sim.rivals.catalogue import RIVALS
-from lociq.sim.rivals.choice import broken_cap
-from lociq.sim.rivals.inputs import RivalInputs
-from lociq.sim.rivals.labels import floor
 
-PUSH = "lociq push"
 MOST_CHATTY_READINGS = 50_000
 """`pull` and `raw` send for every reading, so past this they would take most of the time."""
-_BUDGET_SHARES = (0.9, 0.75, 0.6, 0.45, 0.3, 0.15)
+_BUDGET_SHARES = (0.8, 0.6, 0.4, 0.2)
 _PRICE_SHARES = (3, 1 / 3, 1 / 10)
-_PULL_UNITS, _PULL_ROUNDS = 32, 2
-"""A message costs far more than its units, so `pull` does best with many in few rounds."""
-
-
-class Point(NamedTuple):
-    """One replay, without its rows."""
-
-    title: str
-    flags: str
-    """What makes `lociq replay` play it."""
-    accuracy: float
-    month_bytes: float
-    """Data and upkeep of one source: a device, or all the members of a group that are deployed."""
-    fits: bool = True
-    """It keeps within the caps or, without any, spends no more than lociq does on its link."""
-    devices: int = 1
-    """Of one source."""
-    bytes_per_reading: float = 0.0
-
-    @property
-    def merit(self) -> tuple[float, ...]:
-        """Ranks first the most accurate that fits, or else the cheapest."""
-        if self.fits:
-            return 1, self.accuracy, -self.month_bytes
-        return 0, -self.month_bytes, self.accuracy
-
-
-@dataclass
-class PolicySeries:
-    """One policy at several settings."""
-
-    title: str
-    is_rival: bool
-    points: list[Point]
-    best: Point
-    outcome: Outcome
-    """Of `best`."""
+_CAPPED, _OTHER_LINKS = "capped", "other links"
 
 
 class LinkComparison:
     """lociq and its alternatives on one link."""
 
-    def __init__(self, options: ReplayOptions, ours: Outcome, title: str, sources: int) -> None:
-        self.options, self.outcome, self._sources = options, ours, sources
+    def __init__(self, options: ReplayOptions, burst: Outcome, steady: Outcome, title: str) -> None:
+        self.options, self.burst, self.outcome = options, burst, steady
+        self.is_paced = steady is not burst
         self.capped = bool(options.central.budget or options.central.device_cap)
-        self.ours = self.point(title, "", ours)
-        self.series: dict[str, PolicySeries] = {}
+        self.as_asked = self.ours = Point.of(title, "", burst, options)
+        if self.is_paced:
+            self.ours = Point.of(f"{PUSH} at the cap's pace", "", steady, options)
+        self.plan, self.upkeep = SimPlan.of(steady, options), options.upkeep(len(steady.bills))
+        self.series: dict[str, list[Point]] = {}
+        """Each policy at its settings, by its title."""
         self.floor: Point | None = None
+        self.smaller_plan: Point | None = None
+        """Under the smallest `--device-cap` that is as accurate."""
+        self.other_links: Point | None = None
+        """Beside a site, a link for each device; otherwise one link for all."""
 
     @property
     def rivals(self) -> list[Point]:
-        return [point for s in self.series.values() if s.is_rival for point in s.points]
+        titles = {rival.title for rival in RIVALS.values()}
+        return [p for title, points in self.series.items() if title in titles for p in points]
 
-    def add(self, title: str, flags: str, outcome: Outcome) -> None:
-        rival = outcome.extras.get("rival")
-        point = self.point(rival["headline"] if rival else title, flags, outcome)
-        series = self.series.setdefault(title, PolicySeries(title, bool(rival), [], point, outcome))
-        series.points.append(point)
-        if point.merit > series.best.merit:
-            series.best, series.outcome = point, outcome
-
-    def point(self, title: str, flags: str, outcome: Outcome) -> Point:
-        month_bytes = self._month_bytes(outcome)
-        if self.capped:
-            fits = not broken_cap(outcome, self.options.central)
+    def add(self, title: str, point: Point) -> None:
+        if title == _CAPPED:
+            self.smaller_plan = point
+        elif title == _OTHER_LINKS:
+            self.other_links = point
         else:
-            fits = month_bytes <= self._month_bytes(self.outcome)
-        devices, data_bytes = outcome.devices // self._sources, outcome.bill.data_bytes
-        accuracy = outcome.accuracy or 0.0
-        return Point(
-            title, flags, accuracy, month_bytes, fits, devices, data_bytes / outcome.readings
-        )
-
-    def _month_bytes(self, outcome: Outcome) -> float:
-        return sum(outcome.month or ()) * outcome.devices / self._sources
+            if not self.capped:
+                point = point._replace(fits=point.month_bytes <= self.ours.month_bytes)
+            points = self.series.setdefault(title, [])
+            # A flag that changes nothing is not worth naming.
+            if title != PUSH or not any(point.repeats(other) for other in points):
+                points.append(point)
 
 
 class Comparison:
-    def __init__(
-        self, playlist: Playlist, options: ReplayOptions, ours: Outcome, title: str
-    ) -> None:
-        self.model, self._trace = playlist.model, playlist.trace
+    def __init__(self, options: ReplayOptions, ours: Outcome, title: str) -> None:
+        self.model = ours.playlist.model
+        self.player = Player(ours.playlist, options.dead_roles)
         self.too_long = ours.readings > MOST_CHATTY_READINGS
-        sources = len(playlist.tracks_by_source)
-        self.own = LinkComparison(options, ours, title, sources)
-        """On the link of the replay itself."""
-        self.links = [self.own]
-        for other in (options.on(kind) for kind in LINK_KINDS if kind != options.link):
-            self.links.append(LinkComparison(other, self._push_as_asked(other), PUSH, sources))
-        if ours.accuracy is not None and ours.bill.messages and has_rivals(self.model):
-            self._play_alternatives(RivalInputs(playlist, options.dead_roles))
-
-    def _play_alternatives(self, inputs: RivalInputs) -> None:
-        for link in tqdm(self.links, "playing other budgets", leave=False, disable=None):
-            truth = billed(inputs, floor(inputs), link.options)
-            link.floor = link.point("one message per true change", "", truth)
-            for flags, outcome in self._pushes(link.options):
-                link.add(PUSH, flags, outcome)
-        if not self.too_long:
-            own, pull = self.own, Pull(_PULL_UNITS, _PULL_ROUNDS, Select.Q, 0.0)
-            flags = f"--policy pull --units {_PULL_UNITS} --rounds {_PULL_ROUNDS}"
-            own.add("lociq pull", flags, self._play(own.options, pull, policy=Policy.PULL))
-            own.add("lociq raw", "--policy raw", self._play(own.options, policy=Policy.RAW))
-        rivals = [rival for rival in RIVALS.values() if rival.suits(self.model)]
-        for rival in tqdm(rivals, "playing the rivals", leave=False, disable=None):
-            for setting in rival.settings:
-                flags = f"--policy {rival.policy}"
-                flags += f" --setting {setting:g}" if rival.meaning else ""
-                outcomes = rival.play(inputs, setting, *(link.options for link in self.links))
-                for link, outcome in zip(self.links, outcomes, strict=True):
-                    link.add(rival.title, flags, outcome)
-
-    def _push_as_asked(self, options: ReplayOptions) -> Outcome:
-        """Under the replay's own caps, unless they cannot pay for this link at all."""
-        asked = options.central
+        self.refusals: list[str] = []
+        """Why a link could not be played under the caps."""
+        self.links: list[LinkComparison] = []
+        """That of the replay itself comes first."""
+        self._tasks: dict[Future[list[Point]], str] = {}
+        """With the title of the series that each adds to."""
+        judged = bool(ours.accuracy is not None and ours.bill.messages)
+        judged &= not ours.playlist.is_of_health
+        kinds = sorted(LINK_KINDS, key=lambda kind: kind != options.link)
+        links = [replace(options, link=kind) for kind in kinds]
+        rivals = [rival for rival in RIVALS.values() if judged and rival.suits(self.model)]
+        # Forked workers start with the kernels loaded, which takes longer than most replays.
+        context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
+        self._pool = ProcessPoolExecutor(_cores(), context, _start_worker, (self.player,))
         try:
-            return self._play(
-                options, budget=asked.budget, device_cap=asked.device_cap, price=asked.price
-            )
-        except LociqError:
-            return self._play(options, price=asked.price)
+            for rival in rivals:
+                self._submit(rival.title, "rival", rival.policy, links)
+            for link in links:
+                self._compare_on(link, ours if link is links[0] else None, title, judged)
+            self._collect()
+        finally:
+            self._pool.shutdown(cancel_futures=True)
 
-    def _pushes(self, options: ReplayOptions) -> Iterator[tuple[str, Outcome]]:
-        yield "", (free := self._play(options))
-        for share in (*_BUDGET_SHARES, *_shares_within_caps(free, options)):
-            with suppress(LociqError):  # too small for one packet from each device
-                budget = Budget(_rounded(share * free.bill.data_bytes / free.readings), "reading")
-                yield f"--budget {budget}", self._play(options, budget=budget)
+    @property
+    def own(self) -> LinkComparison:
+        return self.links[0]
+
+    def _compare_on(
+        self, options: ReplayOptions, burst: Outcome | None, title: str, judged: bool
+    ) -> None:
+        is_own, player = burst is not None, self.player
+        as_push = replace(options, central=replace(options.central, policy=Policy.PUSH))
+        try:
+            burst = burst or player.play(as_push)
+        except LociqError as refusal:
+            self.refusals.append(f"Over {options.link_title}, {refusal}.")
+            return
+        steady = player.steadily(as_push, burst)
+        self.links.append(link := LinkComparison(options, burst, steady, title if is_own else PUSH))
+        if is_own and len(player.playlist.tracks_by_source) > 1 and not self.model.fused:
+            self._submit(_OTHER_LINKS, "other_links", as_push)
+        if not judged:
+            return
+        if link.ours.serves:
+            self._submit(_CAPPED, "capped", as_push, link.plan.plan_bytes, link.ours.accuracy)
+        is_free = not is_own and as_push == without_caps(options)
+        free = burst if is_free else player.play(without_caps(options))
+        link.add(PUSH, Point.of(PUSH, "", free, options))
+        link.floor = player.floor(options)
+        for name, flags, changes in self._variants(free, is_own):
+            self._submit(name, "lociq", name, flags, options, changes)
+
+    def _variants(self, free: Outcome, is_own: bool) -> Iterator[tuple[str, str, dict[str, Any]]]:
+        """A title, flags, and what they change in the central's settings."""
+        for share in _BUDGET_SHARES:
+            budget = Budget(_rounded(share * free.bill.data_bytes / free.readings), "reading")
+            yield PUSH, f"--budget {budget}", {"budget": budget}
         for share in _PRICE_SHARES:
             price = _rounded(share * self.model.curve.best_price)
-            yield f"--price {price:g}", self._play(options, price=price)
+            yield PUSH, f"--price {price:g}", {"price": price}
+        if is_own and not self.too_long:
+            flags = f"--policy pull --units {PULL_UNITS} --rounds {PULL_ROUNDS}"
+            yield "lociq pull", flags, {"policy": Policy.PULL}
+            yield "lociq raw", "--policy raw", {"policy": Policy.RAW}
 
-    def _play(self, options: ReplayOptions, *plugins: Plugin, **changes: Any) -> Outcome:
-        plain: dict[str, Any] = dict.fromkeys(("budget", "device_cap", "price"))
-        plain["policy"] = Policy.PUSH
-        central = replace(options.central, **plain | changes)
-        return Replay(self.model, self._trace, replace(options, central=central), plugins).run()
+    def _submit(self, title: str, method: str, *args: object) -> None:
+        self._tasks[self._pool.submit(_work, methodcaller(method, *args))] = title
+
+    def _collect(self) -> None:
+        done, total = as_completed(self._tasks), len(self._tasks)
+        for _ in tqdm(done, "playing the alternatives", total, leave=False, disable=None):
+            pass
+        for task, title in sorted(self._tasks.items(), key=lambda task: "lociq" not in task[1]):
+            for point, link in product(task.result(), self.links):
+                if point.link == link.options.link:
+                    link.add(title, point)
 
 
-def _shares_within_caps(free: Outcome, options: ReplayOptions) -> Iterator[float]:
-    """A cap per month lets a short trace spend in a burst. These shares of the data keep to the
-    cap's own pace, with room for rounding."""
-    month, caps = free.month, options.central
-    for cap, devices in ((caps.budget, free.devices), (caps.device_cap, 1)):
-        if cap and cap.by_time and month and month.data_bytes:
-            spare_bytes = cap.bytes / devices * MONTH_S / cap.period_s - month.upkeep_bytes
-            if 0 < spare_bytes < month.data_bytes:
-                yield 0.95 * spare_bytes / month.data_bytes
+_player: Player
+"""Of a worker process."""
+
+
+def _start_worker(player: Player) -> None:
+    global _player
+    _player = player
+
+
+def _work(task: methodcaller) -> list[Point]:
+    return list(task(_player))
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _rounded(number: float) -> float:

@@ -7,30 +7,32 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lociq.budget.limit import format_bytes
 from lociq.sim.outcome import Outcome
-from lociq.sim.playlist import Playlist
 from lociq.sim.report import charts, timeline
 from lociq.sim.report.comparison import Comparison
+from lociq.sim.report.player import PUSH
+from lociq.sim.report.points import Point
 from lociq.sim.report.verdict import ReportVerdict, cheapest_match
-from lociq.sim.summary import format_duration
+from lociq.sim.rivals.catalogue import RIVALS
+from lociq.sim.summary import format_duration, format_hours
 
 
 def render(
-    comparison: Comparison,
-    verdict: ReportVerdict,
-    played: Outcome,
-    playlist: Playlist,
-    files: Sequence[str],
+    comparison: Comparison, verdict: ReportVerdict, played: Outcome, files: Sequence[str]
 ) -> str:
     """`played` is the replay that was asked for. Beside it stands the best rival, or lociq."""
     link, shown = comparison.own, {"this": played}
+    point, beside = link.as_asked, ""
     if rival := played.extras.get("rival"):
-        point, beside = link.point(rival["headline"], "", played), link.ours.title
-        shown["lociq"] = link.outcome
-    else:
-        point, beside = link.ours, ""
-        if rivals := [series for series in link.series.values() if series.is_rival]:
-            best = max(rivals, key=lambda series: series.best.merit)
-            beside, shown["rival"] = best.best.title, best.outcome
+        point, beside = Point.of(rival["headline"], "", played, link.options), point.title
+        shown["lociq"] = link.burst
+    elif link.rivals:
+        best = max(link.rivals, key=lambda point: point.merit)
+        _, policy, *setting = best.flags.split()
+        inputs, beside = comparison.player.inputs, best.title
+        (shown["rival"],) = RIVALS[policy].play(
+            inputs, float(setting[-1] if setting else 1), link.options
+        )
+    whose = "the site" if link.options.site else "a group" if comparison.model.fused else "a device"
     pages = Environment(
         loader=PackageLoader("lociq.sim.report", "."),
         autoescape=True,
@@ -42,7 +44,7 @@ def render(
         "bytes": format_bytes,
         "cell": _cell,
         "duration": lambda seconds: "–" if seconds is None else format_duration(seconds),
-        "match": cheapest_match,
+        "hours": lambda hours: "–" if hours is None else format_hours(hours),
         "overview_chart": charts.overview_chart,
         "share": lambda share: "–" if share is None else f"{share:.1%}",
     }
@@ -54,8 +56,16 @@ def render(
         played_point=point,
         beside=beside and [*shown.values()][-1],
         beside_title=beside,
-        charts=link.series and charts.accuracy_against_month(comparison.links),
-        timelines=timeline.timelines(shown, playlist.origins_s),
+        unit=f"{whose}'s month",
+        pushes=link.series.get(PUSH),
+        alternatives=[
+            (max(points, key=lambda point: point.merit), cheapest_match(points, link.ours.accuracy))
+            for title, points in link.series.items()
+            if title != PUSH
+        ],
+        charts=link.series
+        and charts.accuracy_against_month(comparison.links, f"{whose}'s whole month"),
+        timelines=timeline.timelines(shown),
         state_colours=timeline.state_colours(played),
         overviews={
             name: extra

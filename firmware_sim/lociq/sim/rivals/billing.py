@@ -14,7 +14,6 @@ import numpy as np
 
 from lociq.agent.machine import LINGER_S
 from lociq.common.arrays import Floats, Ints
-from lociq.protocol.terms import Limit
 from lociq.sim.meter import Bill
 from lociq.sim.options import ReplayOptions
 from lociq.sim.outcome import Outcome
@@ -22,7 +21,7 @@ from lociq.sim.playlist import Track
 from lociq.sim.rivals.inputs import RivalInputs, RivalRun
 from lociq.sim.series import StateSeries, moments
 from lociq.transport.costs import Costs, WireCosts
-from lociq.transport.upkeep import plan_upkeep
+from lociq.transport.upkeep import UpkeepPlan
 
 
 class Session(NamedTuple):
@@ -44,12 +43,12 @@ def billed(inputs: RivalInputs, run: RivalRun, options: ReplayOptions) -> Outcom
             track = playlist.tracks_by_source[source][role]
             sessions.append(Session(track, inputs.times_s[rows[sent]], lengths[sent], *powered))
     devices = len(playlist.tracks_by_source) * len(run.messages)
-    links, delay_s = (1 if options.site else devices), options.max_delay_s
+    plan, delay_s = options.upkeep(1 if options.site else devices), options.max_delay_s
     bills: defaultdict[str, Bill] = defaultdict(Bill)
     shown_s = inputs.times_s.copy()
     for number, session in enumerate([_merged(sessions, devices)] if options.site else sessions):
         packets = _in_packets(session, delay_s) if options.site or delay_s else session
-        bills[session.track.id] += _session_bill(packets, options, links)
+        bills[session.track.id] += _session_bill(packets, options, plan)
         if delay_s and number < len(inputs.stretches):
             told = slice(None) if options.site else slice(*inputs.bounds[number : number + 2])
             leaving_s = np.append(packets.times_s, packets.off_at)
@@ -85,12 +84,10 @@ def _in_packets(session: Session, delay_s: float) -> Session:
     return session._replace(times_s=leaving_s, lengths=np.add.reduceat(session.lengths, firsts))
 
 
-def _session_bill(session: Session, options: ReplayOptions, links: int) -> Bill:
+def _session_bill(session: Session, options: ReplayOptions, plan: UpkeepPlan) -> Bill:
     track, lengths = session.track, session.lengths
     silences_s = np.diff(session.times_s, append=session.off_at)
     first, costs = (options.costs(track.id, track.group, again) for again in (False, True))
-    device = options.device
-    plan = plan_upkeep(_limits(options, links), costs, device.heartbeat_s, device.sleeps)
     heartbeats = int((np.ceil(silences_s / plan.heartbeat_s) - 1).clip(0).sum())
     exchanges = heartbeats + 1 + int(np.count_nonzero(silences_s[:-1] > LINGER_S))
     counts = list(
@@ -134,13 +131,3 @@ def _awake(bill: Bill, costs: WireCosts) -> Bill:
         upkeep_bytes=bill.upkeep_bytes + round(keepalive_bytes),
         recurring_bytes=bill.recurring_bytes + keepalive_bytes,
     )
-
-
-def _limits(options: ReplayOptions, links: int) -> list[Limit]:
-    """A link's even share of each budget per time."""
-    caps = (options.central.budget, links), (options.central.device_cap, 1)
-    return [
-        Limit(int(cap.bytes / among), int(cap.period_s))
-        for cap, among in caps
-        if cap and cap.by_time
-    ]

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from lociq.common.errors import LociqError
+from lociq.model.forest import has_rivals
 from lociq.model.model import Model
 from lociq.sim.options import ReplayOptions
 from lociq.sim.outcome import Outcome
@@ -26,7 +27,8 @@ class Rival:
     needs: Literal["lone devices", "groups", None] = None
 
     def suits(self, model: Model) -> bool:
-        return self.needs in (None, "groups" if model.fused else "lone devices")
+        fleet = "groups" if model.fused else "lone devices"
+        return self.needs in (None, fleet) and has_rivals(model)
 
     def play(self, inputs: RivalInputs, setting: float, *links: ReplayOptions) -> list[Outcome]:
         """One run, as it would be billed under each of those options."""
@@ -36,6 +38,8 @@ class Rival:
         return [replace(billed(inputs, run, link), extras={"rival": about}) for link in links]
 
     def check(self, model: Model, setting: float | None) -> None:
+        if not has_rivals(model):
+            raise LociqError(f"this model holds no forest for --policy {self.policy} to play")
         if not self.suits(model):
             others = ", ".join(name for name, rival in RIVALS.items() if rival.suits(model))
             raise LociqError(
