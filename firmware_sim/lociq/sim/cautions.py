@@ -22,13 +22,16 @@ _SAME_PACE = 1.5
 
 def about_trace(model: Model, trace: Trace) -> Iterator[str]:
     """How the trace differs from the model's, where that would skew a replay unnoticed."""
-    step_s, usual_s = model.period_s / (model.roles[0].part.window_rows or 1), usual_period_s(trace)
+    part = model.roles[0].part
+    step_s, usual_s = model.period_s / (part.window_rows or 1), usual_period_s(trace)
+    holds = part.rules or (part.timing and not part.timing.is_optional)
+    is_paced = len(trace) > len(trace.sources) and not holds
     if trace.pace_is_guessed:
         yield (
             f"The trace has no times, so its rows are taken to be {usual_s:g} s apart, and the "
             "month is a guess; give --time-unit."
         )
-    elif len(trace) > len(trace.sources) and not 1 / _SAME_PACE < usual_s / step_s < _SAME_PACE:
+    elif is_paced and not 1 / _SAME_PACE < usual_s / step_s < _SAME_PACE:
         yield (
             f"These rows are {usual_s:g} s apart, and the model's were {step_s:g} s; "
             "check the times, or give --time-unit."

@@ -8,8 +8,8 @@ import numpy as np
 
 from lociq.common.arrays import Floats, Ints, Readings
 from lociq.common.errors import LociqError
-from lociq.inference.gaps import gap_s
-from lociq.model.features import usual_period_s, windowed
+from lociq.inference.stage import stream_starts
+from lociq.model.features import evenly, spans, usual_period_s, windowed
 from lociq.model.model import Model
 from lociq.sim.scores import DAY_S, Spans
 from lociq.sim.series import Moments, StateSeries, moments
@@ -36,6 +36,7 @@ class Track:
     """Of `rows`, where they hold more than the model's."""
     stops: tuple[int, ...] = ()
     """The rows before which the device is switched off."""
+    source: int = 0
 
 
 class SourceClock:
@@ -86,46 +87,54 @@ class Playlist:
         """Each source's tracks, by role."""
         self.stretches: list[tuple[int, float, float]] = []
         """A source, and the elapsed times at which its devices are switched on and off."""
-        elapsed_s, played_s = np.empty((2, len(trace)))
+        elapsed_s = np.empty(len(trace))
         for source, rows in enumerate(trace.rows_by_source()):
-            if not len(rows):
-                continue
-            self.origins_s[source] = trace.times_s[rows[0]]
-            times_s = trace.times_s[rows] - self.origins_s[source]
-            times_s = np.rint(times_s / step_s) * step_s if on_ticks else times_s
-            elapsed_s[rows] = times_s = _rising(times_s, step_s if on_ticks else NUDGE_S)
-            stops = np.flatnonzero(np.diff(times_s) > gap_s(model.period_s)) + 1
-            for stretch in np.split(times_s, stops):
-                self.stretches.append((source, stretch[0], stretch[-1] + model.period_s))
-            self.clocks[source] = SourceClock(times_s, stops)
-            played_s[rows] = self.clocks[source].played(times_s)
-            self._add_tracks(source, rows, played_s[rows], stops, further)
-        self.elapsed = windowed(
-            replace(trace, times_s=elapsed_s), part.window_rows, part.window_bands
-        )
-        """One row for each decision, with the time since its source's first row."""
-        if not len(self.elapsed):
+            if len(rows):
+                self.origins_s[source] = trace.times_s[rows[0]]
+                times_s = trace.times_s[rows] - self.origins_s[source]
+                times_s = np.rint(times_s / step_s) * step_s if on_ticks else times_s
+                least_step_s = step_s if on_ticks and not part.timing else NUDGE_S
+                elapsed_s[rows] = _rising(times_s, least_step_s)
+                self._add_source(source, rows, elapsed_s[rows], further)
+        self._elapsed = replace(trace, times_s=elapsed_s)
+        if not len(taken := self.taken()):
             raise LociqError("the trace is shorter than one of the model's windows; record more")
-        self.moments = moments(self.elapsed.source, self.elapsed.times_s)
-        self.scored = replace(self.elapsed, times_s=self.elapsed.times_s.copy())
-        """The same on the playing clock."""
+        counts = np.bincount(taken.source, spans(taken), len(trace.sources))
+        self.readings_by_source = counts.astype(np.int64)
+        decided = taken if part.window_rows else self._elapsed
+        self.moments = moments(decided.source, decided.times_s)
+        """Of each row or window, with the time since its source's first row."""
+        self.scored = replace(decided, times_s=decided.times_s.copy())
+        """The same rows on the playing clock."""
         self.scored_rows = self.scored.rows_by_source()
         for source, clock in self.clocks.items():
             rows = self.scored_rows[source]
-            self.scored.times_s[rows] = clock.played(self.elapsed.times_s[rows])
+            self.scored.times_s[rows] = clock.played(decided.times_s[rows])
         kind = "group/g" if model.fused else "d"
         self.subjects = [f"{kind}{source}" for source in range(len(trace.sources))]
         """The name under which the central reports each source."""
 
-    def _add_tracks(
-        self, source: int, rows: Ints, times_s: Floats, stops: Ints, further: dict[str, Readings]
+    def taken(self) -> Trace:
+        """The readings that the devices take of the rows: held, ticked and in windows."""
+        part = self.model.roles[0].part
+        even = evenly(self._elapsed, None if self.model.fused and part.timing else part)
+        return windowed(even, part.window_rows, part.window_bands)
+
+    def _add_source(
+        self, source: int, rows: Ints, elapsed_s: Floats, further: dict[str, Readings]
     ) -> None:
         model = self.model
         for role in model.roles:
             values = _select(self.trace, rows, role.part.columns)
+            stops = stream_starts(role.part, elapsed_s, values)
+            if role is model.roles[0]:
+                for stretch in np.split(elapsed_s, stops):
+                    self.stretches.append((source, stretch[0], stretch[-1] + model.period_s))
+                self.clocks[source] = SourceClock(elapsed_s, stops)
+                times_s = self.clocks[source].played(elapsed_s)
             group = f"g{source}" if model.fused else ""
             name = f"d{len(self.tracks) if model.fused else source}"
-            track = Track(name, group, role.name, times_s, values, stops=(*stops.tolist(),))
+            track = Track(name, group, role.name, times_s, values, None, (*stops.tolist(),), source)
             if further and role is model.roles[0]:
                 values = np.column_stack([values, *(each[rows] for each in further.values())])
                 track = replace(track, rows=values, columns=(*role.part.columns, *further))
@@ -135,7 +144,7 @@ class Playlist:
     @property
     def readings(self) -> int:
         """Every device's."""
-        return len(self.scored) * len(self.model.roles)
+        return int(self.readings_by_source.sum()) * len(self.model.roles)
 
     @property
     def mean_played_s(self) -> float:
@@ -158,10 +167,8 @@ class Playlist:
 
         If no label names the class of a model of health, the trace's first label stands for it.
         """
-        trace = self.scored
-        states = replace(trace, label=np.arange(len(trace.classes))).labels_among(
-            self.model.classes
-        )
+        trace, classes = self.scored, self.model.classes
+        states = replace(trace, label=np.arange(len(trace.classes))).labels_among(classes)
         if self.is_of_health and self.labelled_rows and states.all():
             labels = trace.label[self.moments.argsort()]
             states[labels[labels != UNLABELLED][0]] = 0

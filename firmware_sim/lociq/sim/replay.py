@@ -50,8 +50,8 @@ class Replay:
         )
         tracks = [track for track in self.playlist.tracks if track.role not in options.dead_roles]
         self._readings = self.playlist.readings * len(tracks) // len(self.playlist.tracks)
-        window_rows = model.roles[0].part.window_rows or 1
-        readings = {track.id: len(track.times) // window_rows for track in tracks}
+        counts = self.playlist.readings_by_source.tolist()
+        readings = {track.id: counts[track.source] for track in tracks}
         settings = replace(options.central, devices=len(tracks), trace_readings=readings)
         model_bytes = max(len(role.part.blob) for role in model.roles)
         refuse_hopeless_budgets(
@@ -93,12 +93,10 @@ class Replay:
         world, playlist = self.world, self.playlist
         world.run(progress=progress)
         shown, history = self._series(self._shown), self._series(self._history)
-        skipped_s = {
-            track.id: playlist.clocks[source].skipped_s
-            for source, tracks in playlist.tracks_by_source.items()
-            for track in tracks.values()
-        }
-        bills = [each.meter.bill.idle_for(skipped_s[id]) for id, each in world.devices.items()]
+        bills = [
+            device.meter.bill.idle_for(playlist.clocks[device.track.source].skipped_s)
+            for device in world.devices.values()
+        ]
         bills[0] += world.peers_bill
         extras = world.central.overviews(world.now)
         return Outcome(playlist, shown, history, self._readings, len(bills), bills, extras)

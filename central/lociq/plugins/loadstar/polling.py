@@ -15,7 +15,6 @@ import numpy as np
 from lociq.fleet.plugin import Plugin
 from lociq.fleet.shadow import DeviceShadow
 from lociq.plugins.loadstar.need import Forecast, Measure, needs
-from lociq.plugins.pace import fastest_model, shortest_period_s
 
 DEFAULT_SHARE = 0.2
 LISTED_DEVICES = 10
@@ -99,9 +98,8 @@ class Polling(Plugin):
 
     def _schedule(self, now: float) -> None:
         """Ticks fall on whole rows, so that in a replay a poll sees the reading of its instant."""
-        model = fastest_model(self.host)
-        assert model
-        part = model.roles[0].part
+        parts = (plan.current.roles[0].part for plan in self.host.plans.values())
+        part = min(parts, key=lambda part: part.period_s)
         rows = part.window_rows or 1
         row_s = part.period_s / rows
         self._wake_at = (round(now / row_s) + rows) * row_s
@@ -126,7 +124,7 @@ class Polling(Plugin):
 
     def _earned_bytes(self, now: float, device: DeviceShadow | None = None) -> float:
         """What one tick may spend of the fleet's budget, or of that device's cap."""
-        return self.host.pace(now, device) * shortest_period_s(self.host)
+        return self.host.pace(now, device) * self.host.catalog.period_s
 
     def _cap_allows(self, polled: PolledDevice, now: float) -> bool:
         poll_bytes = self.host.poll_bytes(polled.device)

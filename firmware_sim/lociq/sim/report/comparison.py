@@ -130,7 +130,7 @@ class Comparison:
         for share in _BUDGET_SHARES:
             budget = Budget(_rounded(share * free.bill.data_bytes / free.readings), "reading")
             yield PUSH, f"--budget {budget}", {"budget": budget}
-        for share in _PRICE_SHARES:
+        for share in () if self.model.roles[0].part.rules else _PRICE_SHARES:
             price = _rounded(share * self.model.curve.best_price)
             yield PUSH, f"--price {price:g}", {"price": price}
         if is_own and not self.too_long:

@@ -41,16 +41,16 @@ class RivalInputs:
 
     def __init__(self, playlist: Playlist, dead_roles: tuple[str, ...] = ()) -> None:
         self.playlist = playlist
-        self.model, trace = playlist.model, playlist.elapsed
-        order = playlist.moments.argsort()
+        self.model, trace = playlist.model, playlist.taken()
+        order = (taken_at := moments(trace.source, trace.times_s)).argsort()
         self.source, self.times_s = trace.source[order], trace.times_s[order]
         source, on_s, _ = np.array(playlist.stretches).T
-        bounds = np.append(playlist.moments[order].searchsorted(moments(source, on_s)), len(order))
+        bounds = np.append(taken_at[order].searchsorted(moments(source, on_s)), len(order))
         self.stretches = [*compress(playlist.stretches, np.diff(bounds))]
         """Those of the playlist's that hold a reading. `bounds` has their first rows."""
         self.bounds = np.unique(bounds)
         self.first = np.isin(np.arange(len(order)), self.bounds)
-        self.truth = playlist.truth[order]
+        self.truth = trace.labels_among(self.model.classes)[order]
         self.values = carried_over(trace)[order]
         per_input = len(trace.features) // len(self.model.inputs)
         self.columns: dict[str, Mask] = {
