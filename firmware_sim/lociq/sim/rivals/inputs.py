@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lociq.common.arrays import Floats, Ints, Mask
+from lociq.common.arrays import Floats, Ints, Mask, Readings
 from lociq.model.features import carried_over
-from lociq.model.forest import rival_forest
+from lociq.model.model import Model
 from lociq.sim.playlist import Playlist
 from lociq.sim.series import moments
 
@@ -61,18 +61,27 @@ class RivalInputs:
         """The features of each role that is alive."""
         self.values[:, ~np.any([*self.columns.values()], axis=0)] = np.nan
 
+    def classify(self, values: Readings, role: str = "") -> Floats:
+        from lociq.model.forest import rival_forest  # it loads Numba
+
+        return rival_forest(self.model, role).posteriors(values)
+
     @cached_property
     def posteriors(self) -> Floats:
         """Of the forest that is given every device's every reading."""
-        return rival_forest(self.model).posteriors(self.values)
+        return self.classify(self.values)
 
     @cached_property
     def own_states(self) -> dict[str, Ints]:
         """What each role's forest makes of that role's readings alone."""
         return {
-            role: rival_forest(self.model, role).posteriors(self.values[:, columns]).argmax(axis=1)
+            role: self.classify(self.values[:, columns], role).argmax(axis=1)
             for role, columns in self.columns.items()
         }
+
+
+def has_forest(model: Model) -> bool:
+    return any(name.startswith("rival.") for name in model.arrays)
 
 
 def latest(marked: Mask) -> Ints:

@@ -7,7 +7,6 @@ import numpy as np
 
 from lociq.common.arrays import Floats, Mask, Readings
 from lociq.inference.jit import kernel
-from lociq.model.forest import rival_forest
 from lociq.sim.rivals.inputs import Messages, RivalInputs, RivalRun, age, latest
 
 
@@ -50,7 +49,7 @@ def deadband(inputs: RivalInputs, deviations: float) -> RivalRun:
         held[:, columns] = inputs.values[np.ix_(latest(sent), columns)]
         messages[role] = _readings(inputs, role, sent)
     news = np.isin(np.arange(len(held)), np.concatenate([sent.rows for sent in messages.values()]))
-    posteriors = rival_forest(inputs.model).posteriors(held[news])
+    posteriors = inputs.classify(held[news])
     return _believing(posteriors[np.cumsum(news) - 1], messages)
 
 
