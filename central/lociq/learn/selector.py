@@ -20,7 +20,8 @@ from lociq.learn.labelled import LabelledBatch
 from lociq.learn.learner import Learner
 
 FROZEN = "frozen"
-HALF_LIFE_VOTES = 100.0
+HALF_LIFE_VOTES = 50.0
+"""Half a point better than 100, where a model of gas_drift's first batch met its next two."""
 LEAVE_FROZEN_SIGMAS, CHANGE_SIGMAS = 1.0, 0.5
 FORGETFUL_SIGMAS = 1.0
 """The handicap of a learner that may have lost the states which recent labels lack."""
