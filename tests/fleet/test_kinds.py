@@ -141,8 +141,8 @@ def test_a_start_rolls_out_only_a_model_that_the_last_start_did_not_name():
         "pump": RolloutPlan(second, first)
     }
     assert kind_for(stored, second) == "pump"
-    with pytest.raises(LociqError, match="no kind 'fridge'"):
-        kind_for(stored, second, "fridge")
+    with pytest.raises(LociqError, match="name one of 'pump', 'fan', 'spare'"):
+        kind_for(stored | {"spare": stored["pump"]}, second)
 
 
 def test_renaming_and_merging_states_sends_nothing_and_makes_no_change():

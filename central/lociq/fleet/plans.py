@@ -235,15 +235,13 @@ def same_roles(first: Model, second: Model) -> bool:
     return {role.name for role in first.roles} == {role.name for role in second.roles}
 
 
-def kind_for(plans: Mapping[str, RolloutPlan], model: Model, name: str = "") -> str:
-    """The kind that a new model is meant for: the named one, or the one that its columns settle."""
-    fitting = [name] if name else _same_columns(plans, model) or list(plans)
-    if len(fitting) != 1 or fitting[0] not in plans:
-        kinds = ", ".join(map(repr, plans)) or "none yet"
-        fault = (
-            f"there is no kind {name!r}" if name else "the model's columns do not settle its kind"
+def kind_for(plans: Mapping[str, RolloutPlan], model: Model) -> str:
+    """The kind that a new model is meant for, if its columns settle that."""
+    if len(fitting := _same_columns(plans, model) or list(plans)) != 1:
+        kinds = ", ".join(map(repr, plans))
+        raise LociqError(
+            f"the model's columns do not settle its kind; name one of {kinds} with --kind"
         )
-        raise LociqError(f"{fault}; name one with --kind (the fleet has {kinds})")
     return fitting[0]
 
 

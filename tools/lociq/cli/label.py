@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> None:
     start = time.time() - args.last if args.last else args.start
     times = {"time": args.time, "start": start, "end": args.end}
     fields = {key: at for key, at in times.items() if at is not None}
-    fields |= {"state": args.state, "new": args.new, "subject": args.subject}
+    fields |= {"state": args.state, "subject": args.subject} | ({"new": True} if args.new else {})
     if args.http:
         print(printable(ApiClient(args).send("POST", "labels", fields)["detail"]))
     elif args.broker:

@@ -171,8 +171,11 @@ class StateEditor:
     def add(self, runs: Sequence[Run], name: str, now: float) -> None:
         """Add readings to the state of that name, which may be a new one."""
         draft, name = self._editable_draft(), checked_state_name(name)
-        if runs[0].rows.shape[1] != len(draft.trace.features):
-            raise LociqError("the states that you found afresh read other columns; roll them out")
+        if (plan := self.plan) and Layout(plan.current).features != draft.trace.features:
+            # Devices send the model's features, and the model's own sample has those too.
+            if draft.model_id != origin_id(plan.current):
+                raise LociqError("roll out or undo your other edits first")
+            draft = StatesDraft.of(plan.current)
         known = self._shown_like(name)
         state_class = self._classes_of(known)[0] if known else self._new_class(name)
         draft = draft.with_runs(runs, state_class, self.plan)
@@ -182,11 +185,14 @@ class StateEditor:
         """Whether labels with this name would add a state. One that was added once is not new."""
         return not (state_class in self.names or state_class in self._taken_names())
 
-    def note_taken(self, text: str, runs: Sequence[Run]) -> None:
-        """Have an undo offer these runs again. Without a `text` they go with the last edit."""
-        edit = Edit(text, self.own_draft) if text else self.edits.pop()
-        self.edits.append(edit._replace(runs=runs))
+    def note(self, text: str) -> None:
+        """An edit that leaves the states as they are."""
+        self.edits.append(Edit(text, self.own_draft))
         self._on_change()
+
+    def keep_for_undo(self, runs: Sequence[Run]) -> None:
+        """The unknown readings that the last edit has taken off offer."""
+        self.edits[-1] = self.edits[-1]._replace(runs=runs)
 
     def undo(self, now: float) -> Edit:
         self._check_idle()
@@ -222,9 +228,7 @@ class StateEditor:
         def done(model: Model, now: float) -> None:
             if running_ids(self.plan)[:1] != before[:1]:
                 raise LociqError("another model was rolled out meanwhile; look again, and roll out")
-            # The readings that devices send from now on have to fit the draft.
-            fits = Layout(model).features == draft.trace.features
-            made = replace(draft, parent_ids=before[:1], model_id=model.id) if fits else None
+            made = replace(draft, parent_ids=before[:1], model_id=model.id)
             self.deploy(model, replace(request, force=True), now, made)
 
         self._start("training", lambda: work.fit(draft, running, alarms), done, now)
@@ -233,9 +237,9 @@ class StateEditor:
         self, model: Model, request: Rollout, now: float, draft: StatesDraft | None = None
     ) -> None:
         self._check_idle()
-        before, was_marked = self.plan, self._marked_classes
+        before, draft = self.plan, draft or self.own_draft
         # The model takes all the parts of a merged alarm for alarms. A later split must not.
-        plain = dict.fromkeys(self._alarm_classes - was_marked if draft else (), False)
+        plain = dict.fromkeys(self._alarm_classes - self._marked_classes, False)
         plan = request.plan(before, model, self._members())
         if before and plan.key == before.key:
             raise LociqError("the devices run this model already")

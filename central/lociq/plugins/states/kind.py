@@ -60,7 +60,7 @@ class DeviceKind:
         draft, ids = self.editor.draft, {run.id for run in runs}
         if draft and self.unknown:
             gone = self.unknown.remove(lambda run: run.id in ids or draft.has_added(run), now)
-            self.editor.note_taken("", gone)
+            self.editor.keep_for_undo(gone)
 
     def accept(self, offer_id: str, name: str, now: float) -> None:
         """The name may be that of a state there is. The devices get it with the next rollout."""
@@ -69,8 +69,8 @@ class DeviceKind:
     def dismiss(self, offer_id: str, now: float) -> None:
         ids = {run.id for run in self._offered_runs(offer_id)}
         assert self.unknown
-        gone = self.unknown.remove(lambda run: run.id in ids, now)
-        self.editor.note_taken("dismissing an offer", gone)
+        self.editor.note("dismissing an offer")
+        self.editor.keep_for_undo(self.unknown.remove(lambda run: run.id in ids, now))
 
     def undo(self, now: float) -> str:
         """Return what was undone."""

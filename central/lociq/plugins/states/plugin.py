@@ -261,13 +261,14 @@ class States(SavedPlugin):
     def _grow(self, kind: DeviceKind, now: float) -> None:
         """Add the states that only labels have to the draft."""
         editor, labelled = kind.editor, self._labels.readings(kind.name)
-        if not (editor.draft and editor.draft.trace.features == labelled.features):
-            return
         runs: defaultdict[str, list[Run]] = defaultdict(list)
         for batch in labelled.batches:
             runs[labelled.classes[batch.state]].append(Run(batch.subject, batch.times, batch.rows))
         for name, own in runs.items():
             if editor.is_new(name) and sum(len(run.times) for run in own) >= FEWEST_LABELLED:
-                kind.add(own, name, now)
-                editor.grown.append(name)
-                self.host.notify(f"the new state {name} waits for your rollout", now)
+                try:
+                    kind.add(own, name, now)
+                    editor.grown.append(name)
+                    self.host.notify(f"the new state {name} waits for your rollout", now)
+                except LociqError as error:
+                    editor.problem = f"the labelled state {name} cannot be added: {error}"
