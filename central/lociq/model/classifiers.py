@@ -73,7 +73,7 @@ def fit_classifiers(
     notes = {
         "recipes": {name: asdict(best.recipe) for name, best in zip(names, chosen, strict=True)},
         "validation": _validation(few, chosen, weights),
-        "rows": np.bincount(rows.labels, minlength=rows.classes).tolist(),
+        "rows": np.bincount(rows.labels, rows.weight, rows.classes).round().astype(int).tolist(),
     }
     arrays = _central_arrays(rows, dict(zip(names, masks, strict=True)), roles[0].part)
     curve = measure_prices(priced, devices)

@@ -10,7 +10,7 @@ from lociq.model.boosting import boost
 from lociq.model.draft import Draft, blend, to_codebook
 from lociq.model.examples import Examples, class_shares, prepare, thin
 from lociq.model.hyperparameters import ComponentSpec, Hyperparameters
-from lociq.model.likelihoods import counts, student
+from lociq.model.likelihoods import counts, student, thresholds
 from lociq.model.logistic import logistic
 from lociq.protocol.codebook import Codebook
 
@@ -50,6 +50,8 @@ def draft(examples: Examples, spec: ComponentSpec) -> Draft:
     most = spec.components
     if spec.tables == "logistic":
         return logistic(examples, spec.shrinkage, most)
+    if spec.tables == "thresholds":
+        return thresholds(examples)
     axes = rotate(examples, spec.rotation, spec.shrinkage)
     if spec.tables == "trees":
         if spec.rotation != "none":

@@ -48,7 +48,7 @@ def find_timing(trace: Trace, period_s: float) -> tuple[float, Timing | None]:
     """The period of readings, and how rows become them. `period_s` is the rows' usual step."""
     order, width = np.concatenate(trace.rows_by_source()), len(trace.features)
     times, source, values = trace.times_s[order], trace.source[order], trace.values[order]
-    for column in np.flatnonzero(np.isin(trace.features, list(getattr(trace, "on_change", ())))):
+    for column in np.flatnonzero(np.isin(trace.features, list(trace.on_change))):
         is_filled = (values[1:, column] == values[:-1, column]) & (source[1:] == source[:-1])
         values[1:, column][is_filled] = np.nan
     is_sent = ~np.isnan(values)

@@ -8,7 +8,7 @@ from lociq.model.model import Model
 
 Scaling = Literal["standard", "roots"]
 Rotation = Literal["none", "kl3", "whitened"]
-Tables = Literal["student", "counts", "logistic", "trees"]
+Tables = Literal["student", "counts", "logistic", "trees", "thresholds"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class ComponentSpec:
             "student": f"Student's t on {axes}",
             "counts": f"counts on {axes}",
             "logistic": "logistic regression",
+            "thresholds": "thresholds on one column, midway between the classes",
             "trees": f"boosted trees of depth {self.depth} on {also}{axes}",
         }[self.tables] + f" ({self.components} component{'s' * (self.components > 1)})"
 

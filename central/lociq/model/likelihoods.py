@@ -8,6 +8,7 @@ from lociq.common.arrays import Floats
 from lociq.model.axes import Projection
 from lociq.model.draft import Component, Draft
 from lociq.model.examples import Examples
+from lociq.model.margins import fit_thresholds
 from lociq.protocol.codebook import STEPS_PER_SPREAD
 
 BINS = 32
@@ -30,17 +31,36 @@ def student(examples: Examples, projection: Projection) -> Draft:
 
 def counts(examples: Examples, projection: Projection) -> Draft:
     """Counts in bins of equal population, which assume no shape."""
-    components = []
-    for axis, column in enumerate((examples.scaled @ projection).T):
-        at = quantile_cuts(column, _COUNT_BINS)
-        cells = np.searchsorted(at, column) * examples.classes + examples.labels
-        table = np.bincount(cells, examples.weight, (len(at) + 1) * examples.classes)
-        table = table.reshape(-1, examples.classes)
-        # A share of the pooled counts, so that an empty bin does not favour the rarest class.
-        pooled = (table.sum(axis=1, keepdims=True) + 1) / (table.sum() + len(table))
-        smoothed = table + pooled * (2 + 0.02 * examples.mass)
-        components.append(on_axis(axis, at, column, np.log(smoothed / smoothed.sum(axis=0))))
-    return Draft(projection, tuple(components), np.zeros(examples.classes))
+    components = tuple(
+        _counted(examples, axis, quantile_cuts(column, _COUNT_BINS), column, pooled_share=0.02)
+        for axis, column in enumerate((examples.scaled @ projection).T)
+    )
+    return Draft(projection, components, np.zeros(examples.classes))
+
+
+def thresholds(examples: Examples) -> Draft:
+    """The one column that parts the classes best, with a bin for each. It must have no roots."""
+    scaler = examples.scaler
+    center, gain = scaler.center[scaler.used], scaler.gain[scaler.used]
+    columns = examples.scaled / np.where(gain, gain, 1) + center
+    fitted = [fit_thresholds(column, examples.labels, examples.weight) for column in columns.T]
+    best = int(np.argmin([wrong for wrong, _ in fitted]))
+    at = np.unique(((fitted[best][1] - center[best]) * gain[best]).astype(np.float32))
+    component = _counted(examples, 0, at, examples.scaled[:, best], pooled_share=0.0)
+    projection = np.eye(len(center), dtype=np.int16)[:, [best]]
+    return Draft(projection, (component,), np.zeros(examples.classes))
+
+
+def _counted(
+    examples: Examples, axis: int, at: NDArray[np.float32], column: Floats, pooled_share: float
+) -> Component:
+    cells = np.searchsorted(at, column) * examples.classes + examples.labels
+    table = np.bincount(cells, examples.weight, (len(at) + 1) * examples.classes)
+    table = table.reshape(-1, examples.classes)
+    # A share of the pooled counts, so that an empty bin does not favour the rarest class.
+    pooled = (table.sum(axis=1, keepdims=True) + 1) / (table.sum() + len(table))
+    smoothed = table + pooled * (2 + pooled_share * examples.mass)
+    return on_axis(axis, at, column, np.log(smoothed / smoothed.sum(axis=0)))
 
 
 def on_axis(axis: int, at: NDArray[np.float32], column: Floats, logits: Floats) -> Component:

@@ -59,17 +59,19 @@ def parse_rules(text: str, base: Path | Model | None = None) -> Model:
     return Model((Role("", part),), _CURVE, base.inputs, base.columns, {"rules": text})
 
 
-def with_rules(model: Model, text: str) -> Model:
+def with_rules(model: Model, states: list[StateEntry]) -> Model:
     """These rules in place of a trained model's classifier, with its timing and sensor checks."""
     old = model.roles[0].part
-    states = RulesFile(text).states()
-    plain = DevicePart(old.columns, old.classes, old.codebook, old.period_s, memory=old.memory)
-    return replace(
-        model,
-        roles=(Role("", replace(_part(states, plain, classes=old.classes), timing=old.timing)),),
-        curve=_CURVE,
-        notes=model.notes | {"rules": text},
-    )
+    states = [state._replace(is_alarm=state.name in model.alarms) for state in states]
+    plain = DevicePart(old.columns, ("",), _carrier(len(old.columns), [1]), old.period_s)
+    part = _part(states, plain, classes=old.classes)
+    assert old.sensor_limits
+    assert part.sensor_limits
+    is_read = np.isin(old.columns, [test.column for state in states for test in state.when])
+    limits = replace(old.sensor_limits, importance=part.sensor_limits.importance * is_read)
+    part = replace(part, timing=old.timing, sensor_limits=limits)
+    notes = model.notes | {"rules": write_rules(states)}
+    return replace(model, roles=(Role("", part),), curve=_CURVE, notes=notes)
 
 
 def _learned_model(file: RulesFile, path: Path) -> Model:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from tqdm import tqdm
 
+from lociq.model import margins
 from lociq.model.examples import prepare
 from lociq.model.fit import draft
 from lociq.model.folds import LabelledRows
@@ -42,6 +43,9 @@ _PLAIN_SHARES = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0)
 _USUAL_PLAIN_SHARE = 0.3
 _PENALTY_PER_SHARE = 0.05
 """A few held-out episodes can flatter either side, so a lopsided blend has to win by this."""
+_WORTH_A_MARGIN = 0.005
+"""Held-out rows of the same unit cannot show what a margin gains on the next."""
+_FLAWLESS_BRIER = 0.001
 _BALANCES = (0.0, 0.25, 0.5, 0.75, 1.0)
 _PENALTY_PER_BALANCE = 0.001
 _MOST_ROWS = 12_000
@@ -65,10 +69,24 @@ def choose(rows: LabelledRows) -> Candidate:
     if rows.classes == 1:
         return Candidate(_ONE_STATE, np.zeros((len(rows.labels), 1), np.float32), 1.0)
     scorer = Scorer(rows)
+    simple = _thresholds(rows, scorer)
+    if simple and scorer.brier(simple.evidence) < _FLAWLESS_BRIER:
+        return simple
     scalings: tuple[Scaling, ...] = ("standard", "roots")
     plain = _best(c for scaling in scalings for c in _candidates(rows, scorer, scaling, _PLAIN))
     trees = _best(_candidates(rows, scorer, plain.recipe.scaling, _TREES))
-    return _best(_blend(scorer, plain, trees, share) for share in _PLAIN_SHARES)
+    blend = _best(_blend(scorer, plain, trees, share) for share in _PLAIN_SHARES)
+    return simple if simple and simple.score > blend.score - _WORTH_A_MARGIN else blend
+
+
+def _thresholds(rows: LabelledRows, scorer: Scorer) -> Candidate | None:
+    """Tried on a lone column, or on a few among which is one like a machine's power."""
+    width, columns = rows.values.shape[1], np.nan_to_num(rows.values.T, posinf=0, neginf=0)
+    if width > margins.MOST_COLUMNS or not (
+        width == 1 or any(margins.is_logarithmic(column, rows.labels) for column in columns)
+    ):
+        return None
+    return _best(_candidates(rows, scorer, "standard", (ComponentSpec("thresholds", "none"),)))
 
 
 def quick_score(rows: LabelledRows) -> float:

@@ -2,13 +2,18 @@
 
 import numpy as np
 
+from lociq.common.durations import format_duration
 from lociq.inference.checks import column_importance
-from lociq.model.description import describe
-from lociq.model.features import windowed
+from lociq.inference.gaps import gap_s
+from lociq.model.description import found_states
+from lociq.model.features import evenly, windowed
 from lociq.model.hyperparameters import recipe_of
+from lociq.model.input_checks import learned_durations
 from lociq.model.model import Model
 from lociq.model.novelty import ONE_STATE_FALSE_ALARMS
+from lociq.model.rules import in_words
 from lociq.protocol.limits import TOLERATED_IMPORTANCE
+from lociq.protocol.timing import Habit, Timing
 from lociq.traces.names import listed
 from lociq.traces.trace import Trace
 
@@ -18,21 +23,21 @@ _MOST_CLASSES_SHOWN = 24
 def summary(model: Model, trace: Trace) -> str:
     """`trace` is the one that `model` was trained on."""
     sections = [_used(model, trace), _chosen(model), _checks(model)]
-    if len(model.classes) > 1:
+    if len(model.classes) > 1 and not model.rules_text:
         sections += [_validated(model), _prices(model)]
     return "\n\n".join("\n".join(lines) for lines in sections)
 
 
 def described_states(model: Model, trace: Trace) -> str:
     part = model.roles[0].part
-    states = describe(windowed(trace, part.window_rows, part.window_bands))
-    lines = [f"  {state.name}: {state.sentence}" for state in states]
-    return "\n".join([f"Found {_count(len(states), 'state')}. Name them with --name:", *lines])
+    return found_states(windowed(trace, part.window_rows, part.window_bands))
 
 
 def _used(model: Model, trace: Trace) -> list[str]:
     part = model.roles[0].part
     readings = f"windows of {part.window_rows} rows" if part.window_rows else "rows"
+    if not part.window_rows and part.timing and not part.timing.is_optional:
+        readings = "readings"
     if part.window_bands:
         width_hz = part.window_rows / part.period_s / 2 / part.window_bands
         readings += f" with {part.window_bands} spectral bands of {width_hz:.3g} Hz"
@@ -42,16 +47,43 @@ def _used(model: Model, trace: Trace) -> list[str]:
         *(f"  {line}" for line in trace.describe()),
         f"  {_count(len(model.inputs), 'column')}: {listed(model.inputs)}",
     ]
+    lines += _habits(model)
     reasons = trace.left_out | {n: "no device's" for n in trace.features if n not in model.inputs}
     for reason in dict.fromkeys(reasons.values()):
         names = [name for name, why in reasons.items() if why == reason]
         lines.append(f"  left out, as {reason}: {listed(names)}")
-    if missing := int((~np.isfinite(trace.values)).sum()):
+    if missing := int((~np.isfinite(evenly(trace).values)).sum()):
         lines.append(f"  {_count(missing, 'missing value')}")
     return lines
 
 
+def _habits(model: Model) -> list[str]:
+    by_habit: dict[str, list[str]] = {}
+    for part in (role.part for role in model.roles):
+        count, timing = len(part.columns), part.timing
+        timing = timing or Timing((Habit.REGULAR,) * count, (gap_s(part.period_s),) * count)
+        for column, habit, hold_s in zip(part.columns, timing.habits, timing.hold_s, strict=True):
+            words = f"sent regularly, and lost after {format_duration(hold_s)} of silence"
+            words = "sent on change, and held in silence" if habit == Habit.ON_CHANGE else words
+            by_habit.setdefault(words, []).append(column)
+    lines = [f"  {words}: {listed(columns)}" for words, columns in by_habit.items()]
+    if Habit.ON_CHANGE in timing.habits:
+        lines.append(
+            "    Such a sensor cannot be told from a dead one, unless its source says so or the "
+            "agent has --stale-after."
+        )
+    if timing.burst_s:
+        lines.append(f"  rows come in bursts: those within {timing.burst_s:g} s are one reading")
+    return lines
+
+
 def _chosen(model: Model) -> list[str]:
+    if model.rules_text:
+        return [
+            f"A threshold with delays beat every learned model: {in_words(model)}.",
+            "As a rules file:",
+            *(f"  {line}" for line in model.rules_text.splitlines() if line),
+        ]
     lines = []
     for role, alone in zip(model.roles, model.notes["validation"]["alone"], strict=True):
         title = f"Device {role.name}, weight {role.weight:.2f}, accuracy alone {alone:.3f}"
@@ -60,6 +92,8 @@ def _chosen(model: Model) -> list[str]:
             f"{title if role.name else 'Recipe'}: {recipe}",
             f"  a device downloads {len(role.part.blob) / 1000:,.1f} kB, once",
         ]
+    if memory := model.roles[0].part.memory:
+        lines.append(f"  remembers of each feature: {', '.join(map(str, memory.summaries))}")
     if onnx := model.notes.get("onnx"):
         lines.append(
             f"The ONNX model runs at the {onnx['at']}. It gets {onnx['accuracy']:.3f} of these "
@@ -73,6 +107,8 @@ def _checks(model: Model) -> list[str]:
     if len(model.classes) == 1:
         lines = [f"The only state is {model.classes[0]!r}. Readings unlike it are unknown."]
         rate = rate or ONE_STATE_FALSE_ALARMS
+    elif model.rules_text:
+        lines, rate = ["The input is checked for failed sensors."], None
     else:
         lines = ["Readings far from every state are unknown."]
     if rate:
@@ -85,6 +121,7 @@ def _checks(model: Model) -> list[str]:
         if importance > TOLERATED_IMPORTANCE
     ]:
         lines.append(f"  a device has no state if one of these fails: {listed(essential)}")
+    lines += [line for part in parts for line in learned_durations(part)]
     if intermittent := [
         part.columns[feature // part.features_per_column]
         for part in parts

@@ -3,21 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from lociq.common.errors import LociqError
 from lociq.model import intake
-from lociq.model.bands import choose_bands, choose_memory
 from lociq.model.classifiers import RoleSpec, fit_classifiers
 from lociq.model.discovery import discover
+from lociq.model.feature_search import choose_bands, promising_memory
 from lociq.model.features import EvenTrace, evenly, memory_for, remembered, usual_period_s, windowed
+from lociq.model.folds import LabelledRows
 from lociq.model.groups import matching_columns, split_columns
 from lociq.model.imported import Imported
 from lociq.model.input_checks import with_input_checks
 from lociq.model.model import Model
-from lociq.model.prices import with_device_curves
+from lociq.model.prices import HeldOutDevice, with_device_curves
+from lociq.model.rule_search import with_rules_if_better
 from lociq.model.threads import single_threaded
 from lociq.protocol.codebook import MAX_FEATURES
 from lociq.protocol.part import WINDOW_STATISTICS
@@ -45,7 +47,22 @@ class TrainOptions:
     """Likewise."""
 
 
+class _Fit(NamedTuple):
+    recording: intake.TrainingStreams
+    model: Model
+    priced_rows: LabelledRows
+    devices: list[HeldOutDevice]
+
+    @property
+    def accuracy(self) -> float:
+        """On held-out rows, at the model's price."""
+        curve = self.model.curve
+        return float(np.interp(curve.best_price, curve.prices, curve.accuracy))
+
+
 DEFAULTS = TrainOptions()
+_MEMORY_GAIN, _LEAST_ROWS_FOR_MEMORY = 0.02, 500
+"""Memory costs a device time and bytes, and a smaller gain on held-out rows may be luck."""
 _DISCOVERY_BANDS, _ROWS_PER_BAND = 16, 32
 
 
@@ -78,22 +95,26 @@ def train(trace: Trace, options: TrainOptions = DEFAULTS) -> Model:
     bands, is_free = options.bands or 0, not options.onnx and len(trace.classes) > 1
     if window_rows and options.bands is None and is_free:
         bands = choose_bands(lambda n: streams(n).labelled, window_rows, len(trace.features))
-    summaries = () if options.devices or options.onnx else options.memory
-    if summaries is None:
-        summaries = choose_memory(lambda each: streams(bands, each).labelled) if is_free else ()
-    recording, memory = streams(bands, summaries), None
-    if summaries:
-        base = recording.values.shape[1] // (1 + len(summaries))
-        memory = memory_for(recording.values[:, :base], summaries)
-    rows = recording.labelled
-    intake.warn_of_rare_classes(rows, trace.classes)
-    onnx = options.onnx and Imported.admit(options.onnx, rows.values.shape[1], trace.classes)
+    recording = streams(bands)
+    intake.warn_of_rare_classes(recording.labelled, trace.classes)
+    onnx = options.onnx and Imported.admit(options.onnx, recording.values.shape[1], trace.classes)
 
-    specs = [
-        RoleSpec(name, own, period_s, window_rows, bands, _timing_of(trace, own), memory)
-        for name, own in columns.items()
-    ]
-    model, priced_rows, devices = fit_classifiers(rows, trace.classes, trace.features, specs)
+    def fit(summaries: Sequence[Summary]) -> _Fit:
+        memory = memory_for(recording.values, summaries) if summaries else None
+        specs = [
+            RoleSpec(name, own, period_s, window_rows, bands, _timing_of(trace, own), memory)
+            for name, own in columns.items()
+        ]
+        read = streams(bands, summaries) if summaries else recording
+        return _Fit(read, *fit_classifiers(read.labelled, trace.classes, trace.features, specs))
+
+    may_remember = not (options.devices or options.onnx)
+    best = fit(options.memory or () if may_remember else ())
+    if may_remember and options.memory is None and _has_room_to_gain(best):
+        promising = promising_memory(lambda each: streams(bands, each).labelled, recording.labelled)
+        if promising and (other := fit(promising)).accuracy > best.accuracy + _MEMORY_GAIN:
+            best = other
+    recording, model, priced_rows, devices = best
     model.notes["validation"]["held_out"] = recording.held_out
     model = replace(model, columns=trace.columns)
     model = with_input_checks(model, recording, options.false_alarms, may_rest)
@@ -103,6 +124,8 @@ def train(trace: Trace, options: TrainOptions = DEFAULTS) -> Model:
         (role,) = model.roles
         model = replace(model, roles=(replace(role, part=replace(role.part, patience=None)),))
         model = onnx.at_central(model, priced_rows, devices[0])
+    elif is_free:
+        model = with_rules_if_better(model, trace)
     return with_device_curves(model)
 
 
@@ -128,6 +151,11 @@ def _window(trace: Trace, options: TrainOptions) -> tuple[float, int]:
             "lower --bands, or lengthen --window"
         )
     return period_s * (rows or 1), rows
+
+
+def _has_room_to_gain(fit: _Fit) -> bool:
+    rows = len(fit.recording.labelled.labels)
+    return fit.accuracy < 1 - _MEMORY_GAIN and rows >= _LEAST_ROWS_FOR_MEMORY
 
 
 def _timing_of(trace: EvenTrace, columns: tuple[str, ...]) -> Timing | None:

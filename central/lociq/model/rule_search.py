@@ -1,0 +1,167 @@
+"""The best thresholds with delays for a labelled trace, and whether they beat a learned model.
+
+Both are judged by the history that they give: the time in a wrong state, and the number of starts.
+"""
+
+from collections.abc import Iterable
+from itertools import combinations, product
+from typing import NamedTuple
+
+import numpy as np
+
+from lociq.common.arrays import Floats, Mask
+from lociq.model import margins
+from lociq.model.features import EvenTrace, carried_over, evenly, spans, time_weights
+from lociq.model.history import changes
+from lociq.model.model import Model
+from lociq.model.rules import with_rules
+from lociq.model.rules_file import ColumnTest, StateEntry, write_rules
+from lociq.traces.trace import UNLABELLED, Trace
+
+_MOST_CLASSES, _MOST_ROWS, _LEVELS = 4, 200_000, 20
+_DELAYS = np.array([0, 2, 3, 6, 12, 18, 30, 45, 60, 90, 120, 180, 360])
+"""In readings."""
+_START_WEIGHT = 0.25
+"""Twice the true number of starts is as bad as this share of the smaller class's time."""
+_DELAY_MARGIN = 3
+"""The next unit's pauses may be so many times as long as any in training."""
+_WORTH_A_DELAY = 1.5
+_PAUSE_SHARE = 0.1
+_DRAW = 0.02
+
+
+class _Truth:
+    """Which readings are of the classes above one threshold, and how long each lasts."""
+
+    def __init__(self, trace: Trace, is_upper: Mask) -> None:
+        weight = time_weights(trace) * (trace.label != UNLABELLED)
+        self.is_upper = is_upper
+        self._clock = np.append(0, spans(trace).cumsum())
+        self._upper, self._lower = (
+            np.append(0, np.cumsum(weight * x)) for x in (is_upper, ~is_upper)
+        )
+        self._changes = np.count_nonzero(np.diff(is_upper[weight > 0]))
+
+    def losses(self, is_above: Mask, delays: Iterable[tuple[float, float]]) -> list[float]:
+        """For each pair of delays. In hindsight, a run that is shorter joins the one before."""
+        edges = np.concatenate([[0], np.flatnonzero(np.diff(is_above)) + 1, [len(is_above)]])
+        lasts, upper, lower = (np.diff(x[edges]) for x in (self._clock, self._upper, self._lower))
+        side, found = is_above[edges[:-1]], []
+        for on, off in delays:
+            counts = lasts >= np.where(side, on, off)
+            said = (side & counts)[np.maximum.accumulate(counts * np.arange(len(side)))]
+            wrong = np.where(said, lower, upper).sum() / min(self._upper[-1], self._lower[-1])
+            extra = np.count_nonzero(np.diff(said[upper + lower > 0])) - self._changes
+            found.append(float(wrong + _START_WEIGHT * abs(extra) / max(self._changes, 1)))
+        return found
+
+
+class _Setting(NamedTuple):
+    threshold: float
+    on: int
+    off: int
+    loss: float
+    has_pauses: bool
+
+
+class _Found(NamedTuple):
+    states: list[StateEntry]
+    loss: float
+    has_pauses: bool
+
+
+def with_rules_if_better(model: Model, trace: Trace) -> Model:
+    """A learned model can be calibrated and can go on learning, so rules must halve its loss.
+
+    For a machine with pauses a draw is enough. A learned model takes the low draw of a pause for a sign
+    of running, and with it the next unit's standby.
+    """
+    if model.fused or model.roles[0].part.window_rows or not (found := _best(trace)):
+        return model
+    if not any(state.delay_on_s or state.delay_off_s for state in found.states):
+        return model  # a codebook has thresholds too
+    to_beat = _loss(model, _in_order(trace))
+    if found.loss < (to_beat + _DRAW if found.has_pauses else to_beat / 2 - _DRAW):
+        return with_rules(model, found.states)
+    return model
+
+
+def best_rule(trace: Trace) -> str | None:
+    """A rules file on one column, or None if the trace has too many columns or classes."""
+    return write_rules(found.states) if (found := _best(trace)) else None
+
+
+def _in_order(trace: Trace) -> EvenTrace:
+    even = evenly(trace)
+    return even.take(np.concatenate(even.rows_by_source())[:_MOST_ROWS])
+
+
+def _best(trace: Trace) -> _Found | None:
+    if len(trace.features) > margins.MOST_COLUMNS or len(trace.classes) > _MOST_CLASSES:
+        return None
+    even = _in_order(trace)
+    known, values = even.label != UNLABELLED, carried_over(even).astype(float)
+    values = np.nan_to_num(np.where(np.isnan(values), np.fmin.reduce(values), values))
+    labels, weight = even.label[known], time_weights(even)[known]
+    wrong = [margins.fit_thresholds(column, labels, weight)[0] for column in values[known].T]
+    if min(wrong) == np.inf:
+        return None
+    name, column = even.features[np.argmin(wrong)], values[:, np.argmin(wrong)]
+    order = margins.ladder(column[known], labels)
+    logarithmic = margins.is_logarithmic(column[known], labels)
+    states, settings = [StateEntry(even.classes[order[0]])], []
+    for step in range(1, len(order)):
+        best = _search(column, _Truth(even, np.isin(even.label, order[step:])), logarithmic)
+        on_s, off_s = (float(f"{delay * even.period_s:.3g}") for delay in (best.on, best.off))
+        when = (ColumnTest(name, "above", best.threshold),)
+        states.insert(0, StateEntry(even.classes[order[step]], when, on_s, off_s))
+        settings.append(best)
+    if any(first.hides(second) for first, second in combinations(states, 2)):
+        return None
+    loss = float(np.mean([each.loss for each in settings]))
+    return _Found(states, loss, any(each.has_pauses and each.off for each in settings))
+
+
+def _search(column: Floats, truth: _Truth, logarithmic: bool) -> _Setting:
+    """The shortest delays that do as well as any.
+
+    Where a pause draws about as little as standby, a longer `delay_off` may let the threshold rise
+    above both, and is then taken.
+    """
+    levels, at = np.unique(column), np.linspace(0, 1, _LEVELS)
+    places = [np.geomspace(1, len(levels), _LEVELS) - 1, at * len(levels)]
+    places.append(levels.searchsorted(np.quantile(column, at)))
+    tried = np.unique(np.concatenate(places).astype(int).clip(0, len(levels) - 2))
+    pairs = list(product(_DELAYS[:7].tolist(), _DELAYS.tolist()))
+    grid = np.array([truth.losses(column > level, pairs) for level in levels[tried]]).T
+    gaps = {}
+    for pair, losses in zip(pairs, grid, strict=True):
+        if losses.min() <= grid.min() + _DRAW / 4:
+            first, last = margins.plateau(losses)
+            gaps[pair] = levels[tried[first]], levels[tried[last] + 1]
+    on, off = min(gaps)
+    highs = {each: gap[1] for (own_on, each), gap in gaps.items() if own_on == on}
+    busy = np.quantile(column[truth.is_upper], 0.75)
+    has_pauses = logarithmic and 0 < margins.middle(*gaps[on, off], True) < _PAUSE_SHARE * busy
+    if has_pauses:
+        off = min(each for each in highs if _WORTH_A_DELAY * highs[each] >= max(highs.values()))
+    off = max(each for each in highs if each <= _DELAY_MARGIN * off)
+    low, high = gaps[on, off]
+    exact = margins.middle(low, high, logarithmic)
+    rounded = (float(f"{exact:.{digits}g}") for digits in range(2, 8))
+    threshold = next((each for each in rounded if abs(each - exact) <= (exact - low) / 8), exact)
+    return _Setting(threshold, on, off, grid[pairs.index((on, off))].min(), has_pauses)
+
+
+def _loss(model: Model, even: EvenTrace) -> float:
+    """Of the history that a device would give. It is the mean over the classes."""
+    said = np.full(len(even), "", object)
+    for rows in filter(len, even.rows_by_source()):
+        at, states = zip(*changes(model, even.times_s[rows], even.values[rows]), strict=True)
+        latest = np.searchsorted(at, even.times_s[rows], "right") - 1
+        said[rows] = np.array(states, object)[np.maximum(latest, 0)]
+    losses = [
+        _Truth(even, even.label == label).losses(said == even.classes[label], [(0, 0)])
+        for label in np.unique(even.label[even.label != UNLABELLED])
+    ]
+    return float(np.mean(losses))
