@@ -23,9 +23,8 @@ class Device:
     def __init__(self, model, backend="numba", stale_after_s=None, calibration=b""):
         self.decider = Decider(load_backend(backend), lambda: None, stale_after_s)
         self.columns = model.inputs
-        self.decider.start(
-            model.roles[0].part, Terms(price_code=price_code(model.curve.best_price)), calibration
-        )
+        self.terms = Terms(price_code=price_code(model.curve.best_price))
+        self.decider.start(model.roles[0].part, self.terms, calibration)
         self.history, self.known_at, self.readings = [], [], 0
 
     @property

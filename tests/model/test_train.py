@@ -28,7 +28,7 @@ def echoing(seed):
 
 @pytest.fixture(scope="module")
 def model():
-    return Model.unpack(train(trace_of(*echoing(0))).pack())
+    return Model.unpack(train(trace_of(*echoing(0)), TrainOptions(memory=())).pack())
 
 
 def pushed(codebook, values, price):

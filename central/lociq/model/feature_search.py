@@ -17,7 +17,10 @@ _MEMORIES = (
     tuple(Summary(kind, span) for span in (2, 5) for kind in ("mean", "roughness")),
     (Summary("mean", 5), Summary("peak", 5), Summary("roughness", 5)),
     (Summary("mean", 5), *(Summary("octave", 6, octave) for octave in range(1, 6))),
-    (Summary("mean", 7), Summary("rising", 7), *(Summary("octave", 7, n) for n in range(1, 8))),
+    (
+        *(Summary(kind, 6) for kind in ("mean", "roughness", "rising")),
+        *(Summary("octave", 6, octave) for octave in range(1, 7)),
+    ),
 )
 _COST_PER_SUMMARY = 0.004
 

@@ -80,6 +80,8 @@ def with_rules_if_better(model: Model, trace: Trace) -> Model:
         return model
     if not any(state.delay_on_s or state.delay_off_s for state in found.states):
         return model  # a codebook has thresholds too
+    if np.ptp(model.roles[0].part.codebook.class_weight) and not found.has_pauses:
+        return model  # the loss knows no weights
     to_beat = _loss(model, _in_order(trace))
     if found.loss < (to_beat + _DRAW if found.has_pauses else to_beat / 2 - _DRAW):
         return with_rules(model, found.states)
