@@ -67,7 +67,7 @@ def second_by_second(times, rows, delays, margin, lasts):
             if met[name] != on[name] and now - met_since[name] >= delay:
                 on[name], dates[name] = met[name], met_since[name]
         before = history[-1][1] if history else None
-        if "warm" in dates and on["warm"] or before == "cooling" and on["hot"]:
+        if ("warm" in dates and on["warm"]) or (before == "cooling" and on["hot"]):
             cools_until = 0
         if before == "warm" and (on["hot"] or not on["warm"]):
             cools_until = now + lasts
@@ -95,7 +95,7 @@ def test_the_history_equals_a_plain_references_at_irregular_times(seed):
     times = np.cumsum(np.ceil(random.exponential(3, 300) ** 2).astype(int)).tolist()
     rows = random.integers(0, 10, (300, 2)).repeat(random.integers(1, 4, 300), axis=0)[:300]
     delays = random.choice([0, 0, 3, 20, 90], 4).tolist()
-    margin, lasts = random.choice([0, 2]), random.choice([5, 60, 400])
+    margin, lasts = int(random.choice([0, 2])), int(random.choice([5, 60, 400]))
     model = rules.parse_rules(THREE.format(*delays, margin=margin, lasts=lasts))
     backend, block = [("numba", 1 << 30), ("numba", 1), ("numpy", 13)][seed % 3]
     device = Device(model, backend, stale_after_s=1e6).feed(times, rows, block)
@@ -226,15 +226,14 @@ def test_a_state_follows_one_of_a_learned_models(tmp_path):
 def test_train_takes_a_machine_with_its_pauses_as_one_state():
     def with_pauses(seed, standby):
         times, power, label = plug(seed, standby)
-        return times, np.where(label & (times % 900 < 200), 2, power), label
+        is_inside = label & np.roll(label, 30) & np.roll(label, -30)
+        return times, np.where(is_inside & (times % 900 < 200), 2, power), label
 
     model = train(as_trace(*with_pauses(1, standby=1)))
     assert rules.in_words(model).startswith("on while power is above ")
     signal = with_pauses(2, standby=8)
-    found, truth = Device(model).feed(*signal[:2]).history, true_history(*signal)
-    assert [state for _, state in found] == [state for _, state in truth]
-    assert [at for at, _ in found] == pytest.approx([at for at, _ in truth], abs=200)
-    assert rules.parse_rules(model.rules_text).roles[0].part.rules.comparisons
+    assert Device(model).feed(*signal[:2]).history == true_history(*signal)
+    assert rules.thresholds(rules.parse_rules(model.rules_text)) == rules.thresholds(model)
 
 
 def test_a_boundary_lies_midway_on_a_logarithmic_scale():

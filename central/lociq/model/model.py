@@ -146,14 +146,14 @@ class Model:
     @classmethod
     def load(cls, path: Path, may_be_rules: bool = True) -> "Model":
         """From what `train` wrote, or from a rules file."""
-        from lociq.model.rules import parse_rules  # it builds on this module
+        from lociq.model.rules import read_rules  # it builds on this module
 
         with path.open("rb") as file:
             blob = file.read(min(path.stat().st_size, FORMAT.max_bytes))
         is_rules = path.suffix.lower() == ".toml" or b"[[state]]" in blob[:4096]
         try:
             if may_be_rules and is_rules and not blob.startswith(FORMAT.magic):
-                return parse_rules(blob.decode("utf-8-sig", "replace"), path.parent)
+                return read_rules(blob, path.parent)
             return cls.unpack(blob)
         except MalformedError as error:
             remedy = "`lociq train` writes models, and a rules file ends in .toml"

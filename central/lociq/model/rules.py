@@ -8,12 +8,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from charset_normalizer import from_bytes
 
 from lociq.common.durations import format_duration
 from lociq.common.errors import LociqError
 from lociq.model.intake import ALARM_WEIGHT
 from lociq.model.model import Model, PriceCurve, Role
-from lociq.model.rules_file import ColumnTest, RulesFile, StateEntry, nearest, number, write_rules
+from lociq.model.rules_file import (
+    MAX_BYTES,
+    ColumnTest,
+    RulesFile,
+    StateEntry,
+    nearest,
+    number,
+    write_rules,
+)
 from lociq.parsing.selection import absent
 from lociq.protocol.codebook import IMPOSSIBLE, Codebook
 from lociq.protocol.limits import SensorLimits
@@ -23,6 +32,7 @@ from lociq.protocol.timing import Habit, Timing
 
 PERIOD_S = 10.0
 """Of ticks. Rules run on the rows' own times, so this paces only the input checks."""
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _BURST_S = 0.05
 """Columns that come in separate messages are compared together."""
 _CURVE = PriceCurve(np.array([0.01]), np.array([0.01]), np.ones(1), 0.01)
@@ -35,6 +45,11 @@ class Threshold(NamedTuple):
     side: str
     """`above` or `below`."""
     value: float
+
+
+def read_rules(content: bytes, folder: Path) -> Model:
+    text = from_bytes(content[: MAX_BYTES * 4], cp_isolation=_ENCODINGS, threshold=1.0).best()
+    return parse_rules(str(text or ""), folder)
 
 
 def parse_rules(text: str, base: Path | Model | None = None) -> Model:
