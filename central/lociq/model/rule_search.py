@@ -73,8 +73,8 @@ class _Found(NamedTuple):
 def with_rules_if_better(model: Model, trace: Trace) -> Model:
     """A learned model can be calibrated and can go on learning, so rules must halve its loss.
 
-    For a machine with pauses a draw is enough. A learned model takes the low draw of a pause for a sign
-    of running, and with it the next unit's standby.
+    For a machine with pauses a draw is enough. A learned model takes the low draw of a pause for
+    a sign of running, and with it the next unit's standby.
     """
     if model.fused or model.roles[0].part.window_rows or not (found := _best(trace)):
         return model
