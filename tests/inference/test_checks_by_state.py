@@ -13,6 +13,7 @@ from lociq.model.train import TrainOptions, train
 from lociq.protocol.conditions import SOUND, Condition, Reason
 from lociq.protocol.terms import Terms, price_code
 from tests.model.problems import trace_of
+from tests.model.signals import appliance
 
 BACKENDS = pytest.mark.parametrize(("backend", "block"), [("numba", 5000), ("numpy", 77)])
 
@@ -131,3 +132,11 @@ def test_a_compressor_that_never_stops_or_starts_is_unknown(watts, minutes, word
     assert row == pytest.approx(len(before) + minutes, abs=3)
     assert verdict.condition == Condition.UNFAMILIAR
     assert describe(verdict, fridge_model().roles[0].part).endswith(f"power has been {words}")
+
+
+@pytest.mark.parametrize("name", ["kettle", "television"])
+def test_the_next_unit_is_sound_at_another_power_and_on_any_standby(name):
+    model = train(appliance(name, 1, days=3))
+    other = np.rint(0.7 * appliance(name, 2, days=2).values + 3)
+    values = np.vstack([other, np.full((60_480, 1), 3)])
+    assert all(verdict == SOUND for *_, verdict in shown(model, values))

@@ -9,14 +9,21 @@ from lociq.common.durations import format_duration
 from lociq.inference.check_tables import LASTING_FACTOR
 from lociq.inference.checks import longest_stretches_s
 from lociq.model.features import feature_mask
+from lociq.model.folds import LabelledRows
 from lociq.model.intake import TrainingStreams
+from lociq.model.loads import MOST_COLUMNS
+from lociq.model.margins import is_logarithmic, ladder
 from lociq.model.model import Model
 from lociq.model.novelty import fit_novelty_limits
 from lociq.model.sensors import fit_sensor_limits, for_health, measure_importance
 from lociq.protocol.conditions import Reason
+from lociq.protocol.limits import ANYWHERE, NoveltyLimits, SensorLimits
 from lociq.protocol.part import DevicePart
 from lociq.protocol.timing import Habit
 from lociq.traces.trace import UNLABELLED
+
+_UNFAMILIAR_LOADS, _FAILED_LOADS = 2.5, 15
+"""Times the greatest in training. A fridge's defrost heater draws six times its compressor."""
 
 
 def with_input_checks(
@@ -45,9 +52,28 @@ def with_input_checks(
             is_level = np.arange(len(resting)) % part.features_per_column == 0
             sensors = for_health(sensors, rows.values, rows.stream, is_level & ~resting)
         novelty = fit_novelty_limits(rows, false_alarms)
+        if rows.classes > 1 and false_alarms is None and base <= MOST_COLUMNS:
+            sensors, novelty = _for_other_units(sensors, novelty, rows)
         part = replace(part, sensor_limits=sensors, novelty_limits=novelty)
         roles.append(replace(role, part=part))
     return replace(model, roles=tuple(roles), notes=model.notes | {"false_alarms": false_alarms})
+
+
+def _for_other_units(
+    sensors: SensorLimits, novelty: NoveltyLimits, rows: LabelledRows
+) -> tuple[SensorLimits, NoveltyLimits]:
+    """The next unit of a machine draws another power, and may hold any draw on standby."""
+    high, rests, weight, limit = map(
+        np.copy, (sensors.high, sensors.rests, novelty.weight, novelty.limit)
+    )
+    for own, column in enumerate(rows.values.T):
+        labels, column = rows.labels[np.isfinite(column)], column[np.isfinite(column)]
+        if len(column) and is_logarithmic(column, labels):
+            top = column.max()
+            high[own], weight[own] = max(high[own], _FAILED_LOADS * top), 0
+            limit[own] = (_UNFAMILIAR_LOADS * top - novelty.center[own]) * novelty.gain[own]
+            rests[ladder(column, labels)[0], own] = ANYWHERE
+    return replace(sensors, high=high, rests=rests), replace(novelty, weight=weight, limit=limit)
 
 
 def learned_durations(part: DevicePart) -> list[str]:
