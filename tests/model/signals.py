@@ -19,7 +19,7 @@ RHYTHMS = ("period", "shape", "roughness", "motif", "mixed")
 def trace_of(values, label, period_s=1.0, name="x"):
     times_s = 1_700_006_400 + period_s * np.arange(len(label))
     classes = tuple(f"true {n}" for n in range(label.max() + 1))
-    return Trace((name,), values.astype("f4")[:, None], times_s, ("",), 0 * label, classes, label)
+    return Trace((name,), values.astype("f4")[:, None], times_s, ("a",), 0 * label, classes, label)
 
 
 def rhythms(kind, seed):
