@@ -18,12 +18,13 @@ _UNEVEN_PERIODS = 3
 def sample_runs(ring: Ring, asked: SampleRequest, now: float) -> list[SampleRun]:
     """Some runs evenly spread in time, ending with the newest, and then those least like them.
     With `step_readings`, an overview: runs that follow one another, and cover the whole time."""
-    times, rows = ring.between(now - (asked.oldest_s or np.inf), now - asked.newest_s)
-    length = min(max(asked.run_readings, 1), MAX_RUN_READINGS, len(rows))
-    if not length or not rows.shape[1]:
+    start, end = now - (asked.oldest_s or np.inf), now - asked.newest_s
+    times, rows = ring.between(-np.inf, end)
+    if not rows.size:
         return []
-    room = min(MAX_RUNS, MAX_PIECE_BYTES // run_bytes(length, rows.shape[1]))
     period_s = float(np.median(np.diff(times))) if len(times) > 1 else 0.0
+    length = min(max(asked.run_readings, 1), MAX_RUN_READINGS)
+    room = min(MAX_RUNS, MAX_PIECE_BYTES // run_bytes(length, rows.shape[1]))
 
     def run(at: Floats, values: Readings, unusual: bool = False) -> SampleRun:
         age_ms, span_ms = max(round(1000 * (now - at[-1])), 0), round(1000 * (at[-1] - at[0]))
@@ -33,12 +34,17 @@ def sample_runs(ring: Ring, asked: SampleRequest, now: float) -> list[SampleRun]
         return rows.take(np.searchsorted(times, at, "right") - 1, axis=0, mode="clip")
 
     if asked.step_readings:
-        readings = int((times[-1] - times[0]) / period_s) if period_s else 0
+        is_held = times[-1] - times[0] > _UNEVEN_PERIODS * period_s * len(times)
+        start, end = max(start, times[0]), end if is_held else times[-1]
+        readings = int((end - start) / period_s) if period_s else 0
         points = min(min(asked.even_runs, room) * length, readings // asked.step_readings)
-        grid = np.linspace(times[0], times[-1], points)
-        pieces = np.array_split(grid, -(-points // length)) if points else []
+        if points < 2:
+            return []
+        pieces = np.array_split(np.linspace(start, end, points), -(-points // length))
         return [run(at, held(at)) for at in pieces]
-    count = len(rows) // length
+    if not (length := min(length, recent := np.count_nonzero(times >= start))):
+        return []
+    count = recent // length
     moments = times[-count * length :].reshape(count, length)
     runs = rows[-count * length :].reshape(count, length, -1)
     room = min(room, count)

@@ -33,6 +33,7 @@ EARLY_SHARE, EARLY_S, DAY_S = 0.25, 60.0, 86_400.0
 ROUND_DEVICES, MOST_RUNS = 32, 16
 LEAST_PAUSE_S, LONGEST_PAUSE_S = 2.0, 3600.0
 """Between these, the pause between two rounds is a quarter of the time since the first."""
+LONGEST_WAIT_S = DAY_S / 4
 LABEL_RUNS = 2
 FEW_COLUMNS, OVERVIEW_DEVICES = 4, 4
 """With so few columns, states may lie in a rhythm or in a machine's runs. Runs are then long."""
@@ -51,6 +52,7 @@ class _Progress:
     """After it was last asked: until it should have the readings for a whole run."""
     period_s: float = math.inf
     overview_until: float | None = None
+    overview_points: int = 0
 
 
 class Sampler:
@@ -121,7 +123,8 @@ class Sampler:
             return
         progress.awaited_runs = 0
         if len(times) > 1:
-            progress.wait_s = run.step_s * (self._run_readings + RUN_READINGS - len(times))
+            lacking = self._run_readings + RUN_READINGS - len(times)
+            progress.wait_s = min(run.step_s * lacking, LONGEST_WAIT_S)
         is_new = not any(map(run.repeats, without_overviews(self.runs)))
         if len(times) >= RUN_READINGS and self._has_room() and is_new:
             self._keep(run)
@@ -137,18 +140,19 @@ class Sampler:
             runs //= 2
         progress.asked_at, progress.awaited_runs = now, runs
         if runs:  # an answer corrects this; a device with no new readings is asked ever more rarely
-            progress.wait_s = min(max(2 * progress.wait_s, LEAST_PAUSE_S), DAY_S)
+            progress.wait_s = min(max(2 * progress.wait_s, LEAST_PAUSE_S), LONGEST_WAIT_S)
 
     def _ask_for_overview(
         self, host: PluginHost, device: DeviceShadow, readings: float, now: float
     ) -> None:
         """`readings` is this device's part of the sample."""
-        progress, oldest_s, points = self._progress[device.id], 0, PAST_SHARE * readings
-        if progress.overview_until is not None:
-            oldest_s = math.ceil(now - progress.overview_until)
-            points = max(DAY_SHARE * readings * min(oldest_s / DAY_S, 1), 2 * RUN_READINGS)
-            if oldest_s < 2 * OVERVIEW_STEP * points * progress.period_s:
-                return
+        progress = self._progress[device.id]
+        since = progress.overview_until
+        oldest_s = 0 if since is None else math.ceil(now - since)
+        if since is not None and oldest_s < OVERVIEW_STEP * 2 * RUN_READINGS * progress.period_s:
+            return
+        past = PAST_SHARE * readings - progress.overview_points
+        points = max(past, DAY_SHARE * readings * min(oldest_s / DAY_S, 1), 2 * RUN_READINGS)
         runs = math.ceil(points / MAX_RUN_READINGS)
         if host.sample(device, round(points / runs), runs, 0, now, oldest_s, 0, OVERVIEW_STEP):
             progress.overview_until = now
@@ -164,3 +168,5 @@ class Sampler:
         progress.period_s = min(progress.period_s, run.step_s)
         if run.step_s <= COARSE * progress.period_s:
             progress.covered_until = max(progress.covered_until or -math.inf, float(run.times[-1]))
+        else:
+            progress.overview_points += len(run.times)
