@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lociq.model.train import train
+from lociq.model.train import TrainOptions, train
 from lociq.sim.pumps import TYPICAL
 from tests.support.fleet import sensor_trace, write_csv
 
@@ -19,7 +19,7 @@ def noisy_trace(pumps, rows, seed, dwell_rows):
 
 
 def test_under_a_high_price_the_surplus_mends_doubtful_states(lociq, tmp_path):
-    train(noisy_trace(3, 500, seed=0, dwell_rows=25)).save(tmp_path / "m.model")
+    train(noisy_trace(3, 500, seed=0, dwell_rows=25), TrainOptions(memory=())).save(tmp_path / "m.model")
     write_csv(noisy_trace(40, 80, seed=6, dwell_rows=10_000), tmp_path / "t.csv")
 
     def replay(*flags):

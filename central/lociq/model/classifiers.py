@@ -12,7 +12,7 @@ from lociq.model.examples import thin
 from lociq.model.features import feature_mask
 from lociq.model.fit import fit_codebook
 from lociq.model.folds import LabelledRows
-from lociq.model.forest import fit_forest
+from lociq.model.forest import DEFERRED, fit_forest
 from lociq.model.fusion import fuse
 from lociq.model.groups import weigh
 from lociq.model.hyperparameters import Hyperparameters
@@ -25,6 +25,7 @@ from lociq.protocol.part import DevicePart
 from lociq.protocol.timing import Memory, Timing
 
 _SAMPLE_ROWS = 4000
+_DEFERRED_ROWS = 500
 _SAMPLE_BYTES = 2 << 20
 
 
@@ -119,6 +120,8 @@ def _central_arrays(rows: LabelledRows, masks: dict[str, Mask], part: DevicePart
         "sample.values": rows.values[sample],
         "sample.label": rows.labels[sample],
     }
+    if len(sample) == len(rows.labels) < _DEFERRED_ROWS and not (part.member or part.memory):
+        return arrays | {DEFERRED: np.ones(1, bool)}
     plain = np.arange(rows.values.shape[1]) < (part.base_features if part.memory else np.inf)
     for role, mask in (masks | {"": plain}).items():
         arrays |= fit_forest(rows.only(mask).values, rows.labels, rows.classes).to_arrays(role)

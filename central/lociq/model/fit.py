@@ -6,7 +6,6 @@ import numpy as np
 
 from lociq.common.arrays import Floats, Ints, Readings
 from lociq.model.axes import rotate
-from lociq.model.boosting import boost
 from lociq.model.draft import Draft, blend, to_codebook
 from lociq.model.examples import Examples, class_shares, prepare, thin
 from lociq.model.hyperparameters import ComponentSpec, Hyperparameters
@@ -54,6 +53,8 @@ def draft(examples: Examples, spec: ComponentSpec) -> Draft:
         return thresholds(examples)
     axes = rotate(examples, spec.rotation, spec.shrinkage)
     if spec.tables == "trees":
+        from lociq.model.boosting import boost  # it loads Numba
+
         if spec.rotation != "none":
             axes = np.hstack([rotate(examples, "none", spec.shrinkage), axes])
         return boost(examples, axes, most, spec.depth)

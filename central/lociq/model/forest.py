@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 from lociq.common.arrays import Floats, Ints, Readings
 from lociq.common.bundle import Arrays
 from lociq.common.errors import LociqError, MalformedError
-from lociq.inference.jit import kernel
+from lociq.inference.jit import lazy_kernel
 from lociq.model.examples import thin
 from lociq.model.model import Model
 from lociq.model.trees import FlatTree, flatten_tree
 
+DEFERRED = "rival.deferred"
+"""Marks a model of so few rows that its forest is grown from its sample, when one is wanted."""
 TREES = 50
 MAX_ROWS = 50_000
 MAX_LEAF_CELLS = 4_000_000
@@ -54,12 +56,11 @@ class Forest:
         return {f"rival.{role}.{field.name}": getattr(self, field.name) for field in fields(self)}
 
 
-def has_rivals(model: Model) -> bool:
-    return "rival..roots" in model.arrays
-
-
 def rival_forest(model: Model, role: str = "") -> Forest:
-    """The forest on one role's columns, or with no role on all of `model.inputs`."""
+    """The forest on one role's columns, or with no role on all of `model.inputs`. No memory."""
+    if DEFERRED in model.arrays:
+        values, labels = model.arrays["sample.values"], model.arrays["sample.label"]
+        return fit_forest(values, labels, len(model.classes))
     try:
         return Forest(*(model.arrays[f"rival.{role}.{field.name}"] for field in fields(Forest)))
     except KeyError as error:
@@ -103,7 +104,7 @@ def _join(trees: list[FlatTree]) -> Forest:
     )
 
 
-@kernel
+@lazy_kernel
 def _vote(
     rows: Readings,
     roots: NDArray[np.int32],

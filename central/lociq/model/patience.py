@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lociq.common.arrays import Floats, Ints
-from lociq.inference.jit import kernel
+from lociq.inference.jit import lazy_kernel
 from lociq.inference.tables import SURE_NATS
 from lociq.model.folds import LabelledRows
 from lociq.protocol.part import MAX_PATIENCE
@@ -76,7 +76,7 @@ def _net_scores(
     return np.asarray(net[np.arange(len(costs)), net.sum(axis=2).argmax(axis=1)].mean(axis=0))
 
 
-@kernel
+@lazy_kernel
 def _simulate_regret(
     lead: Floats, stream: Ints, fold: Ints, labels: Ints, worth: Floats, limits: Floats
 ) -> tuple[Floats, Floats]:

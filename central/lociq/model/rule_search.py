@@ -18,7 +18,7 @@ from lociq.model.rules import with_rules
 from lociq.model.rules_file import ColumnTest, StateEntry, write_rules
 from lociq.traces.trace import UNLABELLED, Trace
 
-_MOST_CLASSES, _MOST_ROWS, _LEVELS = 4, 200_000, 20
+_MOST_CLASSES, _LEAST_ROWS, _MOST_ROWS, _LEVELS = 4, 300, 200_000, 20
 _DELAYS = np.array([0, 2, 3, 6, 12, 18, 30, 45, 60, 90, 120, 180, 360])
 """In readings."""
 _START_WEIGHT = 0.25
@@ -76,7 +76,8 @@ def with_rules_if_better(model: Model, trace: Trace) -> Model:
     For a machine with pauses a draw is enough. A learned model takes the low draw of a pause for
     a sign of running, and with it the next unit's standby.
     """
-    if model.fused or model.roles[0].part.window_rows or not (found := _best(trace)):
+    is_eligible = len(trace) >= _LEAST_ROWS and not (model.fused or model.roles[0].part.window_rows)
+    if not (is_eligible and (found := _best(trace))):
         return model
     if not any(state.delay_on_s or state.delay_off_s for state in found.states):
         return model  # a codebook has thresholds too

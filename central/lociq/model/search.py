@@ -46,6 +46,8 @@ _PENALTY_PER_SHARE = 0.05
 _WORTH_A_MARGIN = 0.005
 """Held-out rows of the same unit cannot show what a margin gains on the next."""
 _FLAWLESS_BRIER = 0.001
+_FEW_ROWS, _POOR_BRIER = 200, 0.2
+"""So few rows can show that trees are better only where plain tables do poorly."""
 _BALANCES = (0.0, 0.25, 0.5, 0.75, 1.0)
 _PENALTY_PER_BALANCE = 0.001
 _MOST_ROWS = 12_000
@@ -74,9 +76,11 @@ def choose(rows: LabelledRows) -> Candidate:
         return simple
     scalings: tuple[Scaling, ...] = ("standard", "roots")
     plain = _best(c for scaling in scalings for c in _candidates(rows, scorer, scaling, _PLAIN))
-    trees = _best(_candidates(rows, scorer, plain.recipe.scaling, _TREES))
-    blend = _best(_blend(scorer, plain, trees, share) for share in _PLAIN_SHARES)
-    return simple if simple and simple.score > blend.score - _WORTH_A_MARGIN else blend
+    best = plain
+    if len(rows.labels) >= _FEW_ROWS or scorer.brier(plain.evidence) > _POOR_BRIER:
+        trees = _best(_candidates(rows, scorer, plain.recipe.scaling, _TREES))
+        best = _best(_blend(scorer, plain, trees, share) for share in _PLAIN_SHARES)
+    return simple if simple and simple.score > best.score - _WORTH_A_MARGIN else best
 
 
 def _thresholds(rows: LabelledRows, scorer: Scorer) -> Candidate | None:

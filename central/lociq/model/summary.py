@@ -5,8 +5,7 @@ import numpy as np
 from lociq.common.durations import format_duration
 from lociq.inference.checks import column_importance
 from lociq.inference.gaps import gap_s
-from lociq.model.description import found_states
-from lociq.model.features import evenly, windowed
+from lociq.model.features import evenly
 from lociq.model.hyperparameters import recipe_of
 from lociq.model.input_checks import learned_durations
 from lociq.model.model import Model
@@ -26,11 +25,6 @@ def summary(model: Model, trace: Trace) -> str:
     if len(model.classes) > 1 and not model.rules_text:
         sections += [_validated(model), _prices(model)]
     return "\n\n".join("\n".join(lines) for lines in sections)
-
-
-def described_states(model: Model, trace: Trace) -> str:
-    part = model.roles[0].part
-    return found_states(windowed(trace, part.window_rows, part.window_bands))
 
 
 def _used(model: Model, trace: Trace) -> list[str]:

@@ -8,17 +8,16 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from lociq.common.errors import LociqError
+from lociq.inference.backend import expect_rows, has_few_rows
 from lociq.model import intake
 from lociq.model.classifiers import RoleSpec, fit_classifiers
-from lociq.model.discovery import discover
 from lociq.model.feature_search import choose_bands, promising_memory
 from lociq.model.features import EvenTrace, evenly, memory_for, remembered, usual_period_s, windowed
 from lociq.model.folds import LabelledRows
 from lociq.model.groups import matching_columns, split_columns
-from lociq.model.imported import Imported
 from lociq.model.input_checks import with_input_checks
 from lociq.model.model import Model
-from lociq.model.prices import HeldOutDevice, with_device_curves
+from lociq.model.prices import PRICES, HeldOutDevice, with_device_curves
 from lociq.model.rule_search import with_rules_if_better
 from lociq.model.threads import single_threaded
 from lociq.protocol.codebook import MAX_FEATURES
@@ -83,6 +82,8 @@ def train(trace: Trace, options: TrainOptions = DEFAULTS) -> Model:
     columns = split_columns(trace.features, options.devices) or {"": trace.features}
     trace = _narrowed(trace, {column for own in columns.values() for column in own})
     trace = evenly(trace)
+    if has_few_rows():
+        expect_rows(len(PRICES) * len(trace))
     period_s, window_rows = _window(trace, options)
     if trace.timing and len(trace.classes) > 1:
         habits = zip(trace.features, trace.timing.habits, strict=True)
@@ -97,7 +98,11 @@ def train(trace: Trace, options: TrainOptions = DEFAULTS) -> Model:
         bands = choose_bands(lambda n: streams(n).labelled, window_rows, len(trace.features))
     recording = streams(bands)
     intake.warn_of_rare_classes(recording.labelled, trace.classes)
-    onnx = options.onnx and Imported.admit(options.onnx, recording.values.shape[1], trace.classes)
+    onnx = None
+    if options.onnx:
+        from lociq.model.imported import Imported
+
+        onnx = Imported.admit(options.onnx, recording.values.shape[1], trace.classes)
 
     def fit(summaries: Sequence[Summary]) -> _Fit:
         memory = memory_for(recording.values, summaries) if summaries else None
@@ -131,6 +136,8 @@ def train(trace: Trace, options: TrainOptions = DEFAULTS) -> Model:
 
 def with_discovered_states(trace: Trace, count: int | None, options: TrainOptions) -> Trace:
     """The trace, labelled by `discover` on the readings that these options would make of it."""
+    from lociq.model.discovery import discover  # a second to import
+
     trace = evenly(trace)
     _, window_rows = _window(trace, options)
     bands = options.bands

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cache
@@ -17,6 +18,10 @@ log = logging.getLogger(__name__)
 NAMES = ("auto", "numba", "numpy")
 NUMBA_NEEDS_BYTES = 700 << 20
 """Numba takes some 100 MB more than NumPy, which a 512 MB board cannot spare."""
+FEW_ROWS = 4000
+"""NumPy gets through so many before Numba has loaded."""
+
+_expected_rows = FEW_ROWS
 
 
 @dataclass(frozen=True)
@@ -35,11 +40,25 @@ class Backend:
     decimals: Callable[[Bins, int, int, Mask], Floats]
 
 
-@cache
+def expect_rows(count: int) -> None:
+    """Tell `auto` how much work this process has."""
+    global _expected_rows
+    _expected_rows = count
+
+
+def has_few_rows() -> bool:
+    return _expected_rows < FEW_ROWS and "numba" not in sys.modules
+
+
 def load_backend(name: str = "auto") -> Backend:
-    """`auto` is Numba where it loads and there is memory for it, else NumPy."""
+    """`auto` is Numba where it loads, there is memory for it and it pays; else NumPy."""
     if name == "auto":
-        return _best_backend()
+        return _load("numpy") if has_few_rows() else _best_backend()
+    return _load(name)
+
+
+@cache
+def _load(name: str) -> Backend:
     try:
         module = import_module(f"lociq.inference.kernels_{name}")
     except (ImportError, OSError, RuntimeError) as error:  # the last: no writable cache folder
@@ -50,6 +69,7 @@ def load_backend(name: str = "auto") -> Backend:
     return Backend(name, *(getattr(module, kernel.name) for kernel in fields(Backend)[1:]))
 
 
+@cache
 def _best_backend() -> Backend:
     if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >= NUMBA_NEEDS_BYTES:
         try:

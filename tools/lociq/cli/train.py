@@ -11,10 +11,9 @@ from lociq.cli.outputs import check_output
 from lociq.cli.trace_options import add_trace_arguments, read_trace_arguments
 from lociq.common.durations import parse_duration
 from lociq.common.errors import LociqError
-from lociq.model.discovery import renamed
+from lociq.inference.backend import expect_rows
+from lociq.model.features import windowed
 from lociq.model.intake import ALARM_WEIGHT
-from lociq.model.summary import described_states, summary
-from lociq.model.train import TrainOptions, train, with_discovered_states
 from lociq.protocol.part import MAX_WINDOW_BANDS
 from lociq.traces.names import class_name
 
@@ -102,6 +101,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    # Imported here and below, since SciPy and scikit-learn take longer than a small trace does.
+    from lociq.model.summary import summary
+    from lociq.model.train import TrainOptions, train, with_discovered_states
+
     if bool(args.onnx) != bool(args.onnx_at):
         raise LociqError("--onnx FILE and --onnx-at device|central go together; give both")
     if args.bands and not args.window:
@@ -112,6 +115,7 @@ def run(args: argparse.Namespace) -> None:
     if args.output.exists() and not args.output.is_file():
         raise LociqError(f"{args.output} is no ordinary file, and would be replaced; change -o")
     trace = read_trace_arguments(args)
+    expect_rows(len(trace))
     options = TrainOptions(
         window_s=args.window,
         devices=tuple(args.device),
@@ -128,6 +132,8 @@ def run(args: argparse.Namespace) -> None:
     if args.discover is not None:
         trace = with_discovered_states(trace, args.discover or None, options)
     if args.name:
+        from lociq.model.discovery import renamed
+
         trace = renamed(trace, dict(args.name))
     model = train(trace, options)
     model.save(args.output)
@@ -135,7 +141,10 @@ def run(args: argparse.Namespace) -> None:
         print("The labels and accuracies below are those of the states that were found.\n")
     print(summary(model, trace))
     if args.discover is not None:
-        print(f"\n{described_states(model, trace)}")
+        from lociq.model.description import found_states
+
+        part = model.roles[0].part
+        print(f"\n{found_states(windowed(trace, part.window_rows, part.window_bands))}")
     print(f"\nWrote {args.output} (model {model.id}).")
 
 
