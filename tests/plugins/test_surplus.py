@@ -19,7 +19,9 @@ def noisy_trace(pumps, rows, seed, dwell_rows):
 
 
 def test_under_a_high_price_the_surplus_mends_doubtful_states(lociq, tmp_path):
-    train(noisy_trace(3, 500, seed=0, dwell_rows=25), TrainOptions(memory=())).save(tmp_path / "m.model")
+    train(noisy_trace(3, 500, seed=0, dwell_rows=25), TrainOptions(memory=())).save(
+        tmp_path / "m.model"
+    )
     write_csv(noisy_trace(40, 80, seed=6, dwell_rows=10_000), tmp_path / "t.csv")
 
     def replay(*flags):

@@ -22,7 +22,7 @@ from lociq.model.rule_search import with_rules_if_better
 from lociq.model.threads import single_threaded
 from lociq.protocol.codebook import MAX_FEATURES
 from lociq.protocol.part import WINDOW_STATISTICS
-from lociq.protocol.timing import Habit, Summary, Timing
+from lociq.protocol.timing import Summary, Timing
 from lociq.traces.trace import Trace
 
 
@@ -85,9 +85,6 @@ def train(trace: Trace, options: TrainOptions = DEFAULTS) -> Model:
     if has_few_rows():
         expect_rows(len(PRICES) * len(trace))
     period_s, window_rows = _window(trace, options)
-    if trace.timing and len(trace.classes) > 1:
-        habits = zip(trace.features, trace.timing.habits, strict=True)
-        may_rest |= {name for name, habit in habits if habit == Habit.ON_CHANGE}
 
     def streams(bands: int, summaries: Sequence[Summary] = ()) -> intake.TrainingStreams:
         readings = remembered(windowed(trace, window_rows, bands), summaries)
@@ -113,9 +110,9 @@ def train(trace: Trace, options: TrainOptions = DEFAULTS) -> Model:
         read = streams(bands, summaries) if summaries else recording
         return _Fit(read, *fit_classifiers(read.labelled, trace.classes, trace.features, specs))
 
-    may_remember = not (options.devices or options.onnx)
-    best = fit(options.memory or () if may_remember else ())
-    if may_remember and options.memory is None and _has_room_to_gain(best):
+    summaries = () if options.devices or options.onnx else options.memory
+    best = fit(summaries or ())
+    if summaries is None and _has_room_to_gain(best):
         promising = promising_memory(lambda each: streams(bands, each).labelled, recording.labelled)
         if promising and (other := fit(promising)).accuracy > best.accuracy + _MEMORY_GAIN:
             best = other
