@@ -13,7 +13,7 @@ from lociq.inference.backend import load_backend
 from lociq.sim.pumps import FEATURES
 from tests.support.cascades import worker_plan
 from tests.support.fleet import feed, readings_of
-from tests.support.needs import program
+from tests.support.needs import missing, program
 from tests.support.onnx_models import linear
 from tests.support.processes import free_port
 
@@ -78,7 +78,7 @@ def test_a_cascades_stages_need_onnxruntime(monkeypatch):
     monkeypatch.setattr(checks, "onnxruntime_fault", lambda: None)
     assert "it runs" in checks.model_runs(part, backend)
     monkeypatch.setattr(checks, "onnxruntime_fault", lambda: "onnxruntime is not installed")
-    with pytest.raises(LociqError, match=r"install lociq\[onnx\]"):
+    with pytest.raises(LociqError, match=r"the extra \[onnx\]"):
         checks.model_runs(part, backend)
 
 
@@ -109,3 +109,20 @@ def test_a_central_without_a_model_is_no_fault(open_site, lociq, spawn):
     site = open_site()
     spawn("central", *site.flags("central"))
     assert doctor(lociq, site) == (0, {})
+
+
+def test_root_is_told_what_the_service_could_not_read(lociq, monkeypatch):
+    def verdict(command):
+        flags = ("--broker", f"mqtt://127.0.0.1:{free_port()}", "--id", "a", "--wait", "2s")
+        lines = lociq("doctor", *flags, "--backend", "numpy", "--input", f"cmd:{command}").out
+        return next(line for line in lines.splitlines() if line[6:].startswith("service"))
+
+    if os.geteuid():
+        missing("turning into another user needs root")
+    Path("readings").write_text('{"x":1}\n')
+    Path("readings").chmod(0o600)
+    private = f"cat {Path('readings').absolute()}"
+    assert verdict("""echo '{"x":1}'""").startswith("ok")
+    assert verdict(private).startswith("note")
+    monkeypatch.setattr("lociq.deploy.units.settings_folder", lambda _: Path.cwd())
+    assert verdict(private).startswith("MEND  service  it works for root, but not for the service")

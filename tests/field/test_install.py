@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from lociq.inference import compiled
 from lociq.sim.pumps import FEATURES, TYPICAL
 from tests.support.fleet import readings_of, small_model
 from tests.support.needs import missing, program
@@ -130,11 +131,28 @@ def test_systemds_own_tools_make_the_user_and_hand_it_the_secrets(install):
     assert (root / "etc/lociq/agent/settings.toml").stat().st_uid == int(uid) != 0
 
 
+def test_only_a_buffered_iio_input_may_set_its_sensor_up(install):
+    rule = Path("root/etc/udev/rules.d/90-lociq-agent.rules")
+    assert install("agent", *AGENT[:-1], "iio-buffer:mpu6050").status == 0
+    assert "\nReadWritePaths=/sys/devices\n" in unit_of("agent").read_text()
+    assert 'SUBSYSTEM=="iio", GROUP="lociq-agent"' in rule.read_text()
+    assert install("agent", *AGENT).status == 0
+    assert "/sys" not in unit_of("agent").read_text() and not rule.exists()
+
+
+def test_the_service_finds_its_kernels_built(lociq, monkeypatch):
+    program("systemctl"), program("cc")
+    monkeypatch.setattr("lociq.deploy.service.closed_folder_above", lambda *_: None)
+    assert lociq("install", "agent", *AGENT, "--root", "root").status == 0
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(Path("root/var/cache/lociq-agent").absolute()))
+    assert compiled.load_compiled().name == "compiled"
+
+
 def test_the_agent_joins_those_sensor_groups_that_exist(install):
     Path("root/etc").mkdir(parents=True)
-    Path("root/etc/group").write_text("sudo:x:27:\ndialout:x:20:\ni2c:x:998:pi\n")
+    Path("root/etc/group").write_text("sudo:x:27:\ndialout:x:20:\naudio:x:29:\ni2c:x:998:pi\n")
     install("agent", *AGENT)
-    assert "\nSupplementaryGroups=dialout i2c\n" in unit_of("agent").read_text()
+    assert "\nSupplementaryGroups=dialout audio i2c\n" in unit_of("agent").read_text()
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def test_without_a_compiler_an_agent_runs_on_numpy_and_says_why(tmp_path, monkey
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="it reads x86 instructions")
 def test_the_module_needs_no_more_than_the_oldest_processor_has(backend):
     """Built for the host, it would use AVX or SSE4, and die of SIGILL on an older board."""
-    command = [program("objdump"), "-d", "--no-show-raw-insn", compiled._module_path()]
+    command = [program("objdump"), "-d", "--no-show-raw-insn", compiled.module_path()]
     used = set(re.findall(r":\t(\w+)", subprocess.check_output(command, text=True)))
     assert "mulsd" in used or "mulpd" in used
     assert not {name for name in used if name.startswith(("v", "round", "pmin", "blend"))} - {

@@ -51,7 +51,7 @@ def can_build() -> bool:
 
 
 def load_compiled() -> Backend | None:
-    if not (path := _module_path()).exists():
+    if not (path := module_path()).exists():
         return None
     spec = importlib.util.spec_from_file_location(_MODULE, path)
     assert spec
@@ -91,7 +91,7 @@ def _gathered(kernel: Callable[..., Any]) -> Callable[[tuple[object, ...]], Any]
     return lambda arguments: kernel(*arguments)
 
 
-def _module_path() -> Path:
+def module_path() -> Path:
     """Named for all that would outdate it."""
     sources = sorted(Path(__file__).parent.glob("*.py"))
     facts = f"{sys.version} {np.__version__} {os.uname().machine}".encode()
@@ -129,7 +129,7 @@ def _build(path: Path) -> None:
 
 def _main() -> None:
     os.nice(10)
-    path = _module_path()
+    path = module_path()
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.with_name("kernels.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # several agents may start at once

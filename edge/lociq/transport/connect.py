@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from lociq.common.errors import LociqError
+from lociq.common.extras import remedy_for
 from lociq.protocol.topics import Topics
 from lociq.transport.coap.address import GatewayAddress
 from lociq.transport.link import DeviceLink, LinkMemory
@@ -29,7 +30,5 @@ def open_link(
     try:
         from lociq.transport.coap.device import CoapDeviceLink
     except ModuleNotFoundError as error:
-        raise LociqError(
-            f"coap:// needs {error.name}; install lociq with the extra [coap]"
-        ) from None
+        raise LociqError(f"coap:// needs {error.name}; {remedy_for('coap')}") from None
     return CoapDeviceLink(address, device, group, memory or {}, clock)

@@ -1,9 +1,11 @@
 """`lociq doctor`: try what `lociq agent` would do with the same flags, and say what to mend."""
 
 import argparse
+import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 from lociq.agent.folder import default_state_folder
@@ -14,7 +16,7 @@ from lociq.cli.broker_options import link_address_from
 from lociq.cli.input_options import input_from
 from lociq.cli.values import duration
 from lociq.common.errors import LociqError
-from lociq.deploy import checks, systemd
+from lociq.deploy import checks, sandbox, systemd, units
 from lociq.deploy.visit import Visit, stored_state
 from lociq.parsing.selection import absent
 from lociq.protocol.part import DevicePart
@@ -43,19 +45,23 @@ class _Findings:
         self.faults = 0
 
     def check(
-        self, name: str, attempt: Callable[[], _Found], tell: Callable[[_Found], str] = str
+        self,
+        name: str,
+        attempt: Callable[[], _Found],
+        tell: Callable[[_Found], str] = str,
+        is_fault: bool = True,
     ) -> _Found | None:
         try:
             found = attempt()
         except (LociqError, OSError) as error:
-            self.faults += 1
-            print(f"MEND  {name:<9}{error}", flush=True)
+            self.faults += is_fault
+            print(f"{'MEND' if is_fault else 'note'}  {name:<9}{error}", flush=True)
             return None
         print(f"ok    {name:<9}{tell(found)}", flush=True)
         return found
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace, for_service: bool = False) -> int:
     if systemd.is_active("lociq-agent"):
         raise LociqError(
             "the service holds the sensor and the device's id; run `systemctl stop lociq-agent`"
@@ -71,6 +77,9 @@ def run(args: argparse.Namespace) -> int:
         return checks.input_names(input_from(args), columns, args.wait)
 
     names = check("input", read, lambda found: ", ".join(found[:12]) + " …" * (len(found) > 12))
+    if names and os.geteuid() == 0 and args.input != "-":
+        is_fault = for_service or Path(units.settings_folder("agent")).exists()
+        check("service", partial(_read_as_service, args), is_fault=is_fault)
     state = stored_state(state_dir)
     _ask_central(args, state, names or (), findings)
     if (part := state.models.current) and backend:
@@ -81,6 +90,12 @@ def run(args: argparse.Namespace) -> int:
                 names = tuple(dict.fromkeys(names + read(part.columns)))
         check("columns", partial(checks.columns_are_present, part, names))
     return 1 if findings.faults else 0
+
+
+def _read_as_service(args: argparse.Namespace) -> str:
+    with closing(input_from(args)) as readings:
+        sandbox.as_service(partial(checks.input_names, readings, (), args.wait))
+    return "its user can read the input too"
 
 
 def _ask_central(

@@ -55,7 +55,8 @@ class CommandParser(argparse.ArgumentParser):
 
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a later flag shares its start.
-        super().__init__(**options | {"allow_abbrev": False})
+        options["allow_abbrev"] = False
+        super().__init__(**options)
         self.add_argument("--help-all", action="help", help="show every flag")
         self._shows_all = False
 

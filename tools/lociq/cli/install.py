@@ -48,18 +48,19 @@ def run(args: argparse.Namespace) -> None:
     values = dict(_AGENT_DEFAULTS) if role == "agent" else {}
     values |= settings.load(options.settings, actions) if options.settings else {}
     values |= _as_typed(role, args.flags)
-    target = ServiceTarget(
-        role, options.root.resolve(), options.python and options.python.absolute()
-    )
+    python, sets_up_iio = options.python, "iio-buffer:" in str(values.get("input"))
+    target = ServiceTarget(role, options.root.resolve(), python and python.absolute(), sets_up_iio)
     _CHECKS[role](options)
     _check_written(role, values)
     target.check()
     files = _gather_files(values, actions)
     if role == "agent":
         files |= _gather_input_files(values, _input_files(options))
+        _add_kernels(options.backend, target)
         if options.doctor:
             _consult_doctor(options, target)
 
+    target.add_user()
     target.install(files | {"settings.toml": dump_settings(values)})
     print(
         f"{target.unit} {'is running' if target.is_live else 'will start when this system boots'}"
@@ -173,13 +174,25 @@ def _check_written(role: str, values: dict[str, SettingValue]) -> None:
             )
 
 
+def _add_kernels(backend: str, target: ServiceTarget) -> None:
+    try:
+        if backend in ("auto", "compiled"):
+            target.add_kernels()
+    except LociqError as error:
+        if backend == "compiled":
+            raise
+        print(f"the agent will run on NumPy: {error}")
+
+
 def _consult_doctor(options: argparse.Namespace, target: ServiceTarget) -> None:
     """A service that runs holds the sensor and the device's id, so it pauses meanwhile."""
+    if target.is_live:
+        target.add_user()
     if was_active := target.is_live and systemd.is_active(target.unit):
         systemd.call("systemctl", "stop", target.unit)
     try:
-        if doctor.run(options):
-            raise LociqError("nothing was installed; mend that, or go without the doctor")
+        if doctor.run(options, for_service=target.is_live):
+            raise LociqError("the service was not installed; mend that, or go without the doctor")
     finally:
         if was_active:
             systemd.call("systemctl", "start", target.unit)

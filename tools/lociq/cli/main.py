@@ -14,6 +14,7 @@ from importlib import import_module
 from lociq.cli import settings
 from lociq.cli.help import CommandParser
 from lociq.common.errors import LociqError
+from lociq.common.extras import remedy_for
 
 COMMANDS = {
     "demo": "run a simulated fleet from end to end",
@@ -58,7 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         return _fail(
             f"this command needs {error.name}, which a device's install leaves out; "
-            "install lociq with the extra [central]"
+            + remedy_for("central")
         )
     except MemoryError:
         return _fail("ran out of memory; use a shorter trace, or fewer columns")

@@ -52,6 +52,12 @@ def _install_lociq(venv: Path, unpacked: Path, extras: "list[str]") -> "list[str
     needs = json.loads((unpacked / "needs.json").read_text())
     # A 32-bit system on a 64-bit kernel tells pip that it is aarch64, for which Numba is wanted.
     is_32_bit = sys.maxsize < 1 << 32
+    extras = extras + ["coap"] * needs["coap"]
+    if is_32_bit and (refused := {"coap", "onnx"}.intersection(extras)):
+        sys.exit(
+            f"{' and '.join(refused)} cannot be installed: lakers and onnxruntime have no wheels"
+            " for a 32-bit system. Use the 64-bit Pi OS, or else MQTT and a model without ONNX"
+        )
     if not Path(python).exists():
         lacking = ["python3-venv"] * (not find_spec("ensurepip"))
         if is_32_bit:

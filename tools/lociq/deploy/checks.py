@@ -11,6 +11,7 @@ import numpy as np
 
 from lociq.agent.inputs.base import Input
 from lociq.common.errors import LociqError
+from lociq.common.extras import remedy_for
 from lociq.inference.backend import Backend, load_backend
 from lociq.inference.compiled import agent_backend, load_compiled
 from lociq.inference.encoder import Encoder
@@ -68,9 +69,7 @@ def columns_are_present(part: DevicePart, names: Sequence[str]) -> str:
 
 def backend_to_check(name: str) -> Backend:
     """The kernels that the agent will run. Under `auto`, none are built here."""
-    if name == "compiled":
-        return agent_backend(name)
-    return (load_compiled() if name == "auto" else None) or load_backend(name)
+    return (load_compiled() or load_backend("numpy")) if name == "auto" else agent_backend(name)
 
 
 def model_runs(part: DevicePart, backend: Backend) -> str:
@@ -82,7 +81,7 @@ def model_runs(part: DevicePart, backend: Backend) -> str:
         raise LociqError(f"{backend.name} miscomputes on this processor; pass --backend numpy")
     has_stages = ATTACHMENT in part.attachments
     if (part.onnx_codebook or has_stages) and (fault := onnxruntime_fault()):
-        raise LociqError(f"{fault}, so the model's ONNX classifier is unused; install lociq[onnx]")
+        raise LociqError(f"{fault}, so the model's ONNX classifier is unused; {remedy_for('onnx')}")
     if part.onnx_codebook:
         OnnxClassifier(part.attachments["onnx"], book.features, part.classes)
     if has_stages:

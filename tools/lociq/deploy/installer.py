@@ -44,11 +44,10 @@ def give_to_sudo_user(paths: list[Path]) -> None:
 def _needs(coap: bool) -> bytes:
     by_extra: dict[str, list[str]] = {name: [] for name in ("", *_DEVICE_EXTRAS)}
     for requirement in metadata.requires("lociq") or ():
-        extra = re.fullmatch(r"""(.*?) *; *extra == ['"](.+)['"]""", requirement)
+        extra = re.fullmatch(r"""(.*?) *(?:;|and) *extra == ['"](.+)['"]""", requirement)
         name, needed = (extra[2], extra[1]) if extra else ("", requirement)
         by_extra.get(name, []).append(needed)
-    always = by_extra.pop("") + by_extra["coap"] * coap
-    return json.dumps({"always": always, "extras": by_extra}).encode()
+    return json.dumps({"always": by_extra.pop(""), "extras": by_extra, "coap": coap}).encode()
 
 
 @cache

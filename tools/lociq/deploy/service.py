@@ -12,6 +12,7 @@ from lociq.common.errors import LociqError
 from lociq.common.files import write_atomically
 from lociq.deploy import systemd, units
 from lociq.deploy.access import closed_folder_above, write_private
+from lociq.inference import compiled
 
 _IMAGE_PYTHON = Path("/opt/lociq/bin/python")
 
@@ -21,6 +22,7 @@ class ServiceTarget:
     role: str
     root: Path
     named_python: Path | None = None
+    sets_up_iio: bool = False
 
     @property
     def unit(self) -> str:
@@ -60,18 +62,31 @@ class ServiceTarget:
                 + ("" if self.is_live else " in the image, or name its Python with --python")
             )
 
+    def add_user(self) -> None:
+        for name, text in units.user_files(self.role, self.sets_up_iio).items():
+            self._write(name, text.encode())
+        if self.is_live:
+            systemd.call("systemd-sysusers", f"{self.unit}.conf")
+        if self.is_live and self.sets_up_iio:
+            systemd.call("udevadm", "control", "--reload")
+            systemd.call("udevadm", "trigger", "--settle", "--subsystem-match=iio")
+
+    def add_kernels(self) -> None:
+        """They are built in root's own cache: root must run nothing that the service can write."""
+        if self.python == Path(sys.executable) and compiled.can_build():
+            compiled.agent_backend("compiled")
+            built = compiled.module_path()
+            self._write(f"var/cache/{self.unit}/{built.name}", built.read_bytes())
+
     def install(self, files: Mapping[str, bytes]) -> None:
-        """`files` are the settings, and all that they name."""
+        """Call after `add_user`. `files` are the settings, and all that they name."""
         self.settings_folder.parent.mkdir(parents=True, exist_ok=True)
         self.settings_folder.parent.chmod(0o755)
         write_private(self.settings_folder, files)
-        system_files = units.system_files(self.role, str(self.python), self._sensor_groups())
-        for name, text in system_files.items():
-            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(self.root / name, text.encode())
+        unit = units.unit(self.role, str(self.python), self.root, self.sets_up_iio)
+        self._write(f"etc/systemd/system/{self.unit}.service", unit.encode())
         systemd.call("systemctl", f"--root={self.root}", "enable", f"{self.unit}.service")
         if self.is_live:
-            systemd.call("systemd-sysusers", f"{self.unit}.conf")
             systemd.call("systemd-tmpfiles", "--create", f"{self.unit}.conf")
             systemd.call("systemctl", "daemon-reload")
             systemd.call("systemctl", "restart", self.unit)
@@ -79,11 +94,14 @@ class ServiceTarget:
     def _under_root(self, path: Path) -> Path:
         return self.root / path.relative_to("/")
 
-    def _sensor_groups(self) -> list[str]:
-        """A unit that names a group which the system lacks does not start."""
-        table = self.root / "etc/group"
-        lines = table.read_text().splitlines() if table.exists() else []
-        return [name for line in lines if (name := line.partition(":")[0]) in units.SENSOR_GROUPS]
+    def _write(self, name: str, content: bytes) -> None:
+        """A file with no content is removed."""
+        if content:
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(self.root / name, content)
+            (self.root / name).chmod(0o644)
+        else:
+            (self.root / name).unlink(missing_ok=True)
 
 
 def postgres_passwords(url: str) -> bytes:

@@ -1,5 +1,6 @@
 """The doctor's short connection as the device itself. It sends no reading and writes no file."""
 
+import math
 import random
 import re
 import time
@@ -20,7 +21,6 @@ from lociq.protocol.part import DevicePart
 from lociq.protocol.topics import Topics
 from lociq.transport.connect import LinkAddress, open_link
 from lociq.transport.mqtt.broker import Broker
-from lociq.transport.mqtt.dialler import HANDSHAKE_S
 
 _NETWORK_REMEDIES = {
     "service not known|name resolution|No address": "check the host's name, and this device's DNS",
@@ -50,7 +50,7 @@ class _StoredModels(StateFolder):
     """The device's folder with nothing but its models, which spare a download."""
 
     def read(self, name: str) -> bytes | None:
-        return super().read(name) if name in ("model", "spare-model") else None
+        return super().read(name) if "model" in name else None
 
     def write(self, name: str, content: bytes) -> None:
         """The agent's own files stay as they are."""
@@ -76,14 +76,17 @@ class Visit:
 
     def log_in(self) -> str:
         link, address = self._link, self._address
-        self._serve_until(lambda: link.connected or link.fault, HANDSHAKE_S)
+        self._serve_until(lambda: link.connected or link.fault, math.inf)  # each attempt ends
         if not link.connected:
-            fault = link.fault or "timed out"
+            fault = link.fault
             remedies = _BROKER_REMEDIES if isinstance(address, Broker) else _GATEWAY_REMEDIES
             remedy = next(text for sign, text in remedies.items() if re.search(sign, fault))
             raise LociqError(f"{address}: {fault}; {remedy}")
         in_clear = isinstance(address, Broker) and not address.tls
-        return f"logged in at {address}" + ", without TLS" * in_clear
+        slow = (
+            f", with a round trip of {link.costs.round_trip_s} s" if link.costs.round_trip_s else ""
+        )
+        return f"logged in at {address}" + ", without TLS" * in_clear + slow
 
     def meet_central(self, columns: tuple[str, ...], wait_s: float) -> DevicePart | None:
         """An answer proves the prefix, the ACL in both directions, and that a central runs."""
@@ -114,9 +117,11 @@ class Visit:
             self._link.close()
 
     def _serve_until(self, done: Callable[[], object], wait_s: float) -> None:
-        deadline = time.monotonic() + wait_s
+        """The wait starts anew with each packet, and is longer on a slow link."""
+        link, heard_at = self._link, time.monotonic()
         with quiet_log():
-            while not done() and (now := time.monotonic()) < deadline:
-                self._driver.tick(now)
-                for event in self._link.poll(min(deadline - now, 0.25)):
+            while not done() and time.monotonic() < heard_at + wait_s + 6 * link.costs.round_trip_s:
+                self._driver.tick(time.monotonic())
+                for event in link.poll(0.25):
                     self._driver.handle(event, time.monotonic())
+                    heard_at = time.monotonic() if event else heard_at

@@ -66,7 +66,7 @@ class SimCoapLink(CoapClient, SimLink):
             self.meter.connection(cost, now)
             self._has_keys = self._gateway_has_keys = True
             respond = partial(self._respond, exchange, self._open)
-            self._clock.at(now + getattr(self._ends.network, "round_trip_s", 0.0), respond)
+            self._clock.at(now + self._ends.network.round_trip_s, respond)
         else:
             self.meter.upkeep(cost // (2 if self.reachable else 4), now)
 

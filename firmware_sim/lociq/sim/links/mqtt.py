@@ -162,9 +162,7 @@ class SimMqttLink(SimLink):
 
     def _set_costs(self, again: bool) -> None:
         costs = self._options.costs(self.device, self.group, again)
-        self.costs = replace(
-            costs, round_trip_s=round(getattr(self._ends.network, "round_trip_s", 0.0))
-        )
+        self.costs = replace(costs, round_trip_s=round(self._ends.network.round_trip_s))
 
     def _abandon(self, closes_sockets: bool) -> None:
         if closes_sockets and self._flows:
