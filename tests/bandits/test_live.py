@@ -8,6 +8,7 @@ import pytest
 from lociq.transport.mqtt.broker import Broker
 from tests.bandits import halves
 from tests.support.fleet import States
+from tests.support.paho_client import paho_client
 from tests.support.processes import eventually
 
 HOT_AND_ON = {"east": -1, "west": 1, "heat": 40}
@@ -37,7 +38,7 @@ def test_a_site_borrows_an_expert_and_carries_on_when_the_lender_dies(mosquitto,
     start("central model.lq", "north", "--policy raw --borrow-from south --label-cost 0.01")
     agent = start("agent", "north", "--id boiler --input - --backend numpy")
     rng = random.Random(0)
-    labeller = Broker.parse(mosquitto.url).client("labeller")
+    labeller = paho_client(Broker.parse(mosquitto.url), "labeller")
     labeller.on_message = answer_requests
     labeller.connect("127.0.0.1", mosquitto.port)
 

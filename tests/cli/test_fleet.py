@@ -12,6 +12,7 @@ from lociq.protocol.topics import Topics
 from lociq.sim.pumps import FEATURES, TYPICAL
 from lociq.transport.mqtt.broker import Broker
 from tests.support.fleet import States, csv_lines_of, feed, small_model
+from tests.support.paho_client import paho_client
 from tests.support.processes import eventually
 
 
@@ -46,7 +47,7 @@ def test_states_statuses_and_bad_frames(fleet, mosquitto):
     fleet.states.wait_for("table", state="pumping", status="live")
     fleet.states.wait_for("brief", state=None, status="stale", last_state="cavitating")
 
-    vandal = Broker.parse(mosquitto.url).client("vandal")
+    vandal = paho_client(Broker.parse(mosquitto.url), "vandal")
     vandal.connect("127.0.0.1", mosquitto.port)
     vandal.loop_start()
     for junk in (b"", b"\xff" * 9, b"\x11\x01", b"\x10" * 300_000):

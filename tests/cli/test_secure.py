@@ -8,6 +8,7 @@ import pytest
 
 from lociq.protocol.topics import Topics
 from tests.support.needs import program
+from tests.support.paho_client import paho_client
 from tests.support.secured import SecuredBroker
 
 TOPICS = Topics()
@@ -116,7 +117,7 @@ def test_a_client_verifies_the_brokers_authority_and_name(fleet, lociq):
     for wrong in (replace(own, ca_file=fleet.folder.with_name("other") / "ca.crt"),
                   replace(own, ca_file=None), replace(own, host="localhost")):  # fmt: skip
         with pytest.raises(ssl.SSLCertVerificationError):
-            wrong.client("a").connect(wrong.host, wrong.port)
+            paho_client(wrong, "a").connect(wrong.host, wrong.port)
     fleet.secure("--host", "localhost")
     fleet.restart()
     assert fleet.peer(replace(own, host="localhost")).accepted

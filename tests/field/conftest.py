@@ -22,7 +22,7 @@ class Site:
         return gateway
 
     def agent(self, name, *flags, **options):
-        defaults = ("--input", "-", "--backend", "numpy")
+        defaults = ("--input", "-") * ("--input" not in flags) + ("--backend", "numpy")
         return self._spawn("agent", *self.flags(name), *defaults, *flags, **options)
 
     def flags(self, name):

@@ -21,7 +21,7 @@ from tests.support.processes import free_port
 def doctor(lociq, site, *flags):
     """Return the exit status, and what it says should be mended."""
     Path("readings").write_text(readings_of("idle", 1))
-    defaults = ("--input", "cmd:cat readings", "--backend", "numpy")
+    defaults = ("--input", "cmd:cat readings") * ("--input" not in flags) + ("--backend", "numpy")
     outcome = lociq("doctor", *site.flags("a"), *defaults, *flags)
     lines = [line.split(maxsplit=2) for line in outcome.out.splitlines()]
     assert (

@@ -227,6 +227,6 @@ def test_an_agent_takes_its_inputs_files_along(install):
     Path("sensor password").write_text("hunter2\n")
     spec = "mqtt://me@127.0.0.1:1/tele/+/SENSOR?password-file="
     assert install("agent", *AGENT, "--input", f"{spec}./sensor password").status == 0
-    kept = settings_of("agent")["input"]
-    assert kept == f"{spec}/etc/lociq/agent/input/password"
+    first, kept = settings_of("agent")["input"]
+    assert (first, kept) == (AGENT[-1], f"{spec}/etc/lociq/agent/input/password-1")
     assert Path(f"root{kept.removeprefix(spec)}").read_text() == "hunter2\n"

@@ -8,6 +8,7 @@ from functools import cache
 from lociq.model.train import train
 from lociq.sim.pumps import FEATURES, TYPICAL, simulate_pumps
 from lociq.transport.mqtt.broker import Broker
+from tests.support.paho_client import paho_client
 from tests.support.processes import eventually
 
 sensor_trace = simulate_pumps
@@ -61,7 +62,7 @@ class States(dict):
 
     def __init__(self, broker, prefix="lq"):
         broker = Broker.parse(broker) if isinstance(broker, str) else broker
-        self._client = broker.client(f"states-{id(self)}")
+        self._client = paho_client(broker, f"states-{id(self)}")
         self._client.reconnect_delay_set(1, 1)
         self._client.on_connect = lambda client, *_: client.subscribe(f"{prefix}/state/#")
         self._client.on_message = self._take

@@ -10,6 +10,7 @@ from lociq.cli import settings
 from lociq.cli.broker_options import add_broker_arguments, link_address_from
 from lociq.cli.main import main
 from tests.support.needs import program
+from tests.support.paho_client import paho_client
 from tests.support.processes import eventually, free_port
 
 
@@ -78,7 +79,7 @@ class Peer:
     def __init__(self, broker, client_id):
         self.heard = []
         self._answers = queue.SimpleQueue()
-        self._client = client = broker.client(client_id)
+        self._client = client = paho_client(broker, client_id)
         client.on_connect = lambda _c, _d, _f, code, _p: self._answers.put(not code.is_failure)
         client.on_subscribe = client.on_publish = lambda *_: self._answers.put(True)
         client.on_message = lambda _c, _d, message: self.heard.append(message.topic)

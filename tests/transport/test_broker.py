@@ -56,7 +56,7 @@ def test_a_password_is_read_as_an_editor_saved_it_and_never_shown():
 def test_credentials_that_cannot_work_are_refused_at_once(fields, cause):
     Path("junk").write_text("junk")
     with pytest.raises(LociqError, match=cause):
-        Broker("host", 1, **fields).client("id")
+        Broker("host", 1, **fields).tls_context()
 
 
 def test_a_stream_sends_without_delay(mosquitto):

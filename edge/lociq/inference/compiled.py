@@ -23,7 +23,7 @@ import numpy as np
 from lociq.common.errors import LociqError
 from lociq.inference.backend import NUMBA_NEEDS_BYTES, Backend, load_backend
 from lociq.inference.child import run_python
-from lociq.inference.precompile import call_each_kernel
+from lociq.inference.kernel_calls import call_each_kernel
 
 log = logging.getLogger(__name__)
 

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -73,28 +74,39 @@ def run(args: argparse.Namespace, for_service: bool = False) -> int:
     backend = check("back end", partial(checks.backend_to_check, args.backend), lambda b: b.name)
     check("state", partial(checks.state_folder, state_dir))
 
-    def read(columns: Sequence[str] = ()) -> tuple[str, ...]:
-        return checks.input_names(input_from(args), columns, args.wait)
-
-    names = check("input", read, lambda found: ", ".join(found[:12]) + " …" * (len(found) > 12))
-    if names and os.geteuid() == 0 and args.input != "-":
-        is_fault = for_service or Path(units.settings_folder("agent")).exists()
-        check("service", partial(_read_as_service, args), is_fault=is_fault)
+    inputs = [argparse.Namespace(**vars(args) | {"input": [spec]}) for spec in args.input]
+    columns: checks.ColumnsBySource = {}
+    for each in inputs:
+        found = check("input", partial(_read, each), checks.describe_columns)
+        if found and os.geteuid() == 0 and not is_standard_input(each.input[0]):
+            is_fault = for_service or Path(units.settings_folder("agent")).exists()
+            check("service", partial(_read_as_service, each), is_fault=is_fault)
+        for source, names in (found or {}).items():
+            columns[source] = columns.get(source, ()) + names
+    names = columns.get("", ())  # a site's machines each get their model once the agent runs
     state = stored_state(state_dir)
-    _ask_central(args, state, names or (), findings)
+    _ask_central(args, state, names, findings)
     if (part := state.models.current) and backend:
         check("model", partial(checks.model_runs, part, backend))
     if part and names:
         if absent(part.columns, names):  # some sensors tell each column in a message of its own
             with suppress(LociqError):
-                names = tuple(dict.fromkeys(names + read(part.columns)))
+                names = tuple(dict.fromkeys(names + _read(args, part.columns)[""]))
         check("columns", partial(checks.columns_are_present, part, names))
     return 1 if findings.faults else 0
 
 
+def is_standard_input(spec: str) -> bool:
+    return re.fullmatch(r"([^=:/?]+=)?-", spec) is not None
+
+
+def _read(args: argparse.Namespace, wanted: Sequence[str] = ()) -> checks.ColumnsBySource:
+    return checks.input_columns(input_from(args, source_name=args.id), wanted, args.wait)
+
+
 def _read_as_service(args: argparse.Namespace) -> str:
-    with closing(input_from(args)) as readings:
-        sandbox.as_service(partial(checks.input_names, readings, (), args.wait))
+    with closing(input_from(args, source_name=args.id)) as readings:
+        sandbox.as_service(partial(checks.input_columns, readings, (), args.wait))
     return "its user can read the input too"
 
 

@@ -42,6 +42,7 @@ states list --http 8080
 states rename 'state 1' pumping --http 8080
 alerts test alerts.toml
 alerts mute pump-7 --for 4h --http 8080
+hours pump-7 --set running=1234 --serviced
 export time-in-state --since 30d -o hours.csv
 rollout better.model --percent 10
 label pump-7 idle --last 10min --broker mqtt://localhost

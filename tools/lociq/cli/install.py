@@ -117,7 +117,7 @@ def _check_agent(options: argparse.Namespace) -> None:
     doctor.agent_settings(options)
     address, topics = link_address_from(options), Topics(options.prefix)
     open_link(address, topics, options.id, keepalive_s=options.keepalive).close()
-    if options.input == "-":
+    if any(map(doctor.is_standard_input, options.input)):
         raise LociqError("a service has no standard input; use --input 'cmd:YOUR PROGRAM'")
     if not _input_files(options):
         with chdir("/"):  # the service does not start in this folder
@@ -237,17 +237,17 @@ def _gather_files(
 def _gather_input_files(
     values: dict[str, SettingValue], named: tuple[Path, ...]
 ) -> dict[str, bytes]:
-    """The same for the options of the input's spec, where a path must be whole."""
+    """The same for the options of each input, where a path must be whole."""
     files: dict[str, bytes] = {}
 
     def copied(option: re.Match[str]) -> str:
         if (path := Path(option["value"])) not in named:
             return option[0]
-        name = f"input/{option['name'].removesuffix('-file')}{path.suffix}"
+        name = f"input/{option['name'].removesuffix('-file')}-{named.index(path) + 1}{path.suffix}"
         files[name] = path.read_bytes()
         return f"{option['name']}={units.settings_folder('agent') / name}"
 
-    values["input"] = re.sub(
-        r"(?<=[?&])(?P<name>[\w-]+)=(?P<value>[^&]*)", copied, str(values["input"])
-    )
+    specs, option = values["input"], re.compile(r"(?<=[?&])(?P<name>[\w-]+)=(?P<value>[^&]*)")
+    assert isinstance(specs, list)
+    values["input"] = [option.sub(copied, spec) for spec in specs]
     return files

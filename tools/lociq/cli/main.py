@@ -31,6 +31,7 @@ COMMANDS = {
     "devices": "name, tag and retire devices",
     "states": "find, name and roll out a fleet's states",
     "alerts": "test receivers, list or acknowledge alerts, or mute a device",
+    "hours": "show run hours and starts, set an hour meter, or note a service",
     "export": "write the fleet's history as CSV",
     "rollout": "send a new model to the fleet, or take one back",
     "label": "tell the central what a device's state really was",

@@ -20,6 +20,9 @@ from lociq.inference.onnx import OnnxClassifier, onnxruntime_fault
 from lociq.parsing.selection import absent
 from lociq.protocol.part import DevicePart
 
+ColumnsBySource = dict[str, tuple[str, ...]]
+"""The source is empty, unless the input is a site's."""
+
 
 def state_folder(path: Path) -> str:
     """Nothing is created: a folder that root made here would shut the service out."""
@@ -32,22 +35,27 @@ def state_folder(path: Path) -> str:
     return f"{path} can be written"
 
 
-def input_names(readings: Input, columns: Sequence[str], wait_s: float) -> tuple[str, ...]:
-    """Read until there has been a value, and one for each of `columns`, or the time is up."""
-    names: dict[str, None] = {}
+def input_columns(readings: Input, wanted: Sequence[str], wait_s: float) -> ColumnsBySource:
+    """Read until there has been a value, and one for each of `wanted`, or the time is up. A site is
+    heard for a moment longer, to name more of its machines."""
+    found: ColumnsBySource = {}
+    timers = [threading.Timer(min(s, threading.TIMEOUT_MAX), readings.close) for s in (wait_s, 2)]
     with closing(readings), quiet_log():
-        timer = threading.Timer(min(wait_s, threading.TIMEOUT_MAX), readings.close)
-        timer.start()
+        timers[0].start()
         try:
-            for block in readings.blocks():
+            for block in filter(len, readings.blocks()):
                 present = np.flatnonzero(np.isfinite(block.rows).any(axis=0))
-                names |= {block.columns[at]: None for at in present}
-                if names and not absent(columns, tuple(names)):
-                    break
+                if names := (*found.get(block.source, ()), *(block.columns[at] for at in present)):
+                    if readings.is_site and not found:
+                        timers[1].start()
+                    found[block.source] = tuple(dict.fromkeys(names))
+                    if not (readings.is_site or absent(wanted, names)):
+                        break
         finally:
-            timer.cancel()
-    if names:
-        return tuple(names)
+            for timer in timers:
+                timer.cancel()
+    if found:
+        return found
     if readings.fault:
         raise LociqError(f"{readings.name}: {readings.fault}")
     if readings.unreadable:
@@ -56,6 +64,14 @@ def input_names(readings: Input, columns: Sequence[str], wait_s: float) -> tuple
             " JSON (for a port, check ?baud=)"
         )
     raise LociqError(f"{readings.name} gave no value; check the sensor, or raise --wait")
+
+
+def describe_columns(found: ColumnsBySource) -> str:
+    def listed(names: Sequence[str]) -> str:
+        return ", ".join(names[:12]) + " …" * (len(names) > 12)
+
+    columns = listed(list(dict.fromkeys(name for names in found.values() for name in names)))
+    return columns if "" in found else f"{columns}, from {listed(list(found))}"
 
 
 def columns_are_present(part: DevicePart, names: Sequence[str]) -> str:
