@@ -211,7 +211,9 @@ class States(SavedPlugin):
         self._left_out.discard(device.id)
         self.host.set_problem(device, "sample", "", now)
         self._sampled[device.id] = kind = self._kinds[name]
-        device.kind = name
+        if device.kind != name:
+            device.kind = name
+            self.host.report(device, now)
         if kind.sampler and device.connected and kind.sampler.wake_at == math.inf:
             kind.sampler.wake_at = now
 

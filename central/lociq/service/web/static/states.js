@@ -5,6 +5,7 @@ import { rangeChart, scaleOf, scatterChart } from "./charts.js";
 import { byId, fault, field, h, select, show, svg } from "./dom.js";
 import * as format from "./format.js";
 import { subjectLink } from "./list.js";
+import { ruleEditor } from "./rules.js";
 
 const { count, counted, figure } = format;
 const DRAWN_COLUMNS = 6;
@@ -67,6 +68,7 @@ function kindCard(view, fleet) {
     part("news", problem && fault(problem), view.note && h("p", { class: "banner note", "data-key": "note" }, view.note), busy && h("p", { class: "banner note", role: "status" }, `Working: ${busy}…`)),
     sample && !view.has_model && part("sample", sampleProgress(sample, columns), findForm(view)),
     view.stage && stageBanner(view),
+    ruleEditor({ kind }),
     !view.rolled_out && !view.stage?.is_of_these_states && states.length > 0 && rolloutForm(view),
     h("div", { class: "found", "data-key": "states" }, drawn.map((state) => stateCard(state, view, scales))),
     columns.length > 1 && drawn.some(({ rows }) => rows.length) && part("scatter", scatter(view, drawn)),
