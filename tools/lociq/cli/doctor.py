@@ -101,11 +101,11 @@ def is_standard_input(spec: str) -> bool:
 
 
 def _read(args: argparse.Namespace, wanted: Sequence[str] = ()) -> checks.ColumnsBySource:
-    return checks.input_columns(input_from(args, source_name=args.id), wanted, args.wait)
+    return checks.input_columns(input_from(args), wanted, args.wait)
 
 
 def _read_as_service(args: argparse.Namespace) -> str:
-    with closing(input_from(args, source_name=args.id)) as readings:
+    with closing(input_from(args)) as readings:
         sandbox.as_service(partial(checks.input_columns, readings, (), args.wait))
     return "its user can read the input too"
 

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -20,6 +21,7 @@ from lociq.inference.onnx import OnnxClassifier, onnxruntime_fault
 from lociq.parsing.selection import absent
 from lociq.protocol.part import DevicePart
 
+SITE_WAIT_S = 2.0
 ColumnsBySource = dict[str, tuple[str, ...]]
 """The source is empty, unless the input is a site's."""
 
@@ -39,21 +41,23 @@ def input_columns(readings: Input, wanted: Sequence[str], wait_s: float) -> Colu
     """Read until there has been a value, and one for each of `wanted`, or the time is up. A site is
     heard for a moment longer, to name more of its machines."""
     found: ColumnsBySource = {}
-    timers = [threading.Timer(min(s, threading.TIMEOUT_MAX), readings.close) for s in (wait_s, 2)]
+    deadline = time.monotonic() + wait_s
+
+    def close_in_time() -> None:
+        while not readings.closed and time.monotonic() < deadline and (found or not readings.fault):
+            time.sleep(0.05)
+        readings.close()
+
     with closing(readings), quiet_log():
-        timers[0].start()
-        try:
-            for block in filter(len, readings.blocks()):
-                present = np.flatnonzero(np.isfinite(block.rows).any(axis=0))
-                if names := (*found.get(block.source, ()), *(block.columns[at] for at in present)):
-                    if readings.is_site and not found:
-                        timers[1].start()
-                    found[block.source] = tuple(dict.fromkeys(names))
-                    if not (readings.is_site or absent(wanted, names)):
-                        break
-        finally:
-            for timer in timers:
-                timer.cancel()
+        threading.Thread(target=close_in_time, daemon=True).start()
+        for block in filter(len, readings.blocks()):
+            present = np.flatnonzero(np.isfinite(block.rows).any(axis=0))
+            if names := (*found.get(block.source, ()), *(block.columns[at] for at in present)):
+                found[block.source] = tuple(dict.fromkeys(names))
+                if block.source:
+                    deadline = min(deadline, time.monotonic() + SITE_WAIT_S)
+                elif not absent(wanted, names):
+                    break
     if found:
         return found
     if readings.fault:
