@@ -1,4 +1,4 @@
-"""From rows to a vector and a state, and the regret of `push`, from docs/protocol.md alone."""
+"""From rows to a vector and a state, and the regret of `push`, from docs/protocol-model.md."""
 
 import math
 import statistics
@@ -25,6 +25,43 @@ def window_features(rows):
         deviation = math.sqrt(statistics.fmean((x - mean) ** 2 for x in present))
         features += [mean, deviation, min(present), max(present), statistics.fmean(steps)]
     return struct.unpack(f"{len(features)}f", struct.pack(f"{len(features)}f", *features))
+
+
+def held_readings(times, rows, period_s, burst_s):
+    """Of columns that are sent on change, up to the last row: each reading's date and values."""
+    held, readings = [math.nan] * len(rows[0]), []
+    for at, row in zip(times, rows, strict=True):
+        if all(map(math.isnan, row)):
+            continue
+        joins = readings and at < readings[-1][0] + burst_s
+        while not joins and readings and at >= readings[-1][0] + 1.5 * period_s:
+            readings.append((readings[-1][0] + period_s, held))
+        news = [old if math.isnan(x) else x for old, x in zip(held, row, strict=True)]
+        held = [x if math.isfinite(x) else math.nan for x in news]
+        readings.append((readings.pop()[0] if joins else at, held))
+    return readings
+
+
+def summaries(values, bounds, kind, span, octave):
+    """One summary of one feature, after each of its values."""
+    unit = 2.0 ** (math.frexp(max(map(abs, bounds)))[1] - 30)
+    m = a = b = n = last = 0
+
+    def moved(mean, target, readings):
+        step = -(-abs(target - mean) // min(readings, n))
+        return mean + step if target > mean else mean - step
+
+    for x in values:
+        if not bounds[0] <= x <= bounds[1]:
+            yield math.nan
+            continue
+        n, z = n + 1, round(x / unit)
+        d, last = z - last if n > 1 else 0, z
+        if kind == 3:
+            a, b = moved(a, z, 2 ** (octave - 1)), moved(b, z, 2**octave)
+        m = moved(m, [z, abs(d), z, abs(a - b), 2**20 * ((d > 0) - (d < 0))][kind], 2**span)
+        m = max(m, z) if kind == 2 else m
+        yield m / 2**20 if kind == 4 else m * unit
 
 
 class PlainClassifier:
