@@ -74,7 +74,7 @@ def test_an_export_is_imported_as_it_was_and_missing_columns_are_kept(lociq, pla
 
     def devices(*words):
         outcome = lociq("devices", *words, "--db", place)
-        return outcome.out + outcome.err
+        return outcome.out or outcome.err
 
     devices("p1", "p2", "--name", "=1+1", "--tag", "north,-x", "--note", "two\nlines")
     devices("p2", "--untag", "north", "--kind", "pump")
@@ -101,7 +101,7 @@ def test_values_and_names_reach_home_assistant_and_retiring_clears_them(
     def own():
         return {t: json.loads(text) for t, text in retained(mosquitto).items() if "d00000" in t}
 
-    eventually(lambda: str(own()).count("Inlet") == 2)
+    eventually(lambda: str(own()).count("Inlet") == 2 + 2 * len(small_model().classes))
     shown = own()["lq/state/d00000"]
     (sensor,) = (config for config in own().values() if config.get("name") == column)
     rendered = jinja2.Template(sensor["value_template"]).render(value_json=shown)

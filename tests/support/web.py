@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
 
 from lociq.fleet.central import Central
 from lociq.fleet.plugin import Plugin
@@ -22,6 +23,7 @@ from lociq.plugins.alerts.rules import parse_rules
 from lociq.plugins.calibration import Calibrator
 from lociq.plugins.labels.plugin import Labels
 from lociq.plugins.states.plugin import States
+from lociq.plugins.thresholds import OwnThresholds
 from lociq.protocol import frames
 from lociq.protocol.conditions import InputVerdict
 from lociq.protocol.packets import UplinkPacket, encode_uplink, short_seq
@@ -40,6 +42,7 @@ from tests.support.fleet import small_model
 from tests.support.processes import eventually
 
 BOOT = 5
+PHONE = {"width": 390, "height": 800}
 SECRET = "s3cr3t"
 TOKEN = "0123456789abcdef"
 HOSTILE = (
@@ -48,6 +51,19 @@ HOSTILE = (
     "two\nlines\x1b[2J\u202e",
     "__proto__",
 )
+
+
+def metrics(site):
+    """By name, and then the values of the labels in their alphabetical order."""
+    families = text_string_to_metric_families(site.http.get("metrics").text)
+    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+
+
+def refresh(page):
+    """Return once the page has shown an answer that was asked for after this call."""
+    for _ in range(2):
+        with page.expect_response("**/api/v1/alerts*"):
+            page.evaluate("dispatchEvent(new Event('refresh'))")
 
 
 def renamed_model(classes):
@@ -167,7 +183,7 @@ def running_site(
         models = small_model() if model is None else model
         labels = Labels()
         plugins = plugins(labels) if callable(plugins) else plugins
-        plugins = [labels, Calibrator(labels, False), States(labels), *plugins]
+        plugins = [labels, Calibrator(labels, False), States(labels), OwnThresholds(), *plugins]
         central = Central(models, CentralSettings(**settings), time.time(), plugins)
         live = LiveCentral(central, Broker.parse(broker_url), store)
         rules = parse_rules(rules) if rules else []

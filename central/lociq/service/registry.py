@@ -1,16 +1,61 @@
-"""The registry in a live central: it follows the edits of others, and writes its own."""
+"""Editing the registry, for the API and for `lociq devices`, and following the edits of others."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Literal
 
+from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Connection
 
+from lociq.common.errors import LociqError
 from lociq.fleet.plans import Registration
+from lociq.service.registry_csv import read_registry
 from lociq.store import registry
 from lociq.store.database import Database
-from lociq.store.registry import RegistryRow
+from lociq.store.registry import RegistryRow, one_line
 
+ABSENT = "absent"
+"""The status of a subject that is registered and has not joined."""
 _Entries = Mapping[str, Registration]
 _UNREGISTERED = Registration()
+
+
+class RegistryChange(BaseModel):
+    """What is left out stays as it is."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    name: str = ""
+    tags: list[str] = []
+    add_tags: list[str] = []
+    remove_tags: list[str] = []
+    note: str = ""
+    kind: str = Field("", description="Gives the device that kind's model, whatever its columns.")
+    was: dict[Literal["name", "note"], str] = Field({}, description="Refused if it is no longer.")
+
+    def applied_to(self, entry: Registration) -> Registration:
+        for field, text in self.was.items():
+            if (present := getattr(entry, field)) != text:
+                raise LociqError(
+                    f"the {field} has become {present!r:.200} meanwhile; save again to replace it"
+                )
+        given = self.model_dump(include={"name", "tags", "note", "kind"}, exclude_unset=True)
+        entry = entry._replace(**given)
+        tags = frozenset(map(one_line, [*entry.tags, *self.add_tags]))
+        tags -= set(map(one_line, self.remove_tags))
+        return entry._replace(name=one_line(entry.name), tags=tags)
+
+
+class RegistryEntry(BaseModel):
+    id: str
+    name: str
+    tags: list[str]
+    note: str
+    kind: str
+
+
+class ListedEntry(RegistryEntry):
+    status: str = Field(description="As last stored; or `retired`, or `absent` if it never joined.")
 
 
 class LiveRegistry:
@@ -30,20 +75,37 @@ class LiveRegistry:
         with self._database.reading() as connection:
             return registry.registrations(connection)
 
+    def listed(self) -> list[ListedEntry]:
+        """Every subject that has joined or is registered, with the kind that it has."""
+        with self._database.reading() as connection:
+            entries, present = registry.registrations(connection), registry.presence(connection)
+        found = []
+        for subject in sorted({*entries, *present}):
+            name, tags, note, given_kind = entries.get(subject, _UNREGISTERED)
+            kind, status = present.get(subject, ("", ABSENT))
+            facts = {"name": name, "note": note, "kind": given_kind or kind, "status": status}
+            found.append(ListedEntry(id=subject, tags=sorted(tags), **facts))
+        return found
+
+    def change(self, subjects: Collection[str], change: RegistryChange) -> _Entries:
+        return self.edit(
+            lambda known: {s: change.applied_to(known.get(s, _UNREGISTERED)) for s in subjects}
+        )
+
+    def take_in(self, file: bytes) -> list[str]:
+        """All of a CSV file, or none. Returns its subjects."""
+        return list(self.edit(lambda known: read_registry(file, known)))
+
     def edit(self, change: Callable[[_Entries], _Entries]) -> _Entries:
         """`change` is given the stored entries, and returns those that are to be written."""
-        with self._database.writing() as connection:
+        with self._writing() as connection:
             changed = change(registry.registrations(connection))
             registry.save(connection, changed)
-            rows = self._unseen_rows(connection)
-        self._announce(rows)
         return changed
 
-    def retire(self, subject: str) -> None:
-        with self._database.writing() as connection:
-            registry.ask_to_retire(connection, [subject])
-            rows = self._unseen_rows(connection)
-        self._announce(rows)
+    def retire(self, subjects: Collection[str]) -> None:
+        with self._writing() as connection:
+            registry.ask_to_retire(connection, subjects)
 
     def follow(self, rows: Sequence[RegistryRow]) -> list[RegistryRow]:
         """On the central's thread: take in the rows, and return those that are news."""
@@ -53,5 +115,18 @@ class LiveRegistry:
             self._entries = {**self._entries, **{row.subject: row.registration for row in news}}
         return news
 
-    def _unseen_rows(self, connection: Connection) -> list[RegistryRow]:
-        return registry.read(connection, self._revision)
+    @contextmanager
+    def _writing(self) -> Iterator[Connection]:
+        with self._database.writing() as connection:
+            yield connection
+            rows = registry.read(connection, self._revision)
+        self._announce(rows)
+
+
+def warn_of_strangers(subjects: Collection[str], listed: Sequence[ListedEntry]) -> str:
+    """A device may be registered before it joins, but a mistyped id looks just the same."""
+    absent = sorted({each.id for each in listed if each.status == ABSENT}.intersection(subjects))
+    who = ", ".join(absent[:10]) + ", …" * (len(absent) > 10)
+    have = "has" if len(absent) == 1 else "have"
+    warning = f"{len(absent):,} {have} not joined the fleet: {who}. Check the spelling."
+    return warning if absent else ""

@@ -1,4 +1,4 @@
-"""The registry as a CSV file, as a spreadsheet or a person writes one."""
+"""The registry as a CSV file or a workbook, as a spreadsheet or a person writes one."""
 
 import csv
 import io
@@ -7,16 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, zip_longest
 from typing import Any
 
-from charset_normalizer import from_bytes
-
 from lociq.common.errors import LociqError
 from lociq.common.spreadsheet import inert
 from lociq.fleet.plans import Registration
 from lociq.store.registry import check, one_line, split_tags
+from lociq.traces.files import text_of
 
 MAX_BYTES = 64 << 20
 MAX_TITLE_ROWS = 20
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _HEADINGS = {
     "id": ("id", "deviceid", "device", "source", "subject"),
     "name": ("name", "devicename", "displayname"),
@@ -39,14 +37,7 @@ def read_registry(data: bytes, known: Mapping[str, Registration]) -> dict[str, R
     """A column that the file lacks keeps what `known` has. Columns of other names are ignored."""
     if len(data) > MAX_BYTES:
         raise LociqError(f"the file is over {MAX_BYTES >> 20} MiB; split it")
-    if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
-        raise LociqError("the file is a workbook; save it as CSV")
-    # The threshold is for noise in prose, and ids would count as noise.
-    fitting = from_bytes(data, cp_isolation=_ENCODINGS, threshold=20.0)
-    if not fitting:
-        raise LociqError("the file is not text; save it as CSV UTF-8")
-    text = str(min(fitting, key=lambda match: _ENCODINGS.index(match.encoding)))
-    lines = io.StringIO(text.removeprefix("\ufeff"), newline=None)
+    lines = io.StringIO(text_of(data, "the file").removeprefix("\ufeff"), newline=None)
     header_line, delimiter, fields = _find_header(lines)
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     entries: dict[str, Registration] = {}
@@ -58,6 +49,8 @@ def read_registry(data: bytes, known: Mapping[str, Registration]) -> dict[str, R
                     raise LociqError(f"{subject} is there twice, and the two differ")
     except (LociqError, csv.Error) as error:
         raise LociqError(f"line {header_line + rows.line_num}: {error}") from None
+    if not entries:
+        raise LociqError("the file has no rows below its header")
     return entries
 
 

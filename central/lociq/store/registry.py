@@ -13,7 +13,7 @@ from lociq.common.errors import LociqError
 from lociq.fleet.plans import Registration
 from lociq.protocol.topics import checked_name
 from lociq.store import bulk
-from lociq.store.schema import registry
+from lociq.store.schema import RETIRED, devices, groups, registry, statuses
 
 MAX_NAME, MAX_NOTE = 200, 2000
 MAX_TAG, MAX_TAGS = 64, 32
@@ -38,6 +38,23 @@ def read(connection: Connection, after_revision: int = 0) -> list[RegistryRow]:
 
 def registrations(connection: Connection) -> dict[str, Registration]:
     return {row.subject: row.registration for row in read(connection)}
+
+
+def presence(connection: Connection) -> dict[str, tuple[str, str]]:
+    """The kind and the status of each subject in the fleet, and of each that has been retired."""
+    own = sql.select(statuses.c.status).where(statuses.c.subject == registry.c.subject)
+    last_status = own.order_by(statuses.c.at.desc(), statuses.c.id.desc()).limit(1)
+    no_kind = sql.literal("")
+    queries = (
+        sql.select(registry.c.subject, no_kind, sql.literal(RETIRED)).where(
+            last_status.scalar_subquery() == RETIRED
+        ),
+        sql.select("group/" + groups.c.name, no_kind, groups.c.status),
+        sql.select(devices.c.id, devices.c.kind, devices.c.status).where(
+            devices.c.site != devices.c.id
+        ),
+    )
+    return {row[0]: (row[1], row[2]) for query in queries for row in connection.execute(query)}
 
 
 def one_line(text: str) -> str:

@@ -4,12 +4,16 @@ import asyncio
 import logging
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import partial
 
 from amqtt.broker import Broker as Amqtt
 
 from lociq.transport.mqtt.broker import Broker
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -23,18 +27,27 @@ def embedded_broker() -> Iterator[Broker]:
         "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
     }
 
-    async def start() -> Amqtt:
-        server = Amqtt(config)
-        await server.start()
-        return server
+    started: Future[Callable[[], object]] = Future()
 
-    loop = asyncio.new_event_loop()
-    thread = threading.Thread(target=loop.run_forever, name="broker", daemon=True)
+    async def serve() -> None:
+        loop, stopped = asyncio.get_running_loop(), asyncio.Event()
+        # amqtt raises in a client's task when that client leaves or joins at a bad moment. The
+        # client then connects again, or has gone for good, so there is nothing to tell the user.
+        loop.set_exception_handler(lambda _, context: log.debug("amqtt: %s", context))
+        try:
+            await (server := Amqtt(config)).start()
+        except Exception as error:
+            started.set_exception(error)
+            return
+        started.set_result(partial(loop.call_soon_threadsafe, stopped.set))
+        await stopped.wait()
+        await server.shutdown()
+
+    thread = threading.Thread(target=asyncio.run, args=[serve()], name="broker", daemon=True)
     thread.start()
-    server = asyncio.run_coroutine_threadsafe(start(), loop).result()
+    stop = started.result()
     try:
         yield Broker("127.0.0.1", port, mqtt5=False)
     finally:
-        asyncio.run_coroutine_threadsafe(server.shutdown(), loop).result()
-        loop.call_soon_threadsafe(loop.stop)
+        stop()
         thread.join()

@@ -3,7 +3,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from lociq.budget.limit import Budget
 from lociq.fleet.events import Label
@@ -18,7 +17,7 @@ from lociq.store.history import Store
 from tests.support.fleet import feed, small_model
 from tests.support.groups import group_model
 from tests.support.processes import eventually
-from tests.support.web import HOSTILE, Recorder, renamed_model, speak, vanish
+from tests.support.web import HOSTILE, Recorder, metrics, renamed_model, speak, vanish
 
 
 def mixed_fleet(central, now):
@@ -31,17 +30,12 @@ def mixed_fleet(central, now):
     vanish(central, now, "pump-11")
 
 
-def samples(site):
-    families = text_string_to_metric_families(site.http.get("metrics").text)
-    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
-
-
 def test_a_silent_device_has_no_state_and_counts_for_none(serve):
     site = serve()
     site.do(mixed_fleet)
     fleet, gone = site.get("fleet"), site.get("subjects/pump-11")
     assert fleet["statuses"] == {"live": 2, "asleep": 1, "stale": 1, "offline": 1} | dict.fromkeys(
-        ("throttled", "unknown"), 0
+        ("throttled", "unknown", "waiting"), 0
     )
     assert (fleet["devices"], fleet["silent"]) == (5, 2)
     counts = {each["state"]: each["count"] for each in fleet["states"]}
@@ -73,7 +67,7 @@ def test_a_group_counts_once_and_lists_its_members(serve):
         site.do(speak, f"pi-{role}", "idle", group="hall", role=role)
     fleet, group = site.get("fleet"), site.get("subjects/group/hall")
     assert (fleet["devices"], fleet["groups"]) == (2, 1)
-    assert {"state": "idle", "count": 1, "alarm": False} in fleet["states"]
+    assert {"state": "idle", "count": 1, "alarm": False, "at_rest": True} in fleet["states"]
     assert [member["role"] for member in group["members"]] == ["node0", "node2"]
     assert group["data_bytes"] == sum(member["data_bytes"] for member in group["members"])
     assert group["problem"] == "nothing current from node1"
@@ -204,7 +198,7 @@ def test_metrics_agree_with_the_api_and_keep_class_names_whole(serve):
     site = serve(model=renamed_model(HOSTILE), budget=Budget.parse("1GB/month"))
     site.do(mixed_fleet)
     site.do(lambda central, now: central.receive("pump-1", b"?", now))
-    found, items = samples(site), site.get("subjects")["items"]
+    found, items = metrics(site), site.get("subjects")["items"]
     assert [found["lociq_in_state", name] for name in HOSTILE] == [0, 1, 2, 0]
     assert found["lociq_devices", "offline"] == found["lociq_frames_total", "malformed"] == 1
     assert found["lociq_link_bytes_total", "data"] == sum(item["data_bytes"] for item in items)
@@ -221,7 +215,7 @@ def test_without_the_broker_the_central_is_unwell_and_soon_shows_no_state(
     mosquitto.kill()
     eventually(lambda: site.http.get("health").status_code == 503)
     assert "broker" in site.get("fleet")["health"]["problems"][0]
-    assert samples(site)["lociq_broker_connected",] == 0
+    assert metrics(site)["lociq_broker_connected",] == 0
     eventually(lambda: site.get("subjects/p")["status"] == "offline")
 
 
@@ -241,7 +235,7 @@ def test_a_stopped_central_still_gives_its_health(serve):
     site = serve()
     site.live.stop()
     eventually(lambda: site.http.get("api/v1/fleet").status_code == 503)
-    assert ("lociq_healthy",) in samples(site)
+    assert ("lociq_healthy",) in metrics(site)
 
 
 def test_callers_share_one_wait_for_a_stalled_central():

@@ -92,6 +92,6 @@ def test_a_link_from_another_site_opens_the_page_and_nothing_else(serve):
 
 def test_bodies_are_bounded_and_only_the_pages_files_are_served(serve):
     site = serve()
-    assert site.post("labels", subject="p" * 20_000).status_code == 413
+    assert site.post("labels", subject="p" * 200_000).status_code == 413
     assert site.http.post("api/v1/labels", content=iter([b"{}"])).status_code == 413
     assert site.http.get("static/%2e%2e/app.py").status_code == 404

@@ -44,7 +44,7 @@ def test_ten_thousand_devices_are_searched_filtered_and_paged(serve, page):
     expect(pager).to_contain_text("of 100")
     pager.get_by_text("Next").click()
     expect(ids.first).to_have_text("pump-5000")
-    page.locator("#filters a").click()
+    page.get_by_label("Status").select_option("")
     page.locator("#search").fill("pump-987")
     expect(ids).to_have_count(11)
     page.locator("#states").get_by_text("idle").click()

@@ -9,17 +9,9 @@ from lociq.budget.limit import Budget
 from lociq.protocol.conditions import Condition, InputVerdict
 from tests.support.fleet import small_model
 from tests.support.processes import eventually
-from tests.support.web import Recorder, renamed_model, speak, vanish
+from tests.support.web import PHONE, Recorder, refresh, renamed_model, speak, vanish
 
-PHONE = {"width": 390, "height": 800}
 DAY_S = 86400
-
-
-def refresh(page):
-    """Return once the page has shown an answer that was asked for after this call."""
-    for _ in range(2):
-        with page.expect_response("**/api/v1/alerts*"):
-            page.evaluate("dispatchEvent(new Event('refresh'))")
 
 
 def test_a_stretch_keeps_its_true_start_over_refreshes_and_a_restart(serve, page):
@@ -84,7 +76,13 @@ def test_labels_are_given_once_drawn_and_withdrawn_only_where_there_are_some(ser
     page.locator("#label select").select_option(label="a new state…")
     page.get_by_label("The new state's name").fill("dry run")
     page.get_by_text("Give label").click()
+    page.get_by_text("Make it a new state").click()
     expect(page.locator(".labels button")).to_have_attribute("title", re.compile("dry run"))
+    page.get_by_label("The new state's name").fill("pumpign")
+    page.get_by_text("Give label").click()
+    page.get_by_text("I meant pumping").click()
+    expect(page.locator("#toast")).to_contain_text("Labelled p as pumping")
+    assert "pumpign" not in [label.state for label in recorder.labels]
 
 
 def test_a_hung_or_stopped_central_is_seen_on_a_phone_and_the_panel_still_closes(serve, page):

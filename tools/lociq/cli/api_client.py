@@ -15,6 +15,7 @@ from lociq.service.web.address import Address
 
 TIMEOUT_S = 30
 MAX_ANSWER_BYTES = 64 << 20
+_NO_ROUTE = (404, None), (404, "Not Found")
 
 Json = dict[str, Any]
 
@@ -40,8 +41,10 @@ class ApiClient:
     def get(self, path: str, **query: object) -> Json:
         return self._ask("GET", f"{path}?{urlencode(query, errors='replace')}", None)
 
-    def send(self, method: str, path: str, body: Json | None = None) -> Json:
-        return self._ask(method, quote(path, errors="replace"), json.dumps(body or {}))
+    def send(self, method: str, path: str, body: Json | bytes | None = None) -> Json:
+        """Bytes are sent as a CSV file."""
+        content = body if isinstance(body, bytes) else json.dumps(body or {})
+        return self._ask(method, quote(path, errors="replace"), content)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -51,8 +54,9 @@ class ApiClient:
         except (LookupError, TypeError, ValueError):
             raise self._not_a_central() from None
 
-    def _ask(self, method: str, path: str, body: str | None) -> Json:
-        url, headers = self._address.url, {"Content-Type": "application/json"}
+    def _ask(self, method: str, path: str, body: str | bytes | None) -> Json:
+        url = self._address.url
+        headers = {"Content-Type": "text/csv" if isinstance(body, bytes) else "application/json"}
         if self._token:
             headers["Authorization"] = f"Bearer {self._token}"
         try:
@@ -72,7 +76,7 @@ class ApiClient:
                 f"the central at {url} wants {'another' if self._token else 'a'} token; "
                 f"give it with --http-token-file or {TOKEN_VARIABLE}"
             )
-        if not isinstance(answer, dict) or (response.status, method) == (404, "GET"):
+        if not isinstance(answer, dict) or (response.status, answer.get("detail")) in _NO_ROUTE:
             raise self._not_a_central()
         if response.status != 200:
             raise LociqError(printable(f"the central at {url} says: {answer.get('detail')}"))

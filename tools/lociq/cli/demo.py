@@ -22,6 +22,7 @@ from lociq.model.train import train
 from lociq.plugins.calibration import Calibrator
 from lociq.plugins.labels.plugin import Labels
 from lociq.plugins.states.plugin import States
+from lociq.plugins.thresholds import OwnThresholds
 from lociq.service.alerts.service import AlertService
 from lociq.service.live import LiveCentral
 from lociq.sim.brokered import BrokerNetwork
@@ -103,7 +104,8 @@ def _stay(args: argparse.Namespace, broker: Broker) -> None:
         )
         labels = Labels()
         states = States(labels)
-        central = Central({}, settings, time.time(), [labels, Calibrator(labels, True), states])
+        plugins = [labels, Calibrator(labels, True), states, OwnThresholds()]
+        central = Central({}, settings, time.time(), plugins)
         live = LiveCentral(central, broker, store)
         address = stack.enter_context(serving(args, live, store, AlertService(live, store)))
         assert address

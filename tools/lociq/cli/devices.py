@@ -1,17 +1,35 @@
-"""`lociq devices`. It writes the registry in the database, where every central reads it."""
+"""`lociq devices`. It edits the registry through a central's API, or else in the database."""
 
 import argparse
+import sys
+from collections.abc import Collection
 from pathlib import Path
 
-from lociq.cli.api_client import aligned
+from lociq.cli.api_client import ApiClient, add_client_arguments, aligned
 from lociq.cli.store_options import add_db_argument, existing_store
 from lociq.common.errors import LociqError
-from lociq.fleet.plans import Registration
-from lociq.service.registry_csv import MAX_BYTES, read_registry
-from lociq.store import registry
-from lociq.store.history import Store
+from lociq.service.registry import ListedEntry, LiveRegistry, RegistryChange, warn_of_strangers
+from lociq.service.registry_csv import MAX_BYTES
+from lociq.store.registry import split_tags
 
-_EDITS = "name", "tag", "untag", "note", "kind"
+
+class _RemoteRegistry(ApiClient):
+    """The methods of `LiveRegistry`, over HTTP."""
+
+    def listed(self) -> list[ListedEntry]:
+        with self.reading():
+            return [ListedEntry(**item) for item in self.get("registry")["items"]]
+
+    def change(self, subjects: Collection[str], change: RegistryChange) -> None:
+        for subject in subjects:
+            self.send("PATCH", f"subjects/{subject}", change.model_dump(exclude_unset=True))
+
+    def take_in(self, file: bytes) -> list[str]:
+        return list(self.send("POST", "registry.csv", file)["ids"])
+
+    def retire(self, subjects: Collection[str]) -> None:
+        for subject in subjects:
+            self.send("DELETE", f"subjects/{subject}")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,77 +51,49 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a CSV file with the column id, and any of name, tags, note and kind",
     )
+    add_client_arguments(parser, required=False)
     add_db_argument(parser, "the only one on this machine")
 
 
 def run(args: argparse.Namespace) -> None:
-    editing = any(getattr(args, flag) is not None for flag in _EDITS)
-    if args.file and (args.ids or editing or args.retire):
-        raise LociqError("--import takes no ids and no other change; give them in a second command")
-    if (editing or args.retire) and not args.ids:
-        raise LociqError("name the devices to change, as in `lociq devices pump-7 --tag north`")
+    if args.http:
+        return _run(_RemoteRegistry(args), args)
     with existing_store(args) as store:
-        shown = _import(store, args.file) if args.file else args.ids
-        if editing:
-            _edit(store, args)
-        if args.retire:
-            _retire(store, args.ids)
-        else:
-            _show(store, shown)
+        return _run(LiveRegistry(store.database, announce=lambda _: None), args)
 
 
-def _import(store: Store, path: Path) -> list[str]:
+def _run(registry: LiveRegistry | _RemoteRegistry, args: argparse.Namespace) -> None:
+    texts = {flag: getattr(args, flag) for flag in ("name", "note", "kind")}
+    edits: dict[str, object] = {f: text.strip() for f, text in texts.items() if text is not None}
+    for field, tags in (("add_tags", args.tag), ("remove_tags", args.untag)):
+        if tags:
+            edits[field] = sorted(split_tags(",".join(tags)))
+    if args.file and (args.ids or edits or args.retire):
+        raise LociqError("--import takes no ids and no other change; give them in a second command")
+    if (edits or args.retire) and not args.ids:
+        raise LociqError("name the devices to change, as in `lociq devices pump-7 --tag north`")
+    chosen = _import(registry, args.file) if args.file else args.ids
+    if edits:
+        registry.change(chosen, RegistryChange.model_validate(edits))
+    listed = {entry.id: entry for entry in registry.listed()}
+    if unknown := [subject for subject in chosen if subject not in listed]:
+        raise LociqError(f"there is no device {unknown[0]!r}; `lociq devices` lists them")
+    if args.retire:
+        registry.retire(chosen)
+        print(f"{', '.join(chosen)} will be retired within seconds, or when the central next runs")
+        return
+    shown = [listed[subject] for subject in chosen or listed]
+    rows = [
+        (e.id, e.name, e.kind, e.status, ", ".join(e.tags), " ".join(e.note.split())) for e in shown
+    ]
+    print(aligned([("id", "name", "kind", "status", "tags", "note"), *rows]))
+    if (edits or args.file) and (warning := warn_of_strangers(chosen, shown)):
+        print(f"lociq: {warning}", file=sys.stderr)
+
+
+def _import(registry: LiveRegistry | _RemoteRegistry, path: Path) -> list[str]:
     with path.open("rb") as file:
-        data = file.read(MAX_BYTES + 1)
-    with store.database.writing() as connection:
         try:
-            entries = read_registry(data, registry.registrations(connection))
+            return registry.take_in(file.read(MAX_BYTES + 1))
         except LociqError as error:
             raise LociqError(f"{path}: {error}; nothing was imported") from None
-        if not entries:
-            raise LociqError(f"{path} has no rows below its header")
-        registry.save(connection, entries)
-    return list(entries)
-
-
-def _edit(store: Store, args: argparse.Namespace) -> None:
-    texts = {flag: getattr(args, flag) for flag in ("name", "note", "kind")}
-    given = {flag: text.strip() for flag, text in texts.items() if text is not None}
-    if args.name:
-        given["name"] = registry.one_line(args.name)
-    added, removed = (registry.split_tags(",".join(tags or ())) for tags in (args.tag, args.untag))
-    with store.database.writing() as connection:
-        known = registry.registrations(connection)
-        entries = {subject: known.get(subject, Registration()) for subject in args.ids}
-        registry.save(
-            connection,
-            {s: e._replace(tags=(e.tags | added) - removed, **given) for s, e in entries.items()},
-        )
-
-
-def _retire(store: Store, subjects: list[str]) -> None:
-    heard = {device.id for device in store.devices()}.union(store.groups())
-    with store.database.writing() as connection:
-        _refuse_unknown(subjects, heard | registry.registrations(connection).keys())
-        registry.ask_to_retire(connection, subjects)
-    print(f"{', '.join(subjects)} will be retired within seconds, or when the central next runs")
-
-
-def _show(store: Store, chosen: list[str]) -> None:
-    devices = {device.id: device for device in store.devices()}
-    with store.database.reading() as connection:
-        entries = registry.registrations(connection)
-    known = devices.keys() | entries.keys()
-    _refuse_unknown(chosen, known.union(store.groups()))
-    rows = [("id", "name", "kind", "status", "tags", "note")]
-    for subject in chosen or sorted(known):
-        entry, device = entries.get(subject, Registration()), devices.get(subject)
-        kind, status = (device.kind, device.status) if device else ("", "absent")
-        tags, note = ", ".join(sorted(entry.tags)), " ".join(entry.note.split())
-        rows.append((subject, entry.name, entry.kind or kind, status, tags, note))
-    print(aligned(rows))
-
-
-def _refuse_unknown(subjects: list[str], known: set[str]) -> None:
-    if unknown := [subject for subject in subjects if subject not in known]:
-        raise LociqError(f"there is no device {unknown[0]!r}; `lociq devices` lists them")

@@ -22,6 +22,7 @@ _COLUMNS = (
     "values",
     "heard",
     "model",
+    "today",
     "bytes",
     "problem",
 )
@@ -74,7 +75,7 @@ def describe(fleet: Json, subjects: Json, plugins: Json, alerts: Json) -> str:
 
 def _table(subjects: Json, now: float) -> str:
     """Without the columns that are empty throughout."""
-    rows = [_row(item, now) for item in subjects["items"]]
+    rows = [_row(item, now, subjects["hours_in"]) for item in subjects["items"]]
     filled = [index for index in range(len(_COLUMNS)) if any(row[index] for row in rows)]
     table = aligned([[row[index] for index in filled] for row in (_COLUMNS, *rows)])
     more = subjects["total"] - len(rows)
@@ -129,7 +130,8 @@ def _plugin_facts(name: str, shown: Json) -> list[list[str]]:
     return facts + [["warning", text] for text in shown.get("warnings", ())]
 
 
-def _row(item: Json, now: float) -> list[str]:
+def _row(item: Json, now: float, at_work: list[str]) -> list[str]:
+    today = item["today"] or {}
     was = "" if item["last_state"] is None else f" (was {item['last_state']})"
     values = ((column, value) for column, value in item["values"].items() if value is not None)
     return [
@@ -142,7 +144,8 @@ def _row(item: Json, now: float) -> list[str]:
         " ".join(f"{column}={value:g}" for column, value in values),
         "never" if item["heard"] is None else f"{in_two_units(now - item['heard'])} ago",
         item["model"] or "",
-        format_bytes(item["data_bytes"] + item["upkeep_bytes"]),
+        ", ".join(f"{in_two_units(today[state])} {state}" for state in at_work if state in today),
+        "" if item["site"] else format_bytes(item["data_bytes"] + item["upkeep_bytes"]),
         item["problem"] or "",
     ]
 

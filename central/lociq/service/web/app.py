@@ -1,9 +1,13 @@
-"""The web application: the page, the API, the health and the metrics, behind the guard."""
+"""The web application: the page, the API, the health and the metrics, behind the guard.
 
+Each topic of the API has its routes in a module, whose docstrings /openapi.json repeats.
+"""
+
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
-from fastapi import FastAPI, Request, Response, Security
+from fastapi import APIRouter, FastAPI, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
@@ -14,7 +18,6 @@ from starlette.types import ASGIApp
 
 from lociq.common.errors import LociqError
 from lociq.service.calls import BusyError
-from lociq.service.web.api import create_api
 from lociq.service.web.fields import Refusal
 from lociq.service.web.fleet import HealthSummary
 from lociq.service.web.guard import RequestGuard, refusal
@@ -23,6 +26,9 @@ from lociq.service.web.view import FleetView
 from lociq.store.database import StoreError
 
 STATIC = Path(__file__).with_name("static")
+_TOPICS = (
+    "fleet subjects registry history hours readings previews explanations labels alerts states"
+)
 
 
 def create_app(view: FleetView, token: str, device_metrics: bool = False) -> ASGIApp:
@@ -39,7 +45,10 @@ def create_app(view: FleetView, token: str, device_metrics: bool = False) -> ASG
         responses={"4XX": {"model": Refusal}},
         exception_handlers={LociqError: _refuse, RequestValidationError: _refuse_invalid},
     )
-    app.include_router(create_api(view), prefix="/api/v1", responses={503: {"model": Refusal}})
+    api = APIRouter()
+    for topic in _TOPICS.split():
+        import_module(f"lociq.service.web.{topic}").add_routes(api, view)
+    app.include_router(api, prefix="/api/v1", responses={503: {"model": Refusal}})
     app.mount("/static", StaticFiles(directory=STATIC))
     registry = CollectorRegistry()
     registry.register(FleetCollector(view, device_metrics))

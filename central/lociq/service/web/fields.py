@@ -33,6 +33,14 @@ class Counted(BaseModel):
     count: int
 
 
+class StateTotal(BaseModel):
+    seconds: float
+    starts: int
+
+
+StateTotals = dict[str, StateTotal]
+
+
 def look_up(central: Central, subject: str) -> DeviceShadow | Group:
     name = subject.removeprefix("group/")
     found = central.devices.get(name) if name == subject else central.groups.get(name)

@@ -9,9 +9,9 @@ from pydantic import BaseModel, Field
 from lociq.fleet.events import Report, Status
 from lociq.fleet.plans import RolloutPlan
 from lociq.fleet.settings import CentralSettings
-from lociq.plugins.alerts.conditions import awaits_first_model
 from lociq.service.health import Health
 from lociq.service.spending import SpendingForecast
+from lociq.service.web.hours import is_at_rest
 from lociq.service.web.snapshot import Concern, FleetSnapshot, SubjectRow
 from lociq.service.web.states import next_steps
 from lociq.service.web.view import FleetView
@@ -34,6 +34,7 @@ class StateCount(BaseModel):
     state: str
     count: int
     alarm: bool = Field(description="Whether it is one in every kind that has this state.")
+    at_rest: bool = Field(description="Whether its name says so, as `off` and `idle` do.")
 
 
 class KindCount(BaseModel):
@@ -85,9 +86,10 @@ class FleetSummary(BaseModel):
     next_steps: list[str] = Field(description="What waits for an operator among /states.")
     devices: int
     groups: int
+    sites: int
     statuses: dict[Status, int] = Field(description="Of the devices.")
     silent: int = Field(description="Devices that are stale or offline.")
-    new: int = Field(description="Those of the stale devices that only lack their first model.")
+    new: int = Field(description="Devices that wait for their first model.")
     problems: int = Field(description="Devices that have a problem.")
     muted: int
     states: list[StateCount] = Field(description="All that the models have. A group counts once.")
@@ -125,9 +127,10 @@ def summarise(view: FleetView) -> FleetSummary:
         next_steps=next_steps(view.kinds.get()),
         devices=len(reports),
         groups=len(snapshot.groups),
+        sites=len({report.site for report in reports} - {""}),
         statuses={status: statuses[status] for status in Status},
         silent=sum(count for status, count in statuses.items() if is_silent(status)),
-        new=sum(map(awaits_first_model, reports)),
+        new=statuses[Status.WAITING],
         problems=sum(bool(report.problem) for report in reports),
         muted=sum(row.mute is not None for row in rows),
         states=_states(snapshot, rows),
@@ -163,7 +166,10 @@ def _states(snapshot: FleetSnapshot, rows: list[SubjectRow]) -> list[StateCount]
     counts.update(filter(None, (row.report.state for row in rows if not row.group)))
     marked = snapshot.annotations.alarms
     alarms = {state for _, state in marked} - {state for _, state in set(known) - marked}
-    return [StateCount(state=state, count=n, alarm=state in alarms) for state, n in counts.items()]
+    return [
+        StateCount(state=state, count=n, alarm=state in alarms, at_rest=is_at_rest(state))
+        for state, n in counts.items()
+    ]
 
 
 def _attention(rows: list[SubjectRow]) -> list[ConcernCount]:
@@ -184,7 +190,7 @@ def _attention(rows: list[SubjectRow]) -> list[ConcernCount]:
 
 
 def _example(row: SubjectRow) -> ConcernedSubject:
-    name, problem = row.entry.name or None, row.report.problem or None
+    name, problem = row.name, row.report.problem or None
     since = None if row.report.state is None else row.report.since
     return ConcernedSubject(id=row.report.subject, name=name, problem=problem, since=since)
 

@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lociq.service.web.address import is_loopback
 
-MAX_BODY_BYTES = 16 << 10
+MAX_BODY_BYTES = 128 << 10
 MAX_CSV_BYTES = 16 << 20
 _RESPONSE_HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; "

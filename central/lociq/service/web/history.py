@@ -9,14 +9,16 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from lociq.common.errors import LociqError
-from lociq.fleet.central import Central
 from lociq.fleet.events import Status
-from lociq.service.web.fields import LATEST_TIME_S, Time, json_number, look_up
+from lociq.service.web.fields import LATEST_TIME_S, Time, json_number
 from lociq.service.web.view import FleetView
 from lociq.store.registry import tagged
 from lociq.store.time_in_state import MAX_DAYS, DayInStates, zone_named
 
 MAX_SPANS = MAX_POINTS = 5000
+MAX_TIMELINES, TIMELINE_SPANS = 100, 2000
+
+Subject = Annotated[str, Field(pattern=r"^[\w./-]{1,200}$")]
 
 
 class HistorySpan(BaseModel):
@@ -32,6 +34,16 @@ class HistorySpan(BaseModel):
 class SubjectHistory(BaseModel):
     spans: list[HistorySpan] = Field(description="The oldest first.")
     complete: bool = Field(description="False if `limit` has left the oldest out.")
+
+
+class SubjectTimeline(BaseModel):
+    spans: list[tuple[float, float, str | None]] = Field(description="Start, end and state.")
+    complete: bool = Field(description="False if the oldest are left out.")
+
+
+class FleetTimelines(BaseModel):
+    until: float
+    timelines: dict[str, SubjectTimeline]
 
 
 class ValueSeries(BaseModel):
@@ -77,17 +89,6 @@ class DaysWanted(BaseModel):
 
 
 def add_routes(api: APIRouter, view: FleetView) -> None:
-    def time_if_known(subject: str) -> float:
-        """A retired subject is known only to the store."""
-
-        def read_clock(central: Central, now: float) -> float:
-            if not has_past:
-                look_up(central, subject)
-            return now
-
-        has_past = subject.isprintable() and view.store.timeline(subject, 0, LATEST_TIME_S, 1).spans
-        return view.live.call(read_clock)
-
     @api.get("/history/{subject:path}")
     def get_history(
         subject: str,
@@ -96,9 +97,23 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
         limit: Annotated[int, Query(ge=1, le=MAX_SPANS)] = 1000,
     ) -> SubjectHistory:
         """The states that a device or a group has been in."""
-        timeline = view.store.timeline(subject, since, min(until, time_if_known(subject)), limit)
+        timeline = view.store.timeline(
+            subject, since, min(until, view.time_if_known(subject)), limit
+        )
         spans = [HistorySpan(**span._asdict()) for span in timeline.spans]
         return SubjectHistory(spans=spans, complete=timeline.complete)
+
+    @api.get("/timelines")
+    def get_timelines(
+        subject: Annotated[list[Subject], Query(max_length=MAX_TIMELINES)] = [],  # noqa: B006
+        since: Time = 0,
+    ) -> FleetTimelines:
+        """The states of several subjects until now. Repeat `subject` for each."""
+        now, found = view.now(), {}
+        for each in subject:
+            spans, complete = view.store.timeline(each, since, now, TIMELINE_SPANS)
+            found[each] = SubjectTimeline(spans=[span[:3] for span in spans], complete=complete)
+        return FleetTimelines(until=now, timelines=found)
 
     @api.get("/values/{subject:path}")
     def get_values(
@@ -108,7 +123,7 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
         limit: Annotated[int, Query(ge=4, le=MAX_POINTS)] = 500,
     ) -> ValueHistory:
         """Each `--value` column, thinned to `limit` points in a way that keeps the peaks."""
-        found = view.store.values(subject, since, min(until, time_if_known(subject)), limit)
+        found = view.store.values(subject, since, min(until, view.time_if_known(subject)), limit)
         return ValueHistory(
             series=[
                 ValueSeries(column=column, points=[(at, json_number(v)) for at, v in points])
@@ -120,7 +135,7 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
     def get_time_in_state(wanted: Annotated[DaysWanted, Query()]) -> DaysOfStates:
         """By day: the time in each state, its starts, and the silent time apart."""
         zone, subjects = zone_named(wanted.zone), _subjects(view, wanted)
-        now = time_if_known(wanted.subject) if wanted.subject else view.snapshot.get().at
+        now = view.time_if_known(wanted.subject) if wanted.subject else view.now()
         last = wanted.last or datetime.fromtimestamp(now, zone).date()
         first = wanted.first or last - timedelta(wanted.days - 1)
         days = view.store.time_in_state(subjects, first, last, zone, now)

@@ -1,7 +1,8 @@
 """Prometheus metrics. Series for each device are an option, since they swell every scrape."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -11,6 +12,8 @@ from lociq.fleet.events import Status
 from lociq.service.calls import BusyError
 from lociq.service.web.fleet import summarise
 from lociq.service.web.view import FleetView
+from lociq.store.database import StoreError
+from lociq.store.totals import ByState
 
 _OUTCOMES = ("applied", "ignored", "malformed")
 
@@ -18,12 +21,15 @@ _OUTCOMES = ("applied", "ignored", "malformed")
 class FleetCollector(Collector):
     def __init__(self, view: FleetView, per_device: bool) -> None:
         self._view, self._per_device = view, per_device
+        self._highest: dict[tuple[str, ...], float] = {}
 
     def collect(self) -> Iterator[Metric]:
         yield from self._health()
         try:
             yield from self._fleet()
             yield from self._alerts()
+            with suppress(StoreError):
+                yield from self._totals("", [], [([], self._view.fleet_totals())])
             if self._per_device:
                 yield from self._subjects()
         except BusyError:
@@ -75,6 +81,20 @@ class FleetCollector(Collector):
         waiting = {each.name: each.waiting for each in receivers}
         yield _gauge("alert_messages_waiting", "Messages yet to be taken.", waiting, "receiver")
 
+    def _totals(
+        self, prefix: str, labels: list[str], totals: Sequence[tuple[list[str], ByState]]
+    ) -> Iterator[Metric]:
+        """A run's end may be dated back, and Prometheus would take any fall for a reset."""
+        for figure, meaning in ("seconds", "Time in a state."), ("starts", "Changes into it."):
+            name = f"lociq_{prefix}state_{figure}"
+            family = CounterMetricFamily(name, meaning, labels=[*labels, "state"])
+            for values, by_state in totals:
+                for state, total in by_state.items():
+                    key = figure, *values, state
+                    self._highest[key] = max(self._highest.get(key, 0), total[figure])
+                    family.add_metric(key[1:], self._highest[key])
+            yield family
+
     def _subjects(self) -> Iterator[Metric]:
         def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
             return GaugeMetricFamily(f"lociq_subject_{name}", meaning, labels=["subject", *labels])
@@ -88,7 +108,7 @@ class FleetCollector(Collector):
         snapshot = self._view.snapshot.get()
         for row in snapshot.devices + snapshot.groups:
             report, subject, tags = row.report, row.report.subject, sorted(row.entry.tags)
-            info.add_metric([subject, row.entry.name, report.kind or "", ",".join(tags)], 1)
+            info.add_metric([subject, row.name or "", report.kind or "", ",".join(tags)], 1)
             status.add_metric([subject, report.status.value], 1)
             heard.add_metric([subject], max(row.heard_at, 0))
             spent.add_metric([subject, "data"], row.data_bytes)
@@ -99,6 +119,9 @@ class FleetCollector(Collector):
                 for column, latest in report.values.items():
                     value.add_metric([subject, column], latest.value)
         yield from (info, status, state, heard, value, spent)
+        subjects = [row.report.subject for row in snapshot.devices + snapshot.groups]
+        totals = [([each], self._view.live.totals.of(each, snapshot.at)) for each in subjects]
+        yield from self._totals("subject_", ["subject"], totals)
 
 
 def _family(

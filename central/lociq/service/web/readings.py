@@ -104,21 +104,33 @@ class ReadingRequests:
 
     def _ask(self, central: Central, name: str, now: float) -> Sequence[str] | None:
         """Returns the names of the values that will come, or None if they cannot come soon."""
-        device = look_up(central, name)
-        if not isinstance(device, DeviceShadow):
-            raise HTTPException(409, "a group has no reading of its own; ask its members")
-        if not (device.connected and device.features):
-            lack = "has yet to tell its columns" if device.connected else "is offline"
-            raise HTTPException(409, f"{name} {lack}, so it cannot be asked")
-        if (request := central.fetcher.fetch(device, [now], now)) is None:
-            cost = central.fetcher.fetch_bytes(device, 1)
-            raise HTTPException(409, f"the budget cannot spare {cost} bytes now; raise --budget")
-        self._requests[name] = request
-        names = device.loaded_model.part.features if device.loaded_model else device.columns
-        return names if device.listening else None
+        device = device_named(central, name)
+        self._requests[name] = ask_for(central, device, [now], now)
+        return names_fetched(device) if device.listening else None
 
     def _hear(self, event: Samples | Notice) -> None:
         if isinstance(event, Samples) and self._requests.get(event.device) == event.request:
             self._requests.pop(event.device, None)
             if answer := self._answers.get(event.device):
                 answer.set_result(event)
+
+
+def device_named(central: Central, name: str) -> DeviceShadow:
+    if not isinstance(device := look_up(central, name), DeviceShadow):
+        raise HTTPException(409, "a group has no reading of its own; ask its members")
+    return device
+
+
+def names_fetched(device: DeviceShadow) -> Sequence[str]:
+    return device.loaded_model.part.features if device.loaded_model else device.columns
+
+
+def ask_for(central: Central, device: DeviceShadow, times: Sequence[float], now: float) -> int:
+    """Returns the number that the answer will bear."""
+    if not (device.connected and device.features):
+        lack = "has yet to tell its columns" if device.connected else "is offline"
+        raise HTTPException(409, f"{device.id} {lack}, so it cannot be asked")
+    if (request := central.fetcher.fetch(device, times, now)) is None:
+        cost = central.fetcher.fetch_bytes(device, len(times))
+        raise HTTPException(409, f"the budget cannot spare {cost} bytes now; raise --budget")
+    return request

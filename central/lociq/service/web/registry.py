@@ -5,47 +5,35 @@ import io
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from lociq.common.spreadsheet import inert
-from lociq.fleet.plans import Registration
-from lociq.service.registry_csv import read_registry, registry_rows
-from lociq.service.web.fields import Confirmation, Counted, RequestBody, look_up
+from lociq.service.registry import ListedEntry, RegistryChange, RegistryEntry, warn_of_strangers
+from lociq.service.registry_csv import registry_rows
+from lociq.service.web.fields import Confirmation, Counted, look_up
 from lociq.service.web.view import FleetView
-from lociq.store.registry import one_line
 
 
-class RegistryChange(RequestBody):
-    """What is left out stays as it is."""
-
-    name: str = ""
-    tags: list[str] = Field(default_factory=list)
-    note: str = ""
-    kind: str = Field("", description="Gives the device that kind's model, whatever its columns.")
+class RegistryList(BaseModel):
+    items: list[ListedEntry]
 
 
-class RegistryEntry(BaseModel):
-    id: str
-    name: str
-    tags: list[str]
-    note: str
-    kind: str
+class RegistryImport(Confirmation, Counted):
+    ids: list[str]
 
 
 def add_routes(api: APIRouter, view: FleetView) -> None:
     live = view.live
 
+    @api.get("/registry")
+    def list_registry() -> RegistryList:
+        """Every subject that has joined or is registered, over all the centrals of the fleet."""
+        return RegistryList(items=live.registry.listed())
+
     @api.patch("/subjects/{subject:path}")
     def register_subject(subject: str, change: RegistryChange) -> RegistryEntry:
         """Give a subject a name, tags or a note. It need not have joined yet."""
-        given = change.model_dump(exclude_unset=True)
-        if "name" in given:
-            given["name"] = one_line(change.name)
-        if "tags" in given:
-            given["tags"] = frozenset(map(one_line, change.tags))
-        name, tags, note, kind = live.registry.edit(
-            lambda known: {subject: known.get(subject, Registration())._replace(**given)}
-        )[subject]
+        name, tags, note, kind = live.registry.change([subject], change)[subject]
         view.expire()
         return RegistryEntry(id=subject, name=name, tags=sorted(tags), note=note, kind=kind)
 
@@ -54,7 +42,7 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
         """Clear its retained state, its Home Assistant entry and its share of the budget."""
         if subject not in live.registry.stored():
             live.call(lambda central, now: look_up(central, subject))
-        live.registry.retire(subject)
+        live.registry.retire([subject])
         view.expire()
         return Confirmation(detail=f"Retired {subject}. Its history is kept.")
 
@@ -69,11 +57,12 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
         return _CsvResponse(text.getvalue().encode("utf-8-sig"))
 
     @api.post("/registry.csv")
-    def upload_registry(file: Annotated[bytes, Body(media_type="text/csv")]) -> Counted:
+    def upload_registry(file: Annotated[bytes, Body(media_type="text/csv")]) -> RegistryImport:
         """Take in all of the file, or none. Subjects and columns that it lacks stay as they are."""
-        entries = live.registry.edit(lambda known: read_registry(file, known))
+        ids = live.registry.take_in(file)
         view.expire()
-        return Counted(count=len(entries))
+        detail = f"Rows taken in: {len(ids):,}. {warn_of_strangers(ids, live.registry.listed())}"
+        return RegistryImport(count=len(ids), ids=ids, detail=detail.strip())
 
 
 class _CsvResponse(Response):

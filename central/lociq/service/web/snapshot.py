@@ -50,6 +50,10 @@ class SubjectRow:
     concerns: Sequence[Concern] = ()
 
     @property
+    def name(self) -> str | None:
+        return self.entry.name or self.report.name or None
+
+    @property
     def is_waiting(self) -> bool:
         return self.wanted_model not in ("", self.report.model)
 
@@ -120,7 +124,7 @@ def take_snapshot(live: LiveCentral, alerts: AlertService) -> FleetSnapshot:
     snapshot = live.call(copy)
     for rows in (snapshot.devices, snapshot.groups):
         snapshot.annotations.add_to(rows)
-        rows.sort(key=lambda row: natural_key(row.entry.name or row.report.subject))
+        rows.sort(key=lambda row: (row.report.site, natural_key(row.name or row.report.subject)))
     return snapshot
 
 

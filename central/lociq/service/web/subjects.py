@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self, get_args
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, HTTPException, Query
+from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict, Field
 
 from lociq.fleet.central import Central
 from lociq.fleet.events import Status
 from lociq.fleet.groups import Group
 from lociq.service.web.alerts import AlertEntry
-from lociq.service.web.fields import json_number, look_up
+from lociq.service.web.fields import LATEST_TIME_S, StateTotals, json_number, look_up
 from lociq.service.web.fleet import is_silent
+from lociq.service.web.hours import seconds_in, states_at_work
 from lociq.service.web.snapshot import (
     Annotations,
     Concern,
@@ -22,6 +25,7 @@ from lociq.service.web.snapshot import (
     group_row,
 )
 from lociq.service.web.view import FleetView
+from lociq.store.database import StoreError
 
 MAX_PAGE_ROWS = 1000
 _CONCERNS: tuple[Concern, ...] = get_args(Concern)
@@ -36,7 +40,8 @@ _ORDERS: dict[str, Callable[[SubjectRow], Any]] = {
     "model": lambda row: row.report.model,
     "bytes": lambda row: row.data_bytes + row.upkeep_bytes,
 }
-_SORTS = [sign + name for name in ("id", *_ORDERS) for sign in ("", "-")]
+_PERIODS = "today", "month"
+_SORTS = [sign + name for name in ("id", *_ORDERS, *_PERIODS) for sign in ("", "-")]
 _FILTERS: dict[str, Callable[[SubjectRow, Any], bool]] = {
     "kind": lambda row, kind: row.report.subject.startswith("group/") == (kind == "group"),
     "status": lambda row, status: (
@@ -47,6 +52,7 @@ _FILTERS: dict[str, Callable[[SubjectRow, Any], bool]] = {
     "problem": lambda row, has_one: bool(row.report.problem) == has_one,
     "waiting": lambda row, waits: row.is_waiting == waits,
     "tag": lambda row, tag: tag in row.entry.tags,
+    "site": lambda row, site: row.report.site == site,
     "of_kind": lambda row, kind: row.report.kind == kind,
     "concern": lambda row, concern: concern in row.concerns,
     "rule": lambda row, rule: any(alert.rule == rule for alert in row.alerts),
@@ -58,8 +64,9 @@ class SubjectSummary(BaseModel):
     name: str | None
     tags: list[str]
     kind: str | None
+    site: str | None
     status: Status
-    state: str | None = Field(description="Null while the status is unknown, stale or offline.")
+    state: str | None = Field(description="Null unless it is live, asleep or throttled.")
     since: float | None = Field(description="When the state began.")
     alarm: bool = Field(description="Whether the state is marked as one.")
     last_state: str | None
@@ -75,7 +82,7 @@ class SubjectSummary(BaseModel):
     muted_until: float | None
     group: str | None
     role: str | None
-    data_bytes: int = Field(description="Since it first joined, as is `upkeep_bytes`.")
+    data_bytes: int = Field(description="As `upkeep_bytes`, since it joined; 0 at a site.")
     upkeep_bytes: int
 
     @classmethod
@@ -83,9 +90,10 @@ class SubjectSummary(BaseModel):
         report = row.report
         return cls(
             id=report.subject,
-            name=row.entry.name or None,
+            name=row.name,
             tags=sorted(row.entry.tags),
             kind=report.kind or None,
+            site=report.site or None,
             status=report.status,
             state=report.state,
             since=None if report.state is None else report.since,
@@ -107,7 +115,16 @@ class SubjectSummary(BaseModel):
         )
 
 
+class ListedSubject(SubjectSummary):
+    today: dict[str, float] | None = Field(description="Seconds by state; null without the store.")
+    month: dict[str, float] | None
+
+
 class SubjectDetail(SubjectSummary):
+    given_name: str = Field(description="The registry's, where `name` may be its source's.")
+    totals: StateTotals
+    since_service: StateTotals
+    hours_in: list[str] = Field(description="Those of `states` that seem to be run hours.")
     note: str
     columns: list[str] = Field(description="Those of a device's input, if it has told them.")
     value_times: dict[str, float] = Field(description="When each of `values` was measured.")
@@ -124,7 +141,8 @@ class SubjectDetail(SubjectSummary):
 class SubjectPage(BaseModel):
     total: int = Field(description="How many match.")
     offset: int
-    items: list[SubjectSummary]
+    items: list[ListedSubject]
+    hours_in: list[str] = Field(description="The states by which `today` and `month` sort.")
 
 
 class SubjectFilter(BaseModel):
@@ -133,7 +151,7 @@ class SubjectFilter(BaseModel):
     search: str = Field(
         "",
         max_length=200,
-        description="Words, each in its id, name, tags, note, kind, group, state or problem.",
+        description="Words of its id, name, tags, note, kind, group, status, state or problem.",
     )
     kind: Literal["device", "group"] | None = None
     of_kind: str | None = Field(None, description="The kind of device, as its model is named.")
@@ -142,6 +160,9 @@ class SubjectFilter(BaseModel):
     )
     state: str | None = None
     tag: str | None = None
+    site: str | None = None
+    zone: str = Field("UTC", description="In which `today` and `month` begin.")
+    hours_in: str | None = Field(None, description="A state; else those that seem to be work.")
     model: str | None = Field(None, description="A model's id, or `none`.")
     waiting: bool | None = Field(None, description="For the model that it should run.")
     problem: bool | None = None
@@ -150,7 +171,7 @@ class SubjectFilter(BaseModel):
     sort: Literal[*_SORTS] = Field(  # type: ignore[valid-type]
         "status",
         description="`status` puts trouble first, and `attention` alerts and alarms before that. "
-        "`id` goes by the name, where there is one. A leading `-` reverses the order.",
+        "`id` goes by the site, and then the name. A leading `-` reverses the order.",
     )
     offset: int = Field(0, ge=0)
     limit: int = Field(50, ge=0, le=MAX_PAGE_ROWS)
@@ -160,18 +181,32 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
     @api.get("/subjects")
     def list_subjects(wanted: Annotated[SubjectFilter, Query()]) -> SubjectPage:
         """One page of the devices and groups that match."""
-        found = _matching(view.snapshot.get(), wanted)
-        rows = found[wanted.offset : wanted.offset + wanted.limit]
-        readings = {}
-        if new := [row.report.subject for row in rows if not row.report.model]:
+        snapshot = view.snapshot.get()
+        counted = [wanted.hours_in] if wanted.hours_in else states_at_work(snapshot.plans.values())
+        found = _in_order(_matching(snapshot, wanted), wanted, view, counted)
+        rows = {row.report.subject: row for row in found[wanted.offset :][: wanted.limit]}
+        readings, hours = {}, {}
+        if new := [name for name, row in rows.items() if not row.report.model]:
             readings = view.live.call(lambda *_: {each: _latest(view, each) for each in new})
-        items = [SubjectSummary.of(row, readings.get(row.report.subject)) for row in rows]
-        return SubjectPage(total=len(found), offset=wanted.offset, items=items)
+        with suppress(StoreError):
+            hours = {period: seconds_in(view, period, wanted.zone, rows) for period in _PERIODS}
+        items = []
+        for name, row in rows.items():
+            own = {period: hours[period].get(name, {}) if hours else None for period in _PERIODS}
+            items.append(ListedSubject.of(row, readings.get(name), **own))
+        return SubjectPage(total=len(found), offset=wanted.offset, items=items, hours_in=counted)
 
-    @api.get("/subjects/{subject:path}")
-    def get_subject(subject: str) -> SubjectDetail:
-        """A device by its id, or `group/NAME`."""
-        return view.live.call(lambda central, now: _describe(central, view, subject, now))
+    @api.get("/subjects/{subject:path}", response_model=SubjectDetail)
+    def get_subject(subject: str) -> SubjectDetail | JSONResponse:
+        """A device by its id, or `group/NAME`. The refusal of a retired one has that time."""
+        try:
+            return view.live.call(lambda central, now: _describe(central, view, subject, now))
+        except HTTPException:
+            past = subject.isprintable() and view.store.timeline(subject, 0, LATEST_TIME_S, 1).spans
+            if not (past and past[-1].end < LATEST_TIME_S):
+                raise
+        detail = f"{subject} was retired; its history is kept"
+        return JSONResponse({"detail": detail, "retired": past[-1].end}, 404)
 
 
 def _matching(snapshot: FleetSnapshot, wanted: SubjectFilter) -> list[SubjectRow]:
@@ -181,19 +216,31 @@ def _matching(snapshot: FleetSnapshot, wanted: SubjectFilter) -> list[SubjectRow
             rows = [row for row in rows if test(row, value)]
     if words := set(wanted.search.casefold().split()):
         rows = [row for row in rows if all(map(_text(row).__contains__, words))]
-    if order := _ORDERS.get(wanted.sort.removeprefix("-")):
-        rows.sort(key=order, reverse=wanted.sort.startswith("-"))
-    elif wanted.sort == "-id":
+    return rows
+
+
+def _in_order(
+    rows: list[SubjectRow], wanted: SubjectFilter, view: FleetView, counted: list[str]
+) -> list[SubjectRow]:
+    key, reverse = wanted.sort.removeprefix("-"), wanted.sort.startswith("-")
+    if key in _PERIODS:
+        seconds = seconds_in(view, key, wanted.zone, None)
+        worked = {name: sum(own.get(s, 0) for s in counted) for name, own in seconds.items()}
+        rows.sort(key=lambda row: worked.get(row.report.subject, 0), reverse=reverse)
+    elif key in _ORDERS:
+        rows.sort(key=_ORDERS[key], reverse=reverse)
+    elif reverse:
         rows.reverse()
-    if words:  # whoever types a whole id wants that one, and not the longer ids that hold it
+    # Whoever types a whole id wants that one, and not the longer ids that hold it.
+    if words := set(wanted.search.casefold().split()):
         rows.sort(key=lambda row: row.report.subject.casefold() not in words)
     return rows
 
 
 def _text(row: SubjectRow) -> str:
     report, entry = row.report, row.entry
-    parts = report.subject, report.kind, row.group, report.state, report.problem
-    return " ".join(filter(None, (*parts, entry.name, entry.note, *entry.tags))).casefold()
+    parts = report.subject, report.kind, row.group, report.status, report.state, report.problem
+    return " ".join(filter(None, (*parts, row.name, entry.note, *entry.tags))).casefold()
 
 
 def _latest(view: FleetView, device: str) -> dict[str, float | None] | None:
@@ -217,6 +264,10 @@ def _describe(central: Central, view: FleetView, subject: str, now: float) -> Su
     return SubjectDetail.of(
         row,
         None if report.model else _latest(view, subject),
+        given_name=row.entry.name,
+        totals=view.live.totals.of(subject, now),
+        since_service=view.live.totals.since_service(subject, now),
+        hours_in=states_at_work([plan] if plan else []),
         note=row.entry.note,
         columns=columns,
         value_times={column: each.at for column, each in report.values.items()},

@@ -14,8 +14,10 @@ from lociq.service.alerts.service import AlertService
 from lociq.service.cache import TimedCache
 from lociq.service.forecaster import SpendingForecaster
 from lociq.service.live import LiveCentral
+from lociq.service.web.fields import LATEST_TIME_S, look_up
 from lociq.service.web.snapshot import take_snapshot
 from lociq.store.history import Store
+from lociq.store.totals import ByState
 
 _Result = TypeVar("_Result")
 
@@ -39,6 +41,18 @@ class FleetView:
             return self.live.change(act)
         finally:
             self.expire()
+
+    def time_if_known(self, subject: str) -> float:
+        """The central's time. A retired subject is known only to the store."""
+        if not (subject.isprintable() and self.store.timeline(subject, 0, LATEST_TIME_S, 1).spans):
+            self.live.call(lambda central, _: look_up(central, subject))
+        return self.now()
+
+    def fleet_totals(self) -> ByState:
+        return self.store.fleet_totals(self.live.central.settings.shares, self.now())
+
+    def now(self) -> float:
+        return self.live.call(lambda _, now: now)
 
     def expire(self) -> None:
         for cache in (self.snapshot, self.spending, self.overviews, self.kinds):

@@ -10,7 +10,7 @@ export async function request(path, options) {
   const response = await fetch(address, { signal: AbortSignal.timeout(TIMEOUT_MS), ...options })
     .catch(() => Promise.reject(new Error("the central cannot be reached")));
   const answer = await response.json();
-  if (!response.ok) throw new Error(answer.detail);
+  if (!response.ok) throw Object.assign(new Error(answer.detail), { answer });
   return answer;
 }
 
@@ -22,7 +22,16 @@ export const send = (method, path, body = {}) =>
 export const post = (path, body) => send("POST", path, body);
 
 /** For a part of the page that may fail alone. */
-export const orError = (answer) => answer.catch((error) => ({ error: error.message }));
+export const orError = (answer) => answer.catch((error) => ({ ...error.answer, error: error.message }));
+
+const KEPT_MS = 10000;
+const kept = new Map();
+
+/** What changes slowly is not asked for at every refresh. `key` says what counts as the same request. */
+export function getSeldom(path, query, key = JSON.stringify([path, query])) {
+  if (!kept.has(key)) kept.set(key, orError(get(path, query)).finally(() => setTimeout(() => kept.delete(key), KEPT_MS)));
+  return kept.get(key);
+}
 
 export const subjectPath = (id) => id.split("/").map(encodeURIComponent).join("/");
 
@@ -56,6 +65,11 @@ async function run(element, button) {
   dispatchEvent(new Event("refresh"));
 }
 
+/** By field that has been typed in: what it showed before that. */
+export const shownBefore = new WeakMap();
+
+addEventListener("input", ({ target }) => shownBefore.has(target) || shownBefore.set(target, target.defaultValue));
+addEventListener("reset", ({ target }) => [...target.elements].forEach((each) => shownBefore.delete(each)));
 addEventListener("click", (event) => {
   const button = event.target.closest("button");
   // The second click of a double click would act again, or on what has moved under the pointer.

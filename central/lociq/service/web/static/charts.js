@@ -1,7 +1,7 @@
 // Line charts, stacked bars, and a column's range of values.
 
 import { h, svg } from "./dom.js";
-import { figure } from "./format.js";
+import { figure, moment, span, stateColour } from "./format.js";
 
 const WIDTH = 480;
 const MARGIN = { left: 56, right: 10, top: 8, bottom: 20 };
@@ -78,6 +78,21 @@ export function stepChart(title, points, start, end) {
   const steps = points.map(([time, value]) => `H${x(time)}V${y(value)}`);
   return svg("svg", { class: "steps", viewBox: "0 0 1000 100", preserveAspectRatio: "none", role: "img", "aria-label": title },
     svg("path", { d: move(points[0]) + steps.join("") }), svg("path", { class: "held", d: `${move(points.at(-1))}H1000` }));
+}
+
+const TITLED_SPANS = 200;
+
+/** From [start, end, state] for each stretch. Few have a title each; many are one path for each state. */
+export function bandChart(spans, start, end, colourOf = stateColour) {
+  const x = (time) => Math.max((1000 * (time - start)) / (end - start), 0).toFixed(2);
+  const box = ([from, to]) => `M${x(from)} 0H${x(to)}V1H${x(from)}Z`;
+  const known = spans.filter(([, , state]) => state !== null);
+  const states = [...new Set(known.map(([, , state]) => state))];
+  const shapes = known.length > TITLED_SPANS
+    ? states.map((state) => [state, known.filter((each) => each[2] === state).map(box).join(""), state])
+    : known.map(([from, to, state]) => [state, box([from, to]), `${state}, from ${moment(from)} for ${span(to - from)}`]);
+  return svg("svg", { class: "band", viewBox: "0 0 1000 1", preserveAspectRatio: "none", "shape-rendering": known.length <= TITLED_SPANS && "crispEdges", role: "img", "aria-label": states.join(", ") || "no state" },
+    shapes.map(([state, d, title]) => svg("path", { d, style: { fill: colourOf(state) } }, svg("title", {}, title))));
 }
 
 /** Each of `clouds` has `points` and a `colour`. */

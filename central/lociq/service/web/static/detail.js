@@ -1,11 +1,13 @@
 // The panel of one device or group. It opens and closes without asking the central.
 
-import { action, get, orError, post, send, subjectPath } from "./api.js";
+import { action, get, orError, post, send, shownBefore, subjectPath } from "./api.js";
 import { acknowledge } from "./attention.js";
 import { byId, fault, field, h, select, show, table } from "./dom.js";
 import * as format from "./format.js";
 import { stateCell, statusCell, subjectLink, tagLinks } from "./list.js";
 import { explanation, rawReading } from "./readings.js";
+import { ruleEditor } from "./rules.js";
+import { loadRuns, meters, runs } from "./runs.js";
 import { daysInState, loadDays } from "./time.js";
 import { labelForm, loadTimeline, timeline } from "./timeline.js";
 import { link, view } from "./view.js";
@@ -43,15 +45,16 @@ export async function loadDetail(fleet) {
   if (!id) return null;
   const path = subjectPath(id);
   const subject = await orError(get(`subjects/${path}`));
-  if (subject.error) return { id, subject };
-  const isDevice = !id.startsWith("group/");
-  const [past, days, readings, reasons] = await Promise.all([
-    loadTimeline(id, fleet.time),
+  if (subject.error && !subject.retired) return { id, subject };
+  const isDevice = !id.startsWith("group/") && !subject.retired;
+  const [past, ran, days, readings, reasons] = await Promise.all([
+    loadTimeline(id, subject.retired ?? fleet.time),
+    loadRuns(id),
     loadDays({ subject: id }, 7),
     isDevice ? get(`readings/${path}`).catch(() => []) : [],
     isDevice && subject.state !== null ? get(`explanations/${path}`).catch(() => null) : null,
   ]);
-  return { id, subject, past, days, stored: readings[0] ?? latestOf(subject), reasons };
+  return { id, subject, past, ran, days, stored: readings[0] ?? latestOf(subject), reasons };
 }
 
 const latestOf = ({ reading }) =>
@@ -59,18 +62,22 @@ const latestOf = ({ reading }) =>
 
 export function showDetail(detail, fleet) {
   if (!detail || detail.id !== opened) return;
-  const { id, subject, past, days, stored, reasons } = detail;
+  const { id, subject, past, ran, days, stored, reasons } = detail;
   show(byId("detail-title"), subject.name ?? id, subject.name && h("small", {}, id));
   const section = (name, content) => content && h("section", { id: name, "data-key": name }, content);
-  show(byId("detail-body"), subject.error ? section("facts", fault(subject.error)) : [
-    section("facts", facts(subject, fleet.time)),
-    section("timeline", timeline(subject, past, fleet.time)),
+  if (!past) return show(byId("detail-body"), section("facts", fault(subject.error)));
+  const { retired } = subject;
+  show(byId("detail-body"),
+    section("facts", retired ? [h("p", { class: "big" }, "Retired"), h("p", { class: "quiet" }, `Its history is kept, and ends ${format.moment(retired)}.`)] : facts(subject, fleet.time)),
+    section("timeline", timeline(subject, past, retired ?? fleet.time)),
+    section("runs", runs(ran, subject)),
+    section("threshold", subject.fetch_bytes != null && !subject.group && ruleEditor({ kind: subject.kind ?? "", device: id })),
     section("labelling", subject.can_label && labelForm(subject, fleet.time)),
     section("why", reasons?.columns.length > 0 && explanation(reasons, fleet.time)),
     section("raw", (subject.fetch_bytes != null || stored) && rawReading(subject, stored)),
     section("days", days.days?.length > 0 && [h("h3", {}, "The last 7 days"), daysInState(days)]),
-    section("manage", manage(subject)),
-  ]);
+    section("meters", !retired && meters(subject)),
+    section("manage", !retired && manage(subject)));
 }
 
 function facts(subject, now) {
@@ -81,8 +88,9 @@ function facts(subject, now) {
     ["Heard", format.ago(subject.heard, now)],
     subject.kind && ["Kind", subject.kind],
     ["Model", [h("code", {}, model ?? "none"), wanted && wanted !== model && h("div", { class: "under" }, `waits for ${wanted}`)]],
-    ["Data", format.bytes(subject.data_bytes)],
-    ["Upkeep", format.bytes(subject.upkeep_bytes)],
+    subject.site && ["Site", h("a", { class: "link", href: link({ site: subject.site }, {}) }, subject.site)],
+    !subject.site && ["Data", format.bytes(subject.data_bytes)],
+    !subject.site && ["Upkeep", format.bytes(subject.upkeep_bytes)],
     subject.group && [`${subject.role} of`, subjectLink({ id: `group/${subject.group}` })],
   ];
   const alertLine = ({ rule, evidence, since, acknowledged }) =>
@@ -102,9 +110,26 @@ function facts(subject, now) {
   ];
 }
 
-const register = action("register", async ({ id }, fields) => {
-  const tags = fields.tags.value.split(",").map((tag) => tag.trim()).filter(Boolean);
-  await send("PATCH", `subjects/${subjectPath(id)}`, { name: fields.called.value, tags, note: fields.note.value });
+const tagsIn = (text) => text.split(",").map((tag) => tag.trim()).filter(Boolean);
+
+/** Only what was typed is sent, so that it cannot undo what others have changed meanwhile. */
+const register = action("register", async ({ id }, { called, note, tags }) => {
+  const change = { was: {} };
+  const typed = Object.entries({ name: called, note }).filter(([, input]) => shownBefore.has(input));
+  for (const [key, input] of typed) [change[key], change.was[key]] = [input.value, shownBefore.get(input)];
+  if (shownBefore.has(tags)) {
+    const [before, after] = [shownBefore.get(tags), tags.value].map(tagsIn);
+    change.add_tags = after.filter((tag) => !before.includes(tag));
+    change.remove_tags = before.filter((tag) => !after.includes(tag));
+  }
+  const path = `subjects/${subjectPath(id)}`;
+  const saved = await send("PATCH", path, change).catch(async (error) => {
+    const { given_name: name, note: text } = await get(path); // the refusal has shown these
+    for (const [key, input] of typed) shownBefore.set(input, key === "name" ? name : text);
+    throw error;
+  });
+  [called.defaultValue, note.defaultValue, tags.defaultValue] = [saved.name, saved.note, saved.tags.join(", ")];
+  called.form.reset();
   return "Saved.";
 });
 
@@ -121,11 +146,11 @@ const retire = action("retire", async ({ id }) => {
   return detail;
 });
 
-function manage({ id, name, tags, note, muted_until: until, mute_reason: reason }) {
+function manage({ id, given_name: name, name: shownName, tags, note, muted_until: until, mute_reason: reason }) {
   return [
     h("h3", {}, "Name and maintenance"),
     h("form", { class: "fields", ...register({ id }) },
-      field("Name", { name: "called", value: name ?? "", maxlength: 200, autocomplete: "off" }),
+      field("Name", { name: "called", value: name, placeholder: shownName, maxlength: 200, autocomplete: "off" }),
       field("Tags, with commas between", { name: "tags", value: tags.join(", "), autocomplete: "off" }),
       h("label", { class: "wide" }, "Note", h("textarea", { name: "note", rows: 2, maxlength: 2000 }, note)),
       h("button", {}, "Save")),
@@ -138,7 +163,7 @@ function manage({ id, name, tags, note, muted_until: until, mute_reason: reason 
         h("button", { class: "plain", ...unmute({ id }) }, "Unmute")),
     h("details", { "data-key": id },
       h("summary", {}, "Retire it…"),
-      h("p", { class: "quiet" }, "It leaves this list, the broker, Home Assistant and the budget. Its history is kept, and it joins again if it speaks."),
+      h("p", { class: "quiet" }, "It leaves this list, the broker, Home Assistant and the budget. Its history is kept. Stop its agent first, or it will join anew."),
       h("button", { class: "danger", ...retire({ id }) }, `Retire ${id}`)),
   ];
 }

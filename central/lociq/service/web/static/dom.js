@@ -47,7 +47,9 @@ function update(old, fresh) {
     if (name === "style") old.style.cssText = value; // the content policy forbids the attribute
     else if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
+  const chosen = fresh.dataset.view && fresh.value; // the browser ignores `selected` after a choice
   show(old, [...fresh.childNodes]);
+  if (old.dataset.view && old.value !== chosen) old.value = chosen;
   return old;
 }
 
@@ -58,6 +60,21 @@ function arrange(parent, nodes) {
     if (node === next || node.contains(document.activeElement)) next = node.nextSibling;
     else parent.insertBefore(node, next);
   }
+}
+
+const AIMING_MS = 400;
+const LONGEST_WAIT_MS = 5000;
+const pointer = { isDown: false, movedAt: -Infinity };
+
+for (const type of ["pointerdown", "pointermove", "pointerup", "pointercancel"]) {
+  addEventListener(type, ({ buttons }) => Object.assign(pointer, { isDown: buttons > 0, movedAt: performance.now() }), true);
+}
+
+/** What moves under a pressed button loses its click. With `whileAiming`, a moving pointer is waited for too. */
+export async function pointerAtRest(whileAiming) {
+  const deadline = performance.now() + LONGEST_WAIT_MS;
+  const isBusy = () => pointer.isDown || (whileAiming && performance.now() < pointer.movedAt + AIMING_MS);
+  while (isBusy() && performance.now() < deadline) await new Promise((resume) => setTimeout(resume, 50));
 }
 
 /** A row is a list of cells, or `{ key, cells }` if it holds something that can be activated. */
@@ -71,6 +88,10 @@ export const field = (label, attributes) => h("label", {}, label, h("input", att
 export const select = (attributes, options, chosen) =>
   h("select", attributes, options.map(([value, text]) =>
     h("option", { value, "data-key": value, selected: value === chosen && "" }, text)));
+
+/** A list that sets one part of the page's address. */
+export const viewSelect = (name, label, options, chosen) =>
+  select({ "data-view": name, "data-key": name, "aria-label": label }, options, chosen);
 
 export const fault = (text) => h("p", { class: "banner" }, text);
 

@@ -1,18 +1,27 @@
-// The table of devices and groups. The central searches, sorts and pages; this shows one page.
+// The list of devices and groups, as a table or as timelines. The central searches, sorts and pages it.
 
-import { get, request } from "./api.js";
-import { byId, h, show, toast } from "./dom.js";
+import { get, getSeldom, request } from "./api.js";
+import { bandChart } from "./charts.js";
+import { byId, fault, h, show, toast, viewSelect } from "./dom.js";
 import * as format from "./format.js";
-import { link, toggle, view } from "./view.js";
+import { link, RANGES, toggle, view, zone } from "./view.js";
 
 const PAGE_ROWS = 50;
 const LISTED_VALUES = 6;
-const FILTERS = ["concern", "rule", "status", "state", "tag", "of_kind", "model", "waiting", "problem"];
-const COLUMNS = [["Device", "id"], ["State", "state"], ["Status", "status"], ["Values"], ["Heard", "heard"], ["Bytes", "-bytes"]];
+const CHOSEN = ["status", "state", "tag", "hours_in", "sort"];
+const FILTERS = ["site", "concern", "rule", "of_kind", "model", "waiting", "problem"];
+const COLUMNS = [
+  ["Device", "id"], ["State", "state"], ["Status", "status"], ["Values"], ["Today", "-today"], ["Month", "-month"], ["Heard", "heard"], ["Bytes", "-bytes"],
+];
+const ORDERS = {
+  "": "Worst first", id: "Name, A to Z", "-id": "Name, Z to A", state: "State", since: "Longest in its state",
+  "-today": "Most hours today", today: "Fewest hours today", "-month": "Most hours this month", month: "Fewest hours this month",
+  heard: "Longest unheard", "-bytes": "Most bytes",
+};
 
 export async function loadList() {
-  const asked = Object.entries(view()).filter(([name]) => [...FILTERS, "kind", "search", "sort", "offset"].includes(name));
-  const query = { sort: "attention", ...Object.fromEntries(asked), limit: PAGE_ROWS };
+  const asked = Object.entries(view()).filter(([name]) => [...CHOSEN, ...FILTERS, "kind", "search", "offset"].includes(name));
+  const query = { sort: "attention", ...Object.fromEntries(asked), zone: zone(), limit: PAGE_ROWS };
   const page = await get("subjects", query);
   if (page.items.length || !page.offset) return page;
   // The list has shrunk since this page of it was chosen.
@@ -21,7 +30,70 @@ export async function loadList() {
   return get("subjects", { ...query, offset });
 }
 
-export function showList({ total, offset, items }, fleet) {
+export async function loadTimelines(fleet) {
+  const page = await loadList();
+  const length = RANGES[view().range ?? "day"];
+  const ids = page.items.map(({ id }) => ["subject", id]);
+  const query = [...ids, ["since", fleet.time - length]];
+  const key = JSON.stringify([ids, length, length > RANGES.day || fleet.time]);
+  return { ...page, length, past: await getSeldom("timelines", query, key) };
+}
+
+export function showList(page, fleet) {
+  const { items, hours_in: counted } = page;
+  const mostValues = Math.max(0, ...items.map((item) => Object.keys(numbersOf(item)).length));
+  const has = { Values: mostValues > 0, Today: counted.length > 0, Month: counted.length > 0, Bytes: items.some(({ site }) => !site) };
+  const columns = COLUMNS.filter(([title]) => has[title] ?? true);
+  const siteRow = (site) => h("tr", { class: "site", "data-key": `site ${site}` }, h("td", { colspan: columns.length }, siteLink(site)));
+  showAround(page, fleet, h("table", { class: mostValues > 2 && "many-values" },
+    h("thead", {}, h("tr", {}, columns.map(heading))),
+    h("tbody", {}, bySite(items, siteRow, (item) => row(item, has, counted, fleet.time)))));
+}
+
+export function showTimelines(page, fleet) {
+  const { items, length, past, hours_in: counted } = page;
+  const [start, end] = [(past.until ?? fleet.time) - length, past.until ?? fleet.time];
+  const lane = (item) => {
+    const { spans = [], complete = true } = past.timelines?.[item.id] ?? {};
+    const seconds = spans.filter(([, , state]) => counted.includes(state)).reduce((sum, [from, to]) => sum + to - Math.max(from, start), 0);
+    return h("div", { class: "lane", "data-key": item.id }, subjectLink(item), bandChart(spans, start, end),
+      h("small", { title: !complete && "Only its latest changes are drawn" }, `${complete ? "" : "over "}${format.hours(seconds)}`));
+  };
+  const chosen = view().range ?? "day";
+  showAround(page, fleet, past.error ? fault(past.error) : h("div", { class: "lanes" },
+    h("p", { class: "row legend", "data-key": "legend" },
+      h("span", { class: "chips" }, Object.keys(RANGES).map((range) => h("a", { href: link({ range }), "aria-current": range === chosen }, range))),
+      fleet.states.map(({ state }) => format.stateTag(state)), h("span", {}, format.swatch("var(--silent)"), "no state")),
+    h("div", { class: "lane", "data-key": "axis" }, h("span", {}),
+      h("div", { class: "axis" }, [0, 0.25, 0.5, 0.75, 1].map((share) => h("span", {}, format.tick(start + share * length, length))))),
+    bySite(items, (site) => h("h3", { "data-key": `site ${site}` }, siteLink(site)), lane)));
+}
+
+const siteLink = (site) => (site ? h("a", toggle("site", site), site) : "On links of their own");
+
+/** A heading stands wherever the site changes, in the orders that keep a site's machines together. */
+function bySite(items, headingOf, lineOf) {
+  const isGrouped = ["attention", "id", "-id"].includes(view().sort ?? "attention");
+  return items.map((item, index) => [isGrouped && item.site !== (items[index - 1]?.site ?? null) && headingOf(item.site), lineOf(item)]);
+}
+
+function showChoices(counted, fleet) {
+  const choice = (name, label, unset, options) => {
+    const chosen = view()[name] ?? "";
+    const all = new Map([["", unset], ...options.map((each) => (Array.isArray(each) ? each : [each, each]))]);
+    return viewSelect(name, label, [...all.set(chosen, all.get(chosen) ?? chosen)], chosen);
+  };
+  const states = fleet.states.map(({ state }) => state);
+  show(byId("choices"),
+    choice("status", "Status", "Any status", [...Object.keys(format.STATUSES), "silent"]),
+    choice("state", "State", "Any state", states),
+    (fleet.tags.length > 0 || view().tag) && choice("tag", "Tag", "Any tag", fleet.tags),
+    choice("sort", "Order", "", Object.entries(ORDERS)),
+    states.length > 0 && choice("hours_in", "Hours", view().hours_in ? "Hours at work" : `Hours: ${counted.join(", ")}`, states.map((state) => [state, `Hours in ${state}`])));
+}
+
+function showAround({ total, offset, items, hours_in: counted }, fleet, content) {
+  showChoices(counted, fleet);
   show(byId("filters"),
     fleet.groups > 0 && ["group", "device"].map((kind) => h("a", toggle("kind", kind), `${kind}s`)),
     [...FILTERS, ...(fleet.groups ? [] : ["kind"])].filter((name) => name in view())
@@ -37,12 +109,7 @@ export function showList({ total, offset, items }, fleet) {
   const empty = fleet.devices
     ? ["Nothing matches. ", h("a", { class: "link", href: link({}, {}) }, "Show all")]
     : "No device has spoken yet. Start one with lociq agent.";
-  const mostValues = Math.max(0, ...items.map((item) => Object.keys(numbersOf(item)).length));
-  const hasValues = mostValues > 0;
-  const columns = COLUMNS.filter(([title]) => hasValues || title !== "Values");
-  show(byId("subjects"), items.length
-    ? h("table", { class: mostValues > 2 && "many-values" }, h("thead", {}, h("tr", {}, columns.map(heading))), h("tbody", {}, items.map((item) => row(item, hasValues, fleet.time))))
-    : h("p", { class: "empty" }, empty));
+  show(byId("subjects"), items.length ? content : h("p", { class: "empty" }, empty));
 }
 
 function heading([title, first]) {
@@ -65,8 +132,8 @@ export function stateCell({ state, alarm, last_state: last, model }) {
   return h("span", { class: "state quiet", title: last }, "unknown (was\u00a0", h("bdi", {}, last), ")");
 }
 
-export const statusCell = ({ status, model, problem, alerts, muted_until: muted }) => [
-  status === "stale" && !model && !problem ? h("span", { class: "pill live" }, "connected") : format.statusTag(status),
+export const statusCell = ({ status, alerts, muted_until: muted }) => [
+  format.statusTag(status),
   alerts.length > 0 && h("span", { class: "pill severe solid", title: alerts.join(", ") }, "alert"),
   muted !== null && h("span", { class: "pill asleep", title: `until ${format.moment(muted)}` }, "muted"),
 ];
@@ -74,7 +141,7 @@ export const statusCell = ({ status, model, problem, alerts, muted_until: muted 
 /** Until a device has a model, its latest reading is all there is to show. */
 const numbersOf = ({ values, reading }) => reading ?? values;
 
-function row(item, hasValues, now) {
+function row(item, has, counted, now) {
   const cell = (name, ...content) => h("td", { class: name, "data-key": name }, content);
   const under = (...content) => content.flat().some(Boolean) && h("div", { class: "under" }, content);
   const numbers = Object.entries(numbersOf(item));
@@ -84,17 +151,19 @@ function row(item, hasValues, now) {
     cell("state-now", stateCell(item), item.state !== null && under(
       format.lasting(item.since, now), h("span", { title: "confidence" }, `${format.percent(item.confidence)} sure`))),
     cell("status", statusCell(item), under(item.problem && h("span", { class: "problem" }, item.problem))),
-    hasValues && cell("values", h("div", { class: item.status === "offline" ? "under former" : "under" },
+    has.Values && cell("values", h("div", { class: item.status === "offline" ? "under former" : "under" },
       numbers.slice(0, LISTED_VALUES).map(([column, value]) => h("span", {}, `${column} `, h("b", {}, format.figure(value, 4)))),
       numbers.length > LISTED_VALUES && `and ${numbers.length - LISTED_VALUES} more`)),
+    has.Today && ["today", "month"].map((period) => cell(period, item[period] &&
+      format.hours(counted.reduce((sum, state) => sum + (Object.hasOwn(item[period], state) ? item[period][state] : 0), 0)))),
     cell("heard", format.ago(item.heard, now)),
-    cell("bytes", format.bytes(item.data_bytes + item.upkeep_bytes)));
+    has.Bytes && cell("bytes", !item.site && format.bytes(item.data_bytes + item.upkeep_bytes)));
 }
 
 byId("registry-file").addEventListener("change", async ({ target: input }) => {
   try {
-    const { count } = await request("registry.csv", { method: "POST", headers: { "Content-Type": "text/csv" }, body: input.files[0] });
-    toast(`Took in ${format.counted(count, "device")}.`);
+    const { detail } = await request("registry.csv", { method: "POST", headers: { "Content-Type": "text/csv" }, body: input.files[0] });
+    toast(detail);
   } catch (error) {
     toast(error.message, true);
   }

@@ -3,11 +3,12 @@
 import { get } from "./api.js";
 import { showAttention } from "./attention.js";
 import { followOpened, loadDetail, showDetail } from "./detail.js";
-import { byId, h, show } from "./dom.js";
+import { byId, h, pointerAtRest, show } from "./dom.js";
 import * as format from "./format.js";
-import { loadList, showList } from "./list.js";
+import { loadList, loadTimelines, showList, showTimelines } from "./list.js";
 import { showPlugins } from "./plugins.js";
 import { loadStates, showStates } from "./states.js";
+import { loadSites, showSites } from "./sites.js";
 import { showSummary } from "./summary.js";
 import { loadTime, showTime } from "./time.js";
 import { dropWhatIsInvalid, link, view } from "./view.js";
@@ -17,15 +18,16 @@ const OVERDUE_MS = 3000;
 const TYPING_MS = 150;
 const PAGES = {
   fleet: { title: "Fleet", load: loadList, show: showList },
+  timeline: { title: "Timeline", load: loadTimelines, show: showTimelines },
   states: { title: "States", load: loadStates, show: showStates },
-  time: { title: "Time in state", load: loadTime, show: showTime },
+  time: { title: "Hours", load: loadTime, show: showTime },
 };
 
 const search = byId("search");
 let timer, overdue, typing, updatedAt;
 let latest = 0;
 
-async function refresh() {
+async function refresh({ isRoutine = false } = {}) {
   clearTimeout(timer);
   // A central that hangs refuses nothing, so the page does not wait for its requests to fail.
   overdue ??= setTimeout(showOutage, OVERDUE_MS, "the central does not answer");
@@ -33,13 +35,16 @@ async function refresh() {
   const page = PAGES[view().page ?? "fleet"];
   try {
     const fleet = await get("fleet");
-    const [content, detail, plugins, alerts] = await Promise.all([
-      page.load(fleet), loadDetail(fleet), get("plugins"), get("alerts", { limit: 0 }),
+    const [content, detail, plugins, sites, alerts] = await Promise.all([
+      page.load(fleet), loadDetail(fleet), get("plugins"), loadSites(fleet), get("alerts", { limit: 0 }),
     ]);
+    if (turn === latest) overdue = clearTimeout(overdue);
+    await pointerAtRest(isRoutine);
     if (turn !== latest) return;
     format.setStates(fleet.states);
     showAttention(fleet, alerts, plugins);
     showSummary(fleet);
+    showSites(sites, fleet);
     showPlugins(plugins, fleet);
     page.show(content, fleet);
     showDetail(detail, fleet);
@@ -49,7 +54,7 @@ async function refresh() {
     if (error instanceof TypeError) console.error(error); // a fault of the page's own
     showOutage(error.message);
   }
-  if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
+  if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS, { isRoutine: true });
 }
 
 function showOutage(cause) {
@@ -65,13 +70,16 @@ function showOutage(cause) {
   show(byId("health"), h("span", { class: "pill severe" }, "not updating"));
 }
 
+/** The fleet and the timeline list the same devices, so their search and filters carry over. */
+const keptOn = (page) => ([page, view().page ?? "fleet"].sort().join() === "fleet,timeline" ? view() : {});
+
 /** All that needs no answer from the central happens at once. */
 function follow() {
   dropWhatIsInvalid();
   const shown = view().page ?? "fleet";
-  for (const name of Object.keys(PAGES)) byId(`${name}-page`).hidden = name !== shown;
+  document.body.dataset.page = shown;
   show(byId("pages"), Object.entries(PAGES).map(([name, { title }]) =>
-    h("a", { href: link({ page: name === "fleet" ? null : name }, {}), "aria-current": name === shown && "page" }, title)));
+    h("a", { href: link({ page: name === "fleet" ? null : name }, keptOn(name)), "aria-current": name === shown && "page" }, title)));
   if (document.activeElement !== search) search.value = view().search ?? "";
   followOpened();
   refresh();
@@ -82,7 +90,7 @@ search.addEventListener("input", () => {
   typing = setTimeout(() => location.replace(link({ search: search.value, offset: null })), TYPING_MS);
 });
 addEventListener("change", ({ target }) => {
-  if (target.dataset.view) location.hash = link({ [target.dataset.view]: target.value });
+  if (target.dataset.view) location.hash = link({ [target.dataset.view]: target.value, offset: null });
 });
 addEventListener("keydown", ({ key }) => {
   if (key === "Escape" && view().open) location.hash = link({ open: null });

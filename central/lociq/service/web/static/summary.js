@@ -21,10 +21,7 @@ export function showSummary(fleet) {
 }
 
 function showStatuses(fleet) {
-  const { devices, groups, kinds } = fleet;
-  // A device that only lacks its first model is stale to the API, and no cause for worry.
-  const silent = fleet.silent - fleet.new;
-  const statuses = { ...fleet.statuses, stale: fleet.statuses.stale - fleet.new };
+  const { devices, groups, kinds, silent, statuses } = fleet;
   document.title = silent ? `(${count(silent)} silent) lociq fleet` : "lociq fleet";
   const only = (name, value) => toggle(name, value, groups ? { kind: "device" } : {});
   const line = (attributes, mark, name, number) =>
@@ -33,9 +30,8 @@ function showStatuses(fleet) {
     h("h2", {}, "Devices", groups > 0 && h("small", {}, `in ${counted(groups, "group")}`)),
     h("p", { class: "big" }, count(devices),
       silent > 0 && h("a", { class: "pill offline", ...only("status", "silent") }, `${count(silent)} silent`)),
-    stack([...Object.entries(statuses).map(([status, number]) => [number, `var(--${status})`, status]), [fleet.new, "var(--accent)", "no model yet"]]),
-    fleet.new > 0 && line(only("model", "none"), format.swatch("var(--accent)"), "no model yet", fleet.new),
-    Object.entries(statuses).map(([status, number]) =>
+    stack(Object.entries(statuses).map(([status, number]) => [number, `var(--${status})`, status])),
+    Object.entries(statuses).filter(([status, number]) => number || status !== "waiting").map(([status, number]) =>
       line({ title: format.STATUSES[status], ...only("status", status) }, format.swatch(`var(--${status})`), status, number)),
     kinds.length > 1 && h("div", { class: "chips" }, kinds.filter(({ kind }) => kind).map(({ kind, count: number }) =>
       h("a", toggle("of_kind", kind), `${kind}: ${count(number)}`))));
@@ -45,7 +41,7 @@ function showStates({ states, groups }) {
   const most = Math.max(1, ...states.map((entry) => entry.count));
   show(byId("states"),
     h("h2", {}, "States now", h("small", {}, groups ? "a group counts once" : "silent devices have none")),
-    !states.length && h("p", { class: "quiet" }, "There is no model yet. The central gathers readings, and then finds the states in them."),
+    !states.length && h("p", { class: "quiet" }, "There is no model yet. Under States, set a threshold now, or let the central find the states."),
     h("div", { class: "bars" }, states.map(({ state, count: number }) =>
       h("a", { class: number ? "tally" : "tally quiet", ...toggle("state", state, groups ? { kind: "group" } : {}) },
         format.stateTag(state), h("b", {}, count(number)),

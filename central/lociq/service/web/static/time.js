@@ -1,39 +1,30 @@
 // Time in state, by day: for the fleet or a tag on a page of its own, and for a device in its panel.
 
-import { get, orError } from "./api.js";
-import { byId, fault, h, select, show, table } from "./dom.js";
+import { getSeldom } from "./api.js";
+import { byId, fault, h, show, table, viewSelect } from "./dom.js";
 import * as format from "./format.js";
-import { DAYS, link, view } from "./view.js";
+import { DAYS, link, view, zone } from "./view.js";
 
-const KEPT_MS = 10000;
-const OWN_ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
+const { hours } = format;
+const ZONES = ["UTC", ...Intl.supportedValuesOf("timeZone")];
 const SILENCES = [["silent_s", "silent", "var(--silent)"], ["unwatched_s", "central was down", "var(--line)"]];
 
-const answers = new Map();
-
-/** Sums over days change slowly, so they are not asked for at every refresh. */
-export function loadDays(scope, days) {
-  const query = { ...scope, days, zone: view().zone ?? OWN_ZONE };
-  const key = JSON.stringify(query);
-  if (!answers.has(key)) answers.set(key, orError(get("time-in-state", query)).finally(() => setTimeout(() => answers.delete(key), KEPT_MS)));
-  return answers.get(key);
-}
+export const loadDays = (scope, days) => getSeldom("time-in-state", { ...scope, days, zone: zone() });
 
 export const loadTime = () => loadDays(view().tag ? { tag: view().tag } : {}, view().days ?? DAYS[0]);
 
 export function showTime(answer, fleet) {
-  const { tag = "", days = DAYS[0], zone = OWN_ZONE } = view();
-  const zones = [...new Set([zone, OWN_ZONE, "UTC", ...Intl.supportedValuesOf("timeZone")])];
+  const { tag = "", days = DAYS[0] } = view();
+  const zones = [...new Set([...ZONES, zone()])];
   const tags = [...new Set([...fleet.tags, tag].filter(Boolean))];
   show(byId("time-page"), h("section", { class: "card" },
     h("div", { class: "toolbar" },
-      select({ "data-view": "tag", "data-key": `tag ${tag}`, "aria-label": "Devices" }, [["", "The whole fleet"], ...tags.map((each) => [each, `Tagged ${each}`])], tag),
-      select({ "data-view": "zone", "data-key": `zone ${zone}`, "aria-label": "Time zone" }, zones.map((each) => [each, each]), zone),
+      viewSelect("tag", "Devices", [["", "The whole fleet"], ...tags.map((each) => [each, `Tagged ${each}`])], tag),
+      viewSelect("zone", "Time zone", zones.map((each) => [each, each]), zone()),
       h("span", { class: "chips" }, DAYS.map((count) => h("a", { href: link({ days: count }), "aria-current": count === days }, `${count} days`)))),
     answer.error ? fault(answer.error) : [daysInState(answer), byDay(answer)]));
 }
 
-const hours = (seconds) => (seconds < 3600 ? format.span(seconds) : `${format.figure(Math.round(seconds / 360) / 10, 9)} h`);
 const availability = (share) => (share === null ? "" : `${Math.floor(1000 * share) / 10}%`);
 const covered = (day) => Object.values(day.seconds).reduce((a, b) => a + b, day.silent_s + day.unwatched_s);
 const dayName = (day) => new Date(`${day}T12:00`).toLocaleDateString([], { month: "short", day: "numeric" });

@@ -13,6 +13,8 @@ const NEW_STATE = "";
 let listed = { id: null, count: FIRST_STRETCHES };
 /** What the form starts with. It must not change under the operator's hands. */
 let preset;
+/** A label whose name is no state, until the operator says what was meant. */
+let doubt;
 
 export async function loadTimeline(id, now) {
   const since = now - RANGES[view().range ?? "hour"];
@@ -99,7 +101,7 @@ function valueChart({ column, points }, subject, start, now) {
   const values = points.map(([, value]) => value);
   return h("div", { class: "value", "data-key": `value ${column}` },
     h("p", { class: "row" }, h("span", {}, column),
-      column in subject.values && [h("b", {}, format.figure(subject.values[column])), h("small", {}, format.ago(subject.value_times[column], now))],
+      column in (subject.values ?? {}) && [h("b", {}, format.figure(subject.values[column])), h("small", {}, format.ago(subject.value_times[column], now))],
       h("small", { class: "last" }, `${format.figure(Math.min(...values), 4)} to ${format.figure(Math.max(...values), 4)}`)),
     stepChart(column, points, start, now));
 }
@@ -108,9 +110,28 @@ const giveLabel = action("label", async ({ id }, { state, fresh, start, end }, b
   const seconds = (input) => new Date(input.value).getTime() / 1000;
   const given = button.name === "withdraw" ? null : state.value === NEW_STATE ? fresh.value.trim() : state.value;
   if (given === "") throw new Error("Type the name of the new state.");
-  await post("labels", { subject: id, state: given, start: seconds(start), end: seconds(end) });
+  const label = { subject: id, state: given, start: seconds(start), end: seconds(end) };
+  doubt = null;
+  try {
+    await post("labels", label);
+  } catch (error) {
+    if (error.answer?.nearest === undefined) throw error;
+    doubt = { label, nearest: error.answer.nearest };
+    return null;
+  }
   return given === null ? `Withdrew the labels of ${id} in that time.` : `Labelled ${id} as ${given}.`;
 });
+
+const settle = action("settle", async (label) => {
+  doubt = null;
+  await post("labels", label);
+  return `Labelled ${label.subject} as ${label.state}.`;
+});
+
+const askWhichState = ({ label, nearest }) =>
+  h("p", { class: "row banner note", "data-key": "doubt" }, `There is no state “${label.state}” yet.`,
+    nearest && h("button", { type: "button", ...settle({ ...label, state: nearest }) }, `I meant ${nearest}`),
+    h("button", { type: "button", class: "plain", ...settle({ ...label, new: true }) }, "Make it a new state"));
 
 const calibrate = action("calibrate", async ({ id, method }) => (await send(method, `calibrations/${subjectPath(id)}`)).detail);
 
@@ -125,7 +146,8 @@ export function labelForm({ id, states, model, calibration, last_state: last }, 
         select({ name: "state", "aria-label": "State" }, [...states.map((state) => [state, state]), [NEW_STATE, "a new state…"]], preset.state),
         h("input", { name: "fresh", class: "fresh", maxlength: 64, placeholder: "Its name", "aria-label": "The new state's name" }),
         h("button", { name: "give" }, "Give label"),
-        h("button", { name: "withdraw", class: "plain" }, "Withdraw labels"))),
+        h("button", { name: "withdraw", class: "plain" }, "Withdraw labels")),
+      doubt?.label.subject === id && askWhichState(doubt)),
     model && !id.startsWith("group/") && h("details", { "data-key": id },
       h("summary", {}, calibration ?? "It reads differently from the others…"),
       h("p", { class: "quiet" }, "Label some of its stretches. A calibration then corrects this device alone, for a few bytes."),

@@ -6,14 +6,15 @@ import { STATUSES } from "./format.js";
 export const RANGES = { "10 min": 600, hour: 3600, day: 86400, week: 7 * 86400, month: 31 * 86400 };
 export const DAYS = ["7", "31", "92", "366"];
 const CONCERNS = ["alert", "alarm", "offline", "stale", "unknown", "throttled", "problem"];
-const SORTS = ["attention", "id", "status", "state", "since", "confidence", "heard", "model", "bytes"];
+const SORTS = ["attention", "id", "status", "state", "since", "confidence", "heard", "model", "bytes", "today", "month"];
+const OWN_ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
 
 const oneOf = (...values) => (value) => values.includes(value);
 const text = (value) => value.length <= 200;
 const VALID = new Map(Object.entries({
-  page: oneOf("states", "time"),
+  page: oneOf("timeline", "states", "time"),
   open: text, range: oneOf(...Object.keys(RANGES)),
-  search: text, state: text, model: text, tag: text, of_kind: text, rule: text,
+  search: text, state: text, model: text, tag: text, of_kind: text, rule: text, site: text, hours_in: text,
   status: oneOf(...Object.keys(STATUSES), "silent"),
   concern: oneOf(...CONCERNS),
   kind: oneOf("device", "group"),
@@ -28,6 +29,8 @@ const entries = () => [...new URLSearchParams(location.hash.slice(1))];
 const isValid = ([name, value]) => VALID.get(name)?.(value);
 
 export const view = () => Object.fromEntries(entries().filter(isValid));
+
+export const zone = () => view().zone ?? OWN_ZONE;
 
 export function dropWhatIsInvalid() {
   const invalid = entries().filter((entry) => !isValid(entry));
