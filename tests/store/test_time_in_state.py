@@ -105,6 +105,8 @@ def test_every_zone_agrees_with_the_truth_despite_late_changes_and_retention(rec
         for zone in ZONES:
             assert days(recorder, end, zone) == by_the_minute(truth, zone, "abc", names)
             assert days(recorder, end, zone, ["b"]) == by_the_minute(truth, zone, "b", names)
+        pumping = Counter(n for n, _, state, _ in truth if names.get(state, state) == "pumping")
+        assert recorder.store.seconds_at(["pumping"], end) == {n: 60 * pumping[n] for n in "abc"}
         view = Counter()
         for day, _, state, seconds, starts in recorder.query("SELECT * FROM lociq_daily_totals"):
             view[date.fromisoformat(str(day)), state] += seconds

@@ -26,7 +26,7 @@ from lociq.store.schema import (
     models,
     spending,
 )
-from lociq.store.time_in_state import DayInStates, counts_at, days_in_states, fleet_counts_at
+from lociq.store.time_in_state import DayInStates, counts_at, days_in_states, fleet_counts_at, seconds_at
 from lociq.store.timeline import Timeline, read_timeline
 from lociq.store.totals import ByState, add_named
 
@@ -114,6 +114,11 @@ class Store:
                 for subject, counts in counts_at(connection, at, subjects):
                     add_named(found[subject], counts, names, sign)
         return dict(found)
+
+    def seconds_at(self, states: Collection[str], at: float) -> dict[str, float]:
+        """Each subject's total in those states together, at a midnight or at present."""
+        with self.database.reading() as connection:
+            return seconds_at(connection, states, at)
 
     def fleet_totals(self, shares: Collection[int], now: float) -> ByState:
         """What the central of these shares has counted for all its devices together."""

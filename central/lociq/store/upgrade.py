@@ -53,10 +53,10 @@ def _entries(subject: str, rows: Iterable[Any]) -> Iterator[tuple[Change | Statu
     """
     last, status, gap_at = Change(subject, 0.0, "", 1.0, False), "", None
     for _, at, is_change, _, text, kind, late in rows:
-        if gap_at is not None and (is_change or text in STATUSES_WITH_STATE):
+        if gap_at is not None and (is_change or text in STATUSES_WITH_STATE or status == RETIRED):
             yield last._replace(at=gap_at, state=""), True
             gap_at = None
-            if not is_change:
+            if text in STATUSES_WITH_STATE and not is_change:
                 yield last._replace(at=at), True
         if is_change:
             last = last._replace(at=at, state=text, kind=kind)
