@@ -66,7 +66,10 @@ def test_home_assistant_takes_the_discovery_messages(centrals, crowd, lociq, mos
         entities, present = shown[puppet.name], crowd.names[puppet.state]
         assert (entities["State"], entities[f"{present} starts"]) == (present, "1")
         assert entities[state] == ("ON" if present == state else "OFF")
-        assert float(entities[column]) == json.loads(messages[f"lq/state/{puppet.name}"])["values"][column]
+        assert (
+            float(entities[column])
+            == json.loads(messages[f"lq/state/{puppet.name}"])["values"][column]
+        )
     assert float(shown["d00000"][f"{state} hours"]) == pytest.approx(1200, abs=0.1)
 
 
@@ -85,4 +88,6 @@ def test_the_flow_runs_in_node_red(centrals, crowd, mosquitto, tmp_path):
         finally:
             node_red.kill()
             listener.socket.close()
-    assert re.fullmatch(rb"d\d+ is now [a-z ]+\. It has been [a-z ]+ for 0.0 h in all.", notices[0][1])
+    assert re.fullmatch(
+        rb"d\d+ is now [a-z ]+\. It has been [a-z ]+ for 0.0 h in all.", notices[0][1]
+    )

@@ -3,7 +3,7 @@
 import json
 import lzma
 from contextlib import closing
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -17,6 +17,7 @@ from lociq.fleet.settings import CentralSettings
 from lociq.protocol.topics import SHARES
 from lociq.store import database, locks
 from lociq.store.history import Store
+from lociq.store.names import save_names
 from lociq.store.shard import ShardConnection
 from tests.release.observe import FIRST_RELEASE
 from tests.support.recorder import table_of
@@ -75,3 +76,25 @@ def test_it_is_not_upgraded_under_a_central_of_the_release(released, place):
         assert locks.lock_shares(connection, [3], as_standby=False)
         with pytest.raises(LociqError, match="earlier lociq is using"):
             Store.open(place)
+
+
+def test_time_in_state_from_before_the_retention_is_kept_and_follows_a_rename(tmp_path):
+    """000ba95 counted six days of four devices, kept two, and gave `swept.json` for them.
+
+    Its class `idle` was named `resting`, and the device `d` was retired.
+    """
+    here = Path(__file__).parent
+    (tmp_path / "old.db").write_bytes(lzma.decompress((here / "swept.sqlite.xz").read_bytes()))
+    then = json.loads((here / "swept.json").read_text())
+    with Store.open(str(tmp_path / "old.db")) as store:
+        for name in ("resting", "at rest"):
+            for key, days in json.loads(json.dumps(then["days"]).replace("resting", name)).items():
+                zone, who = key.split()
+                chosen, week = (
+                    None if who == "fleet" else [who],
+                    (date(2026, 3, 27), date(2026, 4, 2)),
+                )
+                found = store.time_in_state(chosen, *week, ZoneInfo(zone), then["now"])
+                assert [list(day[1:]) for day in found] == days, key
+            with store.database.writing() as connection:
+                save_names(connection, "", {"idle": "at rest"})

@@ -110,6 +110,9 @@ class Puppet:
         vector = frames.Vector(self._crowd.vectors[self.state])
         self._send([self._crowd.delta_to(self.state) if only_one else vector])
 
+    def heartbeat(self):
+        self._send([])
+
     def obey(self, payload):
         if payload == v1.ROLL_CALL:
             self._send_keyframe()
@@ -206,8 +209,8 @@ class Crowd:
         self._watcher.socket.close()
         self._poller.close()
 
-    def connect(self):
-        for count, puppet in enumerate(self.puppets):
+    def connect(self, puppets=None):
+        for count, puppet in enumerate(puppets or self.puppets):
             puppet.connect(self._port)
             self._poller.register(puppet.link.socket, select.EPOLLIN)
             self._by_socket[puppet.link.socket.fileno()] = puppet

@@ -59,7 +59,10 @@ def measure(store, names, now):
         report(f"CPU-seconds to read {title}", cpu_seconds(read), at_most=1)
     for table in ("changes", "runs", "time-in-state"):
         with store.database.reading() as connection:
-            rows, start = exports.TABLES[table](connection, exports.Selection()), time.process_time()
+            rows, start = (
+                exports.TABLES[table](connection, exports.Selection()),
+                time.process_time(),
+            )
             deque(islice(rows, 2))
             report(f"export {table}: CPU-seconds to the first row", time.process_time() - start)
             count = sum(1 for _ in islice(rows, EXPORTED_ROWS))

@@ -26,7 +26,13 @@ from lociq.store.schema import (
     models,
     spending,
 )
-from lociq.store.time_in_state import DayInStates, counts_at, days_in_states, fleet_counts_at, seconds_at
+from lociq.store.time_in_state import (
+    DayInStates,
+    counts_at,
+    days_in_states,
+    fleet_counts_at,
+    seconds_at,
+)
 from lociq.store.timeline import Timeline, read_timeline
 from lociq.store.totals import ByState, add_named
 

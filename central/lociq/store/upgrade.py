@@ -95,7 +95,8 @@ def _take_counters(connection: Connection, counter: TotalsCounter) -> float:
         start = start or next(t for t in range(slot - 3600, slot, 900) if slot_of(t) == slot)
         is_whole = seconds == end - start
         reached: dict[str, float] = {}
-        for n in np.flatnonzero(np.where(is_whole, ~was_whole, was_whole | seconds | starts)):
+        changed = np.flatnonzero(np.where(is_whole, ~was_whole, was_whole | seconds | starts))
+        for n in sorted(changed, key=seconds.__getitem__):  # one that fills the slot goes on
             subject, kind, state, gap = series[int(n)]
             at = reached.get(subject, start)
             counter.begin_run(subject, at, GAP if gap else kind, state or gap, {"": int(starts[n])})
