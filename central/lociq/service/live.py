@@ -19,7 +19,6 @@ from lociq.service.calls import BusyError, CallQueue
 from lociq.service.clock import SteadyClock, elapsed_s
 from lociq.service.health import FILE_RESTORED, Health
 from lociq.service.home_assistant import HomeAssistantDiscovery
-from lociq.service.jobs import JobWorker
 from lociq.service.lease import Lease
 from lociq.service.observer import FleetObserver, Registered
 from lociq.service.overload import OverloadControl, OverloadEvent
@@ -29,13 +28,14 @@ from lociq.service.publisher import StatePublisher
 from lociq.service.registry import LiveRegistry
 from lociq.service.router import EventRouter
 from lociq.service.totals import LiveTotals
+from lociq.service.worker import Worker
+from lociq.service.writer import StoreWriter
 from lociq.store.batches import Batch, BatchBuilder
 from lociq.store.database import StoreError
 from lociq.store.history import Store
 from lociq.store.registry import RegistryRow
 from lociq.store.saving import SavedShard
 from lociq.store.shard import ShardConnection
-from lociq.store.writer import StoreWriter
 from lociq.transport.mqtt.broker import Broker
 from lociq.transport.mqtt.link import Link, Message, Signal
 
@@ -89,11 +89,11 @@ class LiveCentral:
         will = self._publisher.will
         self._link = Link(broker, settings.client_id, filters, will=will, expiry=True)
         self._paced = PacedLink(self._link, publishes_per_s)
-        self._calls, self._jobs = CallQueue(self.wake), JobWorker(self.wake)
+        self._calls, self._jobs = CallQueue(self.wake), Worker("jobs", self.wake)
         self._clock = SteadyClock()
         self._health, self._turned_at = Health(), time.monotonic()
         self._restored_at = -math.inf
-        self._stopping = self._save_soon = False
+        self._stopping = False
 
     # For any thread.
 
@@ -117,10 +117,6 @@ class LiveCentral:
     def health(self) -> Health:
         """It does not wait for the central's thread."""
         return self._health._replace(stalled_s=time.monotonic() - self._turned_at)
-
-    def save_soon(self) -> None:
-        self._save_soon = True
-        self.wake()
 
     def wake(self) -> None:
         self._link.wake()
@@ -254,7 +250,7 @@ class LiveCentral:
         if now >= self._overload.next_wake():
             self._paced.send(self._echo_topic, self._overload.echo(now))
         self._calls.serve()
-        for job in self._jobs.collect():
+        for job in self._router.finished_jobs():
             central.finish(job, now)
         self._collect_receipt(now)
         link.wanted = self.lease.may_connect(now)
@@ -267,9 +263,6 @@ class LiveCentral:
                 self._router.publish(message, even_later=True)
         with link.corked():
             self._publisher.post(link, self._paced, now)
-        if self._save_soon:
-            self._save_soon = False
-            persistence.hurry()
         if now >= persistence.next_wake():
             self._recall_dropped_changes(now)
             persistence.submit(now)
@@ -307,7 +300,6 @@ class LiveCentral:
         elif event is Signal.DISCONNECTED:
             self._paced.disconnected(now)
             self.lease.disconnected(now)
-            self._persistence.hurry()
             self._router.route(self.central.drain(), now)
             self._persistence.builder.stop_watching(now)
             self.central.link_lost(now)

@@ -13,9 +13,9 @@ from lociq.fleet.plans import RolloutPlan
 from lociq.fleet.records import SavedDevice, save_device
 from lociq.fleet.shadow import DeviceShadow
 from lociq.service.observer import FleetObserver
+from lociq.service.writer import StoreWriter
 from lociq.store.batches import Batch, BatchBuilder, CentralState, Poll
 from lociq.store.shard import Receipt
-from lociq.store.writer import StoreWriter
 
 log = logging.getLogger(__name__)
 
@@ -64,10 +64,6 @@ class Persistence:
 
     def next_wake(self) -> float:
         return math.inf if self._writer.under_way else self._due_at
-
-    def hurry(self) -> None:
-        """Send the next batch as soon as the last is saved."""
-        self._due_at = self._quiet_until = -math.inf
 
     def save_all(self) -> threading.Event:
         """Hurry a batch that has the plug-ins' state too. The event is set once it is committed."""

@@ -1,7 +1,9 @@
 """Where each of the central's events goes: to the broker, the store, the worker or an observer."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
 
 from lociq.fleet.events import (
     Change,
@@ -18,11 +20,14 @@ from lociq.fleet.events import (
 )
 from lociq.fleet.shadow import DeviceShadow
 from lociq.protocol.topics import Topics
-from lociq.service.jobs import JobWorker
 from lociq.service.observer import FleetObserver
 from lociq.service.pacing import PacedLink
 from lociq.service.publisher import StatePublisher
+from lociq.service.worker import Worker
 from lociq.store.batches import BatchBuilder
+
+_LONGEST_ANSWER = 32
+"""In bytes. What is sent beyond an answer to a heartbeat is saved at once, as it has a cost."""
 
 
 @dataclass
@@ -32,9 +37,10 @@ class EventRouter:
     paced: PacedLink
     publisher: StatePublisher
     builder: BatchBuilder
-    jobs: JobWorker
+    jobs: Worker
     observers: Sequence[FleetObserver]
     listeners: Sequence[Callable[[Samples | Notice], None]]
+    _running: deque[tuple[Job, Future[None]]] = field(default_factory=deque)
 
     def route(self, events: Iterable[Event], now: float) -> None:
         for event in events:
@@ -42,17 +48,21 @@ class EventRouter:
                 self._note_features(event)
             elif isinstance(event, Send):
                 self.paced.send(self.topics.downlink(event.device), event.payload)
-                self.builder.has_news |= event.is_data  # such as a new share of the budget
+                self.builder.has_news |= event.is_data or len(event.payload) > _LONGEST_ANSWER
             elif isinstance(event, Publish):
                 self.publish(event)
             elif isinstance(event, Job):
-                self.jobs.submit(event)
+                self._running.append((event, self.jobs.submit(event.run)))
             else:
                 if isinstance(event, Change) and (device := self.devices.get(event.subject)):
                     event = event._replace(kind=device.kind or "")
                 self._note(event, now)
                 for observer in self.observers:
                     observer.note(event, now)
+
+    def finished_jobs(self) -> Iterator[Job]:
+        while self._running and self._running[0][1].done():
+            yield self._running.popleft()[0]
 
     def publish(self, message: Publish, even_later: bool = False) -> None:
         if message.retain:

@@ -46,8 +46,12 @@ class Selection(NamedTuple):
 def changes(connection: Connection, selection: Selection) -> Rows:
     yield "time", "source", "state", "confidence", "late"
     named = schema.named_changes
+    last: dict[str, tuple[str, str]] = {}
     for row in _select(connection, named, selection, ~named.c.inferred):
-        yield iso_time(row.at), row.subject, row.state, row.confidence, int(row.late)
+        name, state_class = last.get(row.subject, (None, None))
+        last[row.subject] = row.state, row.state_class
+        if name != row.state or state_class == row.state_class:  # else it is within a merged state
+            yield iso_time(row.at), row.subject, row.state, row.confidence, int(row.late)
 
 
 def runs(connection: Connection, selection: Selection) -> Rows:

@@ -71,7 +71,7 @@ def edit(
         if not 0 <= wanted <= MAX_HOURS:
             raise LociqError(f"an hour meter reads from 0 to {MAX_HOURS:,.0f} hours")
         shown_s = shown.get(name, {}).get("seconds", 0.0)
-        cell_of(meter.offsets, row.kind, state)[0] += 3600 * wanted - shown_s
+        cell_of(meter.offsets, row.kind, state)[0] += round(3600 * wanted - shown_s, 3)
     if serviced:
         meter = meter._replace(serviced_at=now, at_service=counts)
     saved = {"offsets": json.dumps(meter.offsets), "at_service": json.dumps(meter.at_service)}

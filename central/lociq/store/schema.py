@@ -30,147 +30,138 @@ UNWATCHED, RETIRED = "unwatched", "retired"
 metadata = MetaData()
 
 
-def _serial() -> Column[int]:
-    return Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+def _log(name: str, *more: Any, **kinds: Any) -> Table:
+    serial = Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+    return Table(name, metadata, serial, *_columns(kinds), *more)
 
 
-def _columns(**kinds: Any) -> list[Column[Any]]:
-    return [Column(name, kind, nullable=False) for name, kind in kinds.items()]
-
-
-def _keyed(name: str, key: dict[str, Any], /, **kinds: Any) -> Table:
+def _keyed(name: str, key: dict[str, Any], /, *more: Any, **kinds: Any) -> Table:
     primary = (Column(n, kind, primary_key=True, autoincrement=False) for n, kind in key.items())
-    return Table(name, metadata, *primary, *_columns(**kinds), sqlite_with_rowid=False)
+    return Table(name, metadata, *primary, *_columns(kinds), *more)
+
+
+def _columns(kinds: dict[str, Any]) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=False) for name, kind in kinds.items()]
 
 
 # `state` is a class of the `kind`, or empty where there was none. `figures` is JSON, for the run
 # that ends here. An `inferred` row stands for a status, such as `retired`, and is not exported.
-changes = Table(
+changes = _log(
     "changes",
-    metadata,
-    _serial(),
-    *_columns(subject=Text, at=Double, state=Text, confidence=Double, late=Boolean),
-    *_columns(kind=Text, figures=Text, inferred=Boolean),
     Index("changes_by_subject", "subject", "at"),
     Index("changes_by_time", "at"),
+    subject=Text,
+    at=Double,
+    state=Text,
+    confidence=Double,
+    late=Boolean,
+    kind=Text,
+    figures=Text,
+    inferred=Boolean,
 )
 
-statuses = Table(
+statuses = _log(
     "statuses",
-    metadata,
-    _serial(),
-    *_columns(subject=Text, at=Double, status=Text),
     Index("statuses_by_subject", "subject", "at"),
     Index("statuses_by_time", "at"),
+    subject=Text,
+    at=Double,
+    status=Text,
 )
 
 # `vector` is little-endian: float32 if `raw`, and otherwise a uint16 of `Knowledge` per component.
-features = Table(
+features = _log(
     "features",
-    metadata,
-    _serial(),
-    *_columns(device=Text, at=Double, model=Text, role=Text, raw=Boolean, vector=LargeBinary),
     Index("features_by_time", "at"),
     Index("raw_by_device", "device", "at", sqlite_where=text("raw"), postgresql_where=text("raw")),
+    device=Text,
+    at=Double,
+    model=Text,
+    role=Text,
+    raw=Boolean,
+    vector=LargeBinary,
 )
 
 # `numbers` is a JSON object of the values that came together, by column.
-measurements = Table(
+measurements = _log(
     "measurements",
-    metadata,
-    _serial(),
-    *_columns(device=Text, at=Double, numbers=Text),
     Index("measurements_by_device", "device", "at"),
     Index("measurements_by_time", "at"),
+    device=Text,
+    at=Double,
+    numbers=Text,
 )
+
+_BYTES = {"data_bytes": Double, "upkeep_bytes": Double}
 
 # A row is the `SavedDevice` of a device or a site, and then the bytes that `ledger` already holds.
-devices = Table(
+devices = _keyed(
     "devices",
-    metadata,
-    Column("id", Text, primary_key=True),
-    *_columns(share=Integer, kind=Text, model=Text, status=Text, state=Text, heard_at=Double),
-    *_columns(data_bytes=Double, upkeep_bytes=Double, saved=Text),
-    *_columns(site=Text, name=Text),
-    Column("closed_data_bytes", Double, nullable=False, server_default="0"),
-    Column("closed_upkeep_bytes", Double, nullable=False, server_default="0"),
-    sqlite_with_rowid=False,
+    {"id": Text},
+    *(Column(f"closed_{name}", Double, nullable=False, server_default="0") for name in _BYTES),
+    share=Integer,
+    kind=Text,
+    model=Text,
+    status=Text,
+    state=Text,
+    **{"heard_at": Double, **_BYTES, "saved": Text, "site": Text, "name": Text},
 )
 
-groups = Table(
-    "groups", metadata, Column("name", Text, primary_key=True), *_columns(status=Text, state=Text)
-)
+groups = _keyed("groups", {"name": Text}, status=Text, state=Text)
 
 # Each device's bytes on each day that is over. Today's are what `devices` has not closed.
-ledger = Table(
-    "ledger",
-    metadata,
-    _serial(),
-    *_columns(device=Text, at=Double, data_bytes=Double, upkeep_bytes=Double),
-    Index("ledger_by_time", "at"),
-)
+ledger = _log("ledger", Index("ledger_by_time", "at"), device=Text, at=Double, **_BYTES)
 
-spending = Table(
-    "spending",
-    metadata,
-    Column("hour", BigInteger, primary_key=True),
-    Column("share", Integer, primary_key=True),
-    *_columns(data_bytes=Double, upkeep_bytes=Double),
-)
+spending = _keyed("spending", {"hour": BigInteger, "share": Integer}, **_BYTES)
 
 # Who last wrote for each share of the fleet, that share's quota, and the budget's saved state.
-shares = Table(
+shares = _keyed(
     "shares",
-    metadata,
-    Column("share", Integer, primary_key=True, autoincrement=False),
-    *_columns(writer=Text, batch=BigInteger, written_at=Double),
-    *_columns(portion=Double, need=Double, weight=Double, budget=Text),
+    {"share": Integer},
+    writer=Text,
+    batch=BigInteger,
+    written_at=Double,
+    portion=Double,
+    need=Double,
+    weight=Double,
+    budget=Text,
 )
 
-models = Table(
-    "models",
-    metadata,
-    Column("id", Text, primary_key=True),
-    *_columns(added_at=Double, classes=Text, file=LargeBinary),
-)
+models = _keyed("models", {"id": Text}, added_at=Double, classes=Text, file=LargeBinary)
 
 # Each kind's last row is in force. `launched` is the model last named to `lociq central`.
-rollouts = Table(
+rollouts = _log(
     "rollouts",
-    metadata,
-    _serial(),
-    *_columns(at=Double, current=Text, previous=Text, candidate=Text, percent=Integer),
-    *_columns(launched=Text, kind=Text, details=Text),
+    at=Double,
+    current=Text,
+    previous=Text,
+    candidate=Text,
+    percent=Integer,
+    launched=Text,
+    kind=Text,
+    details=Text,
 )
 
-plugins = Table(
-    "plugins",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("first_share", Integer, primary_key=True),
-    *_columns(saved=LargeBinary),
-)
+plugins = _keyed("plugins", {"name": Text, "first_share": Integer}, saved=LargeBinary)
 
-alerts = Table(
-    "alerts",
-    metadata,
-    Column("key", Text, primary_key=True),
-    Column("first_share", Integer, primary_key=True),
-    *_columns(body=Text),
-)
+alerts = _keyed("alerts", {"key": Text, "first_share": Integer}, body=Text)
 
 # `tags` is a JSON list. Each edit takes a higher `revision`, by which the centrals find it.
 # `retiring` stands until the subject's central has retired it.
-registry = Table(
+registry = _keyed(
     "registry",
-    metadata,
-    Column("subject", Text, primary_key=True),
-    *_columns(name=Text, tags=Text, note=Text, kind=Text, retiring=Boolean, revision=BigInteger),
+    {"subject": Text},
     Index("registry_by_revision", "revision"),
+    name=Text,
+    tags=Text,
+    note=Text,
+    kind=Text,
+    retiring=Boolean,
+    revision=BigInteger,
 )
 
 # Times that no central's clock ran through: it was stopped, or its clock stepped forward.
-outages = Table("outages", metadata, _serial(), *_columns(began_at=Double, ended_at=Double))
+outages = _log("outages", began_at=Double, ended_at=Double)
 
 # `totals.py` explains these three.
 subjects = _keyed("subjects", {"subject": Text}, first_at=Double)
@@ -210,19 +201,11 @@ figure_columns = _keyed("figure_columns", {"name": Text})
 state_names = _keyed("state_names", {"kind": Text, "state": Text}, name=Text)
 
 # A row is an `HourMeter`.
-meters = Table(
-    "meters",
-    metadata,
-    _serial(),
-    *_columns(subject=Text, offsets=Text, at_service=Text),
-    Column("serviced_at", Double),
-)
+meters = _log("meters", Column("serviced_at", Double), subject=Text, offsets=Text, at_service=Text)
 
 # Two views of `changes`, whose `state` is the name that is shown.
-named_changes = table(
-    "named_changes",
-    *(column(c.name, c.type) for c in changes.c if c.name not in ("kind", "figures")),
-)
+_NAMED = "id", "subject", "at", "state", "state_class", "confidence", "late", "inferred"
+named_changes = table("named_changes", *map(column, _NAMED))
 runs = table("runs", *map(column, ("id", "subject", "state", "at", "ended_at")))
 
 

@@ -88,8 +88,10 @@ def add_named(total: ByState, counts: Counts, names: Names, sign: int = 1) -> By
             name_of = names.get(kind, {}).get
             for state, (seconds, starts) in states.items():
                 name = name_of(state, state)
-                named = total.setdefault(name, {"seconds": 0.0, "starts": 0})
-                named["seconds"] = round(named["seconds"] + sign * seconds, 3)
+                if named := total.get(name):
+                    named["seconds"] = round(named["seconds"] + sign * seconds, 3)
+                else:
+                    named = total[name] = {"seconds": sign * seconds, "starts": 0}
                 for before, count in starts.items():
                     if name_of(before, before) != name:
                         named["starts"] += sign * count
@@ -162,13 +164,13 @@ class TotalsCounter:
             counts = self._close(last, at)
         else:
             self._rows.subjects.append((subject, at))
-        counted = cell_of(counts, kind, state)[1]
+        counted, slot = cell_of(counts, kind, state)[1], slot_of(at)
         for before, count in starts.items():
             counted[before] = counted.get(before, 0) + count
             if not subject.startswith("group/"):
-                self._rows.fleet[slot_of(at), kind, state, before][2] += count
-        row = Totals(subject, slot_of(at), to_json(counts).decode(), kind, state, at)
-        self.latest[subject] = self.unsaved[subject, row.slot] = row
+                self._rows.fleet[slot, kind, state, before][2] += count
+        row = Totals(subject, slot, to_json(counts).decode(), kind, state, at)
+        self.latest[subject] = self.unsaved[subject, slot] = row
         self._move(subject, kind, state, at, 1)
         if last and not last.is_final and at < last.ended_at < inf:  # it is still out of reach
             self._revise(row, last.ended_at, last.silent_at, last.retired_at, is_final=False)

@@ -4,6 +4,12 @@ from datetime import UTC, datetime
 from functools import lru_cache
 
 
-@lru_cache(16)
 def iso_time(at: float) -> str:
-    return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
+    second, microsecond = divmod(round(at * 1e6), 1_000_000)
+    return f"{_iso_second(second)}.{microsecond // 1000:03}+00:00"
+
+
+@lru_cache(64)
+def _iso_second(second: int) -> str:
+    """Most of the work, and the same for all the frames of a second."""
+    return datetime.fromtimestamp(second, UTC).isoformat().removesuffix("+00:00")

@@ -3,16 +3,16 @@
 import hashlib
 import logging
 import re
-import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from copy import copy
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any
 
 from lociq.common.errors import LociqError
 from lociq.plugins.alerts.messages import AlertEvent, AlertMessage
 from lociq.plugins.alerts.rules import AlertRule, parse_rules
+from lociq.service.worker import Worker
 
 MAX_RECEIVERS = 64
 MAX_FILE_BYTES = 1 << 20
@@ -116,32 +116,30 @@ def _targets(url: str) -> list[Any]:
     return [service]
 
 
-class DeliveryThread:
+class DeliveryThread(Worker):
     """Sends one message at a time to one receiver, so that a slow one holds up nothing else."""
 
     def __init__(self, receiver: AlertReceiver, wake: Callable[[], None]) -> None:
+        super().__init__("alerts", wake)
         self.receiver = receiver
         self.fault = ""
-        self._wake = wake
-        self._under_way: AlertMessage | None = None
+        self._under_way: tuple[AlertMessage, Future[str]] | None = None
         self._retry_at, self._retry_s = 0.0, FIRST_RETRY_S
-        self._messages: SimpleQueue[AlertMessage | None] = SimpleQueue()
-        self._faults: SimpleQueue[str] = SimpleQueue()
-        self._thread = threading.Thread(target=self._work, name="alerts", daemon=True)
-        self._thread.start()
 
     def is_free(self, now: float) -> bool:
         return self._under_way is None and now >= self._retry_at
 
     def send(self, message: AlertMessage) -> None:
-        self._under_way = message
-        self._messages.put(message)
+        words = message.title, message.text, _NOTIFY_TYPES.get(AlertEvent(message.event), "warning")
+        self._under_way = message, self.submit(lambda: self.receiver.send(*words))
 
     def collect(self, now: float) -> AlertMessage | None:
         """The message that has been delivered since the last call, or must not be tried again."""
-        if self._faults.empty():
+        if not (self._under_way and self._under_way[1].done()):
             return None
-        message, self._under_way, fault = self._under_way, None, self._faults.get()
+        (message, outcome), self._under_way = self._under_way, None
+        error = outcome.exception()  # its text may quote the URL
+        fault = f"Apprise raised {type(error).__name__}" if error else outcome.result()
         if fault and not self.fault:
             log.warning("alerts wait for %s: %s; will keep trying", self.receiver.name, fault)
         elif self.fault and not fault:
@@ -155,16 +153,3 @@ class DeliveryThread:
         self._retry_at = now + self._retry_s
         self._retry_s = min(2 * self._retry_s, LONGEST_RETRY_S)
         return None
-
-    def stop(self, timeout_s: float) -> None:
-        self._messages.put(None)
-        self._thread.join(max(timeout_s, 0))
-
-    def _work(self) -> None:
-        while message := self._messages.get():
-            notify_type = _NOTIFY_TYPES.get(AlertEvent(message.event), "warning")
-            try:
-                self._faults.put(self.receiver.send(message.title, message.text, notify_type))
-            except Exception as error:  # its text may quote the URL
-                self._faults.put(f"Apprise raised {type(error).__name__}")
-            self._wake()

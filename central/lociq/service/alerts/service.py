@@ -133,16 +133,11 @@ class AlertService:
         return self._review_at if self.rules else math.inf
 
     def tick(self, now: float) -> list[Publish]:
-        unsaved = self.monitor.outbox.unsaved
-        count = len(unsaved)
         if now >= self.next_wake():
             self._review_at = now + REVIEW_S
             self._review(now)
         self._collect(now)
-        published = self._deliver(now) if self._may_deliver else []
-        if len(unsaved) > count:
-            self._live.save_soon()
-        return published
+        return self._deliver(now) if self._may_deliver else []
 
     @property
     def has_unsaved(self) -> bool:
@@ -164,7 +159,7 @@ class AlertService:
         self._closed.set()
         deadline = time.monotonic() + CLOSING_S
         for delivery in self.deliveries:
-            delivery.stop(deadline - time.monotonic())
+            delivery.close(deadline - time.monotonic())
         self._collect(math.inf)
         self.monitor.save_waiting()
 
@@ -217,7 +212,7 @@ class AlertService:
         former = {each.receiver.key: each for each in self.deliveries}
         wanted = {each.key: each for each in receivers}
         for key in former.keys() - wanted.keys():
-            former[key].stop(0)
+            former[key].close()
         wake = self._live.wake
         self.deliveries = [former.get(k) or DeliveryThread(r, wake) for k, r in wanted.items()]
         for delivery, receiver in zip(self.deliveries, wanted.values(), strict=True):

@@ -28,7 +28,7 @@ down_revision = "2"
 _VIEWS = {
     "named_changes": """
         SELECT c.id, c.subject, c.at, coalesce(n.name, c.state) AS state, c.confidence, c.late,
-            c.inferred
+            c.inferred, c.state AS state_class
         FROM changes c LEFT JOIN state_names n ON n.kind = c.kind AND n.state = c.state""",
     # A run starts at a change to another name. The last one ends where its totals say.
     "runs": """

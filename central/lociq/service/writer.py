@@ -4,8 +4,8 @@ import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from queue import SimpleQueue
 
+from lociq.service.worker import Worker
 from lociq.store.batches import Batch, Poll
 from lociq.store.database import StoreError
 from lociq.store.shard import Receipt, ShardConnection
@@ -23,23 +23,20 @@ class StoreWriter:
     def __init__(self, shard: ShardConnection, wake: Callable[[], None]) -> None:
         """`wake` is called when there is a receipt to collect."""
         self.under_way: Batch | Poll | None = None
-        self._shard, self._wake = shard, wake
+        self._shard = shard
         self._receipt: Future[Receipt] = Future()
         self._fault = self._maintenance_fault = ""
         self._saved_at = 0.0
         self._closing = threading.Event()
-        self._jobs: SimpleQueue[tuple[Batch | Poll, Future[Receipt]] | None] = SimpleQueue()
-        # A daemon, unlike an executor's, so that a database that hangs cannot keep us from exiting.
-        self._thread = threading.Thread(target=self._work, name="store", daemon=True)
-        self._thread.start()
+        self._worker = Worker("store", wake)
 
     def fault(self, now: float) -> str:
         slow = self.under_way and now > self.under_way.at + SLOW_S and not self._receipt.done()
         return self._fault or ("the database does not answer" if slow else "")
 
     def submit(self, batch: Batch | Poll) -> None:
-        self.under_way, self._receipt = batch, Future()
-        self._jobs.put((batch, self._receipt))
+        self.under_way, self._receipt = batch, self._worker.submit(lambda: self._save(batch))
+        self._worker.submit(self._sweep)
 
     def collect(self) -> tuple[Batch | Poll, Receipt] | None:
         """The batch that was under way, if it is saved. Raises ReplacedError."""
@@ -56,20 +53,8 @@ class StoreWriter:
         return not self.under_way or bool(ended and not self._receipt.exception())
 
     def close(self) -> None:
-        self._jobs.put(None)
-        self._thread.join(1)
-
-    def _work(self) -> None:
-        while job := self._jobs.get():
-            try:
-                job[1].set_result(self._save(job[0]))
-            except Exception as error:
-                job[1].set_exception(error)
-            del job
-            self._wake()
-            if not self._closing.is_set():
-                self._maintain()
-        self._shard.close()
+        self._worker.submit(self._shard.close)
+        self._worker.close(1)
 
     def _save(self, batch: Batch | Poll) -> Receipt:
         while True:
@@ -81,20 +66,18 @@ class StoreWriter:
                 self._fault = str(error)
                 if self._closing.is_set():
                     raise
-                self._maintain()  # which may give a full disk room
+                self._sweep()  # which may give a full disk room
                 self._closing.wait(RETRY_S)
             else:
                 if self._fault:
                     log.info("the database works again")
-                self._fault = ""
-                if isinstance(batch, Batch):
-                    self._saved_at = batch.at
+                self._fault, self._saved_at = "", batch.at
                 return receipt
 
-    def _maintain(self) -> None:
+    def _sweep(self) -> None:
         """Only as far as the last saved batch, since that has told of any outage before it."""
         try:
-            if self._saved_at:
+            if self._saved_at and not self._closing.is_set():
                 self._shard.sweep(self._saved_at)
         except Exception as error:  # the batches must go on
             if not self._fault and repr(error) != self._maintenance_fault:
