@@ -20,9 +20,10 @@ import psutil
 from benchmarks.scoring import report
 from lociq.protocol import frames, packets
 from lociq.protocol.topics import Topics
+from lociq.service.persistence import QUIET_BATCH_S
 from tests.support.crowd import Connection, Crowd, allow_many_sockets, publish_packet
 from tests.support.fleet import small_model
-from tests.support.processes import LOCIQ, Mosquitto
+from tests.support.processes import Mosquitto
 
 DEVICES = 10_000
 ROUNDS = 10
@@ -62,21 +63,22 @@ def run():
     allow_many_sockets()
     gc.disable()  # a pause of the crowd's would be taken for the central's
     with running() as (crowd, central, broker):
-        rate = throughput(crowd, central, broker, at_least=1 / 4)
+        rate = throughput(crowd, central, broker, at_least=0.35)
         latency(crowd)
         report("resident MB, with 10,000 devices", central.peak_mb(), at_most=500)
         storms(crowd, central)
         flood(crowd, central, rate)
     print("  With ten rules and two values:")
     with running(rules_and_values=True) as (crowd, central, broker):
-        throughput(crowd, central, broker)
+        throughput(crowd, central, broker, at_least=0.3)
         latency(crowd)
         report("resident MB, with 10,000 devices", central.peak_mb(), at_most=500)
+    quiet_day()
     gc.enable()
 
 
 @contextmanager
-def running(rules_and_values=False):
+def running(rules_and_values=False, devices=None, first_code=""):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         broker = Mosquitto(folder)
@@ -88,8 +90,8 @@ def running(rules_and_values=False):
             rules = folder / "alerts.toml"
             rules.write_text("".join(f"[[alert]]\n{rule}\nnotify = []\n" for rule in RULES))
             words += ["--alerts", rules, "--value", "level:0.05", "--value", "heat"]
-        central = CentralProcess(stack, words)
-        crowd = stack.enter_context(Crowd(broker.port, model, DEVICES))
+        central = CentralProcess(stack, words, first_code)
+        crowd = stack.enter_context(Crowd(broker.port, model, devices or DEVICES))
         central.start()
         crowd.connect()
         assert not crowd.settle()
@@ -97,11 +99,13 @@ def running(rules_and_values=False):
 
 
 class CentralProcess:
-    def __init__(self, stack, words):
+    def __init__(self, stack, words, first_code=""):
+        """The process runs `first_code` before the command."""
         self._stack, self._words = stack, words
+        self._lociq = sys.executable, "-c", f"{first_code}\nimport lociq.cli.__main__"
 
     def start(self):
-        command = [*LOCIQ, "central", *self._words, "--budget", BUDGET]
+        command = [*self._lociq, "central", *self._words, "--budget", BUDGET]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
         self._stack.callback(self._stack.enter_context(self.process).kill)
         assert any("connected to the broker" in line for line in self.process.stderr)
@@ -148,6 +152,21 @@ def throughput(crowd, central, broker, at_least=None):
     report("the central, every frame a change: frames per CPU-second", rate)
     report("the central's share of the bare subscriber's rate", rate / bare_rate, at_least)
     return rate
+
+
+def quiet_day(devices=100, batches=24):
+    """Each device sends a heartbeat an hour. A second stands for the time between two batches."""
+    hurried = "from lociq.service import persistence; persistence.QUIET_BATCH_S = 1"
+    with running(devices=devices, first_code=hurried) as (crowd, central, _):
+        idle(crowd, 15)
+        written, per_hour = psutil.Process(central.process.pid).io_counters, 3600 // QUIET_BATCH_S
+        before = written().write_chars
+        for batch in range(batches):
+            for puppet in crowd.puppets[batch % int(per_hour) :: int(per_hour)]:
+                puppet.heartbeat()
+            idle(crowd, 1)
+        per_batch = (written().write_chars - before) / batches
+    report("MB written on a quiet day of 100 devices", per_batch * 24 * per_hour / 1e6, at_most=20)
 
 
 def latency(crowd):

@@ -9,6 +9,7 @@ import time
 from contextlib import closing
 
 import pytest
+from tests.support.paho_client import paho_client
 
 from lociq.budget.limit import Budget
 from lociq.fleet.history import LATE_S
@@ -28,7 +29,7 @@ def hook():
 def published(mosquitto):
     """The JSON of each message on the alerts' topic."""
     broker, messages, subscribed = Broker.parse(mosquitto.url), [], []
-    client = broker.client("listener")
+    client = paho_client(broker, "listener")
     client.on_connect = lambda *_: client.subscribe("lq/alerts")
     client.on_subscribe = lambda *_: subscribed.append(True)
     client.on_message = lambda _, __, message: messages.append(json.loads(message.payload))
