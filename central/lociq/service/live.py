@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
+from itertools import accumulate
 from typing import TypeVar
 
 from lociq.common.errors import LociqError
@@ -372,11 +373,16 @@ class LiveCentral:
             central.events.append(Retired(subject))
 
     def _would_own(self, subject: str) -> bool:
-        """A member of a group goes by its group's share, which its id does not tell."""
+        """A group's member goes by its group's share, and a site's device by its site's.
+
+        Its id tells neither, but a site's id is the part before one of its dots.
+        """
         shares, plans = self.central.settings.shares, self.central.catalog.plans
         name = subject.removeprefix("group/")
         may_be_member = name == subject and any(plan.current.fused for plan in plans.values())
-        return len(shares) == SHARES or (share_of(name) in shares and not may_be_member)
+        links = accumulate(name.split("."), lambda site, rest: f"{site}.{rest}")
+        is_own = all(share_of(link) in shares for link in links)
+        return len(shares) == SHARES or (is_own and not may_be_member)
 
     def _keep_notice(self, event: Samples | Notice) -> None:
         if isinstance(event, Notice):

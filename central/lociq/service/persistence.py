@@ -148,7 +148,13 @@ class Persistence:
             budget=save_budget(self._controller, now),
             other_bytes=self._controller.other_bytes,
             quota=self._quota.claim(now),
-            devices=[record for device, record in records.items() if device.account in accounts],
+            devices=[
+                record
+                for device, record in records.items()
+                if not (
+                    device.retired if hasattr(device, "retired") else device.account not in accounts
+                )
+            ],
             plans=self._unsaved(self._plans),
             plugins=plugins,
             alerts={k: row for each in self._observers for k, row in each.take_unsaved().items()},

@@ -9,12 +9,12 @@ import time
 from contextlib import closing
 
 import pytest
-from tests.support.paho_client import paho_client
 
 from lociq.budget.limit import Budget
 from lociq.fleet.history import LATE_S
 from lociq.transport.mqtt.broker import Broker
 from tests.support.fleet import feed, small_model
+from tests.support.paho_client import paho_client
 from tests.support.processes import eventually, free_port
 from tests.support.web import SECRET, speak, vanish, webhook
 

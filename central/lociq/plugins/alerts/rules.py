@@ -52,6 +52,7 @@ class SubjectIdentity(NamedTuple):
     tags: Collection[str] = ()
     is_member: bool = False
     """Of a group, which decides the state for it."""
+    site: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +82,7 @@ class AlertRule:
         return (
             not (self.devices or self.tags)
             or any(fnmatchcase(subject, pattern) for pattern in self.devices)
+            or identity.site in self.devices
             or any(tag in identity.tags for tag in self.tags)
         )
 

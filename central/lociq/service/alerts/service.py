@@ -225,6 +225,9 @@ class AlertService:
         )
         self.monitor.note_plans(self._live.central.catalog.plans, now)
         self.monitor.set_rules(rules, now)
+        limits = (rule.condition for rule in rules if isinstance(rule.condition, PastLimit))
+        if hasattr(host := self._live.central.host, "watch_limits"):
+            host.watch_limits([band for limit in limits for band in limit.bands()], now)
         for doubt in self.doubts():
             log.warning("%s", doubt)
 
@@ -258,5 +261,6 @@ class AlertService:
 
     def _identify(self, subject: str) -> SubjectIdentity:
         device, entry = self._live.central.devices.get(subject), self._live.registry.get(subject)
-        name = entry.name or (device.shown.name if device and device.shown else "")
-        return SubjectIdentity(name, entry.tags, is_member=bool(device and device.group))
+        shown = device.shown if device else None
+        name, site = (shown.name, shown.site) if shown else ("", "")
+        return SubjectIdentity(entry.name or name, entry.tags, bool(device and device.group), site)
