@@ -119,6 +119,13 @@ def test_a_reading_at_the_threshold_is_not_above_it():
     assert Device(model).feed([0, 1], [0.3, 0.31]).history == [(0, "off"), (1, "running")]
 
 
+def test_columns_that_come_apart_give_a_state_as_soon_as_all_have_come():
+    model = rules.parse_rules(THREE.format(0, 0, 0, 0, margin=0, lasts=9))
+    device = Device(model).feed([0], [[9, math.nan]]).wait(1)
+    assert device.decider.verdict.describe(model.inputs) == "the input is faulty: b is missing"
+    assert device.feed([3], [[math.nan, 1]]).wait(3.1).history == [(3, "hot")]
+
+
 def test_a_device_has_its_own_threshold():
     model = rules.parse_rules(WASHER)
     blob = rules.own_thresholds(model, {("running", "power", "above"): 25})

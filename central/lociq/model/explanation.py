@@ -43,8 +43,9 @@ def explain(
 
     Without a `reading`, those that do so in a typical reading of the state. A model of one state
     has nothing to compare with, and gives the features that lie farthest from their usual values.
+    Rules explain themselves, and give none.
     """
-    if not (found := state_profiles(model, role)):
+    if model.rules_text or not (found := state_profiles(model, role)):
         return []
     profile, (part, values, labels) = found[state], role_sample(model, role)
     unknown = Typical(np.nan, np.nan, np.nan)

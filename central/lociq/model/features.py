@@ -158,7 +158,7 @@ def windowed(trace: Trace, window_rows: int, bands: int = 0) -> Trace:
     if isinstance(last_rows, EvenTrace):
         last_rows = replace(last_rows, period_s=last_rows.period_s * window_rows)
     if _SPAN in trace.extras:  # a window's own span ends with the next one, where a cut may lie
-        later = np.diff(last_rows.times_s, append=-np.inf) // usual_period_s(last_rows)
+        later = np.diff(last_rows.times_s, append=0.0) // usual_period_s(last_rows)
         is_cut = spans(trace)[np.minimum(windows + window_rows - 1, len(trace) - 1)].max(axis=1) > 1
         last_rows.extras[_SPAN] = np.where(is_cut, np.maximum(later, 1.0), 1.0)
     return replace(

@@ -86,7 +86,8 @@ def with_rules(model: Model, states: list[StateEntry]) -> Model:
     limits = replace(old.sensor_limits, importance=part.sensor_limits.importance * is_read)
     part = replace(part, timing=old.timing, sensor_limits=limits)
     notes = model.notes | {"rules": write_rules(states)}
-    return replace(model, roles=(Role("", part),), curve=_CURVE, notes=notes)
+    arrays = model.arrays | {"sample.values": model.arrays["sample.values"][:, : len(old.columns)]}
+    return replace(model, roles=(Role("", part),), curve=_CURVE, notes=notes, arrays=arrays)
 
 
 def _learned_model(file: RulesFile, path: Path) -> Model:

@@ -86,7 +86,7 @@ class Decider:
                 times, rows = times[scanned.rows :], rows[scanned.rows :]
         if pipeline.stage.silent_at <= now or (self.verdict == SILENT and not self._is_available):
             pipeline.break_off()
-        self._silent_at = pipeline.stage.silent_at
+        self._silent_at, pipeline.at = pipeline.stage.silent_at, max(pipeline.at, now)
         self.conclude(now)
 
     @property

@@ -22,7 +22,7 @@ from lociq.inference.onnx import OnnxClassifier
 from lociq.inference.rules import RuleMachine
 from lociq.inference.stage import Stage
 from lociq.parsing.selection import select
-from lociq.protocol.conditions import Condition
+from lociq.protocol.conditions import Condition, InputVerdict, Reason
 from lociq.protocol.limits import unscaled
 from lociq.protocol.part import DevicePart
 from lociq.protocol.terms import Policy, Terms
@@ -75,7 +75,8 @@ class Pipeline:
         self._decide_afresh()
         self._unbroken_readings = 0
         self._checked = _NO_READINGS
-        self._at = -math.inf
+        self.at = -math.inf
+        """The latest moment that it has worked up to."""
 
     @property
     def uses_onnx(self) -> bool:
@@ -104,10 +105,10 @@ class Pipeline:
         if used:
             self.ring.add(stamps[:used], values[:used])
             self._unbroken_readings += used
-            self._at = max(self._at, taken_at.item(used - 1))
+            self.at = max(self.at, taken_at.item(used - 1))
         if rows_used:
-            self._at = max(self._at, times.item(rows_used - 1))
-        return Scanned(rows_used, used, eventful, self._at)
+            self.at = max(self.at, times.item(rows_used - 1))
+        return Scanned(rows_used, used, eventful, self.at)
 
     def tick(self, now: float) -> Scanned:
         """Take the held readings and end the delays that are due, as far as the first event."""
@@ -119,7 +120,7 @@ class Pipeline:
                 break
         if not scanned.eventful and self._machine and self.wake_at <= now:
             changed_at = self._machine.tick(now)
-            return Scanned(0, readings, self._pass_state(changed_at), self._at)
+            return Scanned(0, readings, self._pass_state(changed_at), self.at)
         return scanned._replace(readings=readings)
 
     def take_over(self, previous: "Pipeline") -> None:
@@ -141,7 +142,7 @@ class Pipeline:
             most = self.policy.block_readings
             used = self._judge(times[:most], readings[:most])[0]
             times, readings = times[used:], readings[used:]
-        self._at = previous._at
+        self.at = previous._at
 
     def set_terms(self, terms: Terms) -> None:
         self._terms = terms
@@ -160,6 +161,10 @@ class Pipeline:
         is. Those that the policy stops short of come again with the next call."""
         monitor, before = self.monitor, self.monitor.verdict
         if not len(self._checked):
+            if self.part.timing and _only_lacks_columns(before):
+                readings = readings[:1]
+                if np.isfinite(readings).all():  # a column that comes late has not been flapping
+                    monitor.restart()
             if self._calibration:
                 readings = self._calibration.apply(readings)
             base = readings[:, : self.part.base_features] if self.part.memory else readings
@@ -211,7 +216,7 @@ class Pipeline:
         assert self._machine
         if changed_at is None and not even_if_same:
             return False
-        self._at = max(self._at, -math.inf if changed_at is None else changed_at)
+        self.at = max(self.at, -math.inf if changed_at is None else changed_at)
         shape = (1, self.part.codebook.features)
         return self.policy.scan(np.full(shape, self._machine.state, np.float32))[1]
 
@@ -254,3 +259,8 @@ class Pipeline:
     def _give_up_onnx(self, fault: str) -> None:
         log.warning("going on with naive Bayes: %s", fault)
         self._onnx, self.onnx_failed = None, True
+
+
+def _only_lacks_columns(verdict: InputVerdict) -> bool:
+    reasons = {fault.reason for fault in verdict.faults}
+    return verdict.condition == Condition.UNSOUND and reasons == {Reason.MISSING}

@@ -15,7 +15,7 @@ from lociq.common.arrays import Floats, Ints, Readings
 from lociq.inference import kernels_plain as fields
 from lociq.inference.backend import Backend, load_backend
 from lociq.inference.gaps import GAP_PERIODS, gap_s
-from lociq.inference.windows import Windower
+from lociq.inference.windows import MOST_AHEAD, Windower
 from lociq.protocol.part import DevicePart
 from lociq.protocol.timing import Memory, Timing
 
@@ -163,7 +163,7 @@ class Stage:
         """Up to `most` readings from these rows and the time up to `until`, before any silence."""
         if self._hold:
             self._hold_before = self._hold.state.copy()
-            most_rows = most * (self._part.window_rows or 1)
+            most_rows = min(most, MOST_AHEAD) * self._part.window_rows or most
             values, marks, count = self._hold.take(times, rows, until, most_rows)
             stamps, taken_at = marks[0], marks[1]
         else:

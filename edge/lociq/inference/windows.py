@@ -16,7 +16,7 @@ from lociq.protocol.part import WINDOW_STATISTICS
 
 _SAMPLE_STEPS = 1 << 20
 _WAVE_STEPS = 1 << 16
-_MOST_AHEAD = 32
+MOST_AHEAD = 32
 """A caller may stop at any window, and those after it are then computed again."""
 _VALUES_AT_ONCE = 1 << 14
 """Keeps the intermediate arrays in the processor's cache, however long the trace is."""
@@ -106,7 +106,7 @@ class Windower:
     def lookahead(self, rows: Readings, most: int) -> tuple[Readings, Ints]:
         """The features of the first windows that `rows` would complete, and the rows that each
         needs. One pass over many windows costs little more than over one."""
-        window_rows, most = len(self._rows), min(most, _MOST_AHEAD)
+        window_rows, most = len(self._rows), min(most, MOST_AHEAD)
         last = min(len(rows), self.wanted + (most - 1) * window_rows)
         ends = np.arange(self.wanted, last + 1, window_rows, dtype=np.int64)
         if not len(ends):
