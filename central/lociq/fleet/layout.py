@@ -10,9 +10,10 @@ from lociq.protocol.part import window_features
 class Layout:
     def __init__(self, model: Model) -> None:
         part = model.roles[0].part
-        self.features = (
+        base = (
             window_features(model.inputs, part.window_bands) if part.window_rows else model.inputs
         )
+        self.features = part.memory.names(base) if part.memory else base
         place = {name: index for index, name in enumerate(self.features)}
         self.columns: dict[str, Ints] = {
             role.name: np.array([place[name] for name in role.part.features])
