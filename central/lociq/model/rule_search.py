@@ -40,6 +40,7 @@ class _Truth:
         self._upper, self._lower = (
             np.append(0, np.cumsum(weight * x)) for x in (is_upper, ~is_upper)
         )
+        self._smaller = float(min(weight[is_upper].sum(), weight[~is_upper].sum()))
         self._changes = np.count_nonzero(np.diff(is_upper[weight > 0]))
 
     def losses(self, is_above: Mask, delays: Iterable[tuple[float, float]]) -> list[float]:
@@ -50,7 +51,7 @@ class _Truth:
         for on, off in delays:
             counts = lasts >= np.where(side, on, off)
             said = (side & counts)[np.maximum.accumulate(counts * np.arange(len(side)))]
-            wrong = np.where(said, lower, upper).sum() / min(self._upper[-1], self._lower[-1])
+            wrong = np.where(said, lower, upper).sum() / self._smaller
             extra = np.count_nonzero(np.diff(said[upper + lower > 0])) - self._changes
             found.append(float(wrong + _START_WEIGHT * abs(extra) / max(self._changes, 1)))
         return found
@@ -132,9 +133,9 @@ def _search(column: Floats, truth: _Truth, logarithmic: bool) -> _Setting:
     above both, and is then taken.
     """
     levels, at = np.unique(column), np.linspace(0, 1, _LEVELS)
-    places = [np.geomspace(1, len(levels), _LEVELS) - 1, at * len(levels)]
-    places.append(levels.searchsorted(np.quantile(column, at)))
-    tried = np.unique(np.concatenate(places).astype(int).clip(0, len(levels) - 2))
+    by_rank = np.geomspace(1, len(levels), _LEVELS) - 1, at * len(levels)
+    places = np.concatenate([*by_rank, levels.searchsorted(np.quantile(column, at))])
+    tried = np.unique(places.astype(int).clip(0, len(levels) - 2))
     pairs = list(product(_DELAYS[:7].tolist(), _DELAYS.tolist()))
     grid = np.array([truth.losses(column > level, pairs) for level in levels[tried]]).T
     gaps = {}
@@ -153,7 +154,7 @@ def _search(column: Floats, truth: _Truth, logarithmic: bool) -> _Setting:
     exact = margins.middle(low, high, logarithmic)
     rounded = (float(f"{exact:.{digits}g}") for digits in range(2, 8))
     threshold = next((each for each in rounded if abs(each - exact) <= (exact - low) / 8), exact)
-    return _Setting(threshold, on, off, grid[pairs.index((on, off))].min(), has_pauses)
+    return _Setting(threshold, on, off, grid[pairs.index((on, off))].min(), bool(has_pauses))
 
 
 def _loss(model: Model, even: EvenTrace) -> float:

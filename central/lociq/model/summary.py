@@ -54,8 +54,8 @@ def _used(model: Model, trace: Trace) -> list[str]:
 def _habits(model: Model) -> list[str]:
     by_habit: dict[str, list[str]] = {}
     for part in (role.part for role in model.roles):
-        count, timing = len(part.columns), part.timing
-        timing = timing or Timing((Habit.REGULAR,) * count, (gap_s(part.period_s),) * count)
+        count = len(part.columns)
+        timing = part.timing or Timing((Habit.REGULAR,) * count, (gap_s(part.period_s),) * count)
         for column, habit, hold_s in zip(part.columns, timing.habits, timing.hold_s, strict=True):
             words = f"sent regularly, and lost after {format_duration(hold_s)} of silence"
             words = "sent on change, and held in silence" if habit == Habit.ON_CHANGE else words

@@ -142,7 +142,7 @@ class Pipeline:
             most = self.policy.block_readings
             used = self._judge(times[:most], readings[:most])[0]
             times, readings = times[used:], readings[used:]
-        self.at = previous._at
+        self.at = previous.at
 
     def set_terms(self, terms: Terms) -> None:
         self._terms = terms
