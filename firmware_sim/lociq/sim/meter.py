@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from lociq.agent.machine import LINGER_S
+from lociq.transport.link import HANG_UP_S
 
 RADIO_TAIL_S = 0.01
 """Packets closer together than this share one wake-up of the radio."""
@@ -89,7 +89,7 @@ class Meter:
 
     def _note(self, wire_bytes: int, now: float) -> None:
         self.bill.wakeups += now >= self._active_at + RADIO_TAIL_S
-        self.bill.exchanges += now > self._active_at + LINGER_S
+        self.bill.exchanges += now > self._active_at + HANG_UP_S
         self._active_at = now
         if self.log is not None:
             self.log.append((now, wire_bytes))

@@ -18,6 +18,7 @@ from lociq.cli.plugins.replays import further_columns, prepare
 from lociq.cli.trace_options import add_trace_arguments, read_trace_arguments
 from lociq.cli.values import duration, fraction, positive_number, whole_number
 from lociq.common.errors import LociqError
+from lociq.inference.backend import expect_rows
 from lociq.model.model import Model
 from lociq.sim import cautions
 from lociq.sim.brokered import BrokerNetwork
@@ -89,6 +90,7 @@ def run(args: argparse.Namespace) -> None:
     for caution in warned:
         log.warning("%s", caution)
     trace = as_fleet(trace, args.fleet) if args.fleet else trace
+    expect_rows(len(trace))
     outcome = (_play_rival if args.policy in RIVALS else play)(args, model, trace)
     doubts = list(cautions.about_outcome(outcome, args.loss or 0))
     if args.policy not in RIVALS:

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lociq.agent.machine import LINGER_S
 from lociq.common.arrays import Floats, Ints
 from lociq.sim.meter import Bill
 from lociq.sim.options import ReplayOptions
@@ -21,6 +20,7 @@ from lociq.sim.playlist import Track
 from lociq.sim.rivals.inputs import RivalInputs, RivalRun
 from lociq.sim.series import StateSeries, moments
 from lociq.transport.costs import Costs, WireCosts
+from lociq.transport.link import HANG_UP_S
 from lociq.transport.upkeep import UpkeepPlan
 
 
@@ -89,7 +89,7 @@ def _session_bill(session: Session, options: ReplayOptions, plan: UpkeepPlan) ->
     silences_s = np.diff(session.times_s, append=session.off_at)
     first, costs = (options.costs(track.id, track.group, again) for again in (False, True))
     heartbeats = int((np.ceil(silences_s / plan.heartbeat_s) - 1).clip(0).sum())
-    exchanges = heartbeats + 1 + int(np.count_nonzero(silences_s[:-1] > LINGER_S))
+    exchanges = heartbeats + 1 + int(np.count_nonzero(silences_s[:-1] > HANG_UP_S))
     counts = list(
         zip(*(side.tolist() for side in np.unique(lengths, return_counts=True)), strict=True)
     )
