@@ -94,7 +94,7 @@ def test_a_coap_device_is_led_from_fault_to_fault_until_it_works(open_site, loci
     site = open_site("--link", "coap")
     assert "start `lociq gateway`" in doctor(lociq, site)[1]["broker"]
     site.gateway()
-    assert "`lociq central` runs" in doctor(lociq, site)[1]["central"]
+    assert "`lociq central` runs" in doctor(lociq, site, "--wait", "2s")[1]["central"]
     site.central()
     feed(site.agent("b"), "idle")
     site.states.wait_for("b", state="idle", status="live")

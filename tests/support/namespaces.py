@@ -1,13 +1,21 @@
 """Two private network namespaces, joined by a link that is metered, and can be made bad."""
 
 import ctypes
+import fcntl
 import os
+import random
+import select
+import struct
 import subprocess
-from contextlib import contextmanager
+import threading
+import time
+from collections import deque
+from contextlib import ExitStack, contextmanager
 
 from tests.support.needs import missing, program
 
 _CLONE_NEWNET = 0x40000000
+_TUNSETIFF, _TUN_WITHOUT_HEADER = 0x400454CA, 0x1001
 _LIBC = ctypes.CDLL(None)
 
 
@@ -78,14 +86,7 @@ def metered_link():
     try:
         peer = f"/proc/{os.getpid()}/fd/{far.descriptor}"
         near.run(f"ip link add radio type veth peer name radio netns {peer}")
-        for end in (near, far):
-            end.run(f"ip address add {end.address}/24 dev radio")
-            end.run("ip link set radio gso_max_segs 1 up")  # each packet has its own headers
-        far.run("nft add table ip bill")
-        far.run("nft add counter ip bill radio")
-        for hook, way in (("prerouting", "iif"), ("postrouting", "oif")):
-            far.run(f"nft add chain ip bill {hook} {{ type filter hook {hook} priority 0 ; }}")
-            far.run(f"nft add rule ip bill {hook} {way} radio counter name radio")
+        _bring_up(near, far)
         yield near, far
     finally:
         os.close(near.descriptor)
@@ -104,6 +105,50 @@ def bad_link(rate, loss_percent):
             rule = f"meta protocol ip numgen random mod 100 < {loss_percent} counter drop"
             end.run(f"nft add rule netdev loss in {rule}")
         yield ends
+
+
+@contextmanager
+def slow_link(round_trip_s, loss, seed=0):
+    """A metered link whose IP packets a thread delays, and loses at this rate each way."""
+    ends, rng, in_flight = (
+        (Namespace("192.0.2.1"), Namespace("192.0.2.2")),
+        random.Random(seed),
+        deque(),
+    )
+    stopping, tunnels = threading.Event(), []
+
+    def carry():
+        while not stopping.is_set():
+            for tunnel in select.select(tunnels, [], [], 0.01)[0]:
+                packet, other = os.read(tunnel, 2048), tunnels[tunnel == tunnels[0]]
+                if packet[0] >> 4 == 4 and rng.random() >= loss:
+                    in_flight.append((time.monotonic() + round_trip_s / 2, other, packet))
+            while in_flight and in_flight[0][0] <= time.monotonic():
+                os.write(*in_flight.popleft()[1:])
+
+    with ExitStack() as stack:
+        for end in ends:
+            stack.callback(os.close, end.descriptor)
+            with end.entered():
+                tunnels.append(os.open("/dev/net/tun", os.O_RDWR))
+            stack.callback(os.close, tunnels[-1])
+            fcntl.ioctl(tunnels[-1], _TUNSETIFF, struct.pack("16sH", b"radio", _TUN_WITHOUT_HEADER))
+        _bring_up(*ends)
+        (thread := threading.Thread(target=carry)).start()
+        stack.callback(thread.join)
+        stack.callback(stopping.set)
+        yield ends
+
+
+def _bring_up(near, far):
+    for end in (near, far):
+        end.run(f"ip address add {end.address}/24 dev radio")
+        end.run("ip link set radio gso_max_segs 1 up")  # each packet has its own headers
+    far.run("nft add table ip bill")
+    far.run("nft add counter ip bill radio")
+    for hook, way in (("prerouting", "iif"), ("postrouting", "oif")):
+        far.run(f"nft add chain ip bill {hook} {{ type filter hook {hook} priority 0 ; }}")
+        far.run(f"nft add rule ip bill {hook} {way} radio counter name radio")
 
 
 @contextmanager

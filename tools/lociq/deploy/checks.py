@@ -62,12 +62,11 @@ def input_columns(readings: Input, wanted: Sequence[str], wait_s: float) -> Colu
         return found
     if readings.fault:
         raise LociqError(f"{readings.name}: {readings.fault}")
-    if readings.unreadable:
-        raise LociqError(
-            f"{readings.name} gave {readings.unreadable} lines, but no reading; it must give CSV or"
-            " JSON (for a port, check ?baud=)"
-        )
-    raise LociqError(f"{readings.name} gave no value; check the sensor, or raise --wait")
+    lines = f"{readings.unreadable} lines, but " if readings.unreadable else ""
+    raise LociqError(
+        f"{readings.name} gave {lines}no reading; it must give CSV or JSON. Check the sensor (for a"
+        " port, ?baud=), or raise --wait"
+    )
 
 
 def describe_columns(found: ColumnsBySource) -> str:

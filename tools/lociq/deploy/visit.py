@@ -99,7 +99,7 @@ class Visit:
             has_heard_all = agent.part or time.monotonic() >= agent.quiet_at()
             return bool(agent.sender.answered and not models.downloading and has_heard_all)
 
-        self._serve_until(lambda: settled() or link.fault, wait_s)
+        self._serve_until(settled, wait_s)
         if not agent.sender.answered:
             raise LociqError(
                 f"{link.fault or 'no answer came'}; check that `lociq central` runs with this"
@@ -124,4 +124,5 @@ class Visit:
                 self._driver.tick(time.monotonic())
                 for event in link.poll(0.25):
                     self._driver.handle(event, time.monotonic())
-                    heard_at = time.monotonic() if event else heard_at
+                    if event and isinstance(event, bytes):
+                        heard_at = time.monotonic()

@@ -1,0 +1,55 @@
+"""Real processes over links with the round trips of LTE, NB-IoT and satellites, and with loss."""
+
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from tests.support.fleet import feed, readings_of
+from tests.support.namespaces import slow_link
+from tests.support.needs import slow
+from tests.support.processes import eventually
+
+ROUND_TRIPS_S = [0.1, *slow(3, 15)]
+LOSS = 0.05
+pytestmark = pytest.mark.timeout(1500)
+
+
+@pytest.fixture
+def far_from_a_site(open_site):
+    """Give a site with a central, and the device's end of the link to it."""
+    with ExitStack() as stack:
+
+        def start(link, round_trip_s):
+            base, far = stack.enter_context(slow_link(round_trip_s, LOSS))
+            with base.entered():
+                site = open_site("--link", link, host=base.address)
+                site.central()
+                if link == "coap":
+                    site.gateway()
+            return site, far
+
+        yield start
+
+
+@pytest.mark.parametrize("round_trip_s", ROUND_TRIPS_S)
+@pytest.mark.parametrize("link", ["mqtt", "coap"])
+def test_the_doctor_passes_and_a_sleeper_tells_every_change(
+    far_from_a_site, spawn, link, round_trip_s
+):
+    site, far = far_from_a_site(link, round_trip_s)
+    Path("readings").write_text(readings_of("idle", 1))
+    flags = ("--input", "cmd:cat readings", "--backend", "numpy")
+    with far.entered():
+        doctor = spawn("doctor", *site.flags("b"), *flags, stdout=subprocess.PIPE)
+        agent = site.agent("a", "--sleep", "--stale-after", "1h")
+    for state in ("idle", "pumping", "idle"):
+        feed(agent, state)
+        eventually(
+            lambda state=state: site.states.get("a", {}).get("state") == state,
+            timeout_s=60 + 30 * round_trip_s,
+        )
+    said = doctor.communicate()[0]
+    assert doctor.returncode == 0, said
+    assert round_trip_s < 1 or "with a round trip of" in said
