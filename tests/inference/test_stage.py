@@ -8,7 +8,7 @@ import pytest
 from lociq.inference.backend import load_backend
 from lociq.inference.stage import Hold, Recall, Stage
 from lociq.model.features import readings_of
-from lociq.model.rules import _carrier
+from lociq.model.rules_part import carrier
 from lociq.model.train import train
 from lociq.protocol.limits import SensorLimits
 from lociq.protocol.part import DevicePart
@@ -66,7 +66,7 @@ def test_summaries_are_the_documented_ones(backend):
 @pytest.mark.parametrize("window_rows", [0, 3])
 def test_a_device_that_stops_anywhere_takes_the_trainers_readings(timing, window_rows):
     (times, rows), random, base = irregular(2), np.random.default_rng(0), 10 if window_rows else 2
-    codebook = _carrier(base * (1 + len(SUMMARIES)), [1])
+    codebook = carrier(base * (1 + len(SUMMARIES)), [1])
     part = DevicePart(("power", "voltage"), ("",), codebook, 6.0, window_rows, memory=memory(base))
     limits = SensorLimits.missing_only(base)
     part = DevicePart.unpack(replace(part, timing=timing, sensor_limits=limits).blob)

@@ -230,7 +230,7 @@ def test_a_state_follows_one_of_a_learned_models(tmp_path):
     assert again.history == [(0, "on"), (900, "done"), (1000, "on")]
 
 
-def test_train_takes_a_machine_with_its_pauses_as_one_state():
+def test_train_takes_a_machine_with_its_pauses_as_one_state(tmp_path):
     def with_pauses(seed, standby):
         times, power, label = plug(seed, standby)
         is_inside = label & np.roll(label, 30) & np.roll(label, -30)
@@ -241,6 +241,10 @@ def test_train_takes_a_machine_with_its_pauses_as_one_state():
     signal = with_pauses(2, standby=8)
     assert Device(model).feed(*signal[:2]).history == true_history(*signal)
     assert rules.thresholds(rules.parse_rules(model.rules_text)) == rules.thresholds(model)
+    model.save(tmp_path / "m")
+    done = rules.parse_rules('model = "m"\n[[state]]\nname = "done"\nafter = "on"\n', tmp_path)
+    states = [state for _, state in Device(done).feed(*signal[:2]).history]
+    assert states == ["off", *["on", "done"] * 6]
 
 
 def test_a_boundary_lies_midway_on_a_logarithmic_scale():

@@ -11,6 +11,7 @@ from lociq.common.arrays import Floats, Ints, Mask, Readings
 from lociq.common.errors import LociqError
 from lociq.model.features import carried_over, streams, time_weights
 from lociq.model.folds import LabelledRows, assign_folds
+from lociq.protocol.codebook import ALARM_WEIGHT as ALARM_WEIGHT
 from lociq.protocol.codebook import MAX_CLASSES, MAX_FEATURES
 from lociq.protocol.part import MAX_WINDOW_VALUES
 from lociq.traces.names import class_key, listed
@@ -19,7 +20,6 @@ from lociq.traces.trace import UNLABELLED, Trace
 log = logging.getLogger(__name__)
 
 MAX_CLASS_WEIGHT = 10_000
-ALARM_WEIGHT = 10.0
 _FEW_ROWS = 10
 _LEAST_ROWS_OF_ONE_STATE = 20
 

@@ -1,7 +1,7 @@
-"""A trained model, and its file."""
+"""A model, and its file: one that `train` wrote, or rules."""
 
 import hashlib
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +12,8 @@ from lociq.common.arrays import Floats
 from lociq.common.bundle import Arrays, Format
 from lociq.common.errors import LociqError, MalformedError
 from lociq.common.files import write_atomically
+from lociq.model.rules_file import MAX_BYTES, RulesFile, write_rules
+from lociq.model.rules_part import untrained_part, with_states
 from lociq.protocol.part import DevicePart
 from lociq.traces.trace import Columns
 
@@ -146,17 +148,53 @@ class Model:
     @classmethod
     def load(cls, path: Path, may_be_rules: bool = True) -> "Model":
         """From what `train` wrote, or from a rules file."""
-        from lociq.model.rules import read_rules  # it builds on this module
-
         with path.open("rb") as file:
             blob = file.read(min(path.stat().st_size, FORMAT.max_bytes))
         is_rules = path.suffix.lower() == ".toml" or b"[[state]]" in blob[:4096]
         try:
             if may_be_rules and is_rules and not blob.startswith(FORMAT.magic):
-                return read_rules(blob, path.parent)
+                from lociq.traces.files import text_of  # slow to import
+
+                return parse_rules(text_of(blob[: 4 * MAX_BYTES], "the file"), path.parent)
             return cls.unpack(blob)
         except MalformedError as error:
             remedy = "`lociq train` writes models, and a rules file ends in .toml"
             raise LociqError(f"{path}: {error}; {remedy}") from error
         except LociqError as error:
             raise LociqError(f"{path}, {error}") from error
+
+
+RULES_CURVE = PriceCurve(np.array([0.01]), np.array([0.01]), np.ones(1), 0.01)
+"""Rules have no price: their delays do its work."""
+
+
+def parse_rules(text: str, base: Path | Model | None = None) -> Model:
+    """For the key `model`, `base` is the file's folder, or a model made of the same file before."""
+    file, notes = RulesFile(text), {"rules": text}
+    if file.model_path is None:
+        part = untrained_part(file.states())
+        return Model((Role("", part),), RULES_CURVE, part.columns, notes=notes)
+    if isinstance(base, Path):
+        base = _learned_model(file, base / file.model_path)
+    elif base is None:
+        raise file.error(("model",), "rules with a `model` must be opened as a file, beside it")
+    own = base.roles[0].part
+    if own.rules and not own.learned:  # `train` chose rules itself, so the two make one file
+        *trained, last = RulesFile(base.rules_text).states()
+        added = [state for state in file.states(own) if state.when or state.after]
+        first = next((at for at, state in enumerate(added) if state.after), len(added))
+        merged = write_rules([*added[:first], *trained, *added[first:], last])
+        return replace(parse_rules(merged), columns=base.columns)
+    learned, price = own.learned or own, own.rules and own.rules.learned_price
+    part = with_states(file.states(learned), learned, price or base.curve.best_price)
+    return Model((Role("", part),), RULES_CURVE, base.inputs, base.columns, notes)
+
+
+def _learned_model(file: RulesFile, path: Path) -> Model:
+    try:
+        model = Model.load(path, may_be_rules=False)
+    except (LociqError, OSError) as error:
+        raise file.error(("model",), f"the model does not open ({error})") from error
+    if model.fused or "onnx" in model.notes or model.roles[0].part.attachments:
+        raise file.error(("model",), "rules cannot add to a group's, a cascade's or an ONNX model")
+    return model

@@ -229,20 +229,26 @@ class RulesFile:
 
 
 def write_rules(states: Sequence[StateEntry]) -> str:
-    """Of states that follow no other, and have no hysteresis."""
+    def quoted(text: str) -> str:
+        return json.dumps(text, ensure_ascii=False)
+
+    def time(seconds: float) -> str:
+        count, unit = (seconds, "s") if seconds % 60 else (seconds // 60, "min")
+        return quoted(f"{count:f}".rstrip("0").rstrip(".") + unit)
+
     lines = ["version = 1"]
     for state in states:
-        lines += ["", "[[state]]", f"name = {json.dumps(state.name, ensure_ascii=False)}"]
-        for column, side, value, _ in state.when:
-            is_bare = re.fullmatch(r"[A-Za-z0-9_-]+", column)
-            key = column if is_bare else json.dumps(column, ensure_ascii=False)
-            lines.append(f"when.{key}.{side} = {value:.7g}")
-        for key, seconds in (("delay_on", state.delay_on_s), ("delay_off", state.delay_off_s)):
-            if seconds:
-                spelt = f"{seconds:f}".rstrip("0").rstrip(".") + "s"
-                spelt = spelt if seconds % 60 else f"{seconds // 60:.0f}min"
-                lines.append(f'{key} = "{spelt}"')
-        lines += ["alarm = true"] * state.is_alarm
+        entries = {"name": quoted(state.name)}
+        for column, side, value, hysteresis in state.when:
+            key = column if re.fullmatch(r"[A-Za-z0-9_-]+", column) else quoted(column)
+            entries[f"when.{key}.{side}"] = f"{value:.7g}"
+            entries[f"when.{key}.hysteresis"] = f"{hysteresis:.7g}" if hysteresis else ""
+        entries["after"] = quoted(state.after) if state.after else ""
+        times = state.delay_on_s, state.delay_off_s, state.lasts_s
+        for key, seconds in zip(("delay_on", "delay_off", "lasts"), times, strict=True):
+            entries[key] = time(seconds) if seconds else ""
+        entries["alarm"] = "true" if state.is_alarm else ""
+        lines += ["", "[[state]]", *(f"{key} = {text}" for key, text in entries.items() if text)]
     return "\n".join(lines) + "\n"
 
 

@@ -16,6 +16,8 @@ from lociq.common.errors import MalformedError
 STEPS_PER_NAT = 64
 IMPOSSIBLE = -32 * STEPS_PER_NAT
 """The log-likelihood of a bin that cannot occur."""
+ALARM_WEIGHT = 10.0
+"""The class weight of an alarm, where the user gives none."""
 INPUT_LIMIT = float(1 << 23)
 STEPS_PER_SPREAD = 4096
 """The trainer sets each gain so that one standard deviation is this many steps."""

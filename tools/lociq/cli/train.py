@@ -13,7 +13,7 @@ from lociq.common.durations import parse_duration
 from lociq.common.errors import LociqError
 from lociq.inference.backend import expect_rows
 from lociq.model.features import windowed
-from lociq.model.intake import ALARM_WEIGHT
+from lociq.protocol.codebook import ALARM_WEIGHT
 from lociq.protocol.part import MAX_WINDOW_BANDS
 from lociq.traces.names import class_name
 
