@@ -110,20 +110,23 @@ def _tags_as_rows(
 ) -> _LongTable | None:
     if not (tags := find_tags(table, roles, times_s, ignored, features)):
         return None
+    are_machines = tags.are_machines(features)
+    if are_machines and roles.source is not None:
+        return None
     cells = np.sum([table.texts(column) for column in tags.values], axis=0)
     if tags.quality is not None:
         cells[bad_rows(table, tags.quality)] = _NO_VALUE
-    names = table.texts(tags.column)
     kept = {at: table.names[at] for at in (roles.source, roles.label) if at is not None}
-    # WinCC notes its own starts and stops under names such as $RT_OFF$.
-    is_note = np.array([name.startswith("$") and name.endswith("$") for name in names])
-    if tags.are_sources:
+    names = [tags.value_name if are_machines else tidy(cell) for cell in tags.coded[0]]
+    if are_machines:
+        kept[tags.column] = "source"
         log.warning(
             "%s: taking %r to tell devices apart, as its values are of one quantity",
             *(table.path, table.names[tags.column]),
         )
-        names, kept[tags.column] = np.array(table.names[tags.values[0]], object), "source"
-    return _LongTable([_Series(np.where(is_note, "", names), cells)], kept)
+    # WinCC notes its own starts and stops under names such as $RT_OFF$.
+    names = ["" if name[:1] == name[-1:] == "$" else name for name in names]
+    return _LongTable([_Series(np.array(names, object)[tags.coded[1]], cells)], kept)
 
 
 def _pivot(

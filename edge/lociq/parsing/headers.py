@@ -128,7 +128,7 @@ def _table(head: Sequence[str], separator: str) -> TableHeader | None:
     full = [line for line in data if len(rows[line]) == width]
     # Details above a header, such as `Serial,1042`, start with a word.
     certain = next((line for line in full if is_value(rows[line][0])), full[-1])
-    dates = sum(1 for _ in takewhile(_is_moment, rows[certain]))
+    dates = sum(1 for _ in takewhile(is_moment, rows[certain]))
     merits = {
         line: _merit(cells, width, dates)
         for line, cells in rows.items()
@@ -165,7 +165,7 @@ def _is_data(cell: str) -> bool:
     return is_value(cell) or cell.lower() in SWITCHES
 
 
-def _is_moment(cell: str) -> bool:
+def is_moment(cell: str) -> bool:
     return bool(re.match(r"\d\d?:\d\d", cell) or (not cell.isdigit() and split_date(cell)))
 
 
