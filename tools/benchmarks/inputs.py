@@ -142,6 +142,7 @@ def start_agent(stack, folder, model, spec, header, data):
     agent = start(
         stack,
         *(*LOCIQ, "agent", "--id", "d", "--broker", broker.url, "--input", spec),
+        *("--backend", "compiled"),
         *("--state-dir", folder / "state", "--decision-file", "-", "--stale-after", "1h"),
         stdout=stack.enter_context(decisions.open("w")),
     )

@@ -1,4 +1,4 @@
-"""Reading traces: ten times the rows may cost twelve times the time and memory."""
+"""Reading traces: a small one at once, and ten times the rows for twelve times the cost."""
 
 import subprocess
 import sys
@@ -39,6 +39,9 @@ def run():
         for rows in (100, 200_000, 2_000_000):
             cost(WRITE, path, str(rows))
             costs[rows] = cost(READ, path)
+    bare_s, _ = cost("import numpy")
+    report("CPU seconds for 100 rows, imports included", costs[100][0])
+    report("the same against importing NumPy alone", costs[100][0] / bare_s)
     for name, start, small, large in zip(("CPU seconds", "peak MB"), *costs.values(), strict=True):
         report(f"{name} for 2 million rows of 8 features", large)
         growth = (large - start) / (small - start)

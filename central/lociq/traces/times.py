@@ -22,6 +22,7 @@ from lociq.traces.numbers import NumberColumns
 from lociq.traces.table import Table
 from lociq.traces.trace import Columns
 
+_BATCH = 50_000
 _REMEDY = "write it like 2026-03-01T18:26:49Z or in seconds, or name another column with --time"
 
 
@@ -95,8 +96,10 @@ def _check_part(table: Table, part: int) -> None:
 
 def _read_texts(cells: list[str], name: str, hints: TimeHints) -> tuple[TimeFormat, Floats]:
     format = time_format(name, cells, hints)
+    order = 1
     if isinstance(format, DatedTimes):  # only in their order do local times show the repeated hour
         first_s, last_s = replace(format).read([cells[0], cells[-1]])
-        if first_s > last_s:
-            return format, format.read(cells[::-1])[::-1]
-    return format, format.read(cells)
+        order = -1 if first_s > last_s else 1
+    cells = cells[::order]
+    parts = (format.read(cells[at : at + _BATCH]) for at in range(0, len(cells), _BATCH))
+    return format, np.concatenate(list(parts))[::order]

@@ -77,24 +77,30 @@ class FailureCodes:
 
     def find(self, values: Floats) -> Mask | None:
         """None if there is no code."""
-        suspect = self._edges.searchsorted(values) & 1
+        span = _span(values) if len(values) > _MOST_UNSEEN else values.copy()
+        places = self._edges.searchsorted(span)
+        # Many rows that all lie between the same two codes need no search of their own.
+        if len(span) < len(values) and ((places[0] != places[1]) | places[0] & 1).any():
+            places = self._edges.searchsorted(values)
+        suspect = places & 1
         if not np.count_nonzero(suspect):
-            self._range.append(values.copy())
-            if len(self._range) > _MOST_UNSEEN or len(values) > _MOST_UNSEEN:
-                self._span()
+            self._range.append(span)
+            if len(self._range) > _MOST_UNSEEN:
+                self._range = [_span(np.concatenate(self._range))]
             return None
         found: Mask = suspect.astype(bool)
         if not self._always:
             self._range.append(np.where(found, np.nan, values))
-            low, high = self._span()
+            self._range = [_span(np.concatenate(self._range))]
+            low, high = self._range[0]
             with np.errstate(invalid="ignore"):
                 near = np.maximum(low - values, values - high) <= high - low
             switch = (low == high) & (low == 0) & (values > 0)  # off is 0, and on is full scale
             found &= ~near & ~switch
         return found if found.any() else None
 
-    def _span(self) -> Floats:
-        seen = np.concatenate(self._range)
-        seen[np.isinf(seen)] = np.nan
-        self._range = [np.array([np.fmin.reduce(seen), np.fmax.reduce(seen)])]
-        return self._range[0]
+
+def _span(rows: Floats) -> Floats:
+    """Each column's least and greatest value, without those that have failed."""
+    span = np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)])
+    return _span(np.where(np.isinf(rows), np.nan, rows)) if np.isinf(span).any() else span

@@ -14,7 +14,7 @@ import numpy as np
 
 from lociq.common.arrays import Ints, Readings
 from lociq.parsing.counters import counter_of
-from lociq.parsing.names import position, series_and_value, why_no_measurement
+from lociq.parsing.names import VALUE, named_like, position, why_no_measurement
 from lociq.parsing.numbers import SWITCHES
 
 UNAVAILABLE = np.inf
@@ -73,9 +73,9 @@ def _place(name: str, columns: tuple[str, ...]) -> int:
     if "=" in name and position(name.partition("=")[0], with_words) is not None:
         return _OTHER_WORD
     # A line may hold one value, beside the name of its series.
-    names = list(dict.fromkeys(column.partition("=")[0] for column in columns))
-    if with_words and (pair := series_and_value(names)):
-        series, value = (names[at] for at in pair)
-        if position(word_column(series, name), columns) is not None and value in columns:
-            return columns.index(value)
+    is_series = position(name, [column.partition("=")[2] for column in columns]) is not None
+    if is_series and (values := measurements(columns)):
+        value = named_like(values, [VALUE])
+        if value is not None or len(values) == 1:
+            return columns.index(values[value or 0])
     return _ABSENT

@@ -143,7 +143,8 @@ class CellReader:
         if not len(values) and mark == ".":
             with suppress(ValueError):
                 values = np.loadtxt(rows.lines, float, None, rows.separator, usecols=layout.values)
-        return np.where(np.isnan(values), UNAVAILABLE, values).ravel()
+                values[np.isnan(values)] = UNAVAILABLE
+        return values.ravel()
 
     def _one_by_one(
         self, rows: Rows, layout: _Layout, source: str

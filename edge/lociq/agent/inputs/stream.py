@@ -56,7 +56,7 @@ def line_batches(
         if ended:
             ended[0] = "" if skipping else rest + ended[0]
             rest, skipping = "", False
-            if not garbled and (garbled := any("\ufffd" in line for line in ended)):
+            if not garbled and (garbled := "\ufffd" in text and "\ufffd" in "".join(ended)):
                 log.warning("some of the input is not %s; check --encoding, or the baud", encoding)
             if lines := list(filter(str.strip, ended)):
                 yield lines
