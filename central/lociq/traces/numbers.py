@@ -1,7 +1,7 @@
 """A table's columns as numbers: plain cells at once, and the others through `lociq.parsing`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
@@ -22,6 +22,7 @@ from lociq.parsing.rows import BETWEEN_CELLS
 from lociq.parsing.selection import UNAVAILABLE
 from lociq.traces.table import Table, coded
 
+_PART_CHARS = 1 << 16
 _MOST_TRIED = 2000
 """A column is text if none of its first so many different cells is a number."""
 
@@ -37,8 +38,7 @@ class NumberColumns:
         table = self._table
         plain_mark = (table.separator and self._file_mark) or "."
         with suppress(ValueError):
-            line = _with_points(table.columns[column], plain_mark) + "0"  # after the last separator
-            values = np.loadtxt([line], comments=None, delimiter=BETWEEN_CELLS)[:-1]
+            values = np.concatenate([*_plain_parts(table.columns[column], plain_mark)])
             return np.where(np.isfinite(values), values, UNAVAILABLE)
         cells, codes = coded(table.cells(column))
         numbers = self._numbers(column, cells, plain_mark, needed)
@@ -107,6 +107,15 @@ def _with_points(text: str, mark: str) -> str:
     """As Python writes numbers. It would pass over an underscore, which only an id has."""
     text = text.replace("_", "!")
     return text.replace(".", "!").replace(",", ".") if mark == "," else text
+
+
+def _plain_parts(column: str, mark: str) -> Iterator[Floats]:
+    """In parts that stay in the processor's cache. Raise ValueError at any other cell."""
+    start = 0
+    while start < len(column):
+        end = column.find(BETWEEN_CELLS, start + _PART_CHARS) + 1 or len(column)
+        line, start = _with_points(column[start:end], mark) + "0", end  # after the last separator
+        yield np.loadtxt([line], comments=None, delimiter=BETWEEN_CELLS)[:-1]
 
 
 def _plain(cell: str, mark: str) -> float | None:

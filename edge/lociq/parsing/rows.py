@@ -160,7 +160,11 @@ class _CsvReader:
         """Some row has fitted a header."""
 
     def read(self, lines: list[str]) -> Iterator[Rows | SkippedLine]:
-        if self._header and self._are_regular(lines, self._header):
+        if not self.started and len(lines) > HEAD_LINES:  # the rest may then be read at once
+            yield from self.read(lines[:HEAD_LINES])
+            rest = lines[HEAD_LINES:]
+            yield from self.read(rest) if self.started else _grouped(self._one_by_one(rest[::-1]))
+        elif self._header and self._are_regular(lines, self._header):
             self.started, self._odd_width = True, 0
             yield Rows(self._header, lines, self._header.separator)
         else:

@@ -1,5 +1,6 @@
 """What every input can do, and how it outlives its sensor's faults."""
 
+import fcntl
 import logging
 import os
 import select
@@ -19,7 +20,8 @@ from lociq.common.errors import LociqError
 
 log = logging.getLogger(__name__)
 
-CHUNK_BYTES = 1 << 16
+CHUNK_BYTES = 1 << 18
+"""Each chunk costs the agent a turn of its loop. One of 64 KiB made that a third of its work."""
 GATHER_S = 0.02
 """A site's input rests so long between reads, as waking costs more than a row does."""
 _LONGEST_WAIT_S = 1e9  # a 32-bit time_t holds no more
@@ -145,6 +147,8 @@ class Input(ABC):
 
     def _chunks(self, descriptor: int) -> Iterator[bytes]:
         """Until closed, or up to an empty chunk at the end."""
+        with suppress(OSError, AttributeError):  # only a pipe on Linux can grow
+            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, CHUNK_BYTES)
         while self._wait(descriptor):
             with suppress(BlockingIOError):
                 yield (chunk := os.read(descriptor, CHUNK_BYTES))
