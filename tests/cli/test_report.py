@@ -95,7 +95,17 @@ def test_every_row_of_the_page_can_be_played_again(report, lociq, trace, chatty)
 
     rivals, budgets = cells(page, "#rivals"), cells(page, "#budgets")
     assert [flags.split()[1] for flags in rivals] == [
-        *("pull", "raw", "raw-forest", "batch", "periodic", "deadband", "on-change", "debounce")
+        *(
+            "pull",
+            "raw",
+            "threshold",
+            "raw-forest",
+            "batch",
+            "periodic",
+            "deadband",
+            "on-change",
+            "debounce",
+        )
     ]
     assert len(budgets) >= 5
     for flags, (accuracy, *_, month) in (budgets | {f: c[:5] for f, c in rivals.items()}).items():
@@ -275,7 +285,10 @@ def test_a_policy_keeps_its_colour_and_a_timeline_has_times(report, trace, monke
     page, _ = report(small_model(), trace)
     every = colours(page)
     assert len(set(every.values())) == len(every)
-    assert page.locator(".axis").first.locator("span").all_text_contents()[::4] == ["0s", "2.5min"]
+    assert page.locator(".axis").first.locator("span").all_text_contents()[::4] == [
+        "0 s",
+        "2.5 min",
+    ]
     monkeypatch.setattr(comparison, "MOST_CHATTY_READINGS", 0)
     page, _ = report(small_model(), replace(trace, times_s=trace.times_s + 1.7e9))
     assert colours(page).items() < every.items()

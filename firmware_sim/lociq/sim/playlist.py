@@ -96,14 +96,15 @@ class Playlist:
                 least_step_s = step_s if on_ticks and not part.timing else NUDGE_S
                 elapsed_s[rows] = _rising(times_s, least_step_s)
                 self._add_source(source, rows, elapsed_s[rows], further)
-        self._elapsed = replace(trace, times_s=elapsed_s)
+        self.elapsed = replace(trace, times_s=elapsed_s)
+        """The trace, with the time since each source's first row."""
         if not len(taken := self.taken()):
             raise LociqError("the trace is shorter than one of the model's windows; record more")
         counts = np.bincount(taken.source, spans(taken), len(trace.sources))
         self.readings_by_source = counts.astype(np.int64)
-        decided = taken if part.window_rows else self._elapsed
+        decided = taken if part.window_rows else self.elapsed
         self.moments = moments(decided.source, decided.times_s)
-        """Of each row or window, with the time since its source's first row."""
+        """Of each row or window."""
         self.scored = replace(decided, times_s=decided.times_s.copy())
         """The same rows on the playing clock."""
         self.scored_rows = self.scored.rows_by_source()
@@ -117,7 +118,7 @@ class Playlist:
     def taken(self) -> Trace:
         """The readings that the devices take of the rows: held, ticked and in windows."""
         part = self.model.roles[0].part
-        even = evenly(self._elapsed, None if self.model.fused and part.timing else part)
+        even = evenly(self.elapsed, None if self.model.fused and part.timing else part)
         return windowed(even, part.window_rows, part.window_bands)
 
     def _add_source(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lociq.budget.limit import format_bytes
+from lociq.common.durations import format_duration
 from lociq.sim.outcome import Outcome
 from lociq.sim.scores import Detection, FaultDetection
 
@@ -17,15 +18,8 @@ def describe(outcome: Outcome) -> str:
     return "\n".join(f"{name:<{width}}  {text}" for name, text in lines)
 
 
-def format_duration(seconds: float) -> str:
-    for unit, length_s in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length_s:
-            return f"{round(seconds / length_s, 1):g}{unit}"
-    return f"{seconds:.3g}s"
-
-
 def format_hours(hours: float) -> str:
-    return f"{hours:,.1f}h" if hours >= 2 else format_duration(3600 * hours)
+    return f"{hours:,.1f} h" if hours >= 2 else format_duration(3600 * hours)
 
 
 def counted(count: int, noun: str) -> str:

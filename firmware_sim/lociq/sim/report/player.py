@@ -94,10 +94,11 @@ class Player:
     def rival(self, policy: str, links: list[ReplayOptions]) -> list[Point]:
         """For each setting, a point on each link."""
         rival, points = RIVALS[policy], []
-        for setting in rival.settings:
-            flags = f"--policy {policy}" + f" --setting {setting:g}" * bool(rival.meaning)
-            for link, outcome in zip(links, rival.play(self.inputs, setting, *links), strict=True):
-                points.append(Point.of(outcome.extras["rival"]["headline"], flags, outcome, link))
+        with suppress(LociqError):  # no threshold fits
+            for setting in rival.settings:
+                flags = f"--policy {policy}" + f" --setting {setting:g}" * bool(rival.meaning)
+                for link, each in zip(links, rival.play(self.inputs, setting, *links), strict=True):
+                    points.append(Point.of(each.extras["rival"]["headline"], flags, each, link))
         return points
 
     def capped(self, asked: ReplayOptions, plan_bytes: float, accuracy: float) -> list[Point]:

@@ -8,11 +8,11 @@ import numpy as np
 from markupsafe import Markup
 
 from lociq.common.arrays import Floats, Ints, Mask
+from lociq.common.durations import format_duration
 from lociq.drawing.svg import add, colour
 from lociq.sim.outcome import Outcome
 from lociq.sim.report.charts import inline
 from lociq.sim.series import moments
-from lociq.sim.summary import format_duration
 from lociq.traces.trace import UNLABELLED, is_date
 
 MOST_SOURCES = 30

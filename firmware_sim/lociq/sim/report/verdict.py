@@ -10,12 +10,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from lociq.budget.limit import format_bytes
+from lociq.common.durations import format_duration
 from lociq.sim.cautions import FEW_LABELS
 from lociq.sim.outcome import Outcome
 from lociq.sim.report.comparison import Comparison, LinkComparison
 from lociq.sim.report.player import PUSH, SAME_ACCURACY
 from lociq.sim.report.points import Point
-from lociq.sim.summary import describe_faults, format_duration
+from lociq.sim.summary import describe_faults
 
 SAME_COST = 1.25
 """Costs within this factor of each other are level."""

@@ -53,14 +53,9 @@ def billed(inputs: RivalInputs, run: RivalRun, options: ReplayOptions) -> Outcom
             told = slice(None) if options.site else slice(*inputs.bounds[number : number + 2])
             leaving_s = np.append(packets.times_s, packets.off_at)
             shown_s[told] = leaving_s[leaving_s.searchsorted(shown_s[told])]
-    news = inputs.first | (np.diff(run.states, prepend=0) != 0)
-    news |= np.diff(run.confidences, prepend=0) != 0
-    began = np.arange(len(news)) if run.began is None else run.began
-    source, states = inputs.source[news], run.states[news]
-    shown = StateSeries.of(moments(source, shown_s[news]), states, run.confidences[news])
-    history = StateSeries.of(
-        moments(source, inputs.times_s[began[news]]), states, 1, playlist.switched_off
-    )
+    shown = StateSeries.of(moments(inputs.moments.real, shown_s), run.states, run.confidences)
+    dated = run.states if run.history is None else run.history
+    history = StateSeries.of(inputs.moments, dated, ends=playlist.switched_off)
     readings = playlist.readings * len(inputs.columns) // len(inputs.model.roles)
     return Outcome(playlist, shown, history, readings, devices, [*bills.values()])
 

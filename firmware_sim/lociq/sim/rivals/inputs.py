@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lociq.common.arrays import Floats, Ints, Mask, Readings
+from lociq.common.arrays import Floats, Ints, Mask
 from lociq.model.features import carried_over
-from lociq.model.model import Model
+from lociq.model.forest import rival_forest
 from lociq.sim.playlist import Playlist
 from lociq.sim.series import moments
 
@@ -32,8 +32,9 @@ class RivalRun(NamedTuple):
     confidences: Floats
     messages: Mapping[str, Messages]
     """By role."""
-    began: Ints | None = None
-    """The row to which each row's state is dated back, if the rival does that."""
+    history: Ints | None = None
+    """The states with each change dated back, if the rival does that."""
+    about: str = ""
 
 
 class RivalInputs:
@@ -43,9 +44,9 @@ class RivalInputs:
         self.playlist = playlist
         self.model, trace = playlist.model, playlist.taken()
         order = (taken_at := moments(trace.source, trace.times_s)).argsort()
-        self.source, self.times_s = trace.source[order], trace.times_s[order]
+        self.moments, self.times_s = taken_at[order], trace.times_s[order]
         source, on_s, _ = np.array(playlist.stretches).T
-        bounds = np.append(taken_at[order].searchsorted(moments(source, on_s)), len(order))
+        bounds = np.append(self.moments.searchsorted(moments(source, on_s)), len(order))
         self.stretches = [*compress(playlist.stretches, np.diff(bounds))]
         """Those of the playlist's that hold a reading. `bounds` has their first rows."""
         self.bounds = np.unique(bounds)
@@ -61,27 +62,24 @@ class RivalInputs:
         """The features of each role that is alive."""
         self.values[:, ~np.any([*self.columns.values()], axis=0)] = np.nan
 
-    def classify(self, values: Readings, role: str = "") -> Floats:
-        from lociq.model.forest import rival_forest  # it loads Numba
+    @cached_property
+    def best_rule(self) -> str | None:
+        from lociq.model.rule_search import best_rule  # it brings in much of training
 
-        return rival_forest(self.model, role).posteriors(values)
+        return best_rule(self.playlist.taken()) if self.playlist.labelled_rows else None
 
     @cached_property
     def posteriors(self) -> Floats:
         """Of the forest that is given every device's every reading."""
-        return self.classify(self.values)
+        return rival_forest(self.model).posteriors(self.values)
 
     @cached_property
     def own_states(self) -> dict[str, Ints]:
         """What each role's forest makes of that role's readings alone."""
         return {
-            role: self.classify(self.values[:, columns], role).argmax(axis=1)
+            role: rival_forest(self.model, role).posteriors(self.values[:, columns]).argmax(axis=1)
             for role, columns in self.columns.items()
         }
-
-
-def has_forest(model: Model) -> bool:
-    return any(name.startswith("rival.") for name in model.arrays)
 
 
 def latest(marked: Mask) -> Ints:

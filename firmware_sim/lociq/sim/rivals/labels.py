@@ -10,7 +10,7 @@ from lociq.traces.trace import UNLABELLED
 def best_unit(inputs: RivalInputs, repeats: float) -> RivalRun:
     """Only the role that is most often right is deployed. A lone device is its own best unit."""
     role, states = next(iter(_best_first(inputs, repeats).items()))
-    return RivalRun(states, np.ones(len(states)), {role: _on_change(inputs, states)})
+    return RivalRun(states, np.ones(len(states)), {role: on_change(inputs, states)})
 
 
 def vote(inputs: RivalInputs, repeats: float) -> RivalRun:
@@ -19,14 +19,14 @@ def vote(inputs: RivalInputs, repeats: float) -> RivalRun:
     said = np.stack([*by_role.values()])
     backers = np.stack([(said == states).sum(axis=0) for states in said])
     winners = np.take_along_axis(said, backers.argmax(axis=0)[None], axis=0)[0]
-    messages = {role: _on_change(inputs, states) for role, states in by_role.items()}
+    messages = {role: on_change(inputs, states) for role, states in by_role.items()}
     return RivalRun(winners, backers.max(axis=0) / len(said), messages)
 
 
 def floor(inputs: RivalInputs) -> RivalRun:
     """What it would cost if one device knew the truth, and sent only its changes."""
     known = inputs.truth[latest(inputs.first | (inputs.truth != UNLABELLED))]
-    messages = {next(iter(inputs.columns)): _on_change(inputs, np.maximum(known, 0))}
+    messages = {next(iter(inputs.columns)): on_change(inputs, np.maximum(known, 0))}
     return RivalRun(known, np.ones(len(known)), messages)
 
 
@@ -43,5 +43,5 @@ def _changes(inputs: RivalInputs, states: Ints) -> Mask:
     return np.asarray(inputs.first | (states != np.roll(states, 1)))
 
 
-def _on_change(inputs: RivalInputs, states: Ints) -> Messages:
+def on_change(inputs: RivalInputs, states: Ints) -> Messages:
     return Messages.of(_changes(inputs, states), 1)

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from lociq.common.arrays import Floats, Mask, Readings
-from lociq.inference.jit import kernel
+from lociq.inference.jit import lazy_kernel
+from lociq.model.forest import rival_forest
 from lociq.sim.rivals.inputs import Messages, RivalInputs, RivalRun, age, latest
 
 
@@ -49,7 +50,7 @@ def deadband(inputs: RivalInputs, deviations: float) -> RivalRun:
         held[:, columns] = inputs.values[np.ix_(latest(sent), columns)]
         messages[role] = _readings(inputs, role, sent)
     news = np.isin(np.arange(len(held)), np.concatenate([sent.rows for sent in messages.values()]))
-    posteriors = inputs.classify(held[news])
+    posteriors = rival_forest(inputs.model).posteriors(held[news])
     return _believing(posteriors[np.cumsum(news) - 1], messages)
 
 
@@ -66,7 +67,7 @@ def _deflated(values: Readings) -> bytes:
     return min(plain, zlib.compress(plain, wbits=-15), key=len)
 
 
-@kernel
+@lazy_kernel
 def _leaves_band(values: Readings, band: Floats, first: Mask) -> Mask:
     sent, last = first.copy(), 0
     for row in range(len(values)):
