@@ -35,7 +35,7 @@ def test_the_wheel_holds_every_file_of_the_four_folders(wheel):
 def test_a_device_without_numba_or_the_centrals_libraries(wheel, tmp_path, mosquitto, spawn):
     site = tmp_path / "site"
     wheel.extractall(site)
-    for name in ("numpy", "paho-mqtt", "pyserial"):
+    for name in ("numpy", "pyserial"):
         found = distribution(name)
         for top in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
             (site / top).symlink_to(found.locate_file(top))

@@ -3,13 +3,10 @@
 import ssl
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from lociq.common.errors import LociqError
 from lociq.transport.endpoints import host_and_port, parse_url
-
-if TYPE_CHECKING:
-    from paho.mqtt.client import Client
 
 _DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 
@@ -49,24 +46,6 @@ class Broker:
     def __str__(self) -> str:
         scheme = ("ws" if self.websocket_path else "mqtt") + "s" * self.tls
         return f"{scheme}://{host_and_port(self.host, self.port)}{self.websocket_path or ''}"
-
-    def client(self, client_id: str) -> "Client":
-        """paho's client, for MQTT 3.1.1 with a clean session, not yet connected."""
-        from paho.mqtt.client import Client
-        from paho.mqtt.enums import CallbackAPIVersion
-
-        client = Client(
-            CallbackAPIVersion.VERSION2,
-            client_id,
-            transport="websockets" if self.websocket_path else "tcp",
-        )
-        if self.websocket_path:
-            client.ws_set_options(self.websocket_path)
-        if self.username:
-            client.username_pw_set(self.username, self.password)
-        if self.tls:
-            client.tls_set_context(self.tls_context())
-        return client
 
     def tls_context(self) -> ssl.SSLContext | None:
         if not self.tls:
