@@ -14,7 +14,7 @@ from functools import cache
 
 from lociq.inference.backend import load_backend
 from lociq.inference.bayes import Classifier
-from lociq.protocol import frames, packets, v1
+from lociq.protocol import frames, packets
 from lociq.protocol.reference import Reference
 from lociq.protocol.terms import Terms, TermsFlags
 from lociq.protocol.topics import Topics
@@ -96,7 +96,7 @@ class Puppet:
         will = self._uplink, packets.encode_uplink(gone)
         self.link = Connection(port, self.name, Topics().heard_by(self.name), will)
         self._welcomed = False
-        self._send_keyframe()
+        self.send_keyframe()
 
     def change(self, tell=True):
         """Go on to the next state."""
@@ -114,8 +114,8 @@ class Puppet:
         self._send([])
 
     def obey(self, payload):
-        if payload == v1.ROLL_CALL:
-            self._send_keyframe()
+        if payload == bytes.fromhex("1280800100"):
+            self.send_keyframe()
             return
         for frame in packets.decode_downlink(payload).frames:
             if isinstance(frame, Terms):
@@ -128,13 +128,13 @@ class Puppet:
                 self._sent_changes = frame.after.seq
                 self._send([])
             elif isinstance(frame, frames.Resync):
-                self._send_keyframe()
+                self.send_keyframe()
         if self._welcomed and self._sent_changes < len(self.journal):
             self.tell()
         elif self.terms.flags & TermsFlags.CONFIRM and self._told_serial < self.terms.serial:
             self._send([])
 
-    def _send_keyframe(self):
+    def send_keyframe(self):
         self._told_serial = self.terms.serial
         keyframe = frames.Keyframe(
             frames.Stamp(1, self._seq + 1),
@@ -197,6 +197,7 @@ class Crowd:
         self.arrivals = deque(maxlen=1_000_000)
         """The time, topic and payload of the states that were published."""
         self._port, self._latest = port, {}
+        self._by_downlink = {Topics().downlink(puppet.name): puppet for puppet in self.puppets}
         self._poller, self._by_socket = select.epoll(), {}
         self._watcher = Connection(port, "watcher", [Topics().state("#")])
         self._poller.register(self._watcher.socket, select.EPOLLIN)
@@ -221,6 +222,14 @@ class Crowd:
                 select_one.poll(10_000)
                 self.listen()
 
+    def share_one_connection(self):
+        """In place of `connect`, for more devices than sockets. They hear no roll call."""
+        link = Connection(self._port, "all", [Topics().downlink("+")])
+        self._poller.register(link.socket, select.EPOLLIN)
+        self._by_socket[link.socket.fileno()] = self.puppets[0]
+        for puppet in self.puppets:
+            puppet.link = link
+
     def disconnect(self, puppets):
         for puppet in puppets:
             if puppet.link:
@@ -241,8 +250,8 @@ class Crowd:
                     self._latest[topic] = payload
             else:
                 puppet = self._by_socket[number]
-                for _, payload in puppet.link.read():
-                    puppet.obey(payload)
+                for topic, payload in puppet.link.read():
+                    self._by_downlink.get(topic, puppet).obey(payload)
 
     def published(self, puppet):
         return json.loads(self._latest.get(Topics().state(puppet.name)) or b"{}")
