@@ -11,6 +11,7 @@ from lociq.common.errors import LociqError
 from lociq.fleet.events import Change, RunFigures, Status
 from lociq.fleet.plans import Registration
 from lociq.store import registry
+from lociq.store.runs import units_per_kw
 from lociq.store.time_in_state import zone_named
 from lociq.store.totals import MIDNIGHTS_S
 from tests.support.direct import new_agent
@@ -252,3 +253,11 @@ def test_the_export_by_device_tag_and_fleet(recorder, lociq, place):
 def test_a_wrong_zone_is_refused(name):
     with pytest.raises(LociqError, match="no time zone"):
         zone_named(name)
+
+
+def test_a_power_is_known_by_its_name():
+    watts = "power", "ENERGY.Power", "ActivePower", "switch:0.apower", "Load (W)", "p_watts"
+    others = "power_factor", "ReactivePower", "apparent_power", "flow", "energy_kWh", "12"
+    assert {units_per_kw(name) for name in watts} == {1000}
+    assert {units_per_kw(name) for name in ("power_kW", "Power [kW]")} == {1}
+    assert {units_per_kw(name) for name in others} == {0}

@@ -1,10 +1,10 @@
 """Each subject's totals as they are shown: under the states' names, and with its hour meter."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from lociq.fleet.plans import RolloutPlan
 from lociq.store.meters import NO_METER, HourMeter
-from lociq.store.totals import ByState, Names, Totals
+from lociq.store.totals import ByState, Names, Totals, seconds_in
 
 
 class LiveTotals:
@@ -42,6 +42,10 @@ class LiveTotals:
             return {}
         meter = self.meters.get(subject, NO_METER)
         return self._with_every_state(row, meter.since_service(row.counts_at(now), self._names))
+
+    def seconds_in(self, states: Collection[str], now: float) -> dict[str, float]:
+        """Of every subject, without the hour meters."""
+        return seconds_in(states, list(self.latest.values()), self._names, now)
 
     def serviced_at(self, subject: str) -> float | None:
         return self.meters.get(subject, NO_METER).serviced_at

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -19,15 +18,12 @@ from lociq.common.timestamps import iso_time
 from lociq.protocol.part import DevicePart
 from lociq.store import locks, plans, registry, schema
 from lociq.store.names import load_names
-from lociq.store.runs import read_runs
+from lociq.store.runs import read_runs, units_per_kw
 from lociq.store.schema import DAY_S, UNWATCHED, devices, features, shares
 from lociq.store.time_in_state import days_in_states
 from lociq.store.totals import SILENT
 
 Rows = Iterator[Sequence[object]]
-
-_KILOWATTS = re.compile(r"(?i)(?<![a-z])kw(?![a-z])")
-_WATTS = re.compile(r"(?i)(?<![a-z])w(atts?)?$|\(w\)|\[w\]|(?<!re)(?<![a-z])(a|active.?)?power$")
 
 
 class Selection(NamedTuple):
@@ -57,7 +53,7 @@ def changes(connection: Connection, selection: Selection) -> Rows:
 def runs(connection: Connection, selection: Selection) -> Rows:
     """Those that start in the selected time."""
     columns = sorted(connection.scalars(sql.select(schema.figure_columns.c.name)))
-    per_kwh = {c: 1 if _KILOWATTS.search(c) else 1000 * bool(_WATTS.search(c)) for c in columns}
+    per_kwh = {column: units_per_kw(column) for column in columns}
     header = ["source", "state", "start", "end", "seconds"]
     for column, is_power in per_kwh.items():
         header += [f"{column}_{n}" for n in ("mean", "peak", "kwh" if is_power else "integral")]

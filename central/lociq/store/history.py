@@ -31,10 +31,10 @@ from lociq.store.time_in_state import (
     counts_at,
     days_in_states,
     fleet_counts_at,
-    seconds_at,
+    totals_at,
 )
 from lociq.store.timeline import Timeline, read_timeline
-from lociq.store.totals import ByState, add_named
+from lociq.store.totals import ByState, add_named, seconds_in
 
 MAX_VALUE_ROWS = 200_000
 """One read of a device's values takes no more than the latest so many."""
@@ -124,7 +124,7 @@ class Store:
     def seconds_at(self, states: Collection[str], at: float) -> dict[str, float]:
         """Each subject's total in those states together, at a midnight or at present."""
         with self.database.reading() as connection:
-            return seconds_at(connection, states, at)
+            return seconds_in(states, totals_at(connection, at), load_names(connection), at)
 
     def fleet_totals(self, shares: Collection[int], now: float) -> ByState:
         """What the central of these shares has counted for all its devices together."""

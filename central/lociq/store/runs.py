@@ -1,6 +1,7 @@
 """Runs: the stretches in one state. The view `runs` finds them among the changes."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -21,6 +22,14 @@ class StoredRun(NamedTuple):
     seconds: float
     figures: dict[str, RunFigures]
     """By column. They come with the change that ends the run."""
+
+
+def units_per_kw(column: str) -> int:
+    """1 or 1,000 where the name says that it is a real power, in kW or W, and otherwise 0."""
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z]{2})(?=[A-Z])", " ", column).lower()) or [""]
+    if {"reactive", "apparent"}.intersection(words):
+        return 0
+    return 1 if "kw" in words else 1000 * (words[-1] in ("w", "watt", "watts", "power", "apower"))
 
 
 def read_runs(

@@ -3,13 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
-from functools import cache
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import sqlalchemy as sql
-from pydantic_core import from_json
 from sqlalchemy import ColumnElement, Connection
 
 from lociq.common.errors import LociqError
@@ -66,17 +64,13 @@ def midnight(day: date, zone: ZoneInfo) -> int:
 
 def totals_at(connection: Connection, at: float, *chosen: ColumnElement[bool]) -> Iterator[Totals]:
     """The row of each `chosen` subject that gives its totals `at` a midnight, or at present."""
-    rows = connection.execute(_rows_at(at).where(*chosen))
-    return (Totals(*row) for row in rows if row[0] is not None)
-
-
-def _rows_at(at: float) -> Any:
     earlier = totals.alias()
     own = earlier.c.subject == subjects.c.subject, earlier.c.slot <= slot_of(at - 1e-3)
     slot = sql.select(sql.func.max(earlier.c.slot)).where(*own).correlate(subjects)
     its_last = (totals.c.subject == subjects.c.subject) & (totals.c.slot == slot.scalar_subquery())
     # An outer join keeps the order of the tables, so that only one row of each subject is read.
-    return sql.select(totals).select_from(subjects.outerjoin(totals, its_last))
+    query = sql.select(totals).select_from(subjects.outerjoin(totals, its_last)).where(*chosen)
+    return (Totals._make(row) for row in connection.execute(query).all() if row[0] is not None)
 
 
 def counts_at(
@@ -87,25 +81,6 @@ def counts_at(
     for part in [[]] if chosen is None else parts:
         for row in totals_at(connection, at, *part):
             yield row.subject, row.counts_at(at)
-
-
-def seconds_at(connection: Connection, states: Collection[str], at: float) -> dict[str, float]:
-    """Each subject's total in those states. `counts_at` and `add_named` take twice as long."""
-    names, found = load_names(connection), {}
-
-    @cache
-    def is_meant(kind: str, state: str) -> bool:
-        return kind != GAP and names.get(kind, {}).get(state, state) in states
-
-    query = _rows_at(at).with_only_columns(*list(totals.c)[:7])
-    for subject, _, counts, run_kind, run_state, start, end in connection.execute(query).all():
-        if subject:
-            seconds = max(min(end, at) - start, 0) if is_meant(run_kind, run_state) else 0
-            for kind, cells in from_json(counts).items():
-                for state, cell in cells.items():
-                    seconds += cell[0] if is_meant(kind, state) else 0
-            found[subject] = seconds
-    return found
 
 
 def fleet_counts_at(
