@@ -149,7 +149,8 @@ def test_renaming_and_merging_states_sends_nothing_and_makes_no_change():
     fleet = DirectFleet(new_agent())
     fleet.show("pumping")
     sends, since = len(fleet.all_of(Send)), fleet.report().since
-    fleet.central.rename_states("", {"pumping": "on", "cavitating": "on"}, fleet.now)
+    plan = fleet.central.catalog.plans[""]
+    fleet.central.follow(plan.renamed({"pumping": "on", "cavitating": "on"}), fleet.now)
     fleet.show("cavitating")
     assert fleet.all_of(Renamed) == [Renamed("", ("a",), {"cavitating": "on", "pumping": "on"})]
     assert (fleet.report().state, fleet.report().since) == ("on", since)

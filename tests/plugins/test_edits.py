@@ -1,12 +1,16 @@
 """Every edit of a deployed model's states, its undo, and the step that comes after both."""
 
+from functools import partial
+
 import pytest
 
 from lociq.common.errors import LociqError
 from lociq.fleet.events import Status
+from lociq.model import train
 from lociq.plugins.labels.names import UnknownStateError
 from lociq.plugins.states import plugin
 from lociq.plugins.states.rollout import Rollout
+from lociq.protocol.timing import Summary
 from lociq.sim.pumps import FEATURES
 from tests.plugins.pumps import Pumps
 from tests.support.direct import new_agent
@@ -202,3 +206,18 @@ def test_an_edit_reaches_another_central_through_the_plan_alone():
     here.central.follow(plan(there), here.now)
     here.undo()
     assert sorted(alarms(here)) == ["cavitating", "idle", "pumping", "worn"]
+
+
+def test_found_states_whose_model_has_memory_take_a_new_state(monkeypatch):
+    remembering = partial(train.TrainOptions, memory=(Summary("mean", 1),))
+    monkeypatch.setattr(train, "TrainOptions", remembering)
+    pumps = Pumps(3, models={})
+    for state in ("idle", "pumping") * 3:
+        pumps.run(100, state)
+    pumps.states.find("kind-1", 2, pumps.now)
+    pumps.states.roll_out("kind-1", pumps.now)
+    assert plan(pumps, "kind-1").current.roles[0].part.memory and pumps.view().rolled_out
+    pumps.run(150, "dry run")
+    pumps.states.kind("kind-1").accept(pumps.view().offers[0].id, "dry run", pumps.now)
+    pumps.states.roll_out("kind-1", pumps.now)
+    assert shown_after(pumps, "dry run") == {"dry run"} != shown_after(pumps, "idle")

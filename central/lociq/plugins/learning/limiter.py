@@ -26,13 +26,8 @@ class RolloutLimiter:
         earned = RAW_SHARE * max(raw_bytes - (self._raw_bytes or raw_bytes), 0)
         self.balance = min(self.balance + earned, (SAVED_ROLLOUTS - 1) * frozen_bytes)
         self._raw_bytes = raw_bytes
-        costs = {device: host.download_bytes(device, model) for device in devices}
-        total = sum(costs.values())
-        if not (
-            total <= self.balance + frozen_bytes
-            and all(host.approve(Purpose.DOWNLOAD, cost, now, d) for d, cost in costs.items())
-            and host.approve(Purpose.ROLLOUT, total, now)
-        ):
+        total = sum(host.download_bytes(device, model) for device in devices)
+        if total > self.balance + frozen_bytes or not host.approve(Purpose.ROLLOUT, total, now):
             return None
         self.balance -= total
         return total
