@@ -72,13 +72,14 @@ def find_timing(trace: Trace, period_s: float) -> tuple[float, Timing | None]:
     on_change = None in holds
     in_time = rows.seconds[~rows.is_silence]
     is_spread = in_time[in_time > 2.5 * rows.usual_s].sum() > in_time.sum() / 3
+    is_spread |= np.mean(in_time < rows.usual_s / 5) > 0.1 and rows.usual_s > 10
     has_heartbeat = whole is not None and whole > 2 * gap_s(rows.usual_s)
     is_staggered = rows.uneven > 0.3 and not is_sent.all()
     if not (burst_s or on_change or has_heartbeat or is_staggered or (is_spread and period_s >= 1)):
         if rows.repeats.mean() < _OFTEN_REPEATED or width > _MOST_COLUMNS_AT_REST:
             return period_s, None
         return period_s, Timing((Habit.EITHER,) * width, (gap_s(period_s),) * width)
-    period_s = rows.usual_s if rows.uneven < 0.1 else float(np.quantile(rows.seconds, 0.25))
+    period_s = rows.usual_s if rows.uneven < 0.1 else float(np.quantile(rows.seconds, 0.1))
     period_s = float(f"{min(period_s, _LONGEST_PERIOD_S if on_change else np.inf):.4g}")
     habits = tuple(Habit.REGULAR if hold_s else Habit.ON_CHANGE for hold_s in holds)
     hold_s = tuple(float(round(hold_s or gap_s(period_s))) for hold_s in holds)
@@ -108,11 +109,11 @@ def _hold_s(steps: _Steps) -> float | None:
     if len(silences) > 2:  # on change, and at a fixed interval besides
         longest_s = np.quantile(silences, 0.9)
         is_heartbeat = np.abs(silences / longest_s - 1) < 0.1
-        if is_heartbeat.mean() > 0.5 and steps.repeats[is_silence][is_heartbeat].mean() > 0.25:
+        if np.mean(is_heartbeat & steps.repeats[is_silence]) > 0.25:
             return gap_s(float(longest_s))
     values = np.where(np.isfinite(steps.before), steps.before, 0.0)
     never_repeats = (values[1:] == values[:-1]).all(axis=1).mean() < 0.02
-    if never_repeats and len(silences) and values.shape[1] <= _MOST_COLUMNS_AT_REST:
+    if len(silences) >= (1 if never_repeats else 5) and values.shape[1] <= _MOST_COLUMNS_AT_REST:
         is_low = (values[is_silence] < np.median(values, axis=0) / 2) & (values >= 0).all(axis=0)
         if is_low.mean(axis=0).max() >= 0.75:  # the plug falls silent when its machine stops
             return None

@@ -9,7 +9,7 @@ from lociq.common.arrays import Floats, Ints
 
 MOST_COLUMNS = 8
 """Among more, a decision should not rest on one."""
-AS_GOOD = 0.002
+AS_GOOD = 0.005
 """Of the smaller class. A few rows caught in mid-change must not close the gap."""
 _LOGARITHMIC_RATIO = 10
 _FLOOR = 1 / 200

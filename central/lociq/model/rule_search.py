@@ -41,7 +41,7 @@ class _Truth:
             np.append(0, np.cumsum(weight * x)) for x in (is_upper, ~is_upper)
         )
         self._smaller = float(min(weight[is_upper].sum(), weight[~is_upper].sum()))
-        self._changes = np.count_nonzero(np.diff(is_upper[weight > 0]))
+        self._changes = int(np.count_nonzero(np.diff(is_upper[weight > 0])))
 
     def losses(self, is_above: Mask, delays: Iterable[tuple[float, float]]) -> list[float]:
         """For each pair of delays. In hindsight, a run that is shorter joins the one before."""
@@ -52,7 +52,7 @@ class _Truth:
             counts = lasts >= np.where(side, on, off)
             said = (side & counts)[np.maximum.accumulate(counts * np.arange(len(side)))]
             wrong = np.where(said, lower, upper).sum() / self._smaller
-            extra = np.count_nonzero(np.diff(said[upper + lower > 0])) - self._changes
+            extra = int(np.count_nonzero(np.diff(said[upper + lower > 0])) - self._changes)
             found.append(float(wrong + _START_WEIGHT * abs(extra) / max(self._changes, 1)))
         return found
 
@@ -129,8 +129,8 @@ def _best(trace: Trace) -> _Found | None:
 def _search(column: Floats, truth: _Truth, logarithmic: bool) -> _Setting:
     """The shortest delays that do as well as any.
 
-    Where a pause draws about as little as standby, a longer `delay_off` may let the threshold rise
-    above both, and is then taken.
+    Longer ones are taken where they widen a narrow gap: a blip may draw nearly as much as a run,
+    and a pause about as little as standby.
     """
     levels, at = np.unique(column), np.linspace(0, 1, _LEVELS)
     by_rank = np.geomspace(1, len(levels), _LEVELS) - 1, at * len(levels)
@@ -144,6 +144,10 @@ def _search(column: Floats, truth: _Truth, logarithmic: bool) -> _Setting:
             first, last = margins.plateau(losses)
             gaps[pair] = levels[tried[first]], levels[tried[last] + 1]
     on, off = min(gaps)
+    if logarithmic and gaps[on, off][1] < _WORTH_A_DELAY * gaps[on, off][0]:
+        on, off = min(
+            (pair for pair in gaps if _is_wider(gaps[pair], gaps[on, off])), default=(on, off)
+        )
     highs = {each: gap[1] for (own_on, each), gap in gaps.items() if own_on == on}
     busy = np.quantile(column[truth.is_upper], 0.75)
     has_pauses = logarithmic and 0 < margins.middle(*gaps[on, off], True) < _PAUSE_SHARE * busy
@@ -155,6 +159,10 @@ def _search(column: Floats, truth: _Truth, logarithmic: bool) -> _Setting:
     rounded = (float(f"{exact:.{digits}g}") for digits in range(2, 8))
     threshold = next((each for each in rounded if abs(each - exact) <= (exact - low) / 8), exact)
     return _Setting(threshold, on, off, grid[pairs.index((on, off))].min(), bool(has_pauses))
+
+
+def _is_wider(gap: tuple[float, float], narrow: tuple[float, float]) -> bool:
+    return gap[0] < narrow[0] / _WORTH_A_DELAY**3 and gap[1] >= narrow[1]
 
 
 def _loss(model: Model, even: EvenTrace) -> float:
