@@ -73,9 +73,7 @@ def without_footer(table: Table, time: tuple[int, ...]) -> Table:
     footer = list(takewhile(lambda cell: (is_value(cell), is_count(cell)) != kind, cells[:4]))
     if not 0 < len(footer) < 4 or table.rows < FEWEST_ROWS:
         return table
-    log.warning(
-        "%s: the last %d of its rows have no time, and are left out", table.path, len(footer)
-    )
+    log.warning("%s: leaving out the rows at its end that have no time", table.path)
     return table.take(np.arange(table.rows) < table.rows - len(footer))
 
 

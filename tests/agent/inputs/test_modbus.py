@@ -155,7 +155,7 @@ def test_a_silent_unit_does_not_disturb_the_others_on_its_bus(reading, serve, ad
     Path("pump.toml").write_text(MAP + units)
     with closing(open_input(tcp(address, "timeout=500ms"))) as bus:
         blocks, heard = bus.blocks(), {}
-        for block in islice(blocks, 4):
+        for block in islice(filter(len, blocks), 4):
             heard[block.source] = next(each_reading([block]), None)
         assert bus.is_site and (heard["press"], heard["fan"]) == (VALUES, {"rpm": 1234})
         silent.add(7)

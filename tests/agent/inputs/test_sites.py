@@ -14,7 +14,9 @@ from numpy.testing import assert_allclose
 from paho.mqtt import publish
 
 from lociq.agent.inputs import cells, iio
+from lociq.agent.inputs.block import Block
 from lociq.agent.inputs.options import InputOptions
+from lociq.agent.inputs.rates import CounterRates
 from lociq.agent.inputs.sources import device_name
 from lociq.agent.inputs.spec import open_inputs
 from lociq.common.errors import LociqError
@@ -148,7 +150,7 @@ def test_several_inputs_are_machines_by_their_names():
 
 def test_an_input_that_is_down_holds_up_no_other(listen):
     listener = listen("press=serial:absent", "fan=cmd:sh -c 'echo x:1; sleep 600'")
-    assert ("fan", {"x": 1}) in listener.take(2)
+    assert sorted(listener.take(3)) == [("", False), ("fan", {"x": 1}), ("press", False)]
     assert "absent: no such port" in eventually(lambda: listener.input.fault)
 
 
@@ -301,3 +303,12 @@ def test_a_counters_rate_is_the_same_live_as_in_training():
     assert trace.features == ("Zähler/s",) and not absent(trace.features, ["Zähler"])
     assert_allclose(live, trace.values, rtol=0)
     assert_allclose(live[2::2, 0], gains[1:] / 60, rtol=0.06)
+
+
+def test_unclear_times_do_not_stop_the_rates(caplog):
+    rates = CounterRates()
+    rates.want(["n/s"])
+    for second in range(3):
+        block = Block(("n",), np.array([[5.0 * second]]), times=["03/04/26 10:00"], time_name="t")
+        found = rates.added_to(block, arrived_s=second)
+    assert found.values.tolist() == [[10, 5]] and caplog.text.count("--dates") == 1

@@ -44,7 +44,7 @@ class BlockFilter:
         self._is_chosen = lru_cache(MAX_SOURCES)(
             partial(is_chosen, options.include, options.exclude)
         )
-        self._problems = {"": ""}
+        self._problems = {"": "", options.source_name: ""}
         """For each source so far, why it is unavailable, if it is. The first is the input's own."""
         self._ids: dict[str, list[str]] = {}
         """For each column that may name a device, its values so far, with the latest last."""
@@ -54,11 +54,14 @@ class BlockFilter:
         """Nothing, or the block, which the news that its source is back may precede."""
         if not block.source and self._options.source_name:
             block = replace(block, source=self._options.source_name)
+        if block.source and not self._is_chosen(block.source):
+            return []
         if block.available is not None:
-            return self._tell(block.source, block.problem) if block.source in self._problems else []
+            is_ours = block.source in self._problems or not self._options.where
+            return self._tell(block.source, block.problem) if is_ours else []
         for name, value in self._options.where:
             block = self._where(block, name, value)
-        if not len(block) or (block.source and not self._is_chosen(block.source)):
+        if not len(block):
             return []
         if not self._is_site:
             self._watch_ids(block)

@@ -1,5 +1,6 @@
 """The rates of those counters that a model reads, added to a live input's blocks."""
 
+import logging
 import time
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,18 +9,20 @@ from functools import lru_cache
 import numpy as np
 
 from lociq.agent.inputs.block import Block
-from lociq.agent.inputs.clock import InputClock
+from lociq.agent.inputs.clock import InputClock, UnclearTimesError
 from lociq.agent.inputs.sources import MAX_SOURCES
 from lociq.parsing.counters import CounterRate, counter_of, rate_column
 from lociq.parsing.names import position
 from lociq.parsing.times import TimeHints
+
+log = logging.getLogger(__name__)
 
 
 class CounterRates:
     """It goes by the input's own times where there are any, as `record` and so `train` do."""
 
     def __init__(self, input_name: str = "", hints: TimeHints | None = None) -> None:
-        self._clock = InputClock(input_name, hints or TimeHints())
+        self._clock: InputClock | None = InputClock(input_name, hints or TimeHints())
         self.counters: set[str] = set()
         self._rate = lru_cache(4 * MAX_SOURCES)(lambda _source, _counter: CounterRate())
 
@@ -30,14 +33,22 @@ class CounterRates:
     def added_to(self, block: Block, arrived_s: float | None = None) -> Block:
         if not (self.counters and (places := _places(frozenset(self.counters), block.names))):
             return block
-        if (own_s := self._clock.seconds(block)) is None:
-            own_s = np.full(len(block), time.monotonic() if arrived_s is None else arrived_s)
+        times_s = self._times_s(block, time.monotonic() if arrived_s is None else arrived_s)
         rates = [
-            list(map(self._rate(block.source, name).after, block.values[:, at].tolist(), own_s))
+            list(map(self._rate(block.source, name).after, block.values[:, at].tolist(), times_s))
             for name, at in places.items()
         ]
         values = np.hstack((block.values, np.transpose(rates)))
         return replace(block, names=block.names + tuple(places), values=values)
+
+    def _times_s(self, block: Block, arrived_s: float) -> list[float]:
+        try:
+            if self._clock and (own_s := self._clock.seconds(block)) is not None:
+                return list(np.nan_to_num(own_s, nan=arrived_s))
+        except UnclearTimesError as error:
+            log.warning("%s; until then, rates go by when the readings arrive", error)
+            self._clock = None
+        return [arrived_s] * len(block)
 
 
 @lru_cache(1024)

@@ -76,8 +76,11 @@ def read_register_map(path: Path, addresses: Sequence[int]) -> list[Unit]:
     try:
         if len(text) > _MAX_FILE_BYTES:
             raise ValueError("it is over 1 MiB")
-        content = tomllib.loads(text.decode("utf-8-sig"))
-        if content.pop("version", 1) != 1:
+        # A map that was pasted from a web page has no-break spaces.
+        content = tomllib.loads(
+            "\n".join(text.decode("utf-8-sig").splitlines()).replace("\xa0", " ")
+        )
+        if str(content.pop("version", 1)) != "1":
             raise ValueError("its version is not 1, so it needs a newer lociq")
         units = content.pop("units", list(addresses))
         if isinstance(units, list):
