@@ -11,7 +11,7 @@ from tests.support.needs import program
 DECIMALS = st.from_regex(r"-?([0-9]{1,7}\.?[0-9]{0,7}|\.[0-9]{1,14}|[0-9]{15})", fullmatch=True)
 
 
-@pytest.fixture(scope="module", params=["numpy", "numba", "compiled"])
+@pytest.fixture(scope="module", params=["numba", "compiled"])
 def backend(request):
     if request.param == "compiled":
         program("cc")
@@ -54,6 +54,7 @@ def test_anything_else_is_left_to_the_careful_reader(backend, line):
 
 
 @pytest.mark.parametrize(("separator", "mark"), [",.", ";,", " ."])
+@pytest.mark.parametrize("backend", [agent_backend("numpy"), agent_backend("numba")])
 def test_a_long_batch_gives_one_block(backend, separator, mark):
     values = np.random.default_rng(0).normal(0, 50, (600, 2)).round(2)
     lines = [f"{separator.join(map(str, row))}\n".replace(".", mark) for row in values.tolist()]

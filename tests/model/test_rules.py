@@ -126,6 +126,12 @@ def test_columns_that_come_apart_give_a_state_as_soon_as_all_have_come():
     assert device.feed([3], [[math.nan, 1]]).wait(3.1).history == [(3, "hot")]
 
 
+def test_a_counters_first_row_is_no_fault():
+    device = Device(rules.parse_rules(rules.simple_rules("pulses/s", 1))).feed([0], [math.nan])
+    assert not device.decider.verdict.describe(["pulses/s"])
+    assert device.feed([10], [5]).history == [(10, "running")]
+
+
 def test_a_device_has_its_own_threshold():
     model = rules.parse_rules(WASHER)
     blob = rules.own_thresholds(model, {("running", "power", "above"): 25})
@@ -193,6 +199,12 @@ def test_a_mistake_gets_its_line_and_its_cause(tmp_path, old, new, message):
     (path := tmp_path / "w.toml").write_text(WASHER.replace(old, new))
     with pytest.raises(LociqError, match=f"w.toml, {message}"):
         Model.load(path)
+
+
+def test_a_pasted_file_means_the_same():
+    pasted = WASHER.replace('r = "running"', 'r = "Running"').replace("= 1\n", '= "1"\n')
+    pasted = pasted.replace(" = ", "\u00a0= ").replace("\n", "\r")
+    assert rules.parse_rules(pasted).id == rules.parse_rules(WASHER).id
 
 
 def test_a_column_that_the_input_lacks_gets_its_line_and_the_nearest_name():

@@ -18,6 +18,7 @@ from lociq.model.rules_file import (
     StateEntry,
     nearest,
     number,
+    plain,
     write_rules,
 )
 from lociq.model.rules_part import bare_part, with_states
@@ -72,6 +73,7 @@ def own_thresholds(model: Model, values: Mapping[tuple[str, str, str], float]) -
 
 def with_threshold(text: str, state: str, column: str, side: str, value: float) -> str:
     """The same file, comments and all, with one number changed."""
+    text = plain(text)
     file, lines = RulesFile(text), text.split("\n")
     if path := file.path_of(state, column, side):
         at, wanted = file.line_of(path) - 1, float(f"{number(value):.7g}")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from lociq.common.durations import parse_duration
 from lociq.common.errors import LociqError
 from lociq.protocol.part import DevicePart
-from lociq.traces.names import class_name, listed
+from lociq.traces.names import class_key, class_name, listed
 
 MAX_BYTES, MAX_STATES, MAX_THRESHOLDS = 64 << 10, 64, 256
 _STATE_KEYS = ("name", "when", "delay_on", "delay_off", "after", "lasts", "alarm")
@@ -59,6 +59,7 @@ class RulesFile:
     def __init__(self, text: str) -> None:
         if len(text) > MAX_BYTES:
             raise LociqError(f"the rules are over the limit of {MAX_BYTES >> 10} KiB")
+        text = plain(text)
         self._lines = text.split("\n")
         try:
             self._content = content = tomllib.loads(text)
@@ -69,7 +70,7 @@ class RulesFile:
                 f"line {line or len(text.rstrip().splitlines())}: this is not TOML ({cause}); "
                 'text and times go in straight quotes, as in delay_off = "10min"'
             ) from error
-        if content.get("version", 1) != 1:
+        if content.get("version", 1) not in (1, "1"):
             raise self.error(("version",), "this lociq reads rules of version 1; upgrade lociq")
         self._refuse_other_keys((), content, ("version", "model", "state"))
         self.model_path = self._get(("model",), _text)
@@ -84,8 +85,11 @@ class RulesFile:
         """`learned` is the part of the model that the file names."""
         states = [self._state(index, learned) for index in range(len(self._tables))]
         names = [*(state.name for state in states), *(learned.classes if learned else ())]
+        spelt = {class_key(name): name for name in names} | {name: name for name in names}
         for index, state in enumerate(states):
-            if state.after and state.after not in names:
+            if state.after and (same := spelt.get(state.after, spelt.get(class_key(state.after)))):
+                states[index] = state._replace(after=same)
+            elif state.after:
                 cause = f"there is no state {state.after!r}; {nearest(state.after, names)}"
                 raise self.error(("state", index, "after"), cause)
             if not (state.when or state.after) and learned and state.name not in learned.classes:
@@ -226,6 +230,11 @@ class RulesFile:
 
     def error(self, path: _Path, cause: str) -> LociqError:
         return LociqError(f"line {self.line_of(path)}: {cause}")
+
+
+def plain(text: str) -> str:
+    """Without what a web page or an old editor leaves in it."""
+    return re.sub(r"\r(?!\n)", "\n", text.replace("\u00a0", " "))
 
 
 def write_rules(states: Sequence[StateEntry]) -> str:

@@ -21,6 +21,7 @@ from lociq.inference.gate import ATTACHMENT, Gate
 from lociq.inference.onnx import OnnxClassifier
 from lociq.inference.rules import RuleMachine
 from lociq.inference.stage import Stage
+from lociq.parsing.counters import counter_of
 from lociq.parsing.selection import select
 from lociq.protocol.conditions import Condition, InputVerdict, Reason
 from lociq.protocol.limits import unscaled
@@ -73,6 +74,7 @@ class Pipeline:
         self._onnx = self._load_onnx(setup.onnx_fault) if terms.policy != Policy.RAW else None
         self._gate = self._load_gate(setup.onnx_fault) if terms.policy == Policy.CASCADE else None
         self._decide_afresh()
+        self._rates = [at for at, name in enumerate(part.features) if counter_of(name)]
         self._unbroken_readings = 0
         self._checked = _NO_READINGS
         self.at = -math.inf
@@ -160,6 +162,8 @@ class Pipeline:
         """The checks run ahead of the policy, over all the readings that leave their verdict as it
         is. Those that the policy stops short of come again with the next call."""
         monitor, before = self.monitor, self.monitor.verdict
+        if not self._unbroken_readings and np.isnan(readings[0, self._rates]).any():
+            return 1, False  # a counter has no rate until its second row
         if not len(self._checked):
             if self.part.timing and _only_lacks_columns(before):
                 readings = readings[:1]

@@ -1,4 +1,4 @@
-"""The kernels in Numba. The three `*_numpy` files document them, and give the same bits.
+"""The kernels in Numba. The `*_numpy` files document them, and give the same bits.
 
 Those that call each other share one file, because Numba's cache misses a change to a callee in
 another. None uses fastmath, which would let x86-64 and aarch64 differ.
@@ -241,6 +241,11 @@ def _decimal(chars: Bins, first: int, end: int, mark: int) -> float:
 
 @kernel
 def decimals(chars: Bins, separator: int, mark: int, wanted: Mask) -> Floats:
+    """The `wanted` cells, row after row, of lines that each end with a newline.
+
+    Empty unless each line has `len(wanted)` cells, and each wanted one is a plain decimal. Its
+    digits and its power of ten are both exact, so their quotient has the bits that `float` gives.
+    """
     values = np.empty(len(chars) // 2 + 1)  # a number and its separator take two characters
     count = column = start = 0
     for end in range(len(chars)):
