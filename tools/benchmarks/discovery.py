@@ -46,7 +46,7 @@ def accuracy(model, training, test):
 def history(model, trace):
     """Each row's state, as the history dates it."""
     states = np.empty(len(trace), np.int64)
-    for rows in trace.rows_by_source():
+    for rows in filter(len, trace.rows_by_source()):
         starts, names = zip(*changes(model, trace.times_s[rows], trace.values[rows]), strict=True)
         codes = np.array([model.classes.index(name) if name else -1 for name in names])
         states[rows] = codes[np.searchsorted(starts, trace.times_s[rows], "right") - 1]

@@ -20,7 +20,7 @@ from scipy.ndimage import uniform_filter1d
 from sklearn.cluster import KMeans
 
 from lociq.common.arrays import Floats, Ints, Mask, Readings
-from lociq.inference.jit import kernel
+from lociq.inference.jit import lazy_kernel
 from lociq.model.examples import MAX_COLUMNS, thin
 from lociq.model.scaling import fit_scaler, in_spreads
 
@@ -193,7 +193,7 @@ def _separation(one: Floats, other: Floats) -> float:
     return float(np.sqrt(between @ np.linalg.solve(pooled, between)))
 
 
-@kernel
+@lazy_kernel
 def _viterbi(scores: Floats, stream: Ints, change_nats: float) -> Ints:
     rows, clusters = scores.shape
     came_from, best = np.zeros((rows, clusters), np.int16), scores[0].copy()

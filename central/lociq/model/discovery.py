@@ -11,7 +11,7 @@ from itertools import count as numbers
 import numpy as np
 from sklearn.metrics.cluster import contingency_matrix
 
-from lociq.common.arrays import Ints, Readings
+from lociq.common.arrays import Ints
 from lociq.common.errors import LociqError
 from lociq.model.clustering import Embedding, cluster, embed, merge_alike, refine
 from lociq.model.features import carried_over, streams, usual_period_s, window_indices, windowed
@@ -51,16 +51,9 @@ def discover(trace: Trace, count: int | None = None, window_rows: int = 0, bands
         raise LociqError(
             f"{len(readings)} readings are too few to find states in; record at least {LEAST_ROWS}"
         )
-    order, stream, period_s = _in_streams(readings)
-    values, given, classes = (
-        carried_over(readings)[order],
-        readings.label[order],
-        len(trace.classes),
-    )
-    found = np.empty(len(order), np.int64)
-    found[order] = _commonest_first(
-        _states(values, stream, period_s, given, classes, count), classes
-    )
+    classes, found = len(trace.classes), np.empty(len(readings), np.int64)
+    order, stream = _in_streams(readings)
+    found[order] = _commonest_first(_states(readings.take(order), stream, count), classes)
 
     label = found
     if window_rows:
@@ -72,8 +65,7 @@ def discover(trace: Trace, count: int | None = None, window_rows: int = 0, bands
 
 
 def is_load(trace: Trace) -> bool:
-    order, stream, period_s = _in_streams(trace)
-    return load_states(carried_over(trace)[order], stream, period_s) is not None
+    return load_states(trace.take(_in_streams(trace)[0])) is not None
 
 
 def split_state(trace: Trace, name: str, count: int = 2) -> Trace:
@@ -102,19 +94,17 @@ def renamed(trace: Trace, names: Mapping[str, str]) -> Trace:
     return replace(trace, classes=classes, label=trace.labels_among(classes))
 
 
-def _in_streams(trace: Trace) -> tuple[Ints, Ints, float]:
-    """The rows stream by stream, the stream of each, and the period."""
-    period_s = usual_period_s(trace)
-    pieces = streams(trace, period_s)
-    return np.concatenate(pieces), np.arange(len(pieces)).repeat(list(map(len, pieces))), period_s
+def _in_streams(trace: Trace) -> tuple[Ints, Ints]:
+    """The rows stream by stream, and the stream of each."""
+    pieces = streams(trace, usual_period_s(trace))
+    return np.concatenate(pieces), np.arange(len(pieces)).repeat(list(map(len, pieces)))
 
 
-def _states(
-    values: Readings, stream: Ints, period_s: float, given: Ints, classes: int, count: int | None
-) -> Ints:
+def _states(trace: Trace, stream: Ints, count: int | None) -> Ints:
+    values, given, classes = carried_over(trace), trace.label, len(trace.classes)
     if (given != UNLABELLED).all():
         return given
-    loads = load_states(values, stream, period_s)
+    loads = load_states(trace)
     if loads is not None and count and count <= loads.max():  # the lowest levels are standby
         loads = (loads - loads.max() + count - 1).clip(0)
     elif loads is not None and count and count > loads.max() + 1:  # the phases of its runs
@@ -128,7 +118,8 @@ def _states(
     if rhythms is not None and count:
         rhythms = rhythm_states(values, stream, count)
     tells_more = rhythms is not None and (
-        _are_swings(levels, stream, period_s) or _divides(rhythms, levels, stream, count)
+        _are_swings(levels, stream, usual_period_s(trace))
+        or _divides(rhythms, levels, stream, count)
     )
     if tells_more and (states := _by_majority(rhythms, given, classes, count)) is not None:
         return states

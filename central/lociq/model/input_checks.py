@@ -11,7 +11,6 @@ from lociq.inference.checks import longest_stretches_s
 from lociq.model.features import feature_mask
 from lociq.model.folds import LabelledRows
 from lociq.model.intake import TrainingStreams
-from lociq.model.loads import MOST_COLUMNS
 from lociq.model.margins import is_logarithmic, ladder
 from lociq.model.model import Model
 from lociq.model.novelty import fit_novelty_limits
@@ -22,6 +21,7 @@ from lociq.protocol.part import DevicePart
 from lociq.protocol.timing import Habit
 from lociq.traces.trace import UNLABELLED
 
+_PLUG_COLUMNS = 4
 _UNFAMILIAR_LOADS, _FAILED_LOADS = 2.5, 15
 """Times the greatest in training. A fridge's defrost heater draws six times its compressor."""
 
@@ -52,7 +52,7 @@ def with_input_checks(
             is_level = np.arange(len(resting)) % part.features_per_column == 0
             sensors = for_health(sensors, rows.values, rows.stream, is_level & ~resting)
         novelty = fit_novelty_limits(rows, false_alarms)
-        if rows.classes > 1 and false_alarms is None and base <= MOST_COLUMNS:
+        if rows.classes > 1 and false_alarms is None and base <= _PLUG_COLUMNS:
             sensors, novelty = _for_other_units(sensors, novelty, rows)
         part = replace(part, sensor_limits=sensors, novelty_limits=novelty)
         roles.append(replace(role, part=part))

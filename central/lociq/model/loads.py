@@ -7,10 +7,12 @@ is a ratio that holds for household and workshop machines, whatever the unit.
 
 import numpy as np
 
-from lociq.common.arrays import Floats, Ints, Mask, Readings
+from lociq.common.arrays import Floats, Ints, Mask
+from lociq.model.features import carried_over, spans, usual_period_s
 from lociq.model.levels import above_blips, otsu, runs, two_levels, usual_length
+from lociq.traces.trace import Trace
 
-MOST_COLUMNS = 4
+MOST_COLUMNS = 8
 _STANDBY_SHARE = 0.007
 """Of the greatest load: 15 W beside a heater of 2 kW, which is above a display and below a pump."""
 _NOISE_SPREADS, _MOST_NOISE, _HIGHEST_FLOOR = 5, 0.15, 0.3
@@ -21,11 +23,16 @@ _PAUSE_SHARE, _LONGEST_PAUSE_S, _LONGEST_BLIP_S = 0.1, 600.0, 120.0
 _MOST_LEVELS, _LEVEL_RATIO, _LEVEL_EXPLAINED, _LEVEL_READINGS = 4, 1.4, 0.85, 10
 
 
-def load_states(values: Readings, stream: Ints, period_s: float) -> Ints | None:
+def load_states(trace: Trace) -> Ints | None:
     """0 where the machine is off. A programme with pauses is one state, and any other machine has
-    one for each level at which it stays. None if no column is a load."""
-    if values.shape[1] > MOST_COLUMNS:
+    one for each level at which it stays. None if no column is a load. The rows stand source by
+    source, in time order."""
+    if len(trace.features) > MOST_COLUMNS:
         return None
+    values, period_s = carried_over(trace), usual_period_s(trace)
+    # A run goes on through a short gap in the recording, as it does through a pause.
+    silent_s = np.diff(trace.times_s) - spans(trace)[:-1] * period_s
+    stream = np.append(0, np.cumsum((np.diff(trace.source) != 0) | (silent_s > _LONGEST_PAUSE_S)))
     column = max(values.T, key=lambda column: two_levels(column).explained).astype(np.float64)
     high = column > _threshold(column[np.isfinite(column)])
     rest = usual_length(~high, stream)

@@ -18,7 +18,7 @@ from lociq.common.arrays import Floats, Ints, Mask, Readings
 from lociq.inference.check_tables import LARGEST_SHARE, lay_out_novelty
 from lociq.inference.checks import LEAST_HOLD
 from lociq.inference.checks_numpy import levels_and_residuals, signals
-from lociq.inference.jit import kernel
+from lociq.inference.jit import lazy_kernel
 from lociq.model.examples import MAX_COLUMNS, thin
 from lociq.model.folds import FOLDS, LabelledRows, episodes
 from lociq.model.scaling import fit_scaler, in_spreads
@@ -226,7 +226,7 @@ def _limits_for(held_out: Floats, rows: LabelledRows, threshold: Floats, rate: f
     return np.asarray(limit + lift * spread)
 
 
-@kernel
+@lazy_kernel
 def _count_alarms(
     signals: Floats, stream: Ints, labels: Ints, classes: int, limit: Floats, threshold: Floats
 ) -> Ints:

@@ -20,7 +20,7 @@ from scipy.signal import lfilter
 from scipy.spatial.distance import cdist
 
 from lociq.common.arrays import Floats, Ints, Readings
-from lociq.inference.jit import kernel
+from lociq.inference.jit import lazy_kernel
 from lociq.model.levels import runs, usual_length
 
 MOST_COLUMNS, MOST_OCTAVES = 12, 7
@@ -145,7 +145,7 @@ def _joined(points: Floats, segment: Ints, penalty: float, count: int | None) ->
     return state
 
 
-@kernel
+@lazy_kernel
 def _partition(points: Floats, stream: Ints, penalty: float) -> Ints:
     """Each point's segment, for the least squares about the means plus a penalty for each."""
     count = len(points)
