@@ -5,7 +5,7 @@ import numpy as np
 from lociq.agent.machine import Agent
 from lociq.agent.settings import AgentSettings
 from lociq.inference.backend import load_backend
-from lociq.protocol import frames, packets, v1
+from lociq.protocol import frames, packets
 from lociq.protocol.topics import Topics
 from lociq.transport.costs import mqtt_costs
 
@@ -15,7 +15,7 @@ def obey(agent, now, *contents):
 
 
 def sent(agent, kind=object):
-    decoded = (packets.decode_uplink(payload) for payload in agent.drain() if not v1.is_v1(payload))
+    decoded = (packets.decode_uplink(payload) for payload in agent.drain())
     return [frame for packet in decoded for frame in packet.frames if isinstance(frame, kind)]
 
 

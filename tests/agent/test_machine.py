@@ -7,7 +7,7 @@ import pytest
 
 from lociq.budget.limit import Budget
 from lociq.fleet.events import Status
-from lociq.protocol import frames, packets, v1
+from lociq.protocol import frames, packets
 from lociq.protocol.runs import unpack_run
 from lociq.protocol.terms import Limit, Policy, Terms, Unit, WatchedColumn, price_code
 from lociq.sim.pumps import FEATURES, TYPICAL
@@ -90,7 +90,7 @@ def test_a_flapping_sensor_costs_no_storm_and_its_history_is_whole():
     assert len(fleet.uplinks) - before < 30
     fleet.show("idle", 3700)
     assert fleet.shown() == (Status.LIVE, "idle")
-    assert not agent.state.journal.behind
+    assert not agent.device.journal.behind
 
 
 def test_a_device_without_bytes_decides_at_once_and_does_not_show_live():
@@ -162,17 +162,14 @@ def test_a_lost_piece_is_asked_for_again_from_where_it_stood():
     assert [want.offset for want in sent(agent, frames.WantPiece)] == [300, 300]
 
 
-def test_an_unanswered_device_holds_its_news_and_names_an_old_central(caplog):
+def test_an_unanswered_device_holds_its_news():
     part = small_model().roles[0].part
     state = alone(Terms(1, Policy.RAW), part).state
     agent, trace = new_agent(boot=2, state=state), sensor_trace(1, 600, 3, 10)
     agent.connected(0.0)
     for row in range(len(trace)):
         agent.feed(trace.times_s[row : row + 1], trace.values[row : row + 1])
-    payloads = agent.drain()
-    assert (len(payloads), payloads.count(v1.PROBE)) == (7, 1)
-    agent.receive(v1.encode(v1.V1Resync(0, 0)), 600.0)
-    assert "upgrade the central first" in caplog.text
+    assert len(sent(agent, frames.Keyframe)) == 6
 
 
 def test_a_value_rides_along_and_earns_a_packet_by_its_step():
@@ -228,10 +225,10 @@ def test_alarms_are_told_at_once_while_other_changes_wait():
     for _ in range(12):
         for state in ("idle", "pumping") * 10 + ("idle",):
             fleet.sense(state, 12)
-            waited += agent.sender.composer.told_state != state
+            waited += agent.sender.devices[0].composer.told_state != state
         fleet.sense("idle", 100)
-        new_alarms += agent.sender.composer.told_state != "cavitating"
+        new_alarms += agent.sender.devices[0].composer.told_state != "cavitating"
         fleet.sense("cavitating", 5)
-        assert agent.sender.composer.told_state == "cavitating"
+        assert agent.sender.devices[0].composer.told_state == "cavitating"
     assert new_alarms >= 8
     assert waited > 50

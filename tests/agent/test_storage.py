@@ -8,7 +8,7 @@ from lociq.agent.decider import Decision
 from lociq.agent.decision_file import DecisionFile
 from lociq.agent.folder import StateFolder
 from lociq.agent.journal import MAX_CHANGES
-from lociq.agent.storage import AgentStorage
+from lociq.agent.storage import LEAST_SPOOL_BYTES, AgentStorage
 from lociq.budget.limit import Budget
 from lociq.fleet.events import Send
 from lociq.protocol import frames
@@ -19,13 +19,19 @@ from tests.support.fleet import small_model
 
 class MemoryDisk(dict):
     def __init__(self):
-        self.writes = Counter()
+        self.writes, self.written_bytes = Counter(), 0
 
     read = dict.get
 
     def write(self, name, content):
         self[name] = content
         self.writes[name] += 1
+        self.written_bytes += len(content)
+
+    def append(self, name, content):
+        self.write(name, self[name] + content)
+        self.written_bytes -= len(self[name]) - len(content)
+        return True
 
 
 def boot(disk, number, now=0.0, clock=None):
@@ -40,14 +46,18 @@ def show(fleet, storage, states, rows=10):
         storage.sync(fleet.now)
 
 
-def test_a_busy_device_writes_about_once_a_minute_and_a_quiet_one_never():
+def test_a_busy_device_writes_about_once_a_minute_and_a_quiet_one_twice_an_hour():
     agent, storage = boot(disk := MemoryDisk(), 1)
     fleet = DirectFleet(agent)
     show(fleet, storage, ["idle", "pumping"] * 120, 5)
     show(fleet, storage, ["pumping"], 60)
     assert 25 <= (writes := disk.writes["spool"]) <= 33
-    show(fleet, storage, ["pumping"] * 20, 60)
-    assert (disk.writes["spool"], disk.writes["model"]) == (writes, 1)
+    for _ in range(1440):
+        fleet.now += 60
+        storage.sync(fleet.now)
+    assert 48 <= disk.writes["spool"] - writes <= 48 + 6
+    assert disk.writes["model"] == 1
+    assert len(disk["spool"]) < 2 * LEAST_SPOOL_BYTES
 
 
 @pytest.mark.parametrize("same_clock", [True, False])
@@ -77,7 +87,7 @@ def test_spending_and_limits_outlive_a_power_cut_until_the_central_says_that_tim
     agent, _ = boot(disk, 2, fleet.now)
     assert spent <= agent.state.account.windows[0].spent < 1.2 * spent
     fleet.connect(agent)
-    assert agent.state.account.windows[0].spent < 1000
+    assert agent.state.account.windows[0].spent == agent.state.account.charged_bytes < spent / 3
 
 
 @pytest.mark.parametrize("reboots", [False, True])
@@ -95,7 +105,7 @@ def test_a_step_of_the_centrals_clock_frees_no_bytes_at_the_next_start(reboots):
     for event in fleet.central.drain():
         if isinstance(event, Send):
             agent.receive(event.payload, stopped_at)
-    assert agent.sender.answered
+    assert agent.is_answered
     assert agent.state.account.windows[0].spare(stopped_at) < 40_000 - spent
 
 
@@ -135,19 +145,35 @@ def test_a_download_goes_on_after_a_restart():
     assert boot(disk, 3)[0].part.id == part.id
 
 
-def test_the_spool_keeps_the_newest_changes():
-    _, storage = boot(disk := MemoryDisk(), 1)
-    for number in range(MAX_CHANGES + 7):
-        storage.state.journal.add(1, float(number), "x" * 60, 100)
+def test_a_spool_of_many_records_is_read_whole():
+    agent, storage = boot(disk := MemoryDisk(), 1)
+    for number in range(MAX_CHANGES):
+        agent.device.journal.add(1, float(number), "x" * 60, 100, [("p" * 200, 1.0, 2.0, 3.0)] * 4)
     storage.close(0.0)
-    kept = boot(disk, 2)[0].state.journal.entries
-    assert (kept[0].stamp.seq, len(kept)) == (8, MAX_CHANGES)
+    kept = boot(disk, 2, clock="boot 1")[0].device.journal.entries
+    assert [(e.stamp, e.at, len(e.figures)) for e in kept] == [
+        (e.stamp, e.at, 4) for e in agent.device.journal.entries
+    ]
+
+
+def test_a_torn_write_costs_only_its_own_record():
+    agent, storage = boot(disk := MemoryDisk(), 1)
+    fleet = DirectFleet(agent)
+    show(fleet, storage, ["idle", "pumping"])
+    whole = len(disk["spool"])
+    show(fleet, storage, ["cavitating"])
+    for length in range(whole, len(disk["spool"]), 37):
+        torn = MemoryDisk()
+        torn.update(disk, spool=disk["spool"][:length])
+        entries = boot(torn, 2)[0].device.journal.entries
+        assert [entry.state for entry in entries] == ["idle", "pumping", frames.NO_INPUT]
 
 
 @pytest.mark.parametrize("damage", ["emptied", "halved", "one bit"])
 def test_damaged_files_are_noticed_and_cost_only_what_they_held(caplog, damage):
     agent, storage = boot(disk := MemoryDisk(), 1)
     show(DirectFleet(agent), storage, ["idle"])
+    storage.close(10.0)
     for name, content in disk.items():
         half = len(content) // 2
         flipped = content[:half] + bytes([content[half] ^ 1]) + content[half + 1 :]
@@ -170,8 +196,8 @@ def test_a_folder_that_cannot_be_written_is_reported_once_and_catches_up(tmp_pat
 
 def test_a_decision_file_that_cannot_be_written_says_so_and_holds_no_old_state(tmp_path):
     file = DecisionFile(tmp_path / "decision")
-    assert file.show(Decision("idle", 1.0), "")
+    assert file.show({"": (Decision("idle", 1.0), "")})
     (tmp_path / ".decision.draft").mkdir()
     (tmp_path / ".decision.draft" / "in the way").touch()
-    assert not file.show(Decision("cavitating", 1.0), "")
+    assert not file.show({"": (Decision("cavitating", 1.0), "")})
     assert not (tmp_path / "decision").exists()

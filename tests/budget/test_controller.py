@@ -33,7 +33,7 @@ def join(controller, name="a", now=0.0):
 
 def hear(controller, account, now, *contents, length=10, throttled=False):
     packet = UplinkPacket(0, contents, throttled=throttled)
-    controller.charge_up(account, packet, length, True, now)
+    controller.charge_up(account, packet, length, now)
 
 
 @pytest.mark.parametrize("purpose", sorted(Purpose, key=str))
@@ -42,7 +42,7 @@ def test_a_request_is_approved_only_while_its_bytes_are_left(purpose):
     account, _ = join(controller)
     payer = None if purpose in (Purpose.PEER, Purpose.ROLLOUT) else account
     assert controller.approve(purpose, 1000, 0.0, payer)
-    controller.charge_unseen(account, 999_500, 0.0)
+    controller.charge_down(account, 932_400, True, 0.0)  # 999,500 with its segments
     assert not controller.approve(purpose, 1000, 0.0, payer)
 
 

@@ -27,10 +27,10 @@ def group_of(*views):
         member = SimpleNamespace(
             status=status,
             loaded_model=LoadedModel(model, role),
-            score=score,
+            evidence=SimpleNamespace(score=score, current=True),
             connected=connected,
             problems={},
-            current=True,
+            kind="",
         )
         assert group.seat(member, role.name)
     return group
@@ -106,7 +106,7 @@ def test_a_members_change_without_evidence_takes_its_old_evidence_out_of_the_vot
     for name, contents in (("m0", 1), ("m1", 0), ("m2", 0)):
         device = fleet.central.devices[name]
         changes = frames.Changes(device.history.taken, (frames.Past(pumping, 90, 50),))
-        packet = UplinkPacket(device.seq + 1, [changes] * contents, throttled=True)
+        packet = UplinkPacket(device.link.seq + 1, [changes] * contents, throttled=True)
         fleet.central.receive(name, encode_uplink(packet), fleet.now + 60)
     fleet.settle()
     assert [change.state for change in fleet.history if change.subject == "m0"][1:] == ["pumping"]

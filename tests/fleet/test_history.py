@@ -15,7 +15,7 @@ STATES = ["pumping", "idle", "cavitating", "idle", "pumping"]
 
 def journal_of(agent):
     return [
-        (entry.state, pytest.approx(entry.at, abs=0.11)) for entry in agent.state.journal.entries
+        (entry.state, pytest.approx(entry.at, abs=0.11)) for entry in agent.device.journal.entries
     ]
 
 
@@ -59,7 +59,7 @@ def test_many_unacknowledged_changes_earn_a_packet_of_their_own(monkeypatch):
     monkeypatch.setattr("lociq.fleet.downlink.MAX_UNACKNOWLEDGED", 4)
     fleet = DirectFleet(agent := new_agent())
     play(fleet, STATES[:4] * 5)
-    assert len(agent.state.journal.entries) < 4 <= len(fleet.sent(frames.Stored))
+    assert len(agent.device.journal.entries) < 4 <= len(fleet.sent(frames.Stored))
 
 
 def test_a_restart_recalls_exactly_what_its_store_never_had():

@@ -23,7 +23,7 @@ def running(state="idle", agent=None, **settings):
 
 
 def inject(fleet, *contents, ahead=1, **header):
-    packet = UplinkPacket(fleet.central.devices["a"].seq + ahead, contents, **header)
+    packet = UplinkPacket(fleet.central.devices["a"].link.seq + ahead, contents, **header)
     fleet.central.receive("a", encode_uplink(packet), fleet.now)
 
 
@@ -180,7 +180,10 @@ def test_absurd_ages_give_no_time_before_1970():
 def test_a_keyframe_cannot_claim_costs_that_would_spend_the_fleets_budget():
     fleet = running(budget=Budget.parse("20MB/month"))
     device = fleet.central.devices["a"]
-    inject(fleet, device.keyframe._replace(stamp=device.position.advanced(), uplink_bytes=10**8))
+    inject(
+        fleet,
+        device.link.keyframe._replace(stamp=device.link.position.advanced(), uplink_bytes=10**8),
+    )
     assert fleet.central.counts["malformed"] == 1
     assert fleet.central.controller.summary(fleet.now).spent_bytes < 100_000
 
@@ -197,7 +200,7 @@ def test_no_mutated_packet_raises():
     chance, fleet = random.Random(0), running(values=((FEATURES[0], 0.1),))
     agent = fleet.agents["a"]
     for _ in range(400):
-        agent.lost_packet() if chance.random() < 0.3 else None
+        agent.sender.demand_keyframe() if chance.random() < 0.3 else None
         fleet.sense(chance.choice(sorted(TYPICAL)), rows=4)
         for payload in agent.drain():
             spoilt = bytearray(payload)

@@ -11,12 +11,11 @@ import pytest
 
 from lociq.agent.machine import Agent
 from lociq.agent.settings import AgentSettings
-from lociq.budget.limit import Budget
 from lociq.fleet.central import Central
 from lociq.fleet.events import Send
 from lociq.fleet.settings import CentralSettings
 from lociq.inference.backend import load_backend
-from lociq.protocol import frames, packets, v1
+from lociq.protocol import frames, packets
 from lociq.protocol.part import DevicePart
 from lociq.protocol.terms import Policy, Terms
 from lociq.protocol.topics import Topics
@@ -24,7 +23,6 @@ from lociq.transport.costs import WireCosts
 from tests.protocol.books import boiler, model_of, part_of, random_codebook, wandering
 from tests.protocol.plain import wire
 from tests.protocol.plain.agent import PlainAgent
-from tests.protocol.plain.v1_agent import PlainV1Agent
 
 BOOT, HEARTBEAT_S = 12345, 40
 EXAMPLE = wire.PAGE.split("## An example")[1]
@@ -87,8 +85,7 @@ class Twins:
         return sent
 
 
-def readable(payload):
-    return payload if payload == v1.PROBE else packets.decode_uplink(payload)
+readable = packets.decode_uplink
 
 
 @pytest.fixture(autouse=True)
@@ -100,11 +97,11 @@ def without_disputes(monkeypatch):
 def test_the_example_s_model_is_what_this_version_writes_and_reads():
     """Compared inflated, since another zlib may compress differently."""
     read = DevicePart.unpack(BLOB)
-    for blob in (boiler().blob, replace(read).blob):
+    for blob in (boiler().blob, replace(read, sensor_limits=None).blob):
         assert (blob[:5], zlib.decompress(blob[5:])) == (BLOB[:5], zlib.decompress(BLOB[5:]))
     assert read.id == wire.model_id(BLOB) == 0x7B15368A
     assert Topics().uplink("boiler") == wire.uplink_topic("boiler") == "lq/1/boiler"
-    assert (wire.ROLL_CALL, wire.PROBE) == (v1.ROLL_CALL, v1.PROBE)
+    assert wire.ROLL_CALL == packets.ROLL_CALL
 
 
 def test_both_agents_play_the_example():
@@ -163,7 +160,7 @@ def test_both_agents_send_the_same_packets_whatever_happens(seed, window_rows):
             twins.toggle_link()
         if twins.plain.online and rng.random() < 0.15:
             twins.obey(any_downlink(rng, twins.plain, part))
-        sent = [readable(payload) for payload in twins.drain() if payload != v1.PROBE]
+        sent = [readable(payload) for payload in twins.drain()]
         kinds.update(type(frame).__name__ for packet in sent for frame in packet.frames)
     expected = (
         "Keyframe InputVerdict Vector Delta Reading Changes Usage TermsTaken Fetched WantPiece"
@@ -171,20 +168,10 @@ def test_both_agents_send_the_same_packets_whatever_happens(seed, window_rows):
     assert kinds.keys() == set(expected.split())
 
 
-@pytest.mark.parametrize(
-    ("version", "policy", "budget"),
-    [
-        (2, Policy.PUSH, None),
-        (2, Policy.RAW, None),
-        (1, Policy.PUSH, "30B/reading"),
-        (1, Policy.RAW, None),
-    ],
-)
-def test_a_real_central_follows_it_through_losses(version, policy, budget):
-    part, rng = member_part(), random.Random(0)
-    agent = PlainAgent(BOOT, HEARTBEAT_S, LINK) if version == 2 else PlainV1Agent(BOOT, HEARTBEAT_S)
-    settings = CentralSettings(policy, budget and Budget.parse(budget))
-    central = Central(model_of(part), settings, 0.0)
+@pytest.mark.parametrize("policy", [Policy.PUSH, Policy.RAW])
+def test_a_real_central_follows_it_through_losses(policy):
+    part, rng, agent = member_part(), random.Random(0), PlainAgent(BOOT, HEARTBEAT_S, LINK)
+    central = Central(model_of(part), CentralSettings(policy), 0.0)
     agent.connected()
     agreed = 0
     for agent.now, row in enumerate(wandering(0, 1000, 10).tolist()):
@@ -200,10 +187,10 @@ def test_a_real_central_follows_it_through_losses(version, policy, budget):
                 if rng.random() > 0.02:
                     central.receive("d", payload, agent.now)
         if agent.state is not None:
-            vector = (
-                agent.latest if version == 2 and policy is Policy.RAW else agent.classifier.vector
+            vector = agent.latest if policy is Policy.RAW else agent.classifier.vector
+            agreed += (
+                central.devices["d"].evidence.state == f"c{agent.classifier.decide(vector)[0]}"
             )
-            agreed += central.devices["d"].state == f"c{agent.classifier.decide(vector)[0]}"
     assert agreed > 800
     assert len(agent.changes) > 10
     assert not central.counts["malformed"]

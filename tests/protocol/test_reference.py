@@ -41,7 +41,6 @@ def test_the_worked_example_of_wang_and_yang():
 
     bits = tell(device, reading, vectors=2, components=[1])
     assert bits == bytes([0b10_010101, 0b00_100_001, 0b0_0000000])
-    assert Reference(BEFORE, 4).decode_v1(bytes([1, 0b0101_0100, 0b100_0010_0]))[:2] == [1, 2]
     assert central.decode(bits) == [1, 2, 3, other_than(3), 4, other_than(2), 3, 1]
     assert list(device.values) == list(central.values) == [1, 2, 3, 3, 4, 2, 3, 1]
 
@@ -88,12 +87,3 @@ def test_a_malformed_delta_leaves_the_reference_as_it_was(bits):
 def test_a_keyframe_s_vector_has_one_length_and_zeros_for_padding(vector):
     with pytest.raises(MalformedError):
         Reference.unpack(bytes.fromhex(vector), random_codebook(0))
-
-
-def test_version_1_s_check_is_the_low_bits_of_crc16_xmodem_and_sees_one_wrong_value():
-    assert Reference(b"123456789", 8).v1_check(0) == 0x31C3  # the catalogued check value
-    right = Reference(BEFORE, 4).v1_check(1)
-    assert Reference(BEFORE, 4).v1_check(2) != right
-    for j in range(8):
-        for value in set(range(16)) - {BEFORE[j]}:
-            assert Reference([*BEFORE[:j], value, *BEFORE[j + 1 :]], 4).v1_check(1) != right

@@ -59,5 +59,5 @@ def test_the_short_form_and_the_least_limit_err_on_the_safe_side(seed):
         window.add(rng.randrange(200), now)
     copy = SpendingWindow.from_parts(LIMIT, window.parts(1500), 1500)
     assert window.spare(1500) - 400 < copy.spare(1500) <= window.spare(1500)
-    window.limit = LIMIT._replace(bytes=window.least_limit(1500, 1.0, spare=300))
-    assert window.spare(1500, 1.0) == pytest.approx(300)
+    window.limit = LIMIT._replace(bytes=window.least_limit(1500, spare=300))
+    assert window.spare(1500) == pytest.approx(300)

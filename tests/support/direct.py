@@ -10,8 +10,8 @@ from lociq.fleet.events import Change, Job, Publish, Send
 from lociq.fleet.records import SavedFleet, save_device
 from lociq.fleet.settings import CentralSettings
 from lociq.inference.backend import load_backend
-from lociq.protocol import frames, v1
-from lociq.protocol.packets import decode_uplink
+from lociq.protocol import frames
+from lociq.protocol.packets import ROLL_CALL, decode_uplink
 from lociq.protocol.topics import Topics
 from lociq.sim.pumps import FEATURES, TYPICAL
 from lociq.transport.costs import coap_costs, mqtt_costs
@@ -56,7 +56,7 @@ class DirectFleet:
         return [event for event in self.events if isinstance(event, event_type)]
 
     def sent(self, frame_type):
-        packets = (getattr(message, "frames", [message]) for message in self.downlinks)
+        packets = (message.frames for message in self.downlinks)
         return [frame for packet in packets for frame in packet if isinstance(frame, frame_type)]
 
     def connect(self, agent):
@@ -70,12 +70,11 @@ class DirectFleet:
         while (
             (self.jobs and self.runs_jobs)
             or central.events
-            or any(agent.sender.outbox for agent in self.agents.values())
+            or any(agent.sender.has_packets for agent in self.agents.values())
         ):
             for name, agent in self.agents.items():
                 for payload in agent.drain():
-                    if not v1.is_v1(payload):
-                        self.uplinks.append(decode_uplink(payload))
+                    self.uplinks.append(decode_uplink(payload))
                     central.receive(name, payload, self.now)
             for event in central.drain():
                 self._carry(event)
@@ -92,7 +91,8 @@ class DirectFleet:
             for name, agent in self.agents.items():
                 columns = self.columns.get(name, FEATURES)
                 if agent.takes_readings:
-                    agent.feed(np.array([self.now]), values, columns)
+                    while not agent.feed(np.array([self.now]), values, columns):
+                        pass
                 else:
                     agent.see_columns(columns, self.now)
 
@@ -116,8 +116,9 @@ class DirectFleet:
     def save(self):
         """What a store would hold, had it committed everything by now."""
         central, catalog = self.central, self.central.catalog
-        devices = [save_device(device, central.controller) for device in central.devices.values()]
-        groups = {name: ("", group.recorded or "") for name, group in central.groups.items()}
+        shadows = [*central.devices.values(), *(k for k in central.links.values() if k.is_site)]
+        devices = [save_device(shadow, central.controller) for shadow in shadows]
+        groups = {n: (g.shown.status, g.shown.last_state or "") for n, g in central.groups.items()}
         budget = [save_budget(central.controller, self.now)] * len(central.settings.shares)
         return SavedFleet(self.now, devices, groups, dict(catalog.plans), [], budget, 0, 1, {})
 
@@ -133,10 +134,10 @@ class DirectFleet:
             self.jobs.append(event)
         elif isinstance(event, Send) and event.device in self.agents:
             self.agents[event.device].receive(event.payload, self.now)
-        elif isinstance(event, Publish) and event.payload == v1.ROLL_CALL:
+        elif isinstance(event, Publish) and event.payload == ROLL_CALL:
             for name, agent in self.agents.items():
-                device = self.central.devices.get(name)
-                share = device.share if device else 0
-                hears = not (agent.sleeps or agent.sender.costs.datagram)
+                link = self.central.links.get(name)
+                share = link.share if link else 0
+                hears = not (agent.sleeps or agent.state.account.costs.datagram)
                 if hears and event.topic == self.central.settings.topics.roll_call(share):
                     agent.receive(event.payload, self.now)

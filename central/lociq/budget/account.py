@@ -1,4 +1,4 @@
-"""The central's record of one device's bytes: what it has spent, and what it may spend."""
+"""The central's record of one link's bytes: what it has spent, and what it may spend."""
 
 import math
 from collections.abc import Iterator
@@ -6,15 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from lociq.protocol.frames import DEFAULT_HEARTBEAT_S, Flags, Keyframe
 from lociq.protocol.terms import Terms
-from lociq.protocol.v1 import V1Terms
 from lociq.protocol.window import SpendingWindow
 from lociq.transport.costs import WireCosts, coap_costs
 from lociq.transport.upkeep import USUAL_PACKET_BYTES, headroom_bytes, upkeep_at
 
 PRIOR_READINGS = 10.0
 MOST_UNSEEN_BYTES = 1 << 30
-V1_FIELD_BYTES = 60
-"""The most that a frame of version 1 takes besides its evidence."""
 
 
 @dataclass(slots=True, eq=False)
@@ -30,7 +27,7 @@ class Account:
     period_s: float = 1.0
     """The model's usual time between readings."""
     model_bytes: int = 0
-    largest_evidence_bytes: int = 0
+    throttled: bool = False
 
     data_bytes: float = 0.0
     upkeep_bytes: float = 0.0
@@ -57,14 +54,10 @@ class Account:
     """The packets heard since terms were sent that the device has not confirmed."""
     needs_spent: bool = False
     """The device may not know all that it has spent, so its next terms say."""
-    v1_terms: V1Terms | None = None
-    """Of a device of protocol version 1, as far as the central knows. The credit errs high."""
     connection: tuple[int, int] = (0, 0)
     """The boot and the connection of the last keyframe."""
     is_new_start: bool = False
     stopped_at: float = math.inf
-    connected_since: float = math.inf
-    """From when the keepalives of a device of version 1 have yet to be booked."""
 
     _timed_readings: float = 0.0
     _timed_s: float = 0.0
@@ -94,21 +87,28 @@ class Account:
             if window and (is_data or window.limit.by_time):
                 window.add(wire_bytes, self.position(window, now))
 
-    def unseen_bytes(self, metered_bytes: int) -> float:
-        """What the device's meter shows beyond the books: connections, keepalives, lost packets."""
+    def unseen_bytes(self, metered_bytes: int, now: float) -> float:
+        """What the link's meter shows beyond the books: connections, keepalives, lost packets.
+
+        No more is believed than its own limits allow, or one false report could take the fleet's
+        budget. The caller books the result.
+        """
         is_new_start, self.is_new_start = self.is_new_start, False
-        if self.usage_bytes is None:  # what it spent before it was known may be of any period
-            return min(metered_bytes, 2 * self.costs.connection_bytes)
-        unseen = metered_bytes - self.usage_bytes
-        if is_new_start and unseen < 0:  # its meter has lost the last start's end, or everything
-            return min(metered_bytes, self.costs.connection_bytes)
-        return min(max(unseen, -self.upkeep_bytes), MOST_UNSEEN_BYTES)
+        least = min(metered_bytes, 2 * self.costs.connection_bytes)
+        # What it spent before it was known may be of any period. After a new start, its meter may
+        # have lost the last one's end, or everything.
+        if self.usage_bytes is None or (is_new_start and metered_bytes < self.usage_bytes):
+            unseen = least if self.usage_bytes is None else min(least, self.costs.connection_bytes)
+            self.usage_bytes = metered_bytes - unseen
+            return unseen
+        left = (w.left(now) if self.terms.limits else 0 for w in self.windows() if w.limit.by_time)
+        most = max(min(left, default=MOST_UNSEEN_BYTES), self.costs.connection_bytes)
+        return min(max(metered_bytes - self.usage_bytes, -self.upkeep_bytes), most)
 
     def shift_clock(self, step_s: float) -> None:
         self.heard_at += step_s
         self.opened_at += step_s
         self.stopped_at += step_s
-        self.connected_since += step_s
         for window in self.windows():
             if window.limit.by_time:
                 window.age(-step_s)
@@ -128,11 +128,6 @@ class Account:
         return is_ahead or self.spare(share, now) < capacity / 4
 
     @property
-    def v1_largest_frame_bytes(self) -> int:
-        waking = self.costs.connection_bytes if self.sleeps else 0
-        return self.costs.up(V1_FIELD_BYTES + self.largest_evidence_bytes) + waking
-
-    @property
     def packet_bytes(self) -> float:
         """The cost of this device's usual packet of data."""
         return (self.data_bytes + self.costs.up(USUAL_PACKET_BYTES)) / (self.data_packets + 1)
@@ -141,14 +136,6 @@ class Account:
     def readings_per_s(self) -> float:
         prior_s = PRIOR_READINGS * self.period_s
         return (self._timed_readings + PRIOR_READINGS) / (self._timed_s + prior_s)
-
-    @property
-    def promised_bytes(self) -> float:
-        """What may yet be spent unasked. Version 1 may send a frame on one byte of credit."""
-        terms = self.v1_terms
-        if terms and terms.credit and terms.frame_overhead_bytes:
-            return self.approved_bytes + terms.credit + self.v1_largest_frame_bytes - 1
-        return self.approved_bytes
 
     def count(self, readings: int, now: float) -> None:
         self.readings += readings
@@ -168,8 +155,8 @@ class Account:
     def spare(self, window: SpendingWindow, now: float) -> float:
         """Beyond the device's upkeep, its headroom and what is promised."""
         if not window.limit.by_time:
-            return window.spare(self.readings) - self.promised_bytes
-        kept = headroom_bytes(window.limit, self.costs) + self.promised_bytes
+            return window.spare(self.readings) - self.approved_bytes
+        kept = headroom_bytes(window.limit, self.costs) + self.approved_bytes
         return window.spare(now, self.upkeep_bytes_per_s) - kept
 
     def pace(self, window: SpendingWindow | None, now: float) -> float:

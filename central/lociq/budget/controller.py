@@ -8,18 +8,16 @@ bytes from quiet devices to busy ones.
 import math
 
 from lociq.budget.account import Account
-from lociq.budget.credit import largest_evidence_bytes, needs_correction, with_credit
 from lociq.budget.limit import Budget
 from lociq.budget.purpose import Purpose
 from lociq.budget.settings import BudgetSettings
 from lociq.budget.shares import ShareAllocator, has_finished
 from lociq.budget.summary import BudgetSummary
-from lociq.protocol.frames import DEFAULT_KEEPALIVE_S, Gone, Keyframe, TermsTaken, Usage
+from lociq.protocol.frames import DEFAULT_KEEPALIVE_S, FromDevice, Gone, Keyframe, TermsTaken, Usage
 from lociq.protocol.packets import UplinkPacket
 from lociq.protocol.part import DevicePart
-from lociq.protocol.terms import DOUBLING_STEPS, PRICES, Limit, Terms, TermsFlags, Unit
+from lociq.protocol.terms import DOUBLING_STEPS, Limit, Terms, TermsFlags, Unit
 from lociq.protocol.topics import SHARES
-from lociq.protocol.v1 import V1Terms
 from lociq.protocol.window import SpendingWindow
 from lociq.transport.costs import DEFAULT_OVERHEAD_BYTES, mqtt_costs
 
@@ -32,6 +30,8 @@ SAMPLING_RESERVE = 1 / 2
 """What can wait leaves this share of a window's capacity to the states."""
 ROLLOUT_SHARE = 1 / 8
 """A model that no operator has asked for may cost this share of what is left."""
+INTRODUCTION_BYTES = 64
+"""What each of a site's devices costs when the site joins."""
 _MOST_LIMIT = 1 << 48
 
 
@@ -54,10 +54,6 @@ class BudgetController:
         self._readings = 0
         self._reviewed_at = -math.inf
         self._counts_upkeep = bool(budget and budget.by_time)
-
-    @property
-    def capped(self) -> bool:
-        return bool(self.settings.budget or self.settings.device_cap)
 
     @property
     def slack(self) -> bool:
@@ -83,35 +79,21 @@ class BudgetController:
             self.allocator.close(account)
             self.review_soon(now)
 
-    def expect(self, account: Account, part: DevicePart) -> None:
-        """The device is to run this model."""
-        account.period_s, account.model_bytes = part.period_s, len(part.blob)
-        account.largest_evidence_bytes = largest_evidence_bytes(part, self.settings.policy)
+    def expect(self, account: Account, part: DevicePart, devices: int) -> None:
+        """The link's devices are to run this model, or one like it."""
+        account.period_s = part.period_s / devices
+        account.model_bytes = len(part.blob) + INTRODUCTION_BYTES * (devices - 1)
 
-    def link(self, account: Account, keyframe: Keyframe, now: float, version: int = 2) -> None:
+    def link(self, account: Account, keyframe: Keyframe, now: float) -> None:
         """A keyframe has been accepted. Call it before its packet is charged."""
-        self.disconnected(account, now)
         account.set_link(keyframe)
-        if version == 1:  # it has no meter, so the central counts its connections and keepalives
-            boot, connection = account.connection
-            count = keyframe.connection - connection if boot == keyframe.boot else 1
-            self._charge(account, min(count, 100) * keyframe.connection_bytes, False, now)
-            account.v1_terms = account.v1_terms or V1Terms(self.settings.policy, 0, 0)
-            account.connected_since, account.usage_bytes = now, None
-        else:
-            account.v1_terms = None
-            self._confirm(account, keyframe.terms_serial, now)
-            if keyframe.terms_serial < account.terms.serial:  # so that the answer repeats them
-                account.unconfirmed_packets = account.unconfirmed_packets or 1
+        self._confirm(account, keyframe.terms_serial, now)
+        if keyframe.terms_serial < account.terms.serial:  # so that the answer repeats them
+            account.unconfirmed_packets = account.unconfirmed_packets or 1
         if keyframe.boot != account.connection[0]:
             # It may have lost its disk, or have misjudged for how long it was off.
             account.is_new_start, account.needs_spent = True, bool(account.upkeep_bytes)
         account.connection, account.stopped_at = (keyframe.boot, keyframe.connection), math.inf
-
-    def disconnected(self, account: Account, now: float) -> None:
-        connected_s, account.connected_since = now - account.connected_since, math.inf
-        if connected_s > 0 and not account.sleeps:
-            self._charge(account, connected_s * account.costs.keepalive_bytes_per_s, False, now)
 
     def clock_stepped(self, step_s: float) -> None:
         """The central's clock has moved by so much, and no time has passed."""
@@ -122,37 +104,32 @@ class BudgetController:
 
     # Booking.
 
-    def charge_up(
-        self, account: Account, packet: UplinkPacket, length: int, is_data: bool, now: float
-    ) -> None:
-        has_stopped = False
+    def charge_up(self, account: Account, packet: UplinkPacket, length: int, now: float) -> None:
+        has_stopped, account.throttled = False, packet.throttled
         for frame in packet.frames:
             if type(frame) is Usage:
-                self._charge(account, account.unseen_bytes(frame.wire_bytes), False, now)
-                account.usage_bytes = frame.wire_bytes
+                self._charge(account, account.unseen_bytes(frame.wire_bytes, now), False, now)
+            elif type(frame) is FromDevice:
+                account.throttled |= frame.throttled
             elif type(frame) is TermsTaken:
                 self._confirm(account, frame.serial, now)
             elif type(frame) is Gone:
                 has_stopped = frame.orderly
         account.count(packet.readings, now)
         self._readings += packet.readings
-        self._charge(account, account.costs.up(length), is_data, now)
+        self._charge(account, account.costs.up(length), not packet.upkeep, now)
         if not (self.allocator and account.share):
             return
         if has_stopped:
             account.stopped_at, account.wants_more = now, False
             self.review_soon(now)
-        elif (packet.throttled and not self.surcharge_steps) or account.is_running_low(now):
+        elif (account.throttled and not self.surcharge_steps) or account.is_running_low(now):
             self._ask_for_more(account, now)
         else:
             account.wants_more = False
 
     def charge_down(self, account: Account, length: int, is_data: bool, now: float) -> None:
         self._charge(account, account.costs.down(length), is_data, now)
-
-    def charge_unseen(self, account: Account, wire_bytes: float, now: float) -> None:
-        """Book frames of protocol version 1 that used up credit, and never arrived."""
-        self._charge(account, wire_bytes, True, now)
 
     def charge_other(self, wire_bytes: float, now: float) -> None:
         """Book bytes that belong to no device."""
@@ -192,8 +169,8 @@ class BudgetController:
             return None
         held, wait = account.terms, self._least_wait(wishes)
         is_same = (
-            (held.policy, held.price_code, held.watched)
-            == (wishes.policy, wishes.price_code, wishes.watched)
+            (held.policy, held.price_code, held.watched, held.thresholds)
+            == (wishes.policy, wishes.price_code, wishes.watched, wishes.thresholds)
             and held.flags & ~_CONFIRM == wishes.flags
             and not (account.terms_outdated or account.needs_spent)
             and (held.least_wait_readings == wait or wait / 2 < held.least_wait_readings < 2 * wait)
@@ -234,26 +211,6 @@ class BudgetController:
             account.wants_more = True
             self.review_soon(now)
 
-    def v1_terms(
-        self, account: Account, wishes: Terms, held: V1Terms, now: float, always: bool = False
-    ) -> V1Terms | None:
-        """As `terms_for`, for a device of protocol version 1 that holds those terms."""
-        account.v1_terms = held
-        price = min(wishes.price_code + self.surcharge_steps, len(PRICES) - 1)
-        wanted, is_admitted = V1Terms(wishes.policy, price), self._admit(account, now)
-        always |= needs_correction(held, wanted, self.capped, self.surcharge_steps > 0)
-        if held.credit and not always:
-            return None
-        if self.capped:
-            wanted = with_credit(wanted, account, is_admitted, now)
-        if not wanted.credit:
-            self._ask_for_more(account, now)
-            self._review_at = min(self._review_at, now + self._review_interval_s())
-        if not (wanted.credit or always):
-            return None
-        account.v1_terms = wanted
-        return wanted
-
     def next_wake(self) -> float:
         return self._review_at
 
@@ -264,8 +221,7 @@ class BudgetController:
         changed = self.allocator.review(now) if self.allocator else []
         if self.allocator and self.allocator.is_short:  # a lease may end, or a device fall quiet
             self._review_at = now + self._review_interval_s()
-        without_credit = (a for a in self.accounts if a.v1_terms and not a.v1_terms.credit)
-        return list(dict.fromkeys([*changed, *without_credit]))
+        return list(dict.fromkeys(changed))
 
     def review_soon(self, now: float) -> None:
         rested_at = self._reviewed_at + REVIEW_S_PER_DEVICE * len(self.accounts)
@@ -285,8 +241,7 @@ class BudgetController:
                 if window is account.share and purpose is not Purpose.SURPLUS:
                     self._ask_for_more(account, now)
                 return False
-        if purpose is not Purpose.DOWNLOAD:
-            account.approved_bytes += wire_bytes
+        account.approved_bytes += wire_bytes
         return not self.allocator or account.held_bytes > 0
 
     def pace(self, now: float, account: Account | None = None) -> float:
@@ -319,6 +274,8 @@ class BudgetController:
             upkeep_bytes_per_s=upkeep * SHARES / len(settings.shares),
             other_bytes=self.other_bytes,
             surcharge_steps=self.surcharge_steps,
+            links=len(accounts) * SHARES // len(settings.shares),
+            short_links=sum(account.throttled or account.economises for account in accounts),
         )
 
     def _window(self, budget: Budget | None, device: str) -> SpendingWindow | None:
@@ -355,10 +312,6 @@ class BudgetController:
         self, purpose: Purpose, account: Account, window: SpendingWindow, now: float
     ) -> float:
         limit, spare = window.limit, account.spare(window, now)
-        if purpose is Purpose.DOWNLOAD:  # it cannot come in pieces, so it may take all that is left
-            if not limit.by_time:
-                return math.inf
-            return limit.bytes - window.spent - account.upkeep_bytes_per_s * limit.period
         if purpose not in (Purpose.SAMPLE, Purpose.SURPLUS):
             return spare - 2 * account.packet_bytes if limit.by_time else spare
         if limit.renews:

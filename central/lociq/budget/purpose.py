@@ -14,10 +14,7 @@ class Purpose(Enum):
     """Raw readings that somebody is waiting for."""
     SAMPLE = auto()
     """Raw readings that can wait. They get only what the states can spare."""
-    HISTORY = auto()
-    """Changes that the central missed, from a device of protocol version 1."""
-    DOWNLOAD = auto()
-    """A whole model, for a device of protocol version 1. Later ones pay for their own."""
+    DOWNLOAD = auto()  # SHIM
     ROLLOUT = auto()
     """All the downloads of a model that no operator has asked for."""
     PEER = auto()

@@ -1,7 +1,6 @@
 """What the budget saves, which is all that it needs to go on after a restart."""
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -9,8 +8,7 @@ from typing import Any
 from lociq.budget.account import Account
 from lociq.budget.controller import BudgetController
 from lociq.protocol import packets
-from lociq.protocol.terms import Policy, Terms, Unit
-from lociq.protocol.v1 import V1Terms
+from lociq.protocol.terms import Terms, Unit
 from lociq.protocol.window import SpendingWindow
 
 VERSION = 1
@@ -41,15 +39,13 @@ def restore_budget(controller: BudgetController, saved: Sequence[str], ledger_by
 
 def save_account(controller: BudgetController, account: Account) -> dict[str, Any]:
     """JSON. The store keeps `data_bytes` and `upkeep_bytes` itself."""
-    saved: dict[str, Any] = {"readings": account.readings, "packets": account.data_packets}
-    if terms := account.v1_terms:
-        saved |= {"policy": terms.policy, "price_code": terms.price_code, "credit": terms.credit}
-        saved["toll"] = terms.frame_overhead_bytes
-        if account.connected_since < math.inf:
-            saved["booked_at"] = account.connected_since
-    else:
-        saved |= {"usage_bytes": account.usage_bytes, "terms": _pack_terms(account.terms)}
-        saved["settled"] = account.unconfirmed_packets is None and not account.terms_outdated
+    saved: dict[str, Any] = {
+        "readings": account.readings,
+        "packets": account.data_packets,
+        "usage_bytes": account.usage_bytes,
+        "terms": _pack_terms(account.terms),
+        "settled": account.unconfirmed_packets is None and not account.terms_outdated,
+    }
     for name, window in (("share", account.share), ("cap", account.cap)):
         if window:
             at = account.position(window, account.heard_at)
@@ -65,11 +61,8 @@ def restore_account(
     """The device has as long as ever to be heard again, however long the central was down."""
     account.readings, account.data_packets = int(saved["readings"]), saved.get("packets", 0)
     account.opened_at = min(account.opened_at, now - account.readings * account.period_s)
-    if "terms" in saved:
+    if "terms" in saved:  # an agent of the first release had none
         account.usage_bytes, account.terms = saved["usage_bytes"], _unpack_terms(saved["terms"])
-    else:
-        policy = Policy(saved["policy"])
-        account.v1_terms = V1Terms(policy, saved["price_code"], saved["credit"], saved["toll"])
     share = _restore_window(account.share, saved.get("share"))
     account.share = share or account.share
     account.cap = _restore_window(account.cap, saved.get("cap")) or account.cap
@@ -85,7 +78,6 @@ def restore_account(
             controller.allocator.spend(account, period_bytes)
     limits = tuple(window.limit for window in account.windows())
     account.terms_outdated = not saved.get("settled") or account.terms.limits != limits
-    account.connected_since = saved.get("booked_at", math.inf) if account.v1_terms else math.inf
     controller.review_soon(now)
 
 
@@ -104,6 +96,7 @@ def _pack_terms(terms: Terms) -> str:
     return packets.encode_downlink(packets.DownlinkPacket(0, [terms])).hex()
 
 
+@lru_cache(1024)
 def _unpack_terms(text: str) -> Terms:
     (terms,) = packets.decode_downlink(bytes.fromhex(text)).frames
     assert isinstance(terms, Terms)

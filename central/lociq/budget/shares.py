@@ -186,14 +186,9 @@ class ShareAllocator:
         window = account.share
         assert window
         if not self.budget.by_time:
-            return window.spent + account.promised_bytes + 2 * account.packet_bytes
-        kept = joining_bytes(Limit(0, 1), account.costs) + account.promised_bytes
-        # A device fits its upkeep to its share, but one of version 1 cannot.
-        upkeep = account.upkeep_bytes_per_s if account.v1_terms else 0.0
-        upkeep = min(
-            upkeep, self._supply() / max(len(self._holders), self._devices, 1) / window.limit.period
-        )
-        return 1.25 * max(window.least_limit(now, upkeep, kept), 2 * kept)
+            return window.spent + account.approved_bytes + 2 * account.packet_bytes
+        kept = joining_bytes(Limit(0, 1), account.costs) + account.approved_bytes
+        return 1.25 * max(window.least_limit(now, kept), 2 * kept)
 
     def _cut(self, account: Account, target: float, now: float) -> bool:
         share = _share(account)
@@ -207,9 +202,7 @@ class ShareAllocator:
         assert account.share
         account.share.limit = account.share.limit._replace(bytes=max(int(share_bytes), 1))
         account.terms_outdated, account.wants_more = True, False
-        # The central keeps the window of a device of version 1, so there a cut needs no answer.
-        held = 0.0 if account.v1_terms else account.held_bytes
-        self.hold(account, max(held, account.share.limit.bytes))
+        self.hold(account, max(account.held_bytes, account.share.limit.bytes))
 
     def _is_gone(self, account: Account, now: float) -> bool:
         if self.budget.by_time:

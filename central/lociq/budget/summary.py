@@ -18,3 +18,7 @@ class BudgetSummary(NamedTuple):
     other_bytes: float
     """Spent on no device, such as on peers, since this central started."""
     surcharge_steps: int
+    links: int = 0
+    """In the whole fleet."""
+    short_links: int = 0
+    """Of this central's, those whose last packet said that they may hold news back."""

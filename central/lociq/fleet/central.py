@@ -8,35 +8,38 @@ from typing import Any, TypeVar
 
 from lociq.budget.controller import BudgetController
 from lociq.budget.saving import restore_budget
+from lociq.common.deadlines import Deadlines
 from lociq.common.errors import LociqError, MalformedError
 from lociq.fleet.catalog import Catalog
-from lociq.fleet.deadlines import Deadlines
 from lociq.fleet.downlink import Downlinks
-from lociq.fleet.events import Event, Job, Label, Publish, Renamed, Report, Retired
+from lociq.fleet.events import Event, Job, Label, Publish, Renamed, Report
 from lociq.fleet.fetcher import Fetcher
 from lociq.fleet.groups import Group
 from lociq.fleet.history import ChangeIntake
 from lociq.fleet.host import PluginHost
 from lociq.fleet.intake import Intake
+from lociq.fleet.members import Members
 from lociq.fleet.outbox import Outbox
 from lociq.fleet.plans import Registration, RolloutPlan
 from lociq.fleet.plugin import Plugin
 from lociq.fleet.provisioning import Provisioner
 from lociq.fleet.receiver import Receiver
-from lociq.fleet.records import SavedDevice, SavedFleet, restore_device, stored_through
+from lociq.fleet.records import SavedDevice, SavedFleet, stored_through
 from lociq.fleet.reporter import Reporter
+from lociq.fleet.restoring import restore_group, restore_record
 from lociq.fleet.runner import PluginRunner
 from lociq.fleet.settings import CentralSettings
-from lociq.fleet.shadow import DeviceShadow, HistoryPosition
-from lociq.fleet.v1_adapter import V1Adapter
+from lociq.fleet.shadow import DeviceShadow, LinkShadow
 from lociq.model.model import Model
-from lociq.protocol import frames, packets, v1
-from lociq.protocol.topics import is_name
+from lociq.protocol import frames, packets
+from lociq.protocol.packets import ROLL_CALL
+from lociq.protocol.topics import SHARES
 
-MAX_DEVICES = 200_000
+MAX_DEVICES = 200_000  # SHIM
 ROLL_CALL_S = 30.0
 """A device that has not answered by then is taken for offline."""
 REVOKED_PROBLEM = "its credentials were revoked"
+VERSION_PROBLEM = "it speaks version 1 of the protocol; upgrade this agent"
 
 _Plugin = TypeVar("_Plugin", bound=Plugin)
 
@@ -52,33 +55,34 @@ class Central:
         """`models` are by kind, and there may be none. `plugins` are called in this order."""
         self.settings = settings
         self.plugins = tuple(plugins)
-        self.catalog = catalog = Catalog(models)
+        self.catalog = catalog = Catalog(models, shared=len(settings.shares) < SHARES)
         self.registry = catalog.registry
         self.controller = controller = BudgetController(settings, now)
-        self.devices: dict[str, DeviceShadow] = {}
         self.groups: dict[str, Group] = {}
         self._deadlines = Deadlines[str]()
-        self._retired: dict[str, HistoryPosition] = {}
-        """So that one which joins again does not repeat the changes that it still holds."""
         self._outbox = outbox = Outbox()
         self._runner = runner = PluginRunner(self.plugins, outbox)
         self._reporter = reporter = Reporter(self.groups, catalog.plans, outbox, runner.on_report)
-        adapter = V1Adapter(settings, catalog, controller, reporter)
-        self._downlinks = downlinks = Downlinks(controller, adapter, outbox)
-        self._changes = changes = ChangeIntake(reporter, downlinks, settings.has_store)
+        self._members = members = Members(controller, reporter, outbox, self._let_go)
+        self.links, self.devices = members.links, members.devices
+        self._downlinks = downlinks = Downlinks(controller, outbox)
+        self._changes = changes = ChangeIntake(settings, reporter, downlinks)
         self.fetcher = fetcher = Fetcher(controller, downlinks)
-        provisioner = Provisioner(settings, self.groups, catalog, controller, reporter, downlinks)
+        self._provisioner = provisioner = Provisioner(
+            settings, self.groups, catalog, controller, changes, reporter, downlinks
+        )
         intake = Intake(settings, catalog, changes, reporter, runner, outbox)
-        self._provisioner, self._downloads = provisioner, provisioner.downloads
+        self._downloads = provisioner.downloads
         self._receiver = Receiver(
-            controller, adapter, intake, changes, provisioner, fetcher, runner, reporter, downlinks
+            controller, members, intake, provisioner, fetcher, runner, reporter, downlinks
         )
         self.touched = outbox.touched
-        """The devices that have changed since whoever saves them last cleared this."""
+        """The devices and sites that have changed since whoever saves them last cleared this."""
         self.counts = self._receiver.counts
         """Packets that were `applied`, `ignored` or `malformed`, and side messages `refused`."""
         self.host = PluginHost(
             settings=settings,
+            links=self.links,
             devices=self.devices,
             groups=self.groups,
             catalog=catalog,
@@ -89,6 +93,7 @@ class Central:
             outbox=outbox,
             follow=self.follow,
             label=runner.on_label,
+            watch_limits=self._watch_limits,
         )
         runner.start(self.host, now)
 
@@ -121,48 +126,47 @@ class Central:
 
     def link_lost(self, now: float) -> None:
         """Without the broker, silence no longer means "unchanged", and no will can be heard."""
-        for device in self.devices.values():
-            if device.listening:
-                device.answer_by = min(device.answer_by, now + ROLL_CALL_S)
-                self._watch(device)
+        for link in self.links.values():
+            if link.listening:
+                link.watched_until(now)
+                link.expect_answer(min(link.answer_by, now + ROLL_CALL_S))
+                self._watch(link)
 
     def roll_call(self, now: float) -> None:
         """The link to the broker is new, so anything may have been missed."""
         for share in self.settings.shares:
-            self.events.append(Publish(self.settings.topics.roll_call(share), v1.ROLL_CALL))
-        for device in self.devices.values():
-            if device.listening:
-                self.controller.charge_down(device.account, len(v1.ROLL_CALL), False, now)
-                self.touched[device.id] = device
-                device.answer_by = now + ROLL_CALL_S
-                self._watch(device)
+            self.events.append(Publish(self.settings.topics.roll_call(share), ROLL_CALL))
+        for link in self.links.values():
+            if link.listening:
+                self.controller.charge_down(link.account, len(ROLL_CALL), False, now)
+                self._outbox.touch(link)
+                link.expect_answer(now + ROLL_CALL_S)
+                self._watch(link)
 
-    def receive(self, device_id: str, payload: bytes, now: float) -> None:
-        """Take a message of either version. A bad one is counted and dropped."""
-        device = self.devices.get(device_id)
-        if payload == v1.PROBE:
-            return
+    def receive(self, link_id: str, payload: bytes, now: float) -> None:
+        """A bad message is counted and dropped."""
+        link = self.links.get(link_id)
         try:
-            message = (v1.decode_uplink if v1.is_v1(payload) else packets.decode_uplink)(payload)
-            if not device and _is_will(message):
+            if payload and payload[0] >> 4 == 1:
+                self._meet_old_agent(link or self._members.add_link(link_id, now), now)
+            packet = packets.decode_uplink(payload)
+            if not link and _is_will(packet):
                 return  # such as that of a device that was retired
-            device = device or self._admit(device_id, now)
+            link = link or self._members.add_link(link_id, now)
         except MalformedError:
-            self._receiver.refuse(device, now)
+            self._receiver.refuse(link, now)
             return
-        keyframe = device.keyframe
-        self._receiver.take(device, message, len(payload), now)
-        if device.keyframe is not keyframe:  # nothing else can bring its deadline forward
-            self._watch(device)
+        keyframe = link.keyframe
+        self._receiver.take(link, packet, len(payload), now)
+        if link.keyframe is not keyframe:  # nothing else can bring its deadline forward
+            self._watch(link)
 
     def receive_side(self, path: str, payload: bytes, now: float) -> None:
         """Take a message from one of the `side_topics`."""
         if path.startswith("revoked/"):
             # A broker sends no will for a device that was asleep, or that it never sees.
-            if device := self.devices.get(path.removeprefix("revoked/")):
-                self._receiver.disconnect(device, now)
-                self._reporter.set_problem(device, "revoked", REVOKED_PROBLEM, now)
-                self._reporter.report(device, now)
+            if link := self.links.get(path.removeprefix("revoked/")):
+                self._shut_out(link, "revoked", REVOKED_PROBLEM, now)
         elif refusals := self._runner.on_message(path, payload, now):
             self.counts["refused"] += refusals
 
@@ -187,10 +191,12 @@ class Central:
 
     def tick(self, now: float) -> None:
         for name in self._deadlines.take_due(now):
-            if device := self.devices.get(name):
-                self._check_overdue(device, now)
+            if link := self.links.get(name):
+                self._check_overdue(link, now)
         if now >= self.controller.next_wake():
-            self._serve([self.devices[account.id] for account in self.controller.tick(now)], now)
+            for account in self.controller.tick(now):
+                self._provisioner.update(link := self.links[account.id], now)
+                self._reporter.report_link(link, now)
         if now >= self._downloads.next_wake():
             self._serve(self._downloads.take_waiting(), now)
         self._runner.tick(now)
@@ -198,10 +204,10 @@ class Central:
     def clock_stepped(self, step_s: float, now: float) -> None:
         """The clock has been set forward by so much, and no time has passed for the devices."""
         self.controller.clock_stepped(step_s)
+        for link in self.links.values():
+            link.shift_clock(step_s)
         for device in self.devices.values():
-            device.heard_at += step_s
-            device.answer_by += step_s
-            device.evidence_at += step_s
+            device.evidence.at += step_s
 
     # What an operator may do.
 
@@ -233,37 +239,25 @@ class Central:
             self._rename(kind, names)
         self._spread(now)
 
-    def rename_states(self, kind: str, names: Mapping[str, str], now: float) -> None:
-        """From shown names to new ones. Nothing is sent to any device."""
-        self.follow(self.catalog.plan_for(kind).renamed(names), now, kind)
-
     def register(self, subject: str, registration: Registration, now: float) -> None:
         """Its kind and its tags may change the model that a subject should run."""
         self.registry[subject] = registration
         self._reconsider(list(self.host.members(subject).values()), now)
 
     def retire(self, subject: str, now: float) -> None:
-        """Forget a device, or a group and its members, but for their entries in the registry.
+        """Forget a device, or those of a group or a site, but for their entries in the registry.
 
         One that speaks again joins anew.
         """
-        if not (members := list(self.host.members(subject).values())):
+        site = self.links.get(subject)
+        if not (
+            members := list((self.host.members(subject) or (site.devices if site else {})).values())
+        ):
             raise LociqError(f"there is no device or group {subject!r}")
         for device in members:
-            self._provisioner.leave_group(device, device.group, now)
-            device.connected = False
-            del self.devices[device.id]
-            self._retired[device.id] = device.history
-            if len(self._retired) > MAX_DEVICES:
-                del self._retired[next(iter(self._retired))]
-            self.touched.pop(device.id, None)
-            self._downloads.forget(device)
-            self.fetcher.forget(device)
-            self.controller.close(device.account, now)
-        emptied = {d.subject for d in members if d.group and d.group not in self.groups}
-        for name in [*(device.id for device in members), *emptied]:
-            self.events.append(Retired(name))
-            self._runner.on_retire(name, now)
+            self._members.retire(device, now)
+        for link in {device.link for device in members if not device.link.retired}:
+            self._provisioner.update(link, now)
 
     # The store.
 
@@ -281,7 +275,9 @@ class Central:
     def lost(self, subjects: Iterable[str], now: float) -> None:
         """Changes of theirs have been dropped on the way to the store."""
         for device in filter(None, map(self.devices.get, subjects)):
-            self._changes.lost(device, now)
+            self._changes.lost(device)
+            self._provisioner.remind(device)
+            self._provisioner.update(device.link, now)
             self.touched[device.id] = device
 
     def restore(self, saved: SavedFleet, now: float) -> None:
@@ -290,46 +286,66 @@ class Central:
             self.catalog.learn(model)
         for kind, plan in saved.plans.items():
             self.catalog.follow(plan, kind)
-        for record in saved.devices:
-            device = self._admit(record.id, now)
-            restore_device(device, record, self.settings, self.catalog, self.controller, now)
+        for record in sorted(saved.devices, key=lambda each: each.site != each.id):  # sites first
+            link = self.links.get(record.site) or self._members.add_link(
+                record.site or record.id, now
+            )
+            device = None if record.site == record.id else self._members.add_device(link, record.id)
+            restore_record(
+                link, device, record, self.settings, self.catalog, self.controller, saved.at, now
+            )
+        for device in self.devices.values():
             # A fleet that began with no model may have a single one by now, and more kinds to come.
             self.catalog.expects_new_kinds |= bool(device.columns)
             self._provisioner.reconsider(device, now)
         restore_budget(self.controller, saved.budget, saved.ledger_bytes)
         for name, group in self.groups.items():
-            group.recorded = saved.groups.get(name, ("", ""))[1] or None
-            group.since = (
-                max((member.group_since for member in group.members.values()), default=0.0) or None
-            )
-        for device in self.devices.values():
-            self._reporter.report(device, saved.at)
-            self._watch(device)
+            restore_group(group, *saved.groups.get(name, ("", "")), self.catalog)
+        for link in self.links.values():
+            self._reporter.report_link(link, saved.at)
+            self._watch(link)
         self._runner.load(saved.plugins, now)
 
-    def _admit(self, device_id: str, now: float) -> DeviceShadow:
-        if not is_name(device_id) or len(self.devices) >= MAX_DEVICES:
-            raise MalformedError("a device that cannot be admitted")
-        account = self.controller.open(device_id, now)
-        device = self.devices[device_id] = DeviceShadow(device_id, account)
-        device.history = self._retired.pop(device_id, device.history)
-        return device
+    def _meet_old_agent(self, link: LinkShadow, now: float) -> None:
+        """Agents of version 2 have also sent such a packet, to find out an older central."""
+        if not link.connected:
+            if not link.devices:
+                self._members.add_device(link, link.id)
+            self._shut_out(link, "version", VERSION_PROBLEM, now)
 
-    def _watch(self, device: DeviceShadow) -> None:
-        if device.connected:
-            self._deadlines.set(device.id, device.overdue_at)
+    def _shut_out(self, link: LinkShadow, cause: str, problem: str, now: float) -> None:
+        if link.connected or cause not in link.problems:
+            self._receiver.disconnect(link)
+            self._reporter.set_problem(link, cause, problem, now)
+            self._reporter.report_link(link, now)
 
-    def _check_overdue(self, device: DeviceShadow, now: float) -> None:
-        if device.connected and now >= device.overdue_at:
-            if now >= device.answer_by:
-                self._downlinks.resync(device, now)  # once more, in case only its answer was lost
-            self._receiver.disconnect(device, now)
-            self._reporter.report(device, now)
-        self._watch(device)
+    def _let_go(self, device: DeviceShadow, now: float) -> None:
+        self._provisioner.leave_group(device, device.group, now)
+        self._downloads.forget(device)
+        self.fetcher.forget(device)
+        has_emptied = device.group and device.group not in self.groups
+        for name in [device.id, device.subject] if has_emptied else [device.id]:
+            self._outbox.retire(name)
+            self._runner.on_retire(name, now)
+
+    def _watch(self, link: LinkShadow) -> None:
+        if link.connected:
+            self._deadlines.set(link.id, link.overdue_at)
+
+    def _check_overdue(self, link: LinkShadow, now: float) -> None:
+        if link.connected and now >= link.overdue_at:
+            if now >= link.answer_by:
+                self._downlinks.resync(link, now)  # once more, in case only its answer was lost
+            self._receiver.disconnect(link)
+            self._reporter.report_link(link, now)
+        self._watch(link)
+
+    def _watch_limits(self, limits: Iterable[tuple[str, float, float]], now: float) -> None:
+        if self._provisioner.watch_limits(limits):
+            self._reconsider(list(self.devices.values()), now)
 
     def _spread(self, now: float) -> None:
-        running = (device.keyframe.model for device in self.devices.values() if device.keyframe)
-        self.catalog.forget_all_but(running)
+        self.catalog.forget_all_but(device.running_model for device in self.devices.values())
         self._reconsider(list(self.devices.values()), now)
 
     def _reconsider(self, devices: list[DeviceShadow], now: float) -> None:
@@ -338,18 +354,16 @@ class Central:
         self._serve(devices, now)
 
     def _serve(self, devices: list[DeviceShadow], now: float) -> None:
+        for link in dict.fromkeys(device.link for device in devices):
+            self._provisioner.update(link, now)
         for device in devices:
-            self._provisioner.update(device, now)
+            self._reporter.report(device, now)
 
     def _rename(self, kind: str, names: dict[str, str]) -> None:
-        subjects: dict[str, DeviceShadow | Group] = {g.subject: g for g in self.groups.values()}
-        subjects = {name: s for name, s in (subjects | self.devices).items() if s.kind == kind}
-        for subject in subjects.values():
-            subject.recorded = subject.recorded and names.get(subject.recorded, subject.recorded)
-        self.events.append(Renamed(kind, tuple(subjects), names))
+        subjects: list[DeviceShadow | Group] = [*self.groups.values(), *self.devices.values()]
+        ids = (s.subject if isinstance(s, Group) else s.id for s in subjects if s.kind == kind)
+        self.events.append(Renamed(kind, tuple(ids), names))
 
 
-def _is_will(message: packets.UplinkPacket | v1.V1Uplink) -> bool:
-    if isinstance(message, packets.UplinkPacket):
-        return not message.seq and [type(frame) for frame in message.frames] == [frames.Gone]
-    return isinstance(message, v1.V1Gone)
+def _is_will(packet: packets.UplinkPacket) -> bool:
+    return not packet.seq and [type(frame) for frame in packet.frames] == [frames.Gone]

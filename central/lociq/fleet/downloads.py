@@ -23,10 +23,15 @@ class _Offer(NamedTuple):
     again_at: float
 
 
+_AFRESH = _Offer(0, 0, -math.inf)
+
+
 class Downloads:
     def __init__(self) -> None:
         self._offers: dict[str, _Offer] = {}
         self._waiting: dict[str, DeviceShadow] = {}
+        self._busy_until: dict[str, float] = {}
+        """By link: for so long it is taken to be downloading, so no offer is repeated."""
         self._second, self._offered_bytes = -math.inf, 0
 
     def next_wake(self) -> float:
@@ -41,21 +46,23 @@ class Downloads:
         self._offers.pop(device.id, None)
         self._waiting.pop(device.id, None)
 
-    def offer(self, device: DeviceShadow, now: float, afresh: bool) -> frames.ModelOffer | None:
-        """Of the wanted model, if the device lacks it and it is time to say so again."""
-        if not (device.wanted and (keyframe := device.keyframe)):
+    def offer_afresh(self, device: DeviceShadow) -> None:
+        """It may have started anew, and have forgotten the offer."""
+        self._offers[device.id] = _AFRESH
+
+    def offer(self, device: DeviceShadow, now: float) -> frames.ModelOffer | None:
+        """Of the wanted model, which the device lacks, if it is time to say so again."""
+        assert device.wanted
+        part, link, last = device.wanted.part, device.link, self._offers.get(device.id)
+        size = 0 if device.spare_model == part.id else len(part.blob) // len(link.devices)
+        tries = last.tries if last and last.part_id == part.id else 0
+        if last and tries and now < max(last.again_at, self._busy_until.get(link.id, 0.0)):
             return None
-        part = device.wanted.part
-        if part.id in (keyframe.model, keyframe.refused_model):
+        if last is not _AFRESH and not self._has_room(device, size, now):
             return None
-        last = self._offers.get(device.id)
-        if afresh or not last or last.part_id != part.id:
-            last = _Offer(part.id, 0, now)
-        size = 0 if device.spare_model == part.id else len(part.blob)
-        if now < last.again_at or not (afresh or self._has_room(device, size, now)):
-            return None
-        again_at = now + _wait_s(last.tries, size, keyframe.heartbeat_s)
-        self._offers[device.id] = _Offer(part.id, last.tries + 1, again_at)
+        self._offers[device.id] = _Offer(
+            part.id, tries + 1, now + _wait_s(tries, size, link.heartbeat_s)
+        )
         return frames.ModelOffer(part.id, len(part.blob))
 
     def piece(
@@ -64,11 +71,14 @@ class Downloads:
         """The device has paid for it. If it is after the wrong model, it is told the right one."""
         if not (model := device.wanted or device.loaded_model):
             return None
-        part = model.part
-        self._offers[device.id] = _Offer(part.id, 0, now + device.heartbeat_s)
+        part, link = model.part, device.link
+        self._offers[device.id] = _Offer(part.id, 1, now + link.heartbeat_s)
         if asked.model != part.id:
             return frames.ModelOffer(part.id, len(part.blob))
         end = asked.offset + min(asked.length, MAX_PIECE_BYTES)
+        self._busy_until.pop(link.id, None)
+        if link.is_site and end < len(part.blob):
+            self._busy_until[link.id] = now + link.heartbeat_s
         return frames.Piece(part.id, asked.offset, part.blob[asked.offset : end])
 
     def _has_room(self, device: DeviceShadow, size: int, now: float) -> bool:
@@ -83,13 +93,17 @@ class Downloads:
 
 def download_bytes(device: DeviceShadow, model: Model, spare: bool = True) -> int:
     """With the offer and the device's answer. With `spare`, a model that it holds is not sent."""
-    account, running = device.account, device.keyframe.model if device.keyframe else 0
+    account, running = device.account, device.running_model
     part = next((role.part for role in model.roles if role.name == device.role), None)
     size = (
         len(part.blob) if part and not (spare and part.id in (running, device.spare_model)) else 0
     )
-    pieces = -(-size // (_DATAGRAM_PIECE_BYTES if device.datagram else _STREAM_PIECE_BYTES))
+    pieces = -(-size // (_DATAGRAM_PIECE_BYTES if device.link.datagram else _STREAM_PIECE_BYTES))
     exchange_bytes = account.costs.uplink_bytes + account.costs.downlink_bytes + _PIECE_FIELD_BYTES
+    if device.site:  # which downloads it once for all its devices
+        return (size + (pieces + 1) * exchange_bytes) // len(
+            device.link.devices
+        ) + 2 * _PIECE_FIELD_BYTES
     return size + (pieces + 1) * exchange_bytes
 
 

@@ -7,7 +7,6 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from lociq.common.arrays import Floats, Readings
-from lociq.protocol import v1
 from lociq.protocol.packets import DownlinkPacket
 from lociq.protocol.reference import Knowledge
 
@@ -30,21 +29,25 @@ class Status(StrEnum):
     def has_state(self) -> bool:
         return self in _WITH_STATE
 
+    @property
+    def is_current(self) -> bool:
+        """Whether silence means "unchanged"."""
+        return self in _CURRENT
 
-_WITH_STATE = frozenset((Status.LIVE, Status.ASLEEP, Status.THROTTLED))
+
+_CURRENT = frozenset((Status.LIVE, Status.ASLEEP))
+_WITH_STATE = _CURRENT | {Status.THROTTLED}
 
 
 class Send(NamedTuple):
     device: str
-    message: DownlinkPacket | v1.V1Downlink
+    """The id of the link."""
+    message: DownlinkPacket
     payload: bytes
 
     @property
     def is_data(self) -> bool:
-        message = self.message
-        return not (
-            message.upkeep if isinstance(message, DownlinkPacket) else v1.is_upkeep(message)
-        )
+        return not self.message.upkeep
 
 
 class Publish(NamedTuple):
@@ -97,9 +100,10 @@ class RunFigures(NamedTuple):
 
 
 class Change(NamedTuple):
-    """One entry of a subject's history. A `late` one comes from a device's spool.
+    """One entry of a subject's history, dated to its start. A `late` one was told later than the
+    device knew of it.
 
-    An empty `state` starts a stretch in which there was none.
+    `state` is a class. An empty one starts a stretch in which there was none.
     """
 
     subject: str
@@ -159,7 +163,7 @@ class ValuesRead(NamedTuple):
 
 
 class Renamed(NamedTuple):
-    """States of a kind have new names, which these subjects' histories should take too."""
+    """States of a kind have new names, under which these subjects are about to be reported."""
 
     kind: str
     subjects: tuple[str, ...]

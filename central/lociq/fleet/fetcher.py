@@ -12,7 +12,7 @@ from itertools import count
 from lociq.budget.controller import BudgetController
 from lociq.budget.purpose import Purpose
 from lociq.fleet.downlink import Downlinks
-from lociq.fleet.shadow import DeviceShadow
+from lociq.fleet.shadow import DeviceShadow, LinkShadow
 from lociq.protocol import frames
 from lociq.protocol.packets import max_fetch
 from lociq.protocol.runs import run_bytes
@@ -28,7 +28,8 @@ class Fetcher:
     def __init__(self, controller: BudgetController, downlinks: Downlinks) -> None:
         self._controller, self._downlinks = controller, downlinks
         self._numbers = count(1)
-        self._deferred: dict[str, deque[_Request]] = {}
+        self._deferred: dict[str, dict[DeviceShadow, deque[_Request]]] = {}
+        """By link."""
 
     def ask(
         self, device: DeviceShadow, vectors: int, components: Sequence[int], now: float
@@ -67,8 +68,6 @@ class Fetcher:
         step_readings: int = 0,
     ) -> bool:
         """Ask for packed runs from the device's ring. Each comes to the plug-ins' `on_run`."""
-        if device.v1:
-            return False
         runs = even_runs, unusual_runs
         frame = frames.SampleRequest(
             next(self._numbers), run_readings, *runs, oldest_s, newest_s, step_readings
@@ -90,20 +89,26 @@ class Fetcher:
 
     def is_deferred(self, device: DeviceShadow) -> bool:
         """Whether a request waits for the device's next packet."""
-        return device.id in self._deferred
+        return device in self._deferred.get(device.link.id, ())
 
-    def catch_up(self, device: DeviceShadow, now: float) -> None:
-        """The device has just spoken."""
-        for request in self._deferred.pop(device.id, ()):
-            self._downlinks.send(device, request(now), now)
+    def catch_up(self, link: LinkShadow, now: float) -> None:
+        """The link has just spoken."""
+        for device in list(self._deferred.get(link.id, ())):
+            if device.number is not None and self._downlinks.has_room(link):
+                for request in self._deferred[link.id][device]:
+                    self._downlinks.queue(device, request(now))
+                self.forget(device)
 
     def forget(self, device: DeviceShadow) -> None:
-        self._deferred.pop(device.id, None)
+        if (waiting := self._deferred.get(device.link.id)) is not None:
+            waiting.pop(device, None)
+            if not waiting:
+                del self._deferred[device.link.id]
 
     def _send_now(
         self, device: DeviceShadow, frame: frames.Downlink, purpose: Purpose, now: float
     ) -> bool:
-        return self._downlinks.reaches(device) and self._send_soon(
+        return self._reaches(device) and self._send_soon(
             device, lambda now: frame, purpose, self.poll_bytes(device), now
         )
 
@@ -119,11 +124,17 @@ class Fetcher:
             return False
         if not self._controller.approve(purpose, wire_bytes, now, device.account):
             return False
-        if self._downlinks.reaches(device):
-            self._downlinks.send(device, request(now), now)
+        if self._reaches(device):
+            self._downlinks.queue(device, request(now))
+            self._downlinks.flush(device.link, now)
         else:
-            self._deferred.setdefault(device.id, deque(maxlen=MAX_DEFERRED)).append(request)
+            waiting = self._deferred.setdefault(device.link.id, {})
+            waiting.setdefault(device, deque(maxlen=MAX_DEFERRED)).append(request)
         return True
+
+    def _reaches(self, device: DeviceShadow) -> bool:
+        is_addressable = device.number is not None or not device.link.is_site
+        return is_addressable and self._downlinks.reaches(device.link)
 
 
 def _fetch(number: int, times: Sequence[float], now: float) -> frames.Fetch:

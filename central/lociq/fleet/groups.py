@@ -1,12 +1,12 @@
 """Groups of devices whose evidence makes one decision."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from lociq.fleet.events import Report, Status
+from lociq.fleet.journal import LatestRun
 from lociq.fleet.shadow import DeviceShadow
 from lociq.inference.softmax import softmax
 from lociq.model.fusion import fuse, group_prior
@@ -19,6 +19,7 @@ _BEST_FIRST = (
     Status.ASLEEP,
     Status.THROTTLED,
     Status.UNKNOWN,
+    Status.WAITING,
     Status.STALE,
     Status.OFFLINE,
 )
@@ -29,8 +30,10 @@ class Group:
     name: str
     members: dict[str, DeviceShadow] = field(default_factory=dict)
     """By role."""
-    recorded: str | None = None
-    since: float | None = None
+    run: LatestRun = field(default_factory=LatestRun)
+    last_state: str | None = None
+    lost_at: float | None = None
+    """Since when it has had no state."""
     shown: Report | None = None
     overruled: tuple[int, float] | None = None
     """A plug-in's state and confidence, shown while every role is present."""
@@ -55,19 +58,37 @@ class Group:
     def unseat(self, device: DeviceShadow) -> None:
         self.members = {role: m for role, m in self.members.items() if m is not device}
 
-    def report(self, now: float, name_of: Callable[[str], str] = str) -> Report:
-        """Decide from the members that are present. Each absent one lowers the confidence."""
+    def changes(self, state: str | None, now: float) -> list[tuple[float, str]]:
+        """What its history lacks, now that it is in `state`. A group has no journal, so a stretch
+        without a state is a gap, unless its members' journals show that nothing has changed."""
+        if not state:
+            self.lost_at = now if self.lost_at is None else self.lost_at
+            return []
+        lost_at, self.lost_at, members = self.lost_at, None, self.members.values()
+        if lost_at is not None and self.run.state:
+            is_calm = not any(m.history.is_behind or m.run.changed_at >= lost_at for m in members)
+            if not (is_calm and state == self.run.state and self.run.class_since is not None):
+                return [(lost_at, ""), (now, state)]
+        if state == self.run.state:
+            return []
+        return [
+            (min((m.run.changed_at for m in members if m.run.state == state), default=now), state)
+        ]
+
+    def report(self, now: float) -> Report:
+        """Decide on a class from the members that are present. Each absent one lowers the
+        confidence."""
         statuses = [member.status for member in self.members.values()]
         status = min(statuses, key=_BEST_FIRST.index, default=Status.OFFLINE)
         # Throttled members cannot tell of a change, and would outvote one that can.
         counted = (status,) if status is Status.THROTTLED else (Status.LIVE, Status.ASLEEP)
         present = [
-            (member.loaded_model, member.score)
+            (member.loaded_model, member.evidence.score)
             for member, own_status in zip(self.members.values(), statuses, strict=True)
             if own_status in counted
-            and member.current
+            and member.evidence.current
             and member.loaded_model
-            and member.score is not None
+            and member.evidence.score is not None
         ]
         faults = [
             f"{role}: {member.problems['input']}"
@@ -77,7 +98,11 @@ class Group:
         if not present:
             last = self.shown or Report(self.subject, now, status, None, 0.0, "", "")
             return last._replace(
-                at=now, status=status, last_state=self.recorded, problem="; ".join(faults)
+                at=now,
+                status=status,
+                last_state=self.last_state,
+                problem="; ".join(faults),
+                kind=self.kind or "",
             )
         model = present[0][0].model
         # While a rollout changes the classes, scores over the old and the new cannot be added.
@@ -98,5 +123,6 @@ class Group:
         if self.overruled and not absent:
             state, confidence = self.overruled
         lacking = [f"nothing current from {', '.join(absent)}"] if absent else []
-        decided = name_of(model.classes[state]), round(confidence, 3)
-        return Report(self.subject, now, status, *decided, model.id, "; ".join(lacking + faults))
+        self.last_state, problem = model.classes[state], "; ".join(lacking + faults)
+        decided = self.last_state, round(confidence, 3)
+        return Report(self.subject, now, status, *decided, model.id, problem, self.kind or "")

@@ -6,87 +6,135 @@ restarts recalls exactly those that it lost.
 """
 
 import math
+from collections.abc import Mapping, Sequence
 
 from lociq.common.errors import MalformedError
-from lociq.fleet.downlink import MAX_UNACKNOWLEDGED, Downlinks
-from lociq.fleet.events import Change
+from lociq.fleet.downlink import Downlinks
+from lociq.fleet.events import Change, RunFigures
+from lociq.fleet.journal import LatestRun
 from lociq.fleet.reporter import Reporter
+from lociq.fleet.settings import CentralSettings
 from lociq.fleet.shadow import DeviceShadow
 from lociq.protocol import frames
-from lociq.protocol.frames import TICKS_PER_S, Stamp
+from lociq.protocol.frames import FIRST_CLASS, TICKS_PER_S, Stamp
 
 LATE_S = 2.0
 RECALL_PAUSE_S = 5.0
 """Packets that were on their way when a recall left must not cause another."""
+_NO_CLASSES = ("",) * FIRST_CLASS
 
 
 class ChangeIntake:
-    def __init__(self, reporter: Reporter, downlinks: Downlinks, has_store: bool) -> None:
-        self._reporter, self._downlinks, self._has_store = reporter, downlinks, has_store
+    def __init__(self, settings: CentralSettings, reporter: Reporter, downlinks: Downlinks) -> None:
+        self._settings, self._reporter, self._downlinks = settings, reporter, downlinks
 
     def take(self, device: DeviceShadow, frame: frames.Changes, now: float) -> None:
-        history = device.history
-        if frame.after > history.taken or not device.loaded_model:
+        history, taken = device.history, device.history.taken
+        if frame.after > taken or not (states := _states_of(device)):
             history.announced = max(history.announced, frame.through)
             return
-        states, ticks = device.loaded_model.journal_states + frame.other_classes, 0
-        for past in frame.changes:
-            if past.state >= len(states) or "\0" in states[past.state]:  # no database takes that
-                raise MalformedError("a change to an unknown class")
-            ticks += past.ticks
-        epoch, seq = frame.first_stamp
-        for past in frame.changes:
-            if (epoch, seq) > history.taken:
-                history.unacknowledged += 1
-                self._take_one(device, states[past.state], past.percent, ticks / TICKS_PER_S, now)
-            seq, ticks = seq + 1, ticks - past.ticks
+        states += frame.other_classes
+        ticks = _checked_ticks(frame, states)
+        # It was told as soon as the device knew, however far it is dated back.
+        is_prompt = not (frame.more or history.has_more) and _was_current(device)
+        history.has_more = frame.more
+        (epoch, seq), kind = frame.first_stamp, device.kind or ""
+        figures = self._figures(device, frame) if frame.figures else {}
+        for index, past in enumerate(frame.changes):
+            at, ticks = now - ticks / TICKS_PER_S, ticks - past.ticks
+            if (epoch, seq + index) <= taken:
+                continue
+            is_last, confidence = index == len(frame.changes) - 1, min(past.percent, 100) / 100
+            is_late = now - at > LATE_S and not (is_last and is_prompt)
+            change = Change(device.id, at, states[past.state], confidence, is_late, kind)
+            if index in figures or history.lost:
+                change = change._replace(figures=figures.get(index, {}), lost=history.lost or {})
+            if epoch > history.taken.epoch:
+                change = self._end_last_start(device, change, now - ticks / TICKS_PER_S)
+            history.lost = None
+            # Totals of changes that the central has some of would count those twice.
+            if frame.totals and not index and frame.summed_from > taken:
+                history.lost = {states[state]: (s, starts) for state, s, starts in frame.totals}
+            history.taken = Stamp(epoch, seq + index)
+            self._take_one(device, change, is_last and not frame.more, now)
         # The device is sending from here on, so whatever else it has will follow.
-        history.announced = history.taken = max(history.taken, Stamp(epoch, seq - 1))
-        if not self._has_store:
+        history.announced = history.taken = max(history.taken, frame.through)
+        if not self._settings.has_store:
             history.stored = history.taken
 
     def recall(self, device: DeviceShadow, now: float) -> None:
         """Ask for missed changes, if there are any. Their classes need a model that is known."""
         history = device.history
-        if history.announced > history.taken and device.loaded_model and now >= history.recall_at:
+        if history.announced > history.taken and now >= history.recall_at and _states_of(device):
             history.recall_at = now + RECALL_PAUSE_S
-            self._downlinks.send(device, frames.Recall(history.taken), now)
+            self._downlinks.queue(device, frames.Recall(history.taken))
 
     def stored(self, device: DeviceShadow, through: Stamp, now: float) -> None:
         history = device.history
         history.stored = max(history.stored, min(through, history.taken))
-        if history.unacknowledged >= MAX_UNACKNOWLEDGED and device.listening:
-            self._downlinks.flush(device, now)
+        if device.link.listening:
+            self._downlinks.flush(device.link, now)
 
-    def lost(self, device: DeviceShadow, now: float) -> None:
+    def lost(self, device: DeviceShadow) -> None:
         """Changes that were taken will never be stored, so the device has to send them again."""
         history = device.history
         history.announced, history.taken = max(history.announced, history.taken), history.stored
-        history.changed_at, history.recall_at = 0.0, now
-        if device.listening:
-            self.recall(device, now)
+        device.run, history.recall_at = LatestRun(), -math.inf
 
-    def _take_one(
-        self, device: DeviceShadow, state: str, percent: int, age_s: float, now: float
-    ) -> None:
-        history = device.history
-        # Delays on the way differ, and must not put a change before the one that it followed.
-        at = history.changed_at = max(now - age_s, history.changed_at)
-        change = Change(device.id, at, state, min(percent, 100) / 100, age_s > LATE_S)
-        if device.journals:
+    def _end_last_start(self, device: DeviceShadow, change: Change, next_at: float) -> Change:
+        """While an agent was not running, its device was in no state.
+
+        The agent dates that from its last write to the disk, and the central may have seen it for
+        longer. An agent that has lost its disk says nothing of it.
+        """
+        ended_at, device.history.ended_at = device.history.ended_at or 0.0, None
+        if not change.state:
+            return change._replace(at=max(change.at, min(ended_at, next_at)))
+        if device.run.state:
+            end = Change(device.id, min(ended_at, change.at), "", 0.0, True, change.kind)
+            self._reporter.record(device, end)
+        return change
+
+    def _take_one(self, device: DeviceShadow, change: Change, is_latest: bool, now: float) -> None:
+        history, evidence = device.history, device.evidence
+        history.unacknowledged += 1
+        device.link.unacknowledged += 1
+        if device.journals or change.lost or not change.state:
             self._reporter.record(device, change)
-        elif age_s or not state:  # the central has its own verdict on any other
-            self._reporter.record(device, change, latest=at >= (device.since or 0.0))
-        if at > device.evidence_at:
-            _outdate_evidence(device, change)
+        elif change.at > history.judged_at:  # it fills a stretch that the central did not judge
+            if is_latest and evidence.at == now:
+                history.began_at = change.at
+            elif change.state != device.run.state:
+                self._reporter.record(device, change)
+        if change.at > evidence.at:
+            evidence.take_change(change.state)
+
+    def _figures(
+        self, device: DeviceShadow, frame: frames.Changes
+    ) -> Mapping[int, Mapping[str, RunFigures]]:
+        watched, link = self._settings.values, device.link
+        by_change: dict[int, dict[str, RunFigures]] = {}
+        for change, column, *numbers in frame.figures:
+            is_known = link.terms_serial >= link.values_serial and column < len(watched)
+            if is_known and all(map(math.isfinite, numbers)):
+                rounded = RunFigures(*(float(f"{number:.7g}") for number in numbers))
+                by_change.setdefault(change, {})[watched[column][0]] = rounded
+        return by_change
 
 
-def _outdate_evidence(device: DeviceShadow, change: Change) -> None:
-    """A device that is short of bytes may tell of a change without the evidence for it.
+def _states_of(device: DeviceShadow) -> tuple[str, ...]:
+    """By the number that its journal gives each. Nothing, if it runs a model that is not known."""
+    if device.loaded_model:
+        return device.loaded_model.journal_states
+    return () if device.running_model else _NO_CLASSES
 
-    That adds to the history, and leaves the shown state as it was last told. Otherwise heartbeats,
-    which a budget per reading does not count, would carry states for nothing.
-    """
-    if device.score is not None and device.classifier and device.loaded_model:
-        decided = device.loaded_model.part.classes[device.classifier.decide(device.score)[0]]
-        device.current = device.evidence_at > -math.inf and change.state == decided
+
+def _was_current(device: DeviceShadow) -> bool:
+    return device.shown is not None and device.shown.status.is_current
+
+
+def _checked_ticks(frame: frames.Changes, states: Sequence[str]) -> int:
+    for state, _, _ in (*frame.changes, *frame.totals) if frame.totals else frame.changes:
+        if state >= len(states) or "\0" in states[state]:  # no database takes that
+            raise MalformedError("a change to an unknown class")
+    return sum([past.ticks for past in frame.changes])

@@ -15,7 +15,7 @@ from lociq.fleet.plans import Registration, RolloutPlan
 from lociq.fleet.provisioning import Provisioner
 from lociq.fleet.reporter import Reporter
 from lociq.fleet.settings import CentralSettings
-from lociq.fleet.shadow import DeviceShadow
+from lociq.fleet.shadow import DeviceShadow, LinkShadow
 from lociq.model.model import Model
 from lociq.protocol.packets import max_fetch
 from lociq.protocol.topics import Topics
@@ -27,6 +27,7 @@ class PluginHost:
     def __init__(
         self,
         settings: CentralSettings,
+        links: Mapping[str, LinkShadow],
         devices: Mapping[str, DeviceShadow],
         groups: Mapping[str, Group],
         catalog: Catalog,
@@ -37,10 +38,11 @@ class PluginHost:
         outbox: Outbox,
         follow: Callable[[RolloutPlan, float, str], None],
         label: Callable[[Label, float], None],
+        watch_limits: Callable[[Iterable[tuple[str, float, float]], float], None],
     ) -> None:
         self._controller, self._outbox = controller, outbox
         self.catalog, self.follow = catalog, follow
-        self.settings, self.devices, self.groups = settings, devices, groups
+        self.settings, self.links, self.devices, self.groups = settings, links, devices, groups
         self.plans: Mapping[str, RolloutPlan] = catalog.plans
         """By kind. There may be none."""
         self.registry: Mapping[str, Registration] = catalog.registry
@@ -54,6 +56,9 @@ class PluginHost:
         self.notify = outbox.notify
         self.label = label
         """Hands a label to every plug-in."""
+        self.watch_limits = watch_limits
+        """Takes all the watched columns' limits, each as a name, a low and a high. Devices tell
+        at once of a value that rises above the high, or falls below the low."""
 
     def members(self, subject: str) -> Mapping[str, DeviceShadow]:
         """The subject's devices by role. A device that decides alone has the role ""."""
@@ -88,9 +93,6 @@ class PluginHost:
     ) -> None:
         """Roll `model` out to the devices of that kind, which may be a new one."""
         self.follow(self.catalog.deployed(kind, model, self.devices, percent, first), now, kind)
-
-    def rename_states(self, kind: str, names: Mapping[str, str], now: float) -> None:
-        self.follow(self.catalog.plan_for(kind).renamed(names), now, kind)
 
     def publish(
         self, path: str, payload: bytes, retain: bool = False, prefix: str | None = None

@@ -14,22 +14,21 @@ from lociq.common.errors import MalformedError
 from lociq.fleet.catalog import Catalog
 from lociq.fleet.events import Features, Measurement, Samples, ValuesRead
 from lociq.fleet.history import ChangeIntake
+from lociq.fleet.journal import HistoryPosition
 from lociq.fleet.outbox import Outbox
 from lociq.fleet.reporter import Reporter
 from lociq.fleet.runner import PluginRunner
 from lociq.fleet.settings import CentralSettings
-from lociq.fleet.shadow import DeviceShadow
+from lociq.fleet.shadow import DeviceShadow, Shadow
 from lociq.inference.calibration import Calibration
+from lociq.inference.checks import describe
 from lociq.protocol import frames
 from lociq.protocol.codebook import MAX_FEATURES
-from lociq.protocol.conditions import Condition, InputVerdict
-from lociq.protocol.reference import Reference
+from lociq.protocol.conditions import InputVerdict
 from lociq.protocol.runs import unpack_run
 from lociq.protocol.topics import is_name
 
 ONNX_PROBLEM = "its ONNX model does not run, so it uses naive Bayes; see `lociq doctor`"
-MAX_COST_BYTES = 200_000
-"""A connection at the highest `--overhead` costs less. The budget books what a keyframe claims."""
 
 
 class Intake:
@@ -52,83 +51,76 @@ class Intake:
             frames.Dispute: self._dispute,
             frames.Changes: changes.take,
             frames.Values: self._values,
-            frames.TermsTaken: self._terms_taken,
+            frames.Problem: self.problem,
+            frames.WantPiece: lambda *_: None,
             frames.InputColumns: self._columns,
             frames.Fetched: self._fetched,
             frames.SampleRun: self._sample_run,
         }
-        """By the frame's type. A keyframe is the first of its packet, and is not among them."""
+        """By the type of each frame that concerns a device."""
 
-    def keyframe(self, device: DeviceShadow, frame: frames.Keyframe, now: float) -> None:
-        names = filter(None, (frame.group, frame.role, frame.kind))
-        costs = frame.uplink_bytes, frame.downlink_bytes, frame.connection_bytes
-        if not (frame.heartbeat_s and all(map(is_name, names)) and max(costs) <= MAX_COST_BYTES):
-            raise MalformedError("a keyframe with settings that no agent has")
-        device.describe(frame, self._catalog.loaded_model(frame.model))
-        device.reference, device.current, device.evidence_at = None, False, -math.inf
-        device.history.announced, device.history.recall_at = frame.last_change, now
-        device.condition = Condition.SOUND
-        device.awaits_welcome = bool(frame.flags & frames.Flags.UNANSWERED)
-        for cause in ("input", "revoked"):
+    def introduce(
+        self, device: DeviceShadow, number: int, frame: frames.Introduction, now: float
+    ) -> None:
+        if (frame.kind and not is_name(frame.kind)) or not frame.spelling.isprintable():
+            frame = frame._replace(kind="", spelling="")
+        model = self._catalog.loaded_model(frame.model)
+        device.evidence.start_over(model, frame.flags)
+        if not device.introduction and frame.last_change < device.history.taken:
+            device.history = HistoryPosition()  # a new device has the id of one that was retired
+        if device.running_model != frame.model:
+            device.spare_model = device.running_model
+        device.introduction, device.number, device.loaded_model = frame, number, model
+        history = device.history
+        history.announced, history.recall_at = frame.last_change, now
+        history.has_more = bool(frame.flags & frames.Flags.BEHIND.value)
+        for cause in ("input", "source"):
             device.problems.pop(cause, None)
         self._reporter.set_problem(device, "onnx", ONNX_PROBLEM if device.onnx_failed else "", now)
 
+    def problem(self, shadow: Shadow, frame: frames.Problem, now: float) -> None:
+        text = "".join(letter if letter.isprintable() else " " for letter in frame.text)
+        self._reporter.set_problem(shadow, "source", text, now)
+
     def _verdict(self, device: DeviceShadow, verdict: InputVerdict, now: float) -> None:
-        columns = device.loaded_model.part.columns if device.loaded_model else ()
-        device.condition = verdict.condition
-        self._reporter.set_problem(device, "input", verdict.describe(columns), now)
-        if not verdict.condition.has_state:
-            device.reference = device.score = None
-            device.current, device.evidence_at = False, -math.inf
+        part = device.loaded_model.part if device.loaded_model else None
+        self._reporter.set_problem(device, "input", describe(verdict, part), now)
+        device.evidence.take_condition(verdict.condition)
 
     def _vector(self, device: DeviceShadow, frame: frames.Vector, now: float) -> None:
-        if device.classifier:
-            device.reference = Reference.unpack(frame.bits, device.classifier.codebook)
-            self._believe(device, list(device.reference.values), now)
+        if device.evidence.take_vector(frame.bits, now):
+            self._outbox.events.append(Features(device.id, now, device.evidence.knowledge))
 
     def _delta(self, device: DeviceShadow, frame: frames.Delta, now: float) -> None:
-        if device.reference:
-            decode = device.reference.decode_v1 if device.v1 else device.reference.decode
-            self._believe(device, decode(frame.bits), now)
-        elif device.classifier:
-            raise MalformedError("a delta without a reference")
-
-    def _believe(self, device: DeviceShadow, knowledge: list[int], now: float) -> None:
-        device.believe(knowledge)
-        device.evidence_at, device.dispute = now, None if device.v1 else 0
-        self._outbox.events.append(Features(device.id, now, knowledge))
+        if device.evidence.take_delta(frame.bits, now):
+            self._outbox.events.append(Features(device.id, now, device.evidence.knowledge))
 
     def _reading(self, device: DeviceShadow, frame: frames.Reading, now: float) -> None:
         if not (model := device.loaded_model):
             return
         rows = _rows(device, frame.values, 1)
         self._outbox.events.append(Features(device.id, now, rows[0]))
-        device.evidence_at, device.dispute = now, None if device.v1 else 0
         rows = _calibrated(device, rows)
         probabilities = self._plugins.judge(device, rows[0], now)
         if probabilities is None and model.opinion:
             try:
                 probabilities = _finite(model.opinion.posteriors(rows)[0])
             except Exception as error:
-                device.current, device.score = False, None
+                device.evidence.withdraw(score_too=True)
                 problem = f"the central's ONNX model fails on its reading: {error!s:.200}"
                 self._reporter.set_problem(device, "opinion", problem, now)
                 return
         device.problems.pop("opinion", None)
-        if probabilities is None:
-            device.encoder = device.encoder or model.encoder.fork()
-            device.believe(device.encoder.encode(rows)[0].tolist())
-        else:
-            device.weigh(probabilities)
+        device.evidence.take_reading(rows, probabilities, now)
 
     def _dispute(self, device: DeviceShadow, frame: frames.Dispute, now: float) -> None:
-        device.dispute = frame.units
+        device.evidence.dispute = frame.units
 
     def _values(self, device: DeviceShadow, frame: frames.Values, now: float) -> None:
         watched = self._settings.values
-        if device.terms_serial < device.values_serial:
+        if device.link.terms_serial < device.link.values_serial:
             return  # they are numbered by terms that watched other columns
-        latest = dict(device.values)
+        latest, moved = dict(device.values), False
         by_time: dict[float, dict[str, float]] = {}
         for index, age_s, number in frame.values:
             if index >= len(watched):
@@ -136,14 +128,13 @@ class Intake:
             if math.isfinite(number):
                 # A float32 holds seven digits, and as a double it would seem to hold seventeen.
                 name, value, at = watched[index][0], float(f"{number:.7g}"), max(now - age_s, 0.0)
+                before, step = latest.get(name), watched[index][1] or math.inf
+                moved |= before is None or abs(value - before.value) >= step
                 latest[name] = Measurement(value, at)
                 by_time.setdefault(at, {})[name] = value
         device.values = latest
         for at, numbers in by_time.items():
-            self._outbox.events.append(ValuesRead(device.id, at, numbers))
-
-    def _terms_taken(self, device: DeviceShadow, frame: frames.TermsTaken, now: float) -> None:
-        device.terms_serial = frame.serial
+            self._outbox.events.append(ValuesRead(device.id, at, numbers, moved))
 
     def _columns(self, device: DeviceShadow, frame: frames.InputColumns, now: float) -> None:
         if len(frame.names) > MAX_FEATURES:
@@ -176,7 +167,8 @@ def _rows(device: DeviceShadow, values: bytes, count: int) -> Readings:
 def _calibrated(device: DeviceShadow, rows: Readings) -> Readings:
     """As the device itself judges them."""
     blob = device.calibration_wanted.blob
-    if not (blob and device.calibrated and device.keyframe and device.keyframe.calibration):
+    is_in_use = device.calibrated and device.calibration_wanted.model == device.running_model
+    if not (blob and is_in_use) or (device.loaded_model and device.loaded_model.part.rules):
         return rows
     return Calibration.unpack(blob, device.features).apply(rows)
 

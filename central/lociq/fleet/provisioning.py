@@ -1,6 +1,9 @@
 """What each device should run, and telling it so: its model, its terms and its calibration."""
 
+from collections.abc import Iterable
 from functools import lru_cache
+
+import numpy as np
 
 from lociq.budget.controller import BudgetController
 from lociq.budget.purpose import Purpose
@@ -8,13 +11,14 @@ from lociq.fleet.catalog import Catalog
 from lociq.fleet.downlink import Downlinks
 from lociq.fleet.downloads import Downloads
 from lociq.fleet.groups import Group
+from lociq.fleet.history import ChangeIntake
 from lociq.fleet.reporter import Reporter
 from lociq.fleet.settings import CentralSettings
-from lociq.fleet.shadow import DeviceShadow
+from lociq.fleet.shadow import DeviceShadow, LinkShadow, SiteRoster
 from lociq.protocol import frames
-from lociq.protocol.terms import Policy, Terms, TermsFlags, WatchedColumn, price_code
+from lociq.protocol.terms import Policy, Terms, TermsFlags, Threshold, WatchedColumn, price_code
 
-CALIBRATION_PAUSE_S = 60.0
+REMINDER_PAUSE_S = 60.0
 SHARE_PROBLEM = "it is waiting for a share of the budget"
 
 
@@ -25,80 +29,71 @@ class Provisioner:
         groups: dict[str, Group],
         catalog: Catalog,
         controller: BudgetController,
+        changes: ChangeIntake,
         reporter: Reporter,
         downlinks: Downlinks,
     ) -> None:
         self._settings, self._groups, self._catalog = settings, groups, catalog
         self._controller, self._reporter, self._downlinks = controller, reporter, downlinks
+        self._changes = changes
         self.downloads = Downloads()
+        self._thresholds: tuple[Threshold, ...] = ()
         self._wishes = lru_cache(256)(self._make_wishes)
 
-    def reconsider(self, device: DeviceShadow, now: float, former_group: str = "") -> None:
-        """Settle its kind, model, terms and place in its group. Nothing is sent."""
-        if not (keyframe := device.keyframe):
+    # Settling. Nothing is sent.
+
+    def join(self, device: DeviceShadow, group: str, role: str, now: float) -> None:
+        """The device has been introduced."""
+        former_group, device.group, device.role = device.group, group, role
+        if former_group != group:
+            self.leave_group(device, former_group, now)
+        if device.link.is_site or device.link.awaits_welcome_since is not None:
+            device.remind_at = now
+            self.downloads.offer_afresh(device)
+        self.reconsider(device, now)
+
+    def reconsider(self, device: DeviceShadow, now: float) -> None:
+        """Settle its kind, model, terms and place in its group."""
+        if not (own := device.introduction):
             return
-        catalog = self._catalog
+        catalog, link = self._catalog, device.link
         if device.loaded_model:
-            device.loaded_model = catalog.loaded_model(keyframe.model)
+            device.loaded_model = catalog.loaded_model(own.model)
         device.kind = catalog.kind_of(device)
         before, wanted = device.wanted, catalog.wanted(device)
         device.wanted, problem = wanted, "" if wanted else catalog.obstacle(device)
-        if wanted and wanted.part.id == keyframe.refused_model:
+        if wanted and wanted.part.id == own.refused_model:
             problem = f"its agent cannot run model {wanted.model.id}; upgrade the agent"
         self._reporter.set_problem(device, "model", problem, now)
         wanted_id = wanted.part.id if wanted else 0
-        if wanted_id == keyframe.model or wanted_id != (before.part.id if before else 0):
+        if wanted_id == own.model or (before and wanted_id != before.part.id):
             self.downloads.forget(device)
-            self._reporter.set_problem(device, "download", "", now)
         if wanted:
-            self._controller.expect(device.account, wanted.part)
+            self._controller.expect(link.account, wanted.part, len(link.devices))
         model = device.loaded_model or wanted
-        device.wishes = self._wishes(
-            model.model.curve.best_price if model else 1.0, self._flags(device)
-        )
-        decides = self._settings.policy in (Policy.PUSH, Policy.PULL) and not device.v1
+        best_price = model.model.curve.best_price if model else 1.0
+        device.wishes = self._wishes(best_price, self._flags(device))
+        decides = self._settings.policy in (Policy.PUSH, Policy.PULL)
         device.journals = decides and not (model and model.part.second_opinion)
-        if former_group != device.group:
-            self.leave_group(device, former_group, now)
         self._join_group(device, now)
+        self.remind(device)
 
-    def serve(
-        self, device: DeviceShadow, now: float, piece: frames.WantPiece | None = None
-    ) -> None:
-        """Queue whatever the device lacks. It must be within reach."""
-        assert device.keyframe
-        queue, welcome = self._downlinks.queue, device.awaits_welcome
-        if not device.v1:
-            terms = self._controller.terms_for(device.account, device.wishes, now, welcome)
-            if welcome:
-                self._reporter.set_problem(device, "share", "" if terms else SHARE_PROBLEM, now)
-                if not terms:
-                    return
-                device.awaits_welcome = False
-                queue(device, frames.Welcome(device.keyframe.boot, int(now)))
-            if terms:
-                device.values_serial = min(device.values_serial, terms.serial)
-                queue(device, terms)
-            if not device.calibrated and (welcome or now >= device.calibrate_at):
-                self._send_calibration(device, now)
-        if piece:
-            download = self.downloads.piece(device, piece, now)
-        else:
-            download = self.downloads.offer(device, now, afresh=welcome)
-        if download:
-            queue(device, download)
+    def remind(self, device: DeviceShadow) -> None:
+        """It may lack something, so it is looked at when its link is next served."""
+        if device.link.roster and device.number is not None:
+            device.link.roster.unserved[device] = None
 
-    def calibrate(self, device: DeviceShadow, part_id: int, blob: bytes, now: float) -> None:
-        """Have the device correct its readings while it runs that part. An empty blob ends it."""
-        device.calibration_wanted, device.calibrate_at = frames.Calibrate(part_id, blob), now
-        self.update(device, now)
-
-    def update(self, device: DeviceShadow, now: float) -> None:
-        """One that is out of reach, or has yet to answer a roll call, is served when it speaks."""
-        if device.in_step and self._downlinks.reaches(device):
-            self.serve(device, now)
-            self._downlinks.flush(device, now)
-        self._reporter.report(device, now)
+    def watch_limits(self, limits: Iterable[tuple[str, float, float]]) -> bool:
+        """Return whether they are new."""
+        places = {name: index for index, (name, _) in enumerate(self._settings.values)}
+        thresholds = {
+            Threshold(places[column], _as_sent(low), _as_sent(high))
+            for column, low, high in limits
+            if column in places
+        }
+        before, self._thresholds = self._thresholds, tuple(sorted(thresholds))
+        self._wishes.cache_clear()
+        return self._thresholds != before
 
     def leave_group(self, device: DeviceShadow, name: str, now: float) -> None:
         if group := self._groups.get(name):
@@ -106,6 +101,90 @@ class Provisioner:
             self._reporter.report_group(group, now)
             if not group.members:
                 del self._groups[name]
+
+    # Telling.
+
+    def serve(self, link: LinkShadow, heard: Iterable[DeviceShadow], now: float) -> None:
+        """Queue whatever the link and its devices lack. It must be within reach."""
+        if not self._serve_link(link, now):
+            return
+        if link.roster:
+            link.roster.unserved |= dict.fromkeys(heard)
+            self._serve_site(link, link.roster, now)
+        elif link.alone:
+            self._serve_device(link.alone, now)
+
+    def send_piece(self, device: DeviceShadow, asked: frames.WantPiece, now: float) -> None:
+        if piece := self.downloads.piece(device, asked, now):
+            self._downlinks.queue(device, piece)
+
+    def calibrate(self, device: DeviceShadow, part_id: int, blob: bytes, now: float) -> None:
+        """Have the device correct its readings while it runs that part. An empty blob ends it."""
+        device.calibration_wanted, device.remind_at = frames.Calibrate(part_id, blob), now
+        self.remind(device)
+        self.update(device.link, now)
+        self._reporter.report(device, now)
+
+    def update(self, link: LinkShadow, now: float) -> None:
+        """One that is out of reach, or has yet to answer a roll call, is served when it speaks."""
+        if link.in_step and self._downlinks.reaches(link):
+            self.serve(link, (), now)
+            self._downlinks.flush(link, now)
+
+    def _serve_link(self, link: LinkShadow, now: float) -> bool:
+        """Return False if it has no share of the budget, and so cannot be welcomed."""
+        assert link.keyframe
+        queue, since = self._downlinks.queue_for_link, link.awaits_welcome_since
+        wishes = link.alone.wishes if link.alone else self._wishes(1.0, 0)
+        terms = self._controller.terms_for(link.account, wishes, now, since is not None)
+        if since is not None:
+            self._reporter.set_problem(link, "share", "" if terms else SHARE_PROBLEM, now)
+            if not terms:
+                # Its upkeep is nobody's share, so each absence is as long as the wait so far.
+                if (waited_s := now - since) > link.heartbeat_s:
+                    queue(
+                        link, frames.ComeBack(int(min(waited_s, self._controller.period[1] - now)))
+                    )
+                return False
+            link.awaits_welcome_since = None
+            queue(link, frames.Welcome(link.keyframe.boot, int(now)))
+        if terms:
+            link.values_serial = min(link.values_serial, terms.serial)
+            queue(link, terms)
+        return True
+
+    def _serve_site(self, link: LinkShadow, roster: SiteRoster, now: float) -> None:
+        for device_id, number in list(roster.retiring.items()):
+            if number is not None and self._downlinks.has_room(link):
+                self._downlinks.queue_for_link(link, frames.Retire(), number)
+                del roster.retiring[device_id]
+        for device in list(roster.unserved):
+            if not self._downlinks.has_room(link):
+                return
+            del roster.unserved[device]
+            if device.number is not None and self._serve_device(device, now):
+                roster.unserved[device] = None
+
+    def _serve_device(self, device: DeviceShadow, now: float) -> bool:
+        """Return whether it has yet to confirm something."""
+        own, wishes = device.introduction, device.wishes
+        assert own
+        is_assigned = not device.link.is_site or (
+            (own.price_code, own.terms_flags) == (wishes.price_code, wishes.flags)
+        )
+        is_calibrated = device.calibrated
+        if not (is_assigned and is_calibrated) and now >= device.remind_at:
+            device.remind_at = now + REMINDER_PAUSE_S
+            if not is_assigned:
+                self._downlinks.queue(device, frames.Assignment(wishes.price_code, wishes.flags))
+            if not is_calibrated:
+                self._send_calibration(device, now)
+        lacks_model = device.wanted and device.wanted.part.id not in (own.model, own.refused_model)
+        if lacks_model and (offer := self.downloads.offer(device, now)):
+            self._downlinks.queue(device, offer)
+        self._changes.recall(device, now)
+        lacks_changes = device.history.announced > device.history.taken
+        return bool(lacks_model or lacks_changes) or not (is_assigned and is_calibrated)
 
     def _join_group(self, device: DeviceShadow, now: float) -> None:
         problem = ""
@@ -122,6 +201,8 @@ class Provisioner:
         # One that has yet to tell its columns keeps its readings for the model that it may get.
         if not device.wanted and (device.columns or not flags or not self._catalog.plans):
             flags |= TermsFlags.NO_MODEL
+            if device.running_model and not device.loaded_model:
+                flags |= TermsFlags.UNKNOWN_MODEL
         return int(flags)
 
     def _make_wishes(self, best_price: float, flags: int) -> Terms:
@@ -130,15 +211,20 @@ class Provisioner:
             policy=settings.policy,
             price_code=price_code(settings.price or best_price),
             flags=flags,
-            watched=tuple(WatchedColumn(*column) for column in settings.values),
+            watched=tuple(WatchedColumn(name, _as_sent(step)) for name, step in settings.values),
+            thresholds=self._thresholds,
         )
 
     def _send_calibration(self, device: DeviceShadow, now: float) -> None:
-        assert device.keyframe
         frame, account = device.calibration_wanted, device.account
-        if frame.model != device.keyframe.model:
-            frame = frames.Calibrate(device.keyframe.model)
-        device.calibrate_at = now + CALIBRATION_PAUSE_S
+        if frame.model != device.running_model:
+            frame = frames.Calibrate(device.running_model)
         wire_bytes = account.costs.down(len(frame.blob)) + account.packet_bytes
         if self._controller.approve(Purpose.FETCH, wire_bytes, now, account):
             self._downlinks.queue(device, frame)
+
+
+def _as_sent(number: float) -> float:
+    """As a float32, so that terms which are read back are the same terms."""
+    with np.errstate(over="ignore"):
+        return float(np.float32(number))

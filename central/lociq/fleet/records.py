@@ -1,35 +1,25 @@
 """What a central must save in order to go on after a restart.
 
-A device that listens is asked for its state again, by the roll call. One that hears only answers
-cannot be, so its evidence is saved too.
+A link that listens is asked for its devices' states again, by the roll call. One that hears only
+answers cannot be, so their evidence is saved too. `restoring` reads all this back.
 """
 
 import json
 import math
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 from pydantic_core import to_json
 
 from lociq.budget.controller import BudgetController
-from lociq.budget.saving import restore_account, save_account
-from lociq.common.errors import LociqError
-from lociq.fleet.catalog import Catalog
-from lociq.fleet.events import Measurement, Status
+from lociq.budget.saving import save_account
+from lociq.fleet.events import Status
 from lociq.fleet.plans import RolloutPlan
-from lociq.fleet.settings import CentralSettings
-from lociq.fleet.shadow import DeviceShadow, HistoryPosition
-from lociq.fleet.v1_adapter import keyframe_of
-from lociq.fleet.v1_session import V1Session
+from lociq.fleet.shadow import DeviceShadow, LinkShadow, Shadow
 from lociq.model.model import Model
-from lociq.protocol import frames, v1
-from lociq.protocol.conditions import Condition
 from lociq.protocol.frames import Stamp
-from lociq.protocol.reference import Reference
 
-VERSION = 2
-_LASTING_PROBLEMS = ("input", "onnx", "revoked")
+VERSION = 3
+_LASTING_PROBLEMS = ("input", "onnx", "revoked", "source", "version")
 """The causes that the central cannot work out again by itself."""
 
 
@@ -46,7 +36,7 @@ class SavedDevice(NamedTuple):
     data_bytes: float
     upkeep_bytes: float
     saved: str
-    """All the rest, as JSON that only this module reads."""
+    """All the rest, as JSON."""
     site: str = ""
     """A site's own record has its id here too. That holds the link's bytes, and is no device."""
     name: str = ""
@@ -69,48 +59,38 @@ class SavedFleet(NamedTuple):
     plugins: dict[str, bytes]
 
 
-def save_device(device: DeviceShadow, controller: BudgetController) -> SavedDevice:
+def save_device(shadow: Shadow, controller: BudgetController) -> SavedDevice:
     # Every change pays for this. A named tuple takes five times as long to write as a plain one.
-    saved: dict[str, Any] = {
-        "version": VERSION,
-        "keyframe": device.keyframe_fields,
-        "position": tuple(device.position),
-        "taken": tuple(device.history.taken),
-        "changed_at": device.history.changed_at,
-        "since": device.since,
-        "account": save_account(controller, device.account),
-    }
-    if device.group:
-        saved["group_since"] = device.group_since
-    if device.columns:
-        saved["columns"] = device.columns
-    if device.wishes.watched and device.values_serial < math.inf:
-        saved["watched"] = [[column.name for column in device.wishes.watched], device.values_serial]
-        saved["values"] = {name: tuple(latest) for name, latest in device.values.items()}
-    if device.calibration_wanted.blob:
-        saved["calibration"] = [
-            device.calibration_wanted.model,
-            device.calibration_wanted.blob.hex(),
-        ]
-    if device.problems:
-        saved["problems"] = {c: t for c, t in device.problems.items() if c in _LASTING_PROBLEMS}
-    if device.v1:
-        saved["v1"] = device.v1.save()
-    if device.connected and device.in_step and not device.listening:
-        saved["evidence"] = _save_evidence(device)
+    saved: dict[str, Any] = {"version": VERSION}
+    if isinstance(shadow, LinkShadow):
+        _save_link(shadow, controller, saved)
+        status = Status.LIVE if shadow.connected else Status.OFFLINE
+        spent = shadow.data_bytes, shadow.upkeep_bytes
+        heard_at, text = shadow.heard_at, to_json(saved).decode()
+        return SavedDevice(
+            shadow.id, shadow.share, "", "", status.value, "", heard_at, *spent, text, shadow.id
+        )
+    device, link, shown, site = shadow, shadow.link, shadow.shown, shadow.site
+    if not site:
+        _save_link(link, controller, saved)
+    elif own := device.introduction:
+        saved["introduction"] = [tuple(f) if type(f) is Stamp else f for f in own]
+    _save_device(device, saved)
     text = to_json(saved).decode()  # four times as fast as `json`
     device.history.last_saved = text, device.history.taken
     return SavedDevice(
         device.id,
-        device.share,
+        link.share,
         device.kind or "",
-        device.shown.model if device.shown else "",
-        str(device.shown.status if device.shown else Status.OFFLINE),
-        device.recorded or "",
-        device.heard_at,
-        device.data_bytes,
-        device.upkeep_bytes,
+        shown.model if shown else "",
+        str(shown.status if shown else Status.OFFLINE),
+        device.run.state or "",
+        link.heard_at,
+        0.0 if site else link.account.data_bytes,
+        0.0 if site else link.account.upkeep_bytes,
         text,
+        site,
+        shown.name if shown else "",
     )
 
 
@@ -120,90 +100,55 @@ def stored_through(device: DeviceShadow, record: SavedDevice) -> Stamp:
     return taken if text == record.saved else Stamp(*json.loads(record.saved)["taken"])
 
 
-def restore_device(
-    device: DeviceShadow,
-    record: SavedDevice,
-    settings: CentralSettings,
-    catalog: Catalog,
-    controller: BudgetController,
-    now: float,
-) -> None:
-    saved = json.loads(record.saved)
-    if saved["version"] == 1:
-        saved = _upgraded(device.id, saved, settings)
-    elif saved["version"] != VERSION:
-        raise LociqError("a later lociq has saved these devices; upgrade lociq")
-    device.kind, device.recorded, device.since = record.kind, record.state or None, saved["since"]
-    device.group_since, plan = saved.get("group_since", 0.0), catalog.plan_of(device)
-    device.state = (plan and plan.class_of(record.state)) or device.recorded
-    device.position, device.heard_at = Stamp(*saved["position"]), record.heard_at
-    taken = Stamp(*saved["taken"])
-    device.history = HistoryPosition(taken, taken, taken, changed_at=saved["changed_at"])
-    device.columns, device.problems = tuple(saved.get("columns", ())), saved.get("problems", {})
-    device.v1 = V1Session.load(saved["v1"]) if "v1" in saved else None
-    model, blob = saved.get("calibration", (0, ""))
-    device.calibration_wanted = frames.Calibrate(model, bytes.fromhex(blob))
-    watched = [name for name, _ in settings.values]
-    if watched and saved.get("watched", [None])[0] == watched:
-        device.values_serial = saved["watched"][1]
-    values = saved.get("values", {})
-    device.values = {name: Measurement(*values[name]) for name in watched if name in values}
-    if saved["keyframe"]:
-        keyframe = frames.Keyframe(*saved["keyframe"])
-        keyframe = keyframe._replace(
-            stamp=Stamp(*keyframe.stamp), last_change=Stamp(*keyframe.last_change)
-        )
-        device.describe(keyframe, catalog.loaded_model(keyframe.model))
-        device.connected = record.status != Status.OFFLINE
-    if "evidence" in saved:
-        _restore_evidence(device, saved["evidence"])
-        device.connected = now < device.overdue_at
-    if device.keyframe:
-        device.account.set_link(device.keyframe)
-        device.account.connection = device.keyframe.boot, device.keyframe.connection
-    restore_account(controller, device.account, saved["account"], now)
-    device.account.data_bytes, device.account.upkeep_bytes = record.data_bytes, record.upkeep_bytes
-    if not device.connected:
-        device.account.connected_since = math.inf
+def _keeps_evidence(link: LinkShadow) -> bool:
+    return link.connected and link.in_step and not link.listening
 
 
-def _save_evidence(device: DeviceShadow) -> dict[str, Any]:
-    return {
-        "terms_serial": device.terms_serial,
-        "announced": device.history.announced,
-        "throttled": device.throttled,
-        "condition": device.condition,
-        "reference": device.reference and device.reference.values.hex(),
-        "score": None if device.score is None else device.score.tolist(),
-        "decision": [device.state, device.confidence, device.current, device.evidence_at],
-    }
+def _save_link(link: LinkShadow, controller: BudgetController, saved: dict[str, Any]) -> None:
+    saved["keyframe"], saved["position"] = link.keyframe_fields, tuple(link.position)
+    saved["account"] = save_account(controller, link.account)
+    if link.seen_until > link.heard_at:
+        saved["seen_until"] = link.seen_until
+    if (watched := link.account.terms.watched) and link.values_serial < math.inf:
+        saved["watched"] = [[column.name for column in watched], link.values_serial]
+    if link.problems:
+        saved["link_problems"] = _lasting(link.problems)
+    if _keeps_evidence(link):
+        saved["in_step"] = link.terms_serial, link.throttled
 
 
-def _restore_evidence(device: DeviceShadow, saved: Mapping[str, Any]) -> None:
-    device.in_step, device.throttled = True, saved["throttled"]
-    device.terms_serial, device.condition = saved["terms_serial"], Condition(saved["condition"])
-    device.history.announced = Stamp(*saved["announced"])
-    if device.classifier and saved["reference"]:
-        value_bits = device.classifier.codebook.value_bits
-        device.reference = Reference(bytes.fromhex(saved["reference"]), value_bits)
-    if device.classifier and saved["score"]:
-        device.score = np.array(saved["score"], np.int64)
-        device.state, device.confidence, device.current, device.evidence_at = saved["decision"]
+def _save_device(device: DeviceShadow, saved: dict[str, Any]) -> None:
+    history, run, evidence = device.history, device.run, device.evidence
+    saved["taken"], saved["changed_at"] = tuple(history.taken), run.changed_at
+    saved["since"] = run.class_since
+    if run.first_since != run.class_since:
+        saved["run"] = run.first_state, run.first_since
+    if evidence.state != run.state:
+        saved["last_state"] = evidence.state
+    if history.ended_at:
+        saved["ended_at"] = history.ended_at
+    if device.group:
+        saved["group_since"] = device.group_since
+    if device.columns:
+        saved["columns"] = device.columns
+    if device.values:
+        saved["values"] = {name: tuple(latest) for name, latest in device.values.items()}
+    if (calibration := device.calibration_wanted).blob:
+        saved["calibration"] = [calibration.model, calibration.blob.hex()]
+    if device.problems:
+        saved["problems"] = _lasting(device.problems)
+    if device.number is not None and _keeps_evidence(device.link):
+        saved["evidence"] = {
+            "number": device.number,
+            "announced": tuple(history.announced),
+            "has_more": history.has_more,
+            "own_throttled": evidence.throttled,
+            "condition": evidence.condition.value,
+            "reference": evidence.reference and evidence.reference.values.hex(),
+            "score": None if evidence.score is None else evidence.score.tolist(),
+            "decision": [evidence.state, evidence.confidence, evidence.current, evidence.at],
+        }
 
 
-def _upgraded(device_id: str, saved: dict[str, Any], settings: CentralSettings) -> dict[str, Any]:
-    """From the columns of the first release, whose devices all spoke version 1."""
-    keyframe = None
-    if saved["last_keyframe"]:
-        frame = v1.decode_uplink(bytes.fromhex(saved["last_keyframe"]))
-        assert isinstance(frame, v1.V1Keyframe)
-        keyframe = keyframe_of(device_id, frame, settings)
-    return {
-        "keyframe": keyframe,
-        "position": (saved["epoch"], saved["seq"]),
-        "taken": frames.NEVER,
-        "changed_at": 0.0,
-        "since": saved.get("since"),
-        "account": saved,
-        "v1": saved,
-    }
+def _lasting(problems: dict[str, str]) -> dict[str, str]:
+    return {cause: text for cause, text in problems.items() if cause in _LASTING_PROBLEMS}

@@ -2,20 +2,19 @@
 
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
 
 from lociq.fleet.events import Change, Report, Status
 from lociq.fleet.groups import Group
 from lociq.fleet.outbox import Outbox
 from lociq.fleet.plans import RolloutPlan
-from lociq.fleet.shadow import DeviceShadow
+from lociq.fleet.shadow import DeviceShadow, LinkShadow, Shadow
 
 NOTICE_PAUSE_S = 3600.0
 """A problem that comes and goes would otherwise crowd out all other notices."""
 
 
 class Reporter:
-    """Models and shadows know a state by its class. From here on it has its shown name."""
+    """The history knows a state by its class. A report gives its shown name."""
 
     def __init__(
         self,
@@ -26,42 +25,40 @@ class Reporter:
     ) -> None:
         self._groups, self._plans = groups, plans
         self._outbox, self._on_report = outbox, on_report
+        self._notified_at: dict[tuple[str, str], float] = {}
 
-    def set_problem(self, device: DeviceShadow, cause: str, text: str, now: float) -> None:
-        """Show a problem in the device's reports, until an empty `text` ends it."""
+    def set_problem(self, shadow: Shadow, cause: str, text: str, now: float) -> None:
+        """Show a problem of a device, or of all on a link, until an empty `text` ends it."""
         if not text:
-            device.problems.pop(cause, None)
+            shadow.problems.pop(cause, None)
             return
-        device.problems[cause] = text
-        is_new = not device.shown or text not in device.shown.problem
-        if is_new and now >= device.notified_at.get(cause, -math.inf) + NOTICE_PAUSE_S:
-            device.notified_at[cause] = now
-            self._outbox.notify(f"{device.id}: {text}", now)
+        is_new, shadow.problems[cause] = shadow.problems.get(cause) != text, text
+        key = shadow.id, cause
+        if is_new and now >= self._notified_at.get(key, -math.inf) + NOTICE_PAUSE_S:
+            self._notified_at.pop(key, None)
+            self._notified_at[key] = now
+            self._outbox.notify(f"{shadow.id}: {text}", now)
+            while now > self._notified_at[oldest := next(iter(self._notified_at))] + NOTICE_PAUSE_S:
+                del self._notified_at[oldest]
 
-    def record(self, device: DeviceShadow, change: Change, latest: bool = True) -> None:
-        """Add a device's own change to its history. One that is not its `latest` fills a hole."""
-        name = self._name_of(device.kind, change.state)
-        if name != change.state:
-            if latest and name == device.recorded:
-                return  # from one class to another of the same name
-            change = change._replace(state=name)
-        if latest:
-            self._record(device, change)
-        else:
-            self._outbox.events.append(change)
+    def record(self, subject: DeviceShadow | Group, change: Change) -> None:
+        at = subject.run.note(change.state, change.at, self._name_of(subject.kind))
+        self._outbox.events.append(change if at == change.at else change._replace(at=at))
+
+    def report_link(self, link: LinkShadow, now: float) -> None:
+        if link.is_site:
+            self._outbox.touched[link.id] = link
+        for device in link.devices.values():
+            self.report(device, now)
 
     def report(self, device: DeviceShadow, now: float) -> None:
         """Announce whatever has changed about a device, and about its group."""
         self._outbox.touched[device.id] = device
-        state = device.state and self._name_of(device.kind, device.state)
-        confidence = round(device.confidence, 3)
-        since, shown, status = device.since, device.shown, device.status
-        is_held_back = device.journals and status is Status.THROTTLED
-        if state and state != device.recorded and (device.current or is_held_back):
-            if not device.journals:
-                self._record(device, Change(device.id, now, state, confidence, False))
-            # While the history ends in another state, this one dates from its first report.
-            since = shown.since if shown and shown.state == state and device.journals else now
+        evidence, link, status = device.evidence, device.link, device.status
+        name_of, confidence = self._name_of(device.kind), round(evidence.confidence, 3)
+        if not device.journals and evidence.current and not device.history.is_behind:
+            self._record_verdict(device, confidence, now)
+        state, problems = evidence.state and name_of(evidence.state), device.problems
         report = Report(
             device.id,
             now,
@@ -69,35 +66,53 @@ class Reporter:
             state,
             confidence,
             device.loaded_model.model.id if device.loaded_model else "",
-            "; ".join(device.problems.values()),
+            "; ".join((link.problems | problems if link.problems else problems).values()),
             device.kind or "",
-            since,
+            _since(device, status, (state or "") if status.has_state else "", name_of, now),
             device.values,
+            device.site,
+            device.introduction.spelling if device.introduction else "",
         )
         self._announce(device, report)
         if device.group and (group := self._groups.get(device.group)):
             self.report_group(group, now)
-            device.group_since = group.since or 0.0
+            device.group_since = (group.shown and group.shown.since) or 0.0
 
     def report_group(self, group: Group, now: float) -> None:
-        report = group.report(now, partial(self._name_of, group.kind))
-        if report.last_state and report.last_state != group.recorded:
-            self._record(
-                group, Change(group.subject, now, report.last_state, report.confidence, False)
-            )
-        self._announce(group, report._replace(kind=group.kind or "", since=group.since))
+        report, name_of = group.report(now), self._name_of(group.kind)
+        for at, state in group.changes(report.state, now):
+            confidence = report.confidence if state else 0.0
+            self.record(group, Change(group.subject, at, state, confidence, False, report.kind))
+        since = group.run.since(name_of) if report.state else group.lost_at
+        last_state = report.last_state and name_of(report.last_state)
+        self._announce(group, report._replace(last_state=last_state, since=since))
 
-    def _name_of(self, kind: str | None, state: str) -> str:
+    def _record_verdict(self, device: DeviceShadow, confidence: float, now: float) -> None:
+        history, state = device.history, device.evidence.state or ""
+        if state != device.run.state:
+            at = now if history.began_at is None else history.began_at
+            self.record(device, Change(device.id, at, state, confidence, False, device.kind or ""))
+        history.judged_at, history.began_at = device.evidence.at, None
+
+    def _name_of(self, kind: str | None) -> Callable[[str], str]:
         plan = self._plans.get(kind or "")
-        return plan.names.get(state, state) if plan else state
-
-    def _record(self, subject: DeviceShadow | Group, change: Change) -> None:
-        if change.state != subject.recorded:
-            subject.recorded, subject.since = change.state, change.at
-        self._outbox.events.append(change)
+        return plan.name_of if plan and plan.naming.names else str
 
     def _announce(self, subject: DeviceShadow | Group, report: Report) -> None:
         if not (subject.shown and report.repeats(subject.shown)):
             subject.shown = report
             self._outbox.events.append(report)
             self._on_report(report)
+
+
+def _since(
+    device: DeviceShadow, status: Status, name: str, name_of: Callable[[str], str], now: float
+) -> float | None:
+    """The history says when a state began, or the lack of one. While it ends in something else,
+    or is behind, the first report that showed it does."""
+    run, shown = device.run, device.shown
+    if name_of(run.state or "") == name and not device.history.is_behind:
+        return run.since(name_of)
+    if shown and (shown.state or "") == name and shown.since is not None:
+        return shown.since
+    return max(device.link.seen_until, run.changed_at) if status is Status.OFFLINE else now

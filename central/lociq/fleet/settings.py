@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from lociq.budget.settings import BudgetSettings
-from lociq.protocol.packets import MAX_PACKET_BYTES
 from lociq.protocol.topics import SHARES
 
 DEFAULT_RETENTION_S = 90 * 86400.0
@@ -15,8 +14,6 @@ class CentralSettings(BudgetSettings):
     home_assistant: bool = False
     values: tuple[tuple[str, float], ...] = ()
     """The columns whose values are wanted, each with the step that is worth a message, or 0."""
-    max_packet_bytes: int = MAX_PACKET_BYTES
-    """The largest that the broker takes. Only a model for a version 1 agent can be larger."""
     has_store: bool = False
     """Whether the driver says what has been stored. If not, a change counts as stored at once."""
     background_jobs: bool = False

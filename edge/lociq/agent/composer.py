@@ -1,44 +1,26 @@
-"""What goes into a packet: all that the central lacks, as far as the bytes reach.
+"""What a packet says of one device: all that the central lacks, as far as the bytes reach.
 
-A packet is first drafted, which changes nothing. The draft is sent only if it can be afforded.
+It is first drafted, which changes nothing. The draft is sent only if it can be afforded.
 """
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lociq.agent.account import Priority
-from lociq.agent.decider import Columns, Decider
-from lociq.agent.journal import CHANGE_BYTES
-from lociq.agent.state import AgentState
-from lociq.agent.values import ValueTracker
+from lociq.agent.decider import Columns
+from lociq.agent.local import LocalDevice
 from lociq.inference.selection import correction
 from lociq.protocol import frames
 from lociq.protocol.conditions import SOUND
-from lociq.protocol.packets import MAX_PIECE_BYTES, frame_bytes
+from lociq.protocol.packets import frame_bytes
 from lociq.protocol.reference import Reference
 from lociq.protocol.terms import Policy, TermsFlags
-from lociq.transport.costs import WireCosts
 
-MOST_CHANGES = 256
-"""In one packet. Those of version 1's spools take a frame each, and a packet holds 512 frames."""
-LEAST_PIECE_BYTES = 256
-HEADER_BYTES = 6
-_CHANGES_FRAME_BYTES = _PIECE_FRAME_BYTES = 16
+_CHANGES_FRAME_BYTES = 16
 
 Request = frames.Ask | frames.Poll
 
 
-def most_answer_bytes(costs: WireCosts, piece_bytes: int) -> int:
-    return _copies(costs) * costs.down(piece_bytes + _PIECE_FRAME_BYTES)
-
-
-def _copies(costs: WireCosts) -> int:
-    """A gateway sends its answer again for each of a request's three retransmissions."""
-    return 4 if costs.datagram else 1
-
-
-class PacketDraft(NamedTuple):
+class DeviceDraft(NamedTuple):
     frames: list[frames.Uplink]
     reference: Reference | None
     has_evidence: bool
@@ -47,14 +29,14 @@ class PacketDraft(NamedTuple):
 class Composer:
     """The `told_` fields are what the central holds, if every packet has arrived."""
 
-    def __init__(self, state: AgentState, decider: Decider) -> None:
-        self.values = ValueTracker(state.terms.watched)
+    def __init__(self, device: LocalDevice) -> None:
+        self.is_introduced = False
         self.told_verdict = SOUND
         self.told_state: str | None = None
-        self.told_serial = state.terms.serial
+        self.told_problem = ""
         self.told_columns: Columns = ()
         self.reference: Reference | None = None
-        self._state, self._decider = state, decider
+        self._device, self._decider = device, device.decider
 
     @property
     def has_evidence(self) -> bool:
@@ -66,20 +48,22 @@ class Composer:
 
     @property
     def owes_columns(self) -> bool:
-        wanted = self._state.terms.flags & TermsFlags.TELL_COLUMNS
+        wanted = self._device.terms.flags & TermsFlags.TELL_COLUMNS.value
         return bool(wanted) and self._decider.columns != self.told_columns
 
-    def start_over(self) -> None:
-        """A keyframe is next, so nothing that the central had counts any more."""
+    def start_over(self, columns_too: bool = False) -> None:
+        """An introduction is next, so nothing that the central had counts any more."""
+        self.is_introduced, self.told_problem = False, ""
         self.told_verdict, self.told_state, self.reference = SOUND, None, None
-        self.values.forget_told()
-        self._state.account.usage_unknown()
+        self._device.values.forget_told()
+        if columns_too:
+            self.told_columns = ()
 
     def draft(
-        self, now: float, *, evidence: bool, is_heartbeat: bool, request: Request | None = None
-    ) -> PacketDraft:
+        self, now: float, *, evidence: bool, all_values: bool, request: Request | None = None
+    ) -> DeviceDraft:
         """All but the changes, which `add_changes` fits into the bytes that are left."""
-        state, decider = self._state, self._decider
+        device, decider = self._device, self._decider
         contents: list[frames.Uplink] = []
         if (verdict := decider.verdict.shortened()) != self.told_verdict:
             contents.append(verdict)
@@ -87,58 +71,40 @@ class Composer:
         evidence &= decider.decision is not None and (request is not None or self.has_evidence)
         if evidence:
             reference = self._add_evidence(contents, request)
-        if self.told_serial != state.terms.serial:
-            contents.append(frames.TermsTaken(state.terms.serial))
         if self.owes_columns:
             contents.append(frames.InputColumns(decider.columns))
-        if self.values.names and (values := self.values.frame(now, not is_heartbeat)):
+        if device.values.names and (values := device.values.frame(now, not all_values)):
             contents.append(values)
-        if state.account.usage_is_news:
-            contents.append(frames.Usage(state.account.total_bytes))
-        return PacketDraft(contents, reference, evidence)
+        if device.input_problem != self.told_problem:
+            contents.append(frames.Problem(device.input_problem))
+        return DeviceDraft(contents, reference, evidence)
 
-    def add_changes(self, draft: PacketDraft, room_bytes: float, now: float) -> None:
-        journal, part = self._state.journal, self._state.models.current
-        if journal.behind and part:
-            most = int(min((room_bytes - _CHANGES_FRAME_BYTES) / CHANGE_BYTES, MOST_CHANGES))
-            for frame in journal.frames(most, part.classes, now, draft.has_evidence):
-                if (room_bytes := room_bytes - frame_bytes(frame)) < 0:
-                    break
-                draft.frames.append(frame)
+    def add_changes(
+        self, draft: DeviceDraft, room_bytes: float, spare_bytes: float, now: float
+    ) -> None:
+        """One change may overfill the packet's room, but not the bytes that are to spare."""
+        device = self._device
+        room_bytes = min(room_bytes, spare_bytes) - _CHANGES_FRAME_BYTES
+        classes = device.part.classes if device.part else ()
+        frame = device.journal.frame(room_bytes, classes, device.values.names, now)
+        if spare_bytes > 1 << 16 or frame_bytes(frame) <= spare_bytes:
+            draft.frames.append(frame)
 
-    @property
-    def piece_priority(self) -> Priority:
-        """A device that has a model to go on with fetches the next from bytes that it can spare."""
-        return Priority.BULK if self._state.models.current else Priority.UPKEEP
-
-    def want_piece(self, room_bytes: float, costs: WireCosts) -> frames.WantPiece | None:
-        """The largest next piece whose request and answer fit into `room_bytes`."""
-        partial = self._state.models.partial
-        assert partial
-        length = min(partial.missing_bytes, min(costs.max_packet_bytes, MAX_PIECE_BYTES) - 32)
-        if (cost := most_answer_bytes(costs, length) + _PIECE_FRAME_BYTES) > room_bytes:
-            length -= math.ceil((cost - room_bytes) / _copies(costs))
-        if length < min(partial.missing_bytes, LEAST_PIECE_BYTES):
-            return None
-        return frames.WantPiece(partial.model, len(partial.content), length)
-
-    def commit(self, draft: PacketDraft) -> None:
-        state, decider = self._state, self._decider
-        self.reference, self.told_serial = draft.reference, state.terms.serial
-        self.told_verdict = decider.verdict.shortened()
+    def commit(self, draft: DeviceDraft) -> None:
+        device, decider = self._device, self._decider
+        self.is_introduced, self.reference = True, draft.reference
+        self.told_verdict, self.told_problem = decider.verdict.shortened(), device.input_problem
         if not decider.decision:
             self.told_state = None
         elif draft.has_evidence and decider.pipeline:
             self.told_state, decider.pipeline.policy.has_news = decider.decision.state, False
         for frame in draft.frames:
             if isinstance(frame, frames.Changes):
-                state.journal.mark_sent(frame)
+                device.journal.mark_sent(frame)
             elif isinstance(frame, frames.Values):
-                self.values.mark_sent(frame)
+                device.values.mark_sent(frame)
             elif isinstance(frame, frames.InputColumns):
                 self.told_columns = frame.names
-            elif isinstance(frame, frames.Usage):
-                state.account.usage_told()
 
     def _add_evidence(
         self, contents: list[frames.Uplink], request: Request | None
@@ -168,7 +134,7 @@ class Composer:
             vectors, components = policy.choose(bins, reference)
         changes = policy.encoder.backend.pack_changes(bins, reference.bins)
         contents.append(frames.Delta(reference.encode(bins, changes, max(vectors, 1), components)))
-        if not request and self._state.terms.policy == Policy.PULL:
+        if not request and self._device.terms.policy == Policy.PULL:
             vectors, components = correction(policy.classifier, bins, reference)
             if vectors:
                 contents.append(frames.Dispute(vectors + len(components)))

@@ -2,11 +2,13 @@
 
 import json
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from lociq.agent.decider import Decision
+from lociq.agent.live import View
+from lociq.agent.state import ALONE
 from lociq.common.files import write_atomically
 
 log = logging.getLogger(__name__)
@@ -17,28 +19,28 @@ class DecisionFile:
         """`-` stands for standard output."""
         self._path = path
         self._failing = False
-        self._has_started = False
+        self._lines: dict[str, str] = {}
 
-    def show(self, decision: Decision | None, problem: str) -> bool:
-        """Return whether it was written."""
+    def show(self, views: Mapping[str, View]) -> bool:
+        """A file holds a line for each device. Return whether it was written."""
         if self._path is None:
             return True
-        line = json.dumps(
-            {
+        for source, (decision, problem) in views.items():
+            fields = {
                 "time": datetime.now(UTC).isoformat(timespec="seconds"),
+                **({} if source == ALONE else {"source": source}),
                 "state": decision and decision.state,
                 "confidence": decision and round(decision.confidence, 3),
                 "problem": problem or None,
             }
-        )
-        if self._path == Path("-"):
             # At the start a file must lose the last run's state. A stream holds none.
-            if decision or self._has_started:
-                print(line, flush=True)
-            self._has_started = True
+            if self._path == Path("-") and (decision or source in self._lines):
+                print(json.dumps(fields), flush=True)
+            self._lines[source] = f"{json.dumps(fields)}\n"
+        if self._path == Path("-"):
             return True
         try:
-            write_atomically(self._path, f"{line}\n".encode())
+            write_atomically(self._path, "".join(self._lines.values()).encode())
             self._failing = False
         except OSError as error:
             if not self._failing:

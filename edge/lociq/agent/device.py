@@ -10,16 +10,20 @@ from typing import Self
 
 from lociq.agent.decider import Decision
 from lociq.agent.folder import StateFolder, default_state_folder
-from lociq.agent.live import LAST_CALL_S, LiveAgent
-from lociq.agent.machine import LINGER_S
+from lociq.agent.inputs.block import Block
+from lociq.agent.live import LiveAgent, View
 from lociq.agent.settings import AgentSettings
+from lociq.agent.state import ALONE
+from lociq.common.errors import LociqError
 from lociq.inference.compiled import agent_backend
+from lociq.parsing.names import tidy
 from lociq.protocol.topics import DEFAULT_PREFIX, Topics
 from lociq.transport.coap.address import GatewayAddress
 from lociq.transport.connect import LinkAddress
 from lociq.transport.mqtt.broker import Broker
 
 _Path = str | PathLike[str]
+LONGEST_CLOSE_S = 120.0
 
 
 class Device:
@@ -29,7 +33,8 @@ class Device:
         while True:
             device.feed({"temperature": read_temperature()})
 
-    `on_change` is called, on the agent's thread, with each new state, or None for none.
+    `on_change` is called, on the agent's thread, with each new state, or None for none. For a
+    `site` it gets the source as well.
     """
 
     def __init__(
@@ -49,7 +54,9 @@ class Device:
         sleep: bool = False,
         backend: str = "auto",
         state_dir: _Path | None = None,
-        on_change: Callable[[str | None], None] = lambda _: None,
+        on_change: Callable[..., None] = lambda *_: None,
+        site: bool = False,
+        max_delay: float = 0.0,
     ) -> None:
         ca, cert, key = (Path(file) if file else None for file in (ca_file, cert_file, key_file))
         at: LinkAddress
@@ -59,10 +66,12 @@ class Device:
             at = Broker.parse(broker)
             at = replace(at, username=username or at.username, password=password)
             at = replace(at, ca_file=ca, cert_file=cert, key_file=key)
-        settings = AgentSettings(id, group, role, sleeps=sleep, kind=kind)
+        settings = AgentSettings(
+            id, group, role, sleeps=sleep, kind=kind, site=site, max_delay_s=max_delay
+        )
         folder = StateFolder(Path(state_dir) if state_dir else default_state_folder() / id)
         self._on_change = on_change
-        self._decision: Decision | None = None
+        self._decisions: dict[str, Decision | None] = {}
         self._live = LiveAgent(
             settings, at, Topics(prefix), folder, agent_backend(backend), self._decided
         )
@@ -72,22 +81,30 @@ class Device:
     @property
     def state(self) -> str | None:
         """The device's own decision, which needs no link. None without a model or a sensor."""
-        return self._decision and self._decision.state
+        return self.states.get(ALONE)
+
+    @property
+    def states(self) -> dict[str, str | None]:
+        """The same for a site, by source."""
+        return {source: each and each.state for source, each in self._decisions.copy().items()}
 
     @property
     def confidence(self) -> float | None:
-        return self._decision and self._decision.confidence
+        return decision.confidence if (decision := self._decisions.get(ALONE)) else None
 
-    def feed(self, reading: Mapping[str, float | None]) -> None:
+    def feed(self, reading: Mapping[str, float | None], source: str = ALONE) -> None:
         """Hand over one reading, by column name. This never blocks."""
         if not self._thread.is_alive():
             raise RuntimeError("the device has been closed, or its thread has failed")
-        self._live.offer({k: math.nan if v is None else float(v) for k, v in reading.items()})
+        if self._live.agent.settings.site != bool(source):
+            raise LociqError("give a source with each reading of a site, and only with those")
+        values = {tidy(k): math.nan if v is None else float(v) for k, v in reading.items()}
+        self._live.offer(replace(Block.of(values), source=tidy(source)))
 
     def close(self) -> None:
         """Deal with the readings fed so far, tell the central, and stop."""
         self._live.finish()
-        self._thread.join(LAST_CALL_S + 2 * LINGER_S)
+        self._thread.join(LONGEST_CLOSE_S)
         self._live.stop()
         self._thread.join()
 
@@ -97,8 +114,9 @@ class Device:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _decided(self, decision: Decision | None, problem: str) -> bool:
-        before, self._decision = self.state, decision
-        if self.state != before:
-            self._on_change(self.state)
+    def _decided(self, views: Mapping[str, View]) -> bool:
+        for source, (decision, _) in views.items():
+            before, self._decisions[source] = self._decisions.get(source), decision
+            if (state := decision and decision.state) != (before and before.state):
+                self._on_change(state, *filter(None, [source]))
         return True

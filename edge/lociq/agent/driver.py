@@ -3,15 +3,13 @@ and the simulation both run it."""
 
 import math
 
-from lociq.agent.decider import Columns
 from lociq.agent.machine import Agent
 from lociq.agent.storage import AgentStorage
-from lociq.common.arrays import Floats, Readings
 from lociq.transport.link import DeviceLink, Signal
 
 
 class AgentDriver:
-    """Call `tick` after `handle` and `feed`, and at `next_wake`. It does all the sending."""
+    """`tick` does all the sending. Call it after `handle` and `Agent.feed`, and at `next_wake`."""
 
     def __init__(self, agent: Agent, link: DeviceLink, storage: AgentStorage | None = None) -> None:
         self.agent, self.link, self._storage = agent, link, storage
@@ -28,13 +26,10 @@ class AgentDriver:
             self.agent.receive(event, now)
             self._set_overhead()
 
-    def feed(self, times: Floats, rows: Readings, columns: Columns | None = None) -> int:
-        return self.agent.feed(times, rows, columns)
-
     def next_wake(self) -> float:
         agent, storage_wake = self.agent, self._storage.next_wake() if self._storage else math.inf
         dial_at = max(agent.dial_at(), self.link.dial_at)
-        return min(agent.next_wake(), agent.hang_up_at(), dial_at, storage_wake)
+        return min(agent.next_wake(), agent.connection.hang_up_at(), dial_at, storage_wake)
 
     def tick(self, now: float) -> None:
         agent, link = self.agent, self.link
@@ -42,7 +37,7 @@ class AgentDriver:
         self.flush(now)
         affordable = agent.metered(link.wire_bytes, link.costs, now)
         self.flush(now)
-        if not affordable or now >= agent.hang_up_at():
+        if not affordable or now >= agent.connection.hang_up_at():
             link.hang_up()
             agent.disconnected(now, on_purpose=affordable)
             agent.metered(link.wire_bytes, link.costs, now)
@@ -55,8 +50,8 @@ class AgentDriver:
         """What a packet costs, and what it speaks of, is on the disk before the packet leaves."""
         self._save(now)
         for packet in self.agent.drain():
-            if not self.link.send(packet):
-                self.agent.lost_packet()
+            if not self.link.send(packet):  # it could not even be queued
+                self.agent.sender.demand_keyframe()
 
     def stop(self, now: float) -> None:
         self.agent.say_goodbye(now)

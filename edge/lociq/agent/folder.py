@@ -49,3 +49,17 @@ class StateFolder:
                 log.warning(
                     "cannot save %s (%s); check --state-dir", self.path / name, error.strerror
                 )
+
+    def append(self, name: str, content: bytes) -> bool:
+        """Return False if the file has to be written whole."""
+        if self._unwritten:
+            return False
+        try:
+            with (self.path / name).open("r+b") as file:
+                file.seek(0, os.SEEK_END)
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError:
+            return False
+        return True

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lociq.common.arrays import Floats, Readings
+from lociq.agent.inputs.block import Block
+from lociq.common.arrays import Floats
 
 MAX_VALUES = 1 << 19
 MAX_ARRIVALS = 4096
@@ -20,18 +21,17 @@ threads would waste much of their time in handing over the interpreter's lock.""
 
 class Arrival(NamedTuple):
     at: float
-    columns: tuple[str, ...]
-    rows: Readings
+    block: Block
 
 
 class Inbox:
     """When full it drops the oldest readings, since the newest is the one that holds the state."""
 
-    def __init__(self, wake: Callable[[], None]) -> None:
+    def __init__(self, wake: Callable[[], None], wants_columns: bool = True) -> None:
         self.dropped = 0
         self.columns: tuple[str, ...] = ()
         """Those of the latest arrival."""
-        self._wake = wake
+        self._wake, self._wants_columns = wake, wants_columns
         self._arrivals: deque[Arrival] = deque()
         self._values = 0
         self._stuck = False
@@ -44,27 +44,37 @@ class Inbox:
         """A `patient` reader waits for room, unless the agent has stopped taking readings."""
         with self._room:
             while self._values >= MAX_VALUES or len(self._arrivals) >= MAX_ARRIVALS:
-                oldest = self._arrivals.popleft().rows
+                oldest = self._arrivals.popleft().block.values
                 self._values -= oldest.size
                 self.dropped += len(oldest)
             self._arrivals.append(arrival)
-            self._values += arrival.rows.size
-            is_new, self.columns = arrival.columns != self.columns, arrival.columns
+            self._values += arrival.block.values.size
+            is_new = (
+                self._wants_columns and len(arrival.block) and arrival.block.columns != self.columns
+            )
+            if is_new:
+                self.columns = arrival.block.columns
             if len(self._arrivals) == 1 or is_new:
                 self._wake()
-            if patient and not self._stuck and not self._is_short():
-                self._stuck = not self._room.wait_for(self._is_short, WAIT_FOR_ROOM_S)
+            if patient and not self._stuck and not self.is_short:
+                self._stuck = not self._room.wait_for(lambda: self.is_short, WAIT_FOR_ROOM_S)
 
-    def take(self) -> Iterator[tuple[Floats, Readings, tuple[str, ...]]]:
-        """All that waits, as the times, rows and columns of as few blocks as it makes."""
+    def take(self) -> Iterator[tuple[Floats, list[Block]]]:
+        """All that waits, in runs of blocks that are alike, with each row's time of arrival."""
         with self._room:
             arrivals, self._arrivals = self._arrivals, deque()
             self._values, self._stuck = 0, False
-        for columns, alike in groupby(arrivals, key=lambda arrival: arrival.columns):
-            times, _, blocks = zip(*alike, strict=True)
-            yield np.repeat(times, list(map(len, blocks))), np.concatenate(blocks), columns
+        for _, alike in groupby(arrivals, key=_shape):
+            times, blocks = zip(*alike, strict=True)
+            yield np.array(times).repeat(list(map(len, blocks))), list(blocks)
         with self._room:
             self._room.notify_all()
 
-    def _is_short(self) -> bool:
+    @property
+    def is_short(self) -> bool:
         return self._values < WAITING_VALUES and len(self._arrivals) < WAITING_ARRIVALS
+
+
+def _shape(arrival: Arrival) -> object:
+    block = arrival.block
+    return block.source, block.names, block.words, block.available, block.problem

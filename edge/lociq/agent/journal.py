@@ -4,16 +4,30 @@ A change that was sent is kept too: a packet that went into a dead link, or to a
 down, looks no different from one that arrived.
 """
 
-from collections import deque
-from collections.abc import Iterable
-from itertools import islice, pairwise
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
-from lociq.protocol.frames import FIRST_CLASS, NEVER, TICKS_PER_S, Changes, Past, Stamp
+from lociq.protocol.frames import (
+    FIRST_CLASS,
+    NEVER,
+    NO_INPUT,
+    TICKS_PER_S,
+    Changes,
+    Figures,
+    Past,
+    Stamp,
+    Total,
+)
 
-MAX_CHANGES = 4096
-CHANGE_BYTES = 6
-"""A change takes three bytes or more, and this many if it lasted for days."""
+MAX_CHANGES, MAX_CHANGES_PER_DEVICE = 4096, 32
+"""An agent's journals hold the first together, and a site's the second more for each device."""
+CHANGE_BYTES, FIGURES_BYTES = 6, 14
+"""A change takes three bytes or more, and the first of these if it lasted for days."""
+
+ColumnFigures = tuple[str, float, float, float]
+"""A watched column's name, and its mean, peak and integral over a run."""
 
 
 class JournalEntry(NamedTuple):
@@ -22,13 +36,19 @@ class JournalEntry(NamedTuple):
     state: str | int
     """A class, or else NO_INPUT or UNFAMILIAR."""
     percent: int
+    figures: Sequence[ColumnFigures] = ()
+    """Of the run that this change ends."""
+    summed_from: Stamp = NEVER
+    """If set, the entry stands for all the changes from this one on, and has only their totals."""
+    totals: Sequence[tuple[str, float, int]] = ()
+    """Each class with its seconds and starts."""
 
 
 class Journal:
     def __init__(
         self, entries: Iterable[JournalEntry] = (), last: Stamp = NEVER, sent: Stamp = NEVER
     ) -> None:
-        self.entries = deque(entries, MAX_CHANGES)
+        self.entries = list(entries)
         self.last = last
         """The newest change ever made, even if it has been forgotten."""
         self.sent, self.unsent = NEVER, 0
@@ -39,38 +59,62 @@ class Journal:
     def behind(self) -> bool:
         return self.sent < self.last
 
-    def add(self, epoch: int, at: float, state: str | int, percent: int = 0) -> None:
+    def add(
+        self,
+        epoch: int,
+        at: float,
+        state: str | int,
+        percent: int = 0,
+        figures: Sequence[ColumnFigures] = (),
+    ) -> None:
         self.last = self.last.advanced() if self.last.epoch == epoch else Stamp(epoch, 1)
-        self.entries.append(JournalEntry(self.last, at, state, percent))
-        self.unsent = min(self.unsent + 1, len(self.entries))
+        self.entries.append(JournalEntry(self.last, at, state, percent, figures))
+        self.unsent += 1
 
     def rewind(self, after: Stamp) -> None:
         self.sent = min(after, self.last)
         self.unsent = sum(entry.stamp > after for entry in self.entries)
 
     def forget(self, through: Stamp) -> None:
-        while len(self.entries) > self.unsent and self.entries[0].stamp <= through:
-            self.entries.popleft()
+        through = min(through, self.sent)
+        self.entries = [entry for entry in self.entries if entry.stamp > through]
 
-    def frames(
-        self, most: int, classes: tuple[str, ...], now: float, has_evidence: bool
-    ) -> list[Changes]:
-        """The oldest unsent changes, for a packet that may hold evidence of the last."""
+    def sum_up(self) -> None:
+        """Make room: replace the third quarter of the entries by their totals.
+
+        The oldest half stays, since the central may have some of it without having said so. Totals
+        that took those in would count them twice.
+        """
+        start, stop = len(self.entries) // 2, 3 * len(self.entries) // 4
+        first, last, following = (self.entries[n] for n in (start, stop - 1, stop))
+        seconds, starts = Counter[str](), Counter[str]()
+        for entry, later in pairwise(self.entries[start : stop + 1]):
+            own = [(entry.state, later.at - entry.at, 1)] if isinstance(entry.state, str) else []
+            for state, lasted_s, count in [*own, *entry.totals]:
+                seconds.update({state: lasted_s})
+                starts[state] += count
+        totals = [(state, seconds[state], starts[state]) for state in starts]
+        summed_from = first.stamp if first.summed_from == NEVER else first.summed_from
+        summed = JournalEntry(last.stamp, first.at, NO_INPUT, 0, first.figures, summed_from, totals)
+        self.entries[start : stop + 1] = summed, following._replace(figures=())
+        self.rewind(self.sent)
+
+    def frame(
+        self, room_bytes: float, classes: Sequence[str], watched: Sequence[str], now: float
+    ) -> Changes:
+        """The oldest unsent changes: one, and as many consecutive ones as fit."""
         if not self.unsent:  # the central may be waiting for changes that are long forgotten
-            return [Changes(self.sent, (), self.last.advanced())] if self.behind else []
-        newest_first = list(islice(reversed(self.entries), self.unsent))
-        runs: list[list[JournalEntry]] = []
-        for entry in newest_first[: -most - 1 : -1] if most > 0 else ():
-            if not runs or entry.stamp != runs[-1][-1].stamp.advanced():
-                runs.append([])
-            runs[-1].append(entry)
-        # Any packet tells that there is no state.
-        announced = has_evidence or not isinstance(self.entries[-1].state, str)
-        afters = [self.sent, *(run[-1].stamp for run in runs)]
-        return [
-            _frame(after, run, classes, now, announced and run[-1].stamp == self.last)
-            for after, run in zip(afters, runs, strict=False)
-        ]
+            return Changes(self.sent, (), self.last.advanced())
+        run: list[JournalEntry] = []
+        for entry in self.entries[-self.unsent :]:
+            room_bytes -= CHANGE_BYTES + FIGURES_BYTES * len(entry.figures)
+            # Totals hold for the time up to the next change, so that goes with them.
+            is_full = room_bytes < 0 and run and run[-1].summed_from == NEVER
+            if run and (is_full or entry.stamp != run[-1].stamp.advanced()):
+                break
+            run.append(entry)
+        more = run[-1].stamp < self.last
+        return _frame(self.sent, run, classes, watched, now)._replace(more=more)
 
     def mark_sent(self, frame: Changes) -> None:
         self.sent = frame.through
@@ -83,32 +127,52 @@ class Journal:
             return Stamp(new_epoch, stamp.seq) if stamp.epoch == old_epoch else stamp
 
         earlier = [entry.stamp for entry in self.entries if entry.stamp.epoch < old_epoch]
-        self.entries = deque((e._replace(stamp=moved(e.stamp)) for e in self.entries), MAX_CHANGES)
+        self.entries = [
+            entry._replace(stamp=moved(entry.stamp), summed_from=moved(entry.summed_from))
+            for entry in self.entries
+        ]
         self.last = moved(self.last)
         self.rewind(min(self.sent, earlier[-1] if earlier else NEVER))
 
     def backdate(self, epoch: int, seconds: float) -> None:
-        """The changes of the starts before `epoch` are so much older than they were taken to be."""
-        entries = (
-            entry._replace(at=entry.at - seconds) if entry.stamp.epoch < epoch else entry
-            for entry in self.entries
-        )
-        self.entries = deque(entries, MAX_CHANGES)
+        """What happened before the start `epoch` is so much older than it was taken to be.
+
+        That includes the end of the start before, which is the first entry of this one.
+        """
+        for index, entry in enumerate(self.entries):
+            if entry.stamp.epoch < epoch or (entry.stamp, entry.state) == ((epoch, 1), NO_INPUT):
+                self.entries[index] = entry._replace(at=entry.at - seconds)
 
 
 def _frame(
-    after: Stamp, run: list[JournalEntry], classes: tuple[str, ...], now: float, announced: bool
+    after: Stamp,
+    run: Sequence[JournalEntry],
+    classes: Sequence[str],
+    watched: Sequence[str],
+    now: float,
 ) -> Changes:
     names = list(classes)
+
+    def number(state: str | int) -> int:
+        if isinstance(state, int):
+            return state
+        if state not in names:
+            names.append(state)
+        return FIRST_CLASS + names.index(state)
+
     ages = [max(round(TICKS_PER_S * (now - entry.at)), 0) for entry in run]
-    ages[-1] = max(ages[-1], int(not announced))
-    changes = []
-    for entry, (age, next_age) in zip(run, pairwise([*ages, 0]), strict=True):
-        state = entry.state
-        if isinstance(state, str):
-            if state not in names:
-                names.append(state)
-            state = FIRST_CLASS + names.index(state)
-        changes.append(Past(state, entry.percent, max(age - next_age, 0)))
-    first = NEVER if run[0].stamp == after.advanced() else run[0].stamp
-    return Changes(after, tuple(changes), first, tuple(names[len(classes) :]))
+    changes = tuple(
+        Past(number(entry.state), entry.percent, max(age - next_age, 0))
+        for entry, (age, next_age) in zip(run, pairwise([*ages, 0]), strict=True)
+    )
+    figures = tuple(
+        Figures(index, watched.index(column), *numbers)
+        for index, entry in enumerate(run)
+        for column, *numbers in entry.figures
+        if column in watched
+    )
+    head = run[0]
+    totals = tuple(Total(number(state), round(s), starts) for state, s, starts in head.totals)
+    first = NEVER if head.stamp == after.advanced() else head.stamp
+    other_classes = tuple(names[len(classes) :])
+    return Changes(after, changes, first, other_classes, False, figures, head.summed_from, totals)

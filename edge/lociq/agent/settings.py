@@ -6,6 +6,8 @@ from lociq.common.errors import LociqError
 from lociq.protocol.frames import DEFAULT_HEARTBEAT_S, DEFAULT_KEEPALIVE_S
 from lociq.protocol.topics import checked_name
 
+MAX_SITE_ID = 48
+
 
 @dataclass(frozen=True)
 class AgentSettings:
@@ -19,9 +21,17 @@ class AgentSettings:
     sleeps: bool = False
     kind: str = ""
     """Names the device's model where the central has several. Empty leaves that to its columns."""
+    site: bool = False
+    """The link is no device itself. Each source that is fed to it is one."""
+    max_delay_s: float = 0.0
+    """For so long a change that is no alarm may wait for a packet that goes anyway."""
 
     def __post_init__(self) -> None:
         checked_name(self.id, "a device's id")
+        if self.site and (self.group or self.role):
+            raise LociqError("a site cannot be a member of a group; leave out --group and --role")
+        if self.site and len(self.id) > MAX_SITE_ID:
+            raise LociqError(f"a site's id begins its devices'; keep it to {MAX_SITE_ID} letters")
         if self.group or self.role:
             if not (self.group and self.role):
                 raise LociqError("a member of a group needs both --group and --role")

@@ -1,37 +1,40 @@
-"""What a device keeps on disk, in which form, and when it writes.
+"""What an agent keeps on disk, and when it writes.
 
-Each file is replaced whole, so a power cut leaves the old or the new. A file that is damaged costs
-only what it held: the agent must start and run regardless. The device's wall clock is not used.
+A power cut leaves each file as it was, or as it was to be. A file that is damaged costs only what
+it held: the agent must start and run regardless. The device's wall clock is not used.
 """
 
 import logging
 import math
-import time
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from itertools import count
+from typing import Protocol, TypeVar
 
 import numpy as np
 
-from lociq.agent.journal import Journal, JournalEntry
 from lociq.agent.models import ModelCache, PartialModel
+from lociq.agent.spool import HEAD, pack_records, parse_spool
 from lociq.agent.state import AgentState
 from lociq.common.bundle import Format
 from lociq.common.errors import MalformedError
-from lociq.protocol import frames, packets, v1
-from lociq.protocol.frames import NEVER, Stamp
+from lociq.protocol import codec
+from lociq.protocol.frames import Stamp
 from lociq.protocol.part import FORMAT, DevicePart, part_id
-from lociq.protocol.terms import Terms
+from lociq.protocol.terms import Policy, Terms
 
 log = logging.getLogger(__name__)
 
-SPOOL = Format("spool", b"LQSP", version=2, max_bytes=4 << 20)
-FIRST_SPOOL = Format("spool", b"LQSP", version=1, max_bytes=4 << 20)
 PARTIAL_MODEL = Format("partial model", b"LQPM", version=1, max_bytes=FORMAT.max_bytes + 1024)
 BURST_WRITES = 10
 SUSTAINED_WRITE_S = 60.0
 """Changes are written at once, ten times over, and then at most once in this time."""
+FIRST_MARK_S, LONGEST_MARK_S = 2.0, 1800.0
+"""After a power cut, the last write is the last moment at which the device is known to have run.
+So it writes again at the first of these after a change, and then at doubling intervals."""
 LEAST_UNSAVED_BYTES = 256
-_MODEL_FILES = ("model", "spare-model")
+LEAST_SPOOL_BYTES = 64 << 10
+"""The spool is written anew once it has this size, and four times what it began with."""
+_FRAMED_MODEL, _NO_MODEL = b"\x11", b"none"
 
 _Loaded = TypeVar("_Loaded")
 
@@ -42,6 +45,9 @@ class Disk(Protocol):
 
     def write(self, name: str, content: bytes) -> None: ...
 
+    def append(self, name: str, content: bytes) -> bool:
+        """Return False if the file has to be written whole."""
+
 
 class AgentStorage:
     """`clock_id` names the clock that `now` is on. While it stays the same, as it does until the
@@ -49,31 +55,43 @@ class AgentStorage:
 
     def __init__(self, disk: Disk, clock_id: str, now: float) -> None:
         self._disk, self._clock_id = disk, clock_id
-        self.state = self._read("spool", lambda blob: self._parse_spool(blob, now)) or AgentState()
-        parts = filter(None, (self._read(name, self._parse_model) for name in _MODEL_FILES))
+        self.state = self._read("spool", lambda b: parse_spool(b, clock_id, now)) or AgentState()
+        self.state.changed_at = -math.inf
+        parts = []
+        for index in count():
+            if part := self._read(_model_file(index), self._parse_model):
+                parts.append(part)
+            elif index:
+                break
         self.state.models = ModelCache(parts, self._read("partial-model", _parse_partial))
-        self._parts, self._partial_bytes = list(self.state.models.parts), 0
+        self._parts, self._partial_bytes = list(parts), 0
         self._rested_at = -math.inf
+        self._written: dict[str, Stamp] = {}
+        self._revision, self._room_bytes = self.state.revision, 0
         self._save_spool(now)
 
     def sync(self, now: float, is_waiting: bool = False) -> None:
         """Write what must not be lost. Call it before anything goes on the link.
 
-        A device that `is_waiting` for bytes saves the time that passes, or reboots would undo it.
+        While a device waits for its limit to refill, the time that passes is saved. Otherwise each
+        reboot would restart the wait.
         """
-        self._sync_models()
-        state = self.state
-        account = state.account
+        has_new_models = self._sync_models()
+        account, self._is_waiting = self.state.account, is_waiting
         is_uncovered = account.charged_bytes + account.reserved_bytes > self._covered_bytes
-        self._is_waiting = is_waiting
-        is_urgent = self._essentials() != self._saved_essentials
+        is_urgent = has_new_models or self._essentials() != self._saved_essentials
         if is_urgent or is_uncovered or now >= self.next_wake():
             self._save_spool(now)
 
     def next_wake(self) -> float:
-        if self.state.journal.last != self._saved_change:
+        if self.state.unsaved:
             return self._rested_at - (BURST_WRITES - 1) * SUSTAINED_WRITE_S
-        return self._rested_at + 10 * SUSTAINED_WRITE_S if self._is_waiting else math.inf
+        if self._is_waiting:
+            return self._rested_at + 10 * SUSTAINED_WRITE_S
+        if (age_s := self._saved_at - self.state.changed_at) == math.inf:
+            return math.inf
+        mark_at = self._saved_at + min(max(age_s, FIRST_MARK_S), LONGEST_MARK_S)
+        return max(mark_at, self._rested_at - BURST_WRITES / 2 * SUSTAINED_WRITE_S)
 
     def close(self, now: float) -> None:
         self._sync_models(whole=True)
@@ -82,27 +100,29 @@ class AgentStorage:
     def _essentials(self) -> object:
         state = self.state
         return (
-            state.epoch,
+            state.revision,
             state.reboot_epoch,
             state.terms,
-            state.calibration,
             state.unanswered_connections,
             state.link_memory,
         )
 
-    def _sync_models(self, whole: bool = False) -> None:
+    def _sync_models(self, whole: bool = False) -> bool:
+        """Return whether they have changed."""
         models = self.state.models
-        if models.parts != self._parts:
+        if has_changed := models.parts != self._parts:
+            # From the last to the first, so that each model is on the disk at every moment.
+            for index in reversed(range(max(len(models.parts), len(self._parts)))):
+                if (new := models.parts[index : index + 1]) != self._parts[index : index + 1]:
+                    self._disk.write(_model_file(index), new[0].blob if new else _NO_MODEL)
             self._parts = list(models.parts)
-            # The spare goes first, so that the model in use is on the disk at every moment.
-            for name, part in reversed(list(zip(_MODEL_FILES, models.parts, strict=False))):
-                self._disk.write(name, part.blob)
         partial = models.partial
         size = len(partial.content) if partial else 0
         # Rewritten only once it has grown by an eighth, so a download writes nine times its size.
         if size < self._partial_bytes or size > self._partial_bytes * (1 if whole else 1.125):
             self._partial_bytes = size
             self._disk.write("partial-model", _pack_partial(partial) if partial else b"")
+        return has_changed
 
     def _save_spool(self, now: float, stopping: bool = False) -> None:
         state, account = self.state, self.state.account
@@ -111,92 +131,58 @@ class AgentStorage:
         unsaved_bytes = max(min(account.charged_bytes // 8, least_limit // 64), LEAST_UNSAVED_BYTES)
         unsaved_bytes += account.reserved_bytes
         self._covered_bytes = account.charged_bytes + unsaved_bytes if account.windows else math.inf
-        self._saved_change = state.journal.last
-        self._saved_essentials, self._is_waiting = self._essentials(), False
+        self._saved_essentials, self._is_waiting, self._saved_at = self._essentials(), False, now
         self._rested_at = min(
             max(self._rested_at, now) + SUSTAINED_WRITE_S, now + BURST_WRITES * SUSTAINED_WRITE_S
         )
-        orders = packets.DownlinkPacket(0, [state.terms, state.calibration])
-        meta = {
-            "epoch": state.epoch,
+        more = {
             "clock": (self._clock_id, now),
-            "central_offset_s": state.central_offset_s,
-            "reboot_epoch": state.reboot_epoch,
-            "orders": packets.encode_downlink(orders).hex(),
-            "account": account.save(),
             "unsaved_bytes": 0 if stopping else unsaved_bytes,
-            "link": state.link_memory,
-            "unanswered_connections": state.unanswered_connections,
-            "last_change": state.journal.last,
-            "sent_change": state.journal.sent,
-            "changes": [
-                (*e.stamp, round(e.at, 2), e.state, e.percent) for e in state.journal.entries
-            ],
+            "stopped": stopping,
         }
-        self._disk.write("spool", SPOOL.pack(meta, {}))
+        sources = [source for source in state.unsaved if source in state.devices]
+        can_add = self._room_bytes > 0 and self._revision == state.revision and not stopping
+        added = pack_records(state, self._written, sources, more) if can_add else b""
+        self._room_bytes -= len(added)
+        if not (added and self._disk.append("spool", added)):
+            sources, self._revision = list(state.devices), state.revision
+            self._written.clear()
+            self._disk.write("spool", whole := HEAD + pack_records(state, {}, sources, more))
+            self._room_bytes = max(3 * len(whole), LEAST_SPOOL_BYTES)
+        self._written |= {source: state.devices[source].journal.last for source in sources}
+        state.unsaved.clear()
 
     def _read(self, name: str, parse: Callable[[bytes], _Loaded]) -> _Loaded | None:
         try:
             content = self._disk.read(name)
             return None if content is None else parse(content)
-        except (OSError, MalformedError, KeyError, TypeError, ValueError) as error:
+        except (OSError, MalformedError, LookupError, TypeError, ValueError) as error:
             log.warning("starting without the stored %s: %s", name, error)
             return None
 
-    def _parse_model(self, content: bytes) -> DevicePart:
-        if not v1.is_v1(content):
-            return DevicePart.unpack(content)
-        frame = v1.decode_downlink(content)  # the first release kept the frame that brought it
-        if not isinstance(frame, v1.V1NewModel) or part_id(frame.blob) != frame.model:
+    def _parse_model(self, content: bytes) -> DevicePart | None:
+        if content == _NO_MODEL:
+            return None
+        if content.startswith(_FRAMED_MODEL):
+            content = self._unframe(content)
+        return DevicePart.unpack(content)
+
+    def _unframe(self, content: bytes) -> bytes:
+        """The first release kept the frame that brought a model: a stamp, six numbers of its
+        terms, the model's id, and the model."""
+        numbers, at = [], 1
+        for _ in range(9):
+            number, at = codec.read_varint(content, at)
+            numbers.append(number)
+        if part_id(content[at:]) != numbers[-1]:
             raise MalformedError("a model that does not match its digest")
         if self.state.terms == Terms():
-            self.state.terms = Terms(0, frame.terms.policy, frame.terms.price_code)
-        return DevicePart.unpack(frame.blob)
-
-    def _parse_spool(self, blob: bytes, now: float) -> AgentState:
-        if blob[4:5] == bytes([FIRST_SPOOL.version]):
-            return _upgrade_spool(FIRST_SPOOL.unpack(blob)[0], now)
-        meta, _ = SPOOL.unpack(blob)
-        clock_id, saved_at = meta["clock"]
-        # On another clock, no time is taken to have passed, until the central says how much has.
-        has_rebooted = clock_id != self._clock_id
-        shift_s = now - saved_at if has_rebooted else 0.0
-        entries = (
-            JournalEntry(Stamp(epoch, seq), at + shift_s, state, percent)
-            for epoch, seq, at, state, percent in meta["changes"]
-        )
-        terms, calibration = packets.decode_downlink(bytes.fromhex(meta["orders"])).frames
-        assert isinstance(terms, Terms)
-        assert isinstance(calibration, frames.Calibrate)
-        offset_s = meta["central_offset_s"]
-        state = AgentState(
-            epoch=meta["epoch"] + 1,
-            terms=terms,
-            calibration=calibration,
-            journal=Journal(entries, Stamp(*meta["last_change"]), Stamp(*meta["sent_change"])),
-            link_memory=meta["link"],
-            unanswered_connections=meta["unanswered_connections"],
-            central_offset_s=None if offset_s is None else offset_s - shift_s,
-            reboot_epoch=meta["epoch"] + 1 if has_rebooted else meta["reboot_epoch"],
-        )
-        state.account.load(
-            meta["account"], shift_s if has_rebooted else None, meta["unsaved_bytes"], now
-        )
-        return state
+            self.state.terms = Terms(0, Policy(numbers[2]), numbers[3])
+        return content[at:]
 
 
-def _upgrade_spool(meta: dict[str, Any], now: float) -> AgentState:
-    """The first release stored times by the wall clock, which may have stepped back since."""
-    rows = meta["changes"]
-    wall_now = max([time.time(), *(wall_time for _, _, wall_time, _, _ in rows)])
-    entries = [
-        JournalEntry(
-            Stamp(epoch, seq), now - (wall_now - wall_time), str(state), round(100 * share)
-        )
-        for epoch, seq, wall_time, state, share in rows
-    ]
-    last = entries[-1].stamp if entries else NEVER
-    return AgentState(epoch=int(meta["epoch"]) + 1, journal=Journal(entries, last, last))
+def _model_file(index: int) -> str:
+    return ("model", "spare-model")[index] if index < 2 else f"model-{index}"
 
 
 def _pack_partial(partial: PartialModel) -> bytes:

@@ -1,41 +1,47 @@
-"""The columns whose latest values the central wants, beside the state."""
-
-from collections.abc import Sequence
+"""The columns that the central watches: their latest values, and their figures over each run."""
 
 import numpy as np
 
+from lociq.agent.journal import ColumnFigures
+from lociq.agent.ring import Ring
 from lociq.common.arrays import Floats, Readings
 from lociq.protocol.frames import ColumnValue, Values
-from lociq.protocol.terms import WatchedColumn
+from lociq.protocol.terms import Terms
 
 
 class ValueTracker:
-    def __init__(self, watched: Sequence[WatchedColumn] = ()) -> None:
-        self.names = tuple(column.name for column in watched)
+    def __init__(self, terms: Terms) -> None:
+        self.names = tuple(column.name for column in terms.watched)
         self.has_moved = False
         """Some value is a step or more from what the central has, which earns a packet."""
-        self._steps = np.array([column.step or np.inf for column in watched])
-        self._latest, self._told = np.full((2, len(watched)), np.nan)
-        self._read_at, self._told_at = np.full((2, len(watched)), -np.inf)
+        self.has_crossed = False
+        """The same for a threshold, behind which an alert is waiting."""
+        self._steps = np.array([column.step or np.inf for column in terms.watched])
+        thresholds = [each for each in terms.thresholds if each.watched < len(self.names)]
+        self._limited = [threshold.watched for threshold in thresholds]
+        self._low, self._high = np.array([(t.low, t.high) for t in thresholds]).reshape(-1, 2).T
+        self._latest, self._told = np.full((2, len(self.names)), np.nan)
+        self._read_at = np.full(len(self.names), -np.inf)
+        self._is_fresh = np.zeros(len(self.names), bool)
 
-    def rows_until_move(self, rows: Readings) -> int:
+    def rows_until_news(self, rows: Readings) -> int:
         """How many rows to take so as to end on the first that earns a packet."""
-        moved = self._moved(rows).any(axis=1)
-        return int(moved.argmax()) + 1 if moved.any() and not self.has_moved else len(rows)
+        news = np.zeros(len(rows), bool) if self.has_moved else self._moved(rows).any(axis=1)
+        if self._limited and not self.has_crossed:
+            news |= self._crossed(rows).any(axis=1)
+        return int(news.argmax()) + 1 if news.any() else len(rows)
 
     def observe(self, times: Floats, rows: Readings) -> None:
         present = np.isfinite(rows)
         last = len(rows) - 1 - present[::-1].argmax(axis=0)
         columns = np.flatnonzero(present.any(axis=0))
         self._latest[columns] = rows[last[columns], columns]
-        self._read_at[columns] = times[last[columns]]
-        self.has_moved = bool(self._moved(self._latest).any())
+        self._read_at[columns], self._is_fresh[columns] = times[last[columns]], True
+        self._compare()
 
     def frame(self, now: float, changed_only: bool) -> Values | None:
         """The values that were read since they were last told."""
-        fresh = self._read_at > self._told_at
-        if changed_only:
-            fresh &= self._latest != self._told
+        fresh = self._is_fresh & (self._latest != self._told) if changed_only else self._is_fresh
         values = tuple(
             ColumnValue(n, max(round(now - self._read_at[n]), 0), float(self._latest[n]))
             for n in np.flatnonzero(fresh).tolist()
@@ -44,13 +50,73 @@ class ValueTracker:
 
     def mark_sent(self, frame: Values) -> None:
         sent = [value.watched for value in frame.values]
-        self._told[sent], self._told_at[sent] = self._latest[sent], self._read_at[sent]
-        self.has_moved = False
+        self._told[sent], self._is_fresh[sent] = self._latest[sent], False
+        self._compare()
 
     def forget_told(self) -> None:
-        self._told[:], self._told_at[:] = np.nan, -np.inf
+        self._told[:], self._is_fresh = np.nan, np.isfinite(self._latest)
+
+    def _compare(self) -> None:
+        self.has_moved = bool(self._moved(self._latest).any())
+        self.has_crossed = bool(self._limited and self._crossed(self._latest).any())
 
     def _moved(self, values: Floats | Readings) -> np.ndarray:
         """A value that was never told has moved, if it has a step."""
         near = np.abs(values - self._told) < self._steps
         return np.asarray(np.isfinite(values) & np.isfinite(self._steps) & ~near)
+
+    def _crossed(self, values: Floats | Readings) -> np.ndarray:
+        values, told = values[..., self._limited], self._told[self._limited]
+        rose, fell = values > self._high, values < self._low
+        return np.asarray((rose & ~(told > self._high)) | (fell & ~(told < self._low)))
+
+
+class RunMeter:
+    """Each column's mean, peak and integral over a run. A value holds until the next is read.
+
+    A change is dated back to its start, so the latest rows are kept apart from the sums. Rows that
+    no longer fit are summed, and count towards the run in which they were read.
+    """
+
+    def __init__(self, names: tuple[str, ...], ring_bytes: int) -> None:
+        self._names, self._ring = names, Ring(len(names), ring_bytes)
+        self._most_rows, self._unsummed_rows = ring_bytes // (4 * len(names) + 8), 0
+        self._held = np.full(len(names), np.nan)
+        self._summed_until = -np.inf
+        self._seconds, self._integral, self._peak = np.zeros((3, len(names)))
+        self._peak -= np.inf
+
+    def observe(self, times: Floats, rows: Readings) -> None:
+        for start in range(0, len(rows), step := self._most_rows // 2):
+            if self._unsummed_rows + len(rows[start : start + step]) > self._most_rows:
+                self._sum_until(self._ring.latest(step)[0].item(0))
+            self._ring.add(times[start : start + step], rows[start : start + step])
+            self._unsummed_rows += len(rows[start : start + step])
+
+    def end_run(self, at: float) -> list[ColumnFigures]:
+        self._sum_until(at)
+        sums = zip(
+            self._seconds.tolist(), self._peak.tolist(), self._integral.tolist(), strict=True
+        )
+        figures = [
+            (name, integral / seconds, peak, min(max(integral, -3e38), 3e38))  # within a float32
+            for name, (seconds, peak, integral) in zip(self._names, sums, strict=True)
+            if seconds
+        ]
+        self._seconds[:], self._integral[:], self._peak[:] = 0, 0, -np.inf
+        return figures
+
+    def _sum_until(self, until: float) -> None:
+        times, rows = self._ring.latest(self._unsummed_rows)
+        count = int(times.searchsorted(until, "right"))
+        values = np.vstack([self._held, rows[:count]])
+        latest = np.where(np.isfinite(values), np.arange(count + 1)[:, None], 0)
+        values = np.take_along_axis(values, np.maximum.accumulate(latest), axis=0)
+        until = max(until, self._summed_until)
+        edges = np.maximum([self._summed_until, *times[:count], until], self._summed_until)
+        spans = np.where(np.isfinite(values), np.nan_to_num(np.diff(edges))[:, None], 0)
+        self._seconds += spans.sum(axis=0)
+        self._integral += (np.nan_to_num(values) * spans).sum(axis=0)
+        self._peak = np.maximum(self._peak, np.where(spans > 0, values, -np.inf).max(axis=0))
+        self._held, self._summed_until = values[-1], until
+        self._unsummed_rows = len(times) - count

@@ -2,6 +2,9 @@
 
 A frame's fields travel in the order in which they stand here (see `codec`). A later release may
 add a field with a default at a frame's end, and a frame at the end of `UPLINKS` or `DOWNLINKS`.
+
+Some frames concern the link, and the others a device. A site has many devices on its link, so there
+`FromDevice` and `ToDevice` say which one the next frames concern.
 """
 
 from enum import IntFlag
@@ -13,6 +16,7 @@ from lociq.protocol.terms import Terms
 BOOT_IDS = 1 << 14
 DEFAULT_HEARTBEAT_S = 3600
 DEFAULT_KEEPALIVE_S = 1200
+MAX_SITE_DEVICES = 2000
 
 
 class Stamp(NamedTuple):
@@ -44,6 +48,12 @@ class Flags(IntFlag):
     ONNX_FAILED = 16
     ECONOMISES = 32
     """Its limits have made it sleep, or space its heartbeats."""
+    BEHIND = 64
+    """The device has changes that it has yet to send."""
+    REBOOTED = 128
+    """The machine has been off, so the connection before may have been dead before it ended."""
+    SITE = 256
+    """The link is no device itself. Its devices follow, each with an `Introduction`."""
 
 
 class Keyframe(NamedTuple):
@@ -77,6 +87,49 @@ class Keyframe(NamedTuple):
     kind: str = ""
     refused_model: int = 0
     """A model that arrived whole, and that this agent cannot run."""
+
+
+class FromDevice(NamedTuple):
+    number: int
+    throttled: bool = False
+    """Until it is next heard, this one device may hold news back."""
+
+
+class Introduction(NamedTuple):
+    """For one device, what a keyframe is for its link. The fields mean what they do there."""
+
+    name: str
+    """The device's id is the site's, a dot, and this."""
+    model: int = 0
+    last_change: Stamp = NEVER
+    price_code: int = 0
+    """This and the next are the `Assignment` that it holds."""
+    terms_flags: int = 0
+    flags: int = 0
+    calibration: int = 0
+    kind: str = ""
+    refused_model: int = 0
+    spelling: str = ""
+    """What its source calls it, if that is not its name."""
+
+    @classmethod
+    def within(cls, keyframe: Keyframe) -> "Introduction":
+        """A device that has its link to itself is introduced by the keyframe."""
+        return cls(
+            name="",
+            model=keyframe.model,
+            last_change=keyframe.last_change,
+            flags=keyframe.flags,
+            calibration=keyframe.calibration,
+            kind=keyframe.kind,
+            refused_model=keyframe.refused_model,
+        )
+
+
+class Problem(NamedTuple):
+    """What keeps an input from giving readings, in words. Empty once that is over."""
+
+    text: str = ""
 
 
 class Vector(NamedTuple):
@@ -115,8 +168,25 @@ class Past(NamedTuple):
     state: int
     percent: int
     ticks: int
-    """From this change to the next in its frame, or from the last one to the packet. The last is
-    0 only if the packet's evidence announces that change. So no clock has to be shared."""
+    """From this change to the next in its frame, or from the last one to the packet. So no clock
+    has to be shared."""
+
+
+class Figures(NamedTuple):
+    """Of a watched column, over the run that a change ends."""
+
+    change: int
+    """An index into the frame's changes."""
+    watched: int
+    mean: float
+    peak: float
+    integral: float
+
+
+class Total(NamedTuple):
+    state: int
+    seconds: int
+    starts: int
 
 
 class Changes(NamedTuple):
@@ -129,6 +199,13 @@ class Changes(NamedTuple):
     """The first one's stamp, if it is not the next after `after`."""
     other_classes: tuple[str, ...] = ()
     """Classes of an earlier model. They are numbered on from the present model's."""
+    more: bool = False
+    """Further changes have yet to be sent."""
+    figures: tuple[Figures, ...] = ()
+    summed_from: Stamp = NEVER
+    totals: tuple[Total, ...] = ()
+    """A full journal keeps only totals of some changes. The frame's first change then stands for
+    all from `summed_from` up to its own stamp, and has no state."""
 
     @property
     def first_stamp(self) -> Stamp:
@@ -219,6 +296,27 @@ class Welcome(NamedTuple):
     """The central's time, by which a device learns for how long it was off."""
 
 
+class ComeBack(NamedTuple):
+    """The budget has no share for the device, which should stay off the link for so long."""
+
+    seconds: int
+
+
+class ToDevice(NamedTuple):
+    number: int
+
+
+class Assignment(NamedTuple):
+    """Those of the terms that differ among the devices of a site."""
+
+    price_code: int = 0
+    flags: int = 0
+
+
+class Retire(NamedTuple):
+    """The site should forget this device, until its source is next heard."""
+
+
 class Stored(NamedTuple):
     """The central has stored the changes up to this one, so the device may forget them."""
 
@@ -289,21 +387,21 @@ class SampleRequest(NamedTuple):
 Evidence = Vector | Delta | Reading
 Uplink = (
     Keyframe | InputVerdict | Evidence | Changes | Values | Usage | TermsTaken | InputColumns
-    | Fetched | SampleRun | WantPiece | Gone | Dispute
+    | Fetched | SampleRun | WantPiece | Gone | Dispute | FromDevice | Introduction | Problem
 )  # fmt: skip
 Downlink = (
     Resync | Welcome | Terms | Stored | Recall | ModelOffer | Piece | Calibrate | Ask | Poll
-    | Fetch | SampleRequest
+    | Fetch | SampleRequest | ComeBack | ToDevice | Assignment | Retire
 )  # fmt: skip
 
 # A frame's kind is its place here.
 UPLINKS = (
     Keyframe, InputVerdict, Vector, Delta, Reading, Changes, Values, Usage, TermsTaken,
-    InputColumns, Fetched, SampleRun, WantPiece, Gone, Dispute,
+    InputColumns, Fetched, SampleRun, WantPiece, Gone, Dispute, FromDevice, Introduction, Problem,
 )  # fmt: skip
 DOWNLINKS = (
     Resync, Welcome, Terms, Stored, Recall, ModelOffer, Piece, Calibrate, Ask, Poll, Fetch,
-    SampleRequest,
+    SampleRequest, ComeBack, ToDevice, Assignment, Retire,
 )  # fmt: skip
 
 

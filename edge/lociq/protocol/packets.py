@@ -22,6 +22,8 @@ MAX_FRAMES = 512
 MAX_PIECE_BYTES = 1 << 16
 SEQ_MODULUS = 1 << 16
 SEEN_MODULUS = 16
+ROLL_CALL = bytes.fromhex("1280800100")
+"""One message to all the devices of a share, which counts as a `Resync` without fields."""
 
 _THROTTLED, _UPKEEP, _MANY_READINGS = 8, 4, 3
 _LONG = 7
@@ -92,6 +94,8 @@ def decode_uplink(payload: bytes) -> UplinkPacket:
 
 
 def decode_downlink(payload: bytes) -> DownlinkPacket:
+    if payload == ROLL_CALL:
+        return DownlinkPacket(0, [frames.Resync()])
     try:
         seen = _first_byte(payload) % SEEN_MODULUS
         return DownlinkPacket(seen, _read_frames(payload, 1, _DOWNLINK_READERS))

@@ -10,7 +10,6 @@ A delta's `bits` are, highest bit first:
 and zeros up to a whole byte. Only a value that is sent enters the reference.
 """
 
-from binascii import crc_hqx
 from collections.abc import Iterable, Sequence
 from typing import Self
 
@@ -54,10 +53,6 @@ class Reference:
     def covered(self, vectors: int) -> int:
         return min(vectors * self._width, len(self.values))
 
-    def v1_check(self, boot: int) -> int:
-        """What a delta of version 1 carries, to show that both sides hold the same vector."""
-        return crc_hqx(self.values, boot & 0xFFFF) & 0x3FFF
-
     def encode(self, bins: Bins, changes: Bins, vectors: int, components: Sequence[int]) -> bytes:
         """Tell of `bins`, with the values of those `components` that are covered and changed.
 
@@ -80,14 +75,6 @@ class Reference:
         bits, vectors = _BitReader(payload), 1
         while bits.take(1):
             vectors += 1
-        return self._apply(bits, vectors)
-
-    def decode_v1(self, payload: bytes) -> Knowledge:
-        """There the first byte is the number of boolean vectors less one."""
-        bits = _BitReader(payload)
-        return self._apply(bits, bits.take(8) + 1)
-
-    def _apply(self, bits: "_BitReader", vectors: int) -> Knowledge:
         if vectors > self.vectors:
             raise MalformedError("a delta with too many boolean vectors")
         covered = self.covered(vectors)

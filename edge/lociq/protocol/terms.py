@@ -57,12 +57,22 @@ class WatchedColumn(NamedTuple):
     """0 means that it never earns one."""
 
 
+class Threshold(NamedTuple):
+    """A watched column earns a packet when it rises above `high`, or falls below `low`."""
+
+    watched: int
+    low: float
+    high: float
+
+
 class TermsFlags(IntFlag):
     CONFIRM = 1
     """The central is waiting to hear that these terms are in force."""
     TELL_COLUMNS = 2
     NO_MODEL = 4
     """The central has no model for this device, which should keep its readings for sampling."""
+    UNKNOWN_MODEL = 8
+    """Nor does it know the one that the device runs, which the device should set aside."""
 
 
 class Terms(NamedTuple):
@@ -80,6 +90,7 @@ class Terms(NamedTuple):
     """What the carrier bills for the headers of a packet and its ACK, if the operator has said."""
     spent: tuple[tuple[int, ...], ...] = ()
     """For a device that has lost its count: each limit's `SpendingWindow.parts`, at the central."""
+    thresholds: tuple[Threshold, ...] = ()
 
     @property
     def price(self) -> float:

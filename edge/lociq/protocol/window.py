@@ -80,14 +80,18 @@ class SpendingWindow:
         period = self.limit.period * (1 + 1 / SLOTS)
         return self.limit.bytes - self.refill_rate(reserved_rate) * period
 
-    def least_limit(self, position: float, reserved_rate: float, spare: float) -> float:
+    def left(self, position: float) -> float:
+        self._expire(position)
+        return self.limit.bytes - self.spent
+
+    def least_limit(self, position: float, spare: float) -> float:
         """The lowest limit under which `spare` would still be to spare."""
         self._expire(position)
         least = counted = self.spent + spare
         for expiry, count in self.slots if self.limit.renews else ():
-            ahead = expiry - position
-            evenly = counted / (1 - RESERVED_SHARE * ahead / self.limit.period)
-            least = max(least, counted + reserved_rate * ahead, evenly)
+            least = max(
+                least, counted / (1 - RESERVED_SHARE * (expiry - position) / self.limit.period)
+            )
             counted -= count
         return least
 
@@ -107,6 +111,18 @@ class SpendingWindow:
         )
         freed = sum(count for expiry, count in self.slots if expiry < position + horizon)
         return (left + freed) / horizon
+
+    def ahead(self, position: float) -> float:
+        """By how many bytes the spending has run ahead of an even pace, over the worst stretch."""
+        self._expire(position)
+        rate = self.limit.bytes / self.limit.period
+        if not self.limit.renews:
+            return max(self.spent - rate * position, 0.0)
+        lifetime, since, most = self.limit.period * (1 + 1 / SLOTS), self.spent, 0.0
+        for expiry, count in self.slots:
+            most = max(most, since - rate * (position + lifetime - expiry))
+            since -= count
+        return most
 
     def age(self, span: float) -> None:
         """So much more has passed since all this spending than the positions show."""

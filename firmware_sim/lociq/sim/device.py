@@ -2,11 +2,8 @@
 
 import math
 
-import numpy as np
-
 from lociq.agent.driver import AgentDriver
 from lociq.agent.machine import Agent
-from lociq.inference.gaps import gap_s
 from lociq.sim.links.base import SimLink
 from lociq.sim.meter import Meter
 from lociq.sim.playlist import Track
@@ -15,7 +12,7 @@ BLOCK_ROWS = 4096
 
 
 class SimDevice:
-    """It is powered while its track has readings, and off during a long gap.
+    """It is powered while its track has readings, and off at its stops.
 
     The agent reads ahead as far as nothing can reach it, and its packets wait for their time.
     """
@@ -25,8 +22,7 @@ class SimDevice:
         self.played = 0
         self.powered = False
         self._period_s = period_s
-        gaps = np.flatnonzero(np.diff(track.times) > gap_s(period_s)) + 1
-        self._stops: list[int] = [len(track.times), *gaps[::-1].tolist()]
+        self._stops = [len(track.times), *reversed(track.stops)]
         self._read_until = self._powered_at = self._ticked_at = 0.0
         self._off_at = math.inf
         self._owes_tick = False
@@ -55,6 +51,8 @@ class SimDevice:
         self._read_until, link = now, self.link
         if not self.powered:
             self.powered, self._powered_at, self.meter.joining_at = True, now, now
+        elif self._may_play_early(now, horizon):
+            self._play(min(horizon, self._next_timer()))
         elif self._owes_tick or self._ticked_at < self.driver.next_wake() <= now:
             pass  # what is due goes out before the agent reads ahead
         elif link.events:
@@ -71,22 +69,32 @@ class SimDevice:
             self._ticked_at = now
             self.driver.tick(now)
 
+    def _may_play_early(self, now: float, horizon: float) -> bool:
+        """Held readings up to the next row need no turn of their own, if nothing else is due."""
+        agent = self.agent
+        if now < agent.site.next_wake() or self._owes_tick or self.played >= self._stops[-1]:
+            return False
+        horizon = min(horizon, self._next_timer(), agent.sender.wake_at)
+        return self.track.times.item(self.played) < horizon and not self.link.events
+
     def _next_timer(self) -> float:
         """Those that the agent does not stop reading for by itself."""
         agent, link = self.agent, self.link
-        return min(max(agent.dial_at(), link.dial_at), agent.hang_up_at(), link.timer_at)
+        return min(max(agent.dial_at(), link.dial_at), agent.connection.hang_up_at(), link.timer_at)
 
     def _play(self, horizon: float) -> None:
         times, start = self.track.times, self.played
         stop = min(self._stops[-1], start + BLOCK_ROWS)
         if times.item(stop - 1) >= horizon:
             stop = start + max(int(times[start:stop].searchsorted(horizon)), 1)
-        if self.agent.part is None:
+        device = self.agent.device
+        if device.part is None:
             stop = start + 1  # its model is still on the way, and the reading is lost
-        self.played += self.driver.feed(
-            times[start:stop], self.track.rows[start:stop], self.track.columns
+        rows = self.agent.feed(times[start:stop], self.track.rows[start:stop], self.track.columns)
+        self.played += rows
+        self._read_until = max(
+            self._read_until, device.read_until, times.item(start + rows - 1) if rows else 0
         )
-        self._read_until = max(times.item(self.played - 1), self._read_until)
         if self.played == self._stops[-1]:
             self._off_at = self._read_until + self._period_s
 

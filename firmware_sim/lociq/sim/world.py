@@ -3,10 +3,18 @@ then devices, then the central's timers."""
 
 import heapq
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
 
+from lociq.agent.driver import AgentDriver
+from lociq.agent.machine import Agent
 from lociq.fleet.central import Central
 from lociq.fleet.events import Event, Publish, Send
+from lociq.inference.backend import load_backend
+from lociq.inference.onnx import onnxruntime_fault
+from lociq.model.model import Model
+from lociq.protocol.frames import BOOT_IDS
 from lociq.protocol.topics import SHARES, share_of
 from lociq.sim.device import SimDevice
 from lociq.sim.links.base import LinkEnds, SimLink
@@ -17,6 +25,9 @@ from lociq.sim.network import Network
 from lociq.sim.options import ReplayOptions
 from lociq.sim.playlist import Track
 from lociq.sim.scheduler import Scheduler
+from lociq.sim.site import SITE_ID, SimSite
+
+_onnx_fault = cache(onnxruntime_fault)
 
 
 class World(Scheduler):
@@ -29,6 +40,7 @@ class World(Scheduler):
         self.network = network
         self.topics = central.settings.topics
         self.devices: dict[str, SimDevice] = {}
+        """By the id of their link."""
         self.peers_bill = Bill()
         """What the central exchanges with other centrals, which crosses no device's link."""
         self.listeners: list[Callable[[Event], None]] = []
@@ -47,13 +59,35 @@ class World(Scheduler):
         """The time by the central's own clock."""
         return self.now
 
-    def link_for(self, track: Track, options: ReplayOptions) -> SimLink:
+    def link_for(self, track: Track, options: ReplayOptions) -> SimLink:  # SHIM
+        return self.new_link(track.id, track.group, options)  # SHIM
+
+    def new_link(self, link_id: str, group: str, options: ReplayOptions) -> SimLink:
         kind = SimCoapLink if options.link == "coap" else SimMqttLink
-        return kind(track.id, track.group, options, self._ends)
+        return kind(link_id, group, options, self._ends)
 
     def add(self, device: SimDevice) -> None:
-        self.devices[device.track.id] = device
-        self.reschedule(device.track.id)
+        self.devices[device.link.device] = device
+        self.reschedule(device.link.device)
+
+    def add_tracks(self, tracks: Sequence[Track], options: ReplayOptions, model: Model) -> None:
+        """Each on a link of its own or, for a site, all on one. There they are `SITE_ID.ID`."""
+        backend = load_backend(options.backend)
+        links = [(SITE_ID, "", "")] if options.site else [(t.id, t.group, t.role) for t in tracks]
+        for number, (link_id, group, role) in enumerate(links):
+            settings = replace(
+                options.device, id=link_id, group=group, role=role, site=options.site
+            )
+            boot = BOOT_IDS - 1 - number % (BOOT_IDS // 2)
+            link = self.new_link(link_id, group, options)
+            driver = AgentDriver(
+                Agent(settings, link.costs, backend, boot, onnx_fault=_onnx_fault), link
+            )
+            if options.site:
+                reads_ahead = type(self.network) is Network
+                self.add(SimSite(tracks, link, driver, model, reads_ahead))
+            else:
+                self.add(SimDevice(tracks[number], link, driver, model.period_s))
 
     def reschedule(self, device_id: str) -> None:
         """Call after anything is done to a device from outside."""
@@ -79,7 +113,7 @@ class World(Scheduler):
                 device = self.devices[heapq.heappop(turns)[2]]
                 played, quiet_until = device.played, self._in_world_time(self.central.quiet_until())
                 device.take_turn(now, min(action_at, quiet_until))
-                self.reschedule(device.track.id)
+                self.reschedule(device.link.device)
                 if progress and device.played > played:
                     progress(device.played - played)
             else:

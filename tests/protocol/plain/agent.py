@@ -47,14 +47,14 @@ class PlainAgent:
     def tick(self):
         if self.now >= self.silent_at:
             self.classifier, self.window, self.unbroken = PlainClassifier(self.model), [], []
-            self.decide(self.silent_at)
+            self.decide(self.read_at + self.model["period_s"] / (self.model["window_rows"] or 1))
             self.silent_at = math.inf
         self.act()
 
     def read(self, row):
         if not self.model:
             return
-        self.silent_at = self.now + self.gap_s
+        self.read_at, self.silent_at = self.now, self.now + self.gap_s
         if self.model["window_rows"]:
             self.window.append(row)
             if len(self.window) < self.model["window_rows"]:
@@ -64,7 +64,7 @@ class PlainAgent:
         self.unbroken.append(row)
         self.uncounted += 1
         self.take(row)
-        self.decide(self.now)
+        self.decide(self.began_at)
         self.act()
 
     def receive(self, payload):
@@ -121,7 +121,7 @@ class PlainAgent:
         if self.state is not None:
             if self.policy in (PUSH, RAW):
                 self.classifier.polled(self.price)
-            self.decide(self.now)
+            self.decide(self.began_at)
             self.send(asked=self.everything)
 
     def on_fetch(self, request, ages_ms):
@@ -131,6 +131,10 @@ class PlainAgent:
     @property
     def seq(self):
         return (4 * self.boot + self.number) % 65536
+
+    @property
+    def began_at(self):
+        return self.readings[-(1 if self.state is None else self.classifier.age)][0]
 
     @property
     def everything(self):
@@ -160,6 +164,7 @@ class PlainAgent:
         )
         if self.state != before:
             code = 0 if self.state is None else 2 + self.state
+            at = max([at, *(change[1] for change in self.changes[-1:])])
             self.changes.append(((self.epoch, len(self.changes) + 1), at, code, round(100 * share)))
 
     def act(self):
@@ -184,6 +189,10 @@ class PlainAgent:
         frames, is_keyframe = [], self.owes or not self.answered
         if is_keyframe:
             self.told_state, self.told_condition, self.reference = None, SOUND, None
+        if self.serial != self.told_serial:
+            frames.append(("TermsTaken", {"serial": self.serial}))
+        if is_keyframe:
+            frames.append(("Usage", {"wire_bytes": self.wire_bytes}))
         if (condition := SILENT if self.state is None else SOUND) != self.told_condition:
             frames.append(("InputVerdict", {"condition": condition}))
         if self.state is None:
@@ -191,14 +200,10 @@ class PlainAgent:
         elif has_evidence := bool(asked or self.due or self.state != self.told_state):
             frames.append(self.evidence(asked))
         has_evidence = self.state is not None and has_evidence
-        if self.serial != self.told_serial:
-            frames.append(("TermsTaken", {"serial": self.serial}))
-        if is_keyframe:
-            frames.append(("Usage", {"wire_bytes": self.wire_bytes}))
         is_late = self.now >= self.sent_at + self.heartbeat_s
         for_history = self.unsent and self.policy != POLLED and not (is_keyframe or is_late)
         for_history = for_history and condition == self.told_condition and not self.throttled
-        frames += [*answers, *self.changes_frame(has_evidence or self.state is None)]
+        frames += [*answers, *self.changes_frame()]
         self.number += 1
         if is_keyframe:
             frames.insert(0, self.keyframe())
@@ -212,13 +217,11 @@ class PlainAgent:
             length = min(size - offset, 15_968)
             frames.append(("WantPiece", {"model": model, "offset": offset, "length": length}))
         self.throttled = self.retries > 0 and not self.answered
-        packets = [wire.uplink(self.seq, frames, self.uncounted, self.throttled, not is_data)]
+        self.sent.append(wire.uplink(self.seq, frames, self.uncounted, self.throttled, not is_data))
         if wants_piece or not self.answered:
             self.retry_at = self.now + min(10 * 2**self.retries, self.heartbeat_s)
             self.retries += 1
-            packets += [wire.PROBE] * (self.retries == 2 and not self.answered)
-        self.sent += packets
-        self.wire_bytes += sum(self.link["uplink_bytes"] + len(packet) for packet in packets)
+        self.wire_bytes += self.link["uplink_bytes"] + len(self.sent[-1])
         self.owes, self.due, self.sent_at, self.uncounted = False, False, self.now, 0
 
     def evidence(self, asked):
@@ -232,24 +235,24 @@ class PlainAgent:
         fields = wire.delta_fields(vector, self.reference, self.width, vectors, components)
         return "Delta", {"bits": wire.packed([(2**vectors - 2, vectors), *fields])}
 
-    def changes_frame(self, tells_the_state):
-        changes = self.unsent[: 256 if self.answered else 5]
+    def changes_frame(self):
+        changes = self.unsent[: None if self.answered else 5]
         if not changes:
             return []
         ages = [round(10 * (self.now - at)) for _, at, _, _ in changes]
-        ages[-1] = max(ages[-1], not (tells_the_state and changes[-1] is self.changes[-1]))
         ticks = [max(age - later, 0) for age, later in zip(ages, [*ages[1:], 0], strict=True)]
         pasts = [(*change[2:], tick) for change, tick in zip(changes, ticks, strict=True)]
         after, first, self.last_sent = self.last_sent, changes[0][0], changes[-1][0]
         first = (0, 0) if first == (after[0], after[1] + 1) else first
-        return [("Changes", {"after": after, "changes": pasts, "first": first})]
+        more = int(bool(self.unsent))
+        return [("Changes", {"after": after, "changes": pasts, "first": first, "more": more})]
 
     def keyframe(self):
         return "Keyframe", self.link | {
             "stamp": (self.epoch, self.number),
             "boot": self.boot,
             "connection": self.connection,
-            "flags": int(not self.answered),
+            "flags": (not self.answered) + 64 * bool(self.unsent),
             "model": self.model_id,
             "terms_serial": self.serial,
             "last_change": self.last_sent,

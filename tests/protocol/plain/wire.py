@@ -18,7 +18,7 @@ _CODES = {
 DOCS = Path(__file__).parents[3] / "docs"
 PAGE = (DOCS / "protocol.md").read_text()
 TABLES = "stand inside frames", "From the device,", "To the device,"
-ROLL_CALL, PROBE = (bytes.fromhex(found) for found in re.findall(r"`(1\d(?: \w\w){4,})`", PAGE))
+ROLL_CALL = bytes.fromhex(re.search(r"`(1\d(?: \w\w){4,})`", PAGE)[1])
 
 
 def table(page, after):

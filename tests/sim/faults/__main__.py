@@ -4,7 +4,7 @@ import logging
 import sys
 from collections import defaultdict
 
-from lociq.protocol import packets, v1
+from lociq.protocol import packets
 from lociq.protocol.frames import Stamp
 from tests.sim.faults.promises import check
 from tests.sim.faults.schedule import Schedule
@@ -30,18 +30,18 @@ def tell(seed):
     world, lines = schedule.world, []
     up, down = world.network.up, world.network.down
 
-    def noting(carry, arrow, decoders):
+    def noting(carry, arrow, decode):
         def noted(device, topic, payload, now):
             arrivals = carry(device, topic, payload, now)
             fate = [round(delay_s, 1) for delay_s, _ in arrivals]
-            message = decoders[v1.is_v1(payload)](payload)
+            message = decode(payload)
             lines.append((now, f"{device} {arrow} {fate} {brief(message)}"))
             return arrivals
 
         return noted
 
-    world.network.up = noting(up, "->", (packets.decode_uplink, v1.decode_uplink))
-    world.network.down = noting(down, "<-", (packets.decode_downlink, v1.decode_downlink))
+    world.network.up = noting(up, "->", packets.decode_uplink)
+    world.network.down = noting(down, "<-", packets.decode_downlink)
     world.listeners.append(
         lambda e: hasattr(e, "subject") and lines.append((world.now, f"   {brief(e)}"))
     )
@@ -49,7 +49,7 @@ def tell(seed):
         schedule.run()
     finally:
         decisions = [
-            (at, f"{d.track.id} holds {s}") for d in schedule.devices for at, s in d.decisions[1:]
+            (at, f"{d.id} holds {s}") for d in schedule.devices for at, s in d.decisions[1:]
         ]
         faults = [(at, f"FAULT {text}") for at, text in schedule.story]
         for at, text in sorted(faults + decisions + lines, key=lambda line: line[0]):

@@ -1,6 +1,7 @@
 """A central that can be killed, and that starts again from what its store had committed."""
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from functools import partial
 
 from lociq.budget.saving import save_budget
@@ -24,6 +25,11 @@ class FailingWorld(World):
         self.history = defaultdict(list)
         """By subject: the changes that were committed."""
         self.notices = []
+        self.packets = Counter()
+        """By link: `all` that were handed to the network, either way, and those that it `lost`."""
+        network.up, network.down = self._counting(network.up), self._counting(network.down)
+        self.clock_offsets = [(-math.inf, 0.0)]
+        """From when the central's time was so far ahead of the true time."""
         self._commit_s, self._clock = commit_s, SteadyClock()
         self._changes, self._writing = [], None
         self._saved = SavedFleet(0.0, [], {}, dict(self.central.catalog.plans), [], [], 0, 1.0, {})
@@ -37,6 +43,8 @@ class FailingWorld(World):
         while self._clock.steps:
             before, after = self._clock.steps.pop(0)
             self.central.clock_stepped(after - before, after)
+        if abs(now - self.now - self.clock_offsets[-1][1]) > 1e-6:
+            self.clock_offsets.append((self.now, now - self.now))
         return now
 
     def step_wall_clock(self, ahead_s):
@@ -70,7 +78,18 @@ class FailingWorld(World):
 
     @property
     def plan(self):
-        return self._saved.plans[""]
+        return self._saved.plans.get("")
+
+    def _counting(self, carry):
+        def counted(link, *rest):
+            arrivals = carry(link, *rest)
+            self.packets[link, "all"] += 1
+            self.packets[link, "lost"] += [
+                delay_s <= self.network.round_trip_s for delay_s, _ in arrivals
+            ] != [True]
+            return arrivals
+
+        return counted
 
     def _arrive(self, device_id, payload):
         super()._arrive(device_id, payload)
@@ -98,7 +117,11 @@ class FailingWorld(World):
         central, now = self.central, self.central_now
         records = [save_device(device, central.controller) for device in central.touched.values()]
         central.touched.clear()
-        groups = {name: ("", group.recorded or "") for name, group in central.groups.items()}
+        groups = {
+            n: (g.shown.status, g.shown.last_state or "")
+            for n, g in central.groups.items()
+            if g.shown
+        }
         batch = now, records, groups, save_budget(central.controller, now), self._changes
         self._changes = []
         self.at(self.now + self._commit_s - 1, partial(self._commit, token, *batch))

@@ -26,12 +26,21 @@ def readings(rng, rows, dwell_rows):
     return labels, (np.array(list(TYPICAL.values()))[labels] + noise).astype(np.float32)
 
 
+def sent_on_change(rng, labels):
+    """The rows that a plug would send: each change of state, and a few others."""
+    return (np.diff(labels, prepend=-1) != 0) | (rng.random(len(labels)) < 0.1)
+
+
 @cache
-def model(variant, grouped):
+def model(variant, grouped, on_change=False):
     """Variant 1 is the one that is rolled out. It makes `worn` an alarm."""
-    rows = 600
-    labels, values = readings(np.random.default_rng(variant), rows, dwell_rows=15)
-    times_s, source = np.arange(rows, dtype=float) * PERIOD_S, np.zeros(rows, np.int64)
+    rng = np.random.default_rng(variant)
+    labels, values = readings(rng, 6000 if on_change else 600, dwell_rows=15)
+    times_s = np.arange(len(labels), dtype=float) * PERIOD_S
+    if on_change:
+        sent = sent_on_change(rng, labels)
+        labels, values, times_s = labels[sent], values[sent], times_s[sent]
+    source = np.zeros(len(labels), np.int64)
     trace = Trace(COLUMNS, values, times_s, ("pump",), source, tuple(TYPICAL), labels)
     roles = (("a", "a_*"), ("b", "b_*")) if grouped else ()
     return train(trace, TrainOptions(None, roles, {"worn": 4.0} if variant else {}))

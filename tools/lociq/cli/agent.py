@@ -57,9 +57,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_broker_arguments(parser)
 
 
-def run(args: argparse.Namespace) -> None:
-    broker = link_address_from(args)
-    settings = AgentSettings(
+def agent_settings(args: argparse.Namespace, is_site: bool) -> AgentSettings:
+    return AgentSettings(
         id=args.id,
         group=args.group,
         role=args.role,
@@ -68,15 +67,21 @@ def run(args: argparse.Namespace) -> None:
         stale_after_s=args.stale_after,
         sleeps=args.sleep,
         kind=args.kind,
+        site=is_site,
+        max_delay_s=args.max_delay,
     )
-    source = input_from(args)
+
+
+def run(args: argparse.Namespace) -> None:
+    broker, source = link_address_from(args), input_from(args)
+    settings = agent_settings(args, source.is_site)
     folder = StateFolder(args.state_dir or default_state_folder() / args.id)
     for unused in ("cffi", "scipy", "yaml"):  # Numba loads them where they exist, for 15 MB
         sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
     backend = agent_backend(args.backend)
     source.options = replace(source.options, backend=backend)
     show = DecisionFile(args.decision_file).show
-    live = LiveAgent(settings, broker, Topics(args.prefix), folder, backend, show)
+    live = LiveAgent(settings, broker, Topics(args.prefix), folder, backend, show, source.rates)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: live.stop())
     log.info("%s reads %s on %s, for %s", args.id, source.name, backend.name, broker)
@@ -93,7 +98,7 @@ def run(args: argparse.Namespace) -> None:
 def _read(source: Input, live: LiveAgent, outcome: "Future[None]") -> None:
     try:
         for block in source.blocks():
-            live.offer_block(block.columns, block.rows, source.patient)
+            live.offer(block, source.patient)
     except Exception as error:
         outcome.set_exception(error)
         live.stop()

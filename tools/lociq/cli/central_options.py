@@ -13,10 +13,8 @@ from lociq.common.errors import LociqError
 from lociq.fleet.plugin import Plugin
 from lociq.fleet.settings import CentralSettings
 from lociq.model.model import Model
-from lociq.protocol.packets import MAX_PACKET_BYTES
 from lociq.protocol.terms import Policy
 from lociq.protocol.topics import Topics, is_name
-from lociq.protocol.v1 import MAX_DOWNLINK_BYTES
 from lociq.transport.costs import DEFAULT_OVERHEAD_BYTES
 
 MAX_VALUES = 32
@@ -36,10 +34,10 @@ def add_central_arguments(
             type=Path,
             nargs="*",
             metavar="[KIND=]MODEL",
-            help="a file from `lociq train` for each kind of device; with none, it starts empty",
+            help="a model or a rules file for each kind of device; with none, it starts empty",
         )
     else:
-        parser.add_argument("model", type=Path, metavar="MODEL", help="a file from `lociq train`")
+        parser.add_argument("model", type=Path, metavar="MODEL", help="a model, or a rules file")
     group = parser.add_argument_group("policy and budget")
     group.add_argument(
         "--policy",
@@ -52,7 +50,7 @@ def add_central_arguments(
     group.add_argument(
         "--budget", type=budget, metavar="B", help="for the fleet, like 3B/reading or 500MB/month"
     )
-    group.add_argument("--device-cap", type=budget, metavar="B", help="the same, for each device")
+    group.add_argument("--device-cap", type=budget, metavar="B", help="the same, for each SIM")
     group.add_argument(
         "--cycle-start",
         type=parsed_by(parse_cycle_start),
@@ -78,15 +76,6 @@ def add_central_arguments(
         metavar="COL[:STEP]",
         help="have this column's value ride on messages, and send one when it has moved by STEP",
     )
-    if live:
-        group.add_argument(
-            "--max-packet",
-            type=whole_number(1000, MAX_DOWNLINK_BYTES),
-            default=MAX_PACKET_BYTES,
-            metavar="BYTES",
-            help="the largest packet that the broker takes, which limits the models for agents of "
-            "the first release (default: %(default)s)",
-        )
     plugins.add_arguments(parser, live)
 
 
@@ -103,7 +92,6 @@ def settings_from(args: argparse.Namespace) -> CentralSettings:
         overhead_bytes=args.overhead,
         topics=Topics(args.prefix),
         values=_watched_columns(args.value or []),
-        max_packet_bytes=getattr(args, "max_packet", MAX_PACKET_BYTES),
     )
 
 

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from lociq.cli.values import whole_seconds
+from lociq.cli.values import duration, whole_seconds
 from lociq.inference.backend import NAMES
 from lociq.protocol.frames import DEFAULT_HEARTBEAT_S, DEFAULT_KEEPALIVE_S
 
@@ -26,5 +26,12 @@ def add_device_arguments(parser: argparse.ArgumentParser, backends: Sequence[str
         default=DEFAULT_KEEPALIVE_S,
         metavar="TIME",
         help="MQTT's keepalive, shortened by itself if idle links are dropped (default: 20min)",
+    )
+    group.add_argument(
+        "--max-delay",
+        type=duration,
+        default=0.0,
+        metavar="TIME",
+        help="let changes that are no alarms wait so long to share a packet (default: not at all)",
     )
     group.add_argument("--sleep", action="store_true", help="stay disconnected between packets")

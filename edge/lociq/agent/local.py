@@ -1,0 +1,171 @@
+"""One device in the agent: its model at work, its watched values, and its journal.
+
+Nothing here knows of the link. An agent has one of these, and a site one for each source.
+"""
+
+import math
+import zlib
+
+from lociq.agent.decider import Columns, Decider
+from lociq.agent.pipeline import Scanned
+from lociq.agent.state import AgentState, DeviceState
+from lociq.agent.values import RunMeter, ValueTracker
+from lociq.common.arrays import Floats, Readings
+from lociq.inference.checks import describe
+from lociq.parsing.selection import select
+from lociq.protocol import frames
+from lociq.protocol.conditions import Condition
+from lociq.protocol.frames import Assignment, Calibrate, Flags
+from lociq.protocol.part import DevicePart
+from lociq.protocol.terms import Terms, TermsFlags
+
+MAX_PROBLEM_CHARS = 200
+
+
+class LocalDevice:
+    def __init__(
+        self, source: str, name: str, state: AgentState, decider: Decider, ring_bytes: int
+    ) -> None:
+        self.source, self.name, self.decider = source, name, decider
+        self.saved = state.devices.setdefault(source, DeviceState())
+        self.journal = self.saved.journal
+        self.part: DevicePart | None = None
+        self.alarms: frozenset[str] = frozenset()
+        """The classes with more than the least weight."""
+        self.terms = Terms()
+        """The link's, with this device's assignment."""
+        self.values = ValueTracker(self.terms)
+        self.input_problem = ""
+        """Why its source cannot be heard."""
+        self.refused_model = 0
+        self.read_until = -math.inf
+        self._state, self._ring_bytes = state, ring_bytes
+        self._meter: RunMeter | None = None
+        self._journalled: str | int = frames.NO_INPUT
+
+    @property
+    def problem(self) -> str:
+        return self.input_problem or describe(self.decider.verdict, self.part)
+
+    @property
+    def takes_readings(self) -> bool:
+        return self.part is not None or bool(self.terms.flags & TermsFlags.NO_MODEL)
+
+    def introduction(self, kind: str) -> frames.Introduction:
+        pipeline, model = self.decider.pipeline, self.part.id if self.part else 0
+        flags = {
+            Flags.ONNX: pipeline and pipeline.uses_onnx,
+            Flags.ONNX_FAILED: pipeline and pipeline.onnx_failed,
+            Flags.BEHIND: self.journal.behind,
+        }
+        return frames.Introduction(
+            name=self.name,
+            model=model,
+            last_change=self.journal.sent,
+            price_code=self.terms.price_code,
+            terms_flags=self.terms.flags,
+            flags=sum(flag for flag, is_set in flags.items() if is_set),
+            calibration=zlib.crc32(self._calibration()),
+            kind=kind,
+            refused_model=self.refused_model,
+            spelling="" if self.source == self.name else self.source,
+        )
+
+    # What the central sets. Each returns whether the device has to be introduced anew.
+
+    def agree(self, assignment: Assignment, now: float) -> bool:
+        """Take up the link's present terms."""
+        before = self.terms
+        self.terms = terms = self._state.terms._replace(**assignment._asdict())
+        if assignment != self.saved.assignment:
+            self.saved.assignment = assignment
+            self._state.unsaved[self.source] = None
+        if (terms.watched, terms.thresholds) != (before.watched, before.thresholds):
+            self.values = ValueTracker(terms)
+        if [column.name for column in before.watched] != list(names := self.values.names):
+            self._meter = RunMeter(names, self._ring_bytes // 4) if names else None
+        if self.part and terms.flags & TermsFlags.UNKNOWN_MODEL:
+            return self.run(None, now)
+        if self.part and terms.policy != before.policy:
+            return self._start(now)
+        if self.decider.pipeline:
+            self.decider.pipeline.set_terms(terms)
+        return False
+
+    def calibrate(self, calibration: Calibrate, now: float) -> bool:
+        if calibration == self.saved.calibration:
+            return False
+        self.saved.calibration = calibration
+        self._state.unsaved[self.source] = None
+        return self.part is not None and self._start(now)
+
+    def run(self, part: DevicePart | None, now: float) -> bool:
+        if part is self.part:
+            return False
+        self.part, self.saved.model = part, part.id if part else 0
+        self._state.unsaved[self.source] = None
+        if part:
+            weights = part.codebook.class_weight
+            is_alarm = weights > weights.min()
+            self.alarms = frozenset(c for c, a in zip(part.classes, is_alarm, strict=True) if a)
+        return self._start(now)
+
+    # Readings.
+
+    def scan(self, times: Floats, rows: Readings, columns: Columns) -> Scanned:
+        """Take rows up to the first at which something happens."""
+        values = self.values
+        if not self._meter:
+            return self._count(self.decider.scan(times, rows, columns))
+        watched, had = select(values.names, columns, rows), (values.has_moved, values.has_crossed)
+        count = values.rows_until_news(watched)
+        scanned = self.decider.scan(times[:count], rows[:count], columns)
+        if scanned.rows:
+            values.observe(times[: scanned.rows], watched[: scanned.rows])
+            self._meter.observe(times[: scanned.rows], watched[: scanned.rows])
+        has_news = values.has_moved > had[0] or values.has_crossed > had[1]
+        return self._count(scanned._replace(eventful=scanned.eventful or has_news))
+
+    def tick(self, now: float) -> Scanned:
+        return self._count(self.decider.tick(now))
+
+    def set_available(self, available: bool, problem: str, now: float) -> None:
+        self.input_problem = "" if available else problem[:MAX_PROBLEM_CHARS]
+        self.decider.set_available(available, now)
+
+    def note_decision(self, now: float) -> bool:
+        """Put the decision into the journal, if it is a new one. Return whether it is."""
+        decider, decision = self.decider, self.decider.decision
+        is_unfamiliar = decider.verdict.condition == Condition.UNFAMILIAR
+        no_state = frames.UNFAMILIAR if is_unfamiliar else frames.NO_INPUT
+        if (state := decision.state if decision else no_state) == self._journalled:
+            return False
+        figures = self._meter.end_run(decider.since) if self._meter else []
+        ends_run, percent = isinstance(self._journalled, str), decision and decision.confidence
+        self.journal.add(
+            self._state.epoch,
+            decider.since,
+            state,
+            round(100 * (percent or 0)),
+            figures if ends_run else (),
+        )
+        self._journalled, self._state.changed_at = state, now
+        self._state.unsaved[self.source] = None
+        return True
+
+    def _count(self, scanned: Scanned) -> Scanned:
+        self._state.account.readings += scanned.readings
+        self.read_until = scanned.at
+        return scanned
+
+    def _calibration(self) -> bytes:
+        model, blob = self.saved.calibration
+        return blob if self.part and model == self.part.id else b""
+
+    def _start(self, now: float) -> bool:
+        """Begin on the present model, policy and calibration."""
+        if self.part:
+            self.decider.start(self.part, self.terms, self._calibration(), now)
+        else:
+            self.decider.drop_model(now)
+        return True
