@@ -63,9 +63,8 @@ def _for_other_units(
     sensors: SensorLimits, novelty: NoveltyLimits, rows: LabelledRows
 ) -> tuple[SensorLimits, NoveltyLimits]:
     """The next unit of a machine draws another power, and may hold any draw on standby."""
-    high, rests, weight, limit = map(
-        np.copy, (sensors.high, sensors.rests, novelty.weight, novelty.limit)
-    )
+    high, rests = sensors.high.copy(), sensors.rests.copy()
+    weight, limit = novelty.weight.copy(), novelty.limit.copy()
     for own, column in enumerate(rows.values.T):
         labels, column = rows.labels[np.isfinite(column)], column[np.isfinite(column)]
         if len(column) and is_logarithmic(column, labels):
