@@ -78,6 +78,7 @@ def test_a_constant_is_no_feature_unless_it_is_all_there_is(read):
             "hotspots": [{"rssi": -n % 7}],
         },
         lambda n, x: {"d": x, "gws": [{"freq": 868 + n % 3, "rssi": -n % 7, "lsnr": n % 5}]},
+        lambda n, x: {"d": x, "funk": {"kanal": n % 3, "rssi": -n % 7, "snr": n % 5}},
         lambda n, x: x | {"rssi": -n % 7, "snr": n % 5, "freq": 868 + n % 3, "sf": 7 + n % 2},
     ],
 )
@@ -261,3 +262,38 @@ def test_a_workbook_with_a_title_and_a_sheet_of_labels(read, refusal, labels):
     assert labels(trace)[14:31] == [None, *["läuft"] * 15, None]
     assert "'notes', 'data'" in refusal(book, "--labels", "book.xlsx#other")
     assert "over 4,200 columns" in refusal({"far.xlsx": workbook(data=("XFD1048576", rows))})
+
+
+def long_table(header, *rows):
+    lines = (
+        row.format(t=int(SECONDS[n]), later=int(SECONDS[n]) + 23, I=CURRENT[n], P=PRESSURE[n])
+        for n in range(120)
+        for row in rows
+    )
+    return "\n".join([header, *lines, ""])
+
+
+@pytest.mark.parametrize(
+    ("export", "sources"),
+    [
+        (long_table("czas,punkt,odczyt", "{t},a,{I}", "{later},b,{P}"), 1),
+        (long_table("ts,kanal,pomiar", "{t},101,{I}", "{t},102,{P}"), 1),
+        (long_table("ts,Tag,Value,vValue,Q", "{t},a,{I},{I},0", "{t},b,{P},{P},0"), 1),
+        (
+            long_table(
+                "ts,unit,what,value", *(f"{{t}},{m},{q},{{{q}}}" for m in "xy" for q in "IP")
+            ),
+            2,
+        ),
+    ],
+    ids=["out of phase", "numbered", "the value twice", "of two machines"],
+)
+def test_tags_in_other_shapes(read, export, sources):
+    trace = read(export)
+    assert (len(trace.sources), len(trace.features)) == (sources, 2)
+    assert_allclose(np.nanmean(trace.values, axis=0), [CURRENT.mean(), PRESSURE.mean()], rtol=1e-5)
+    assert_array_equal(read(export, features=trace.features).values, trace.values)
+
+
+def test_a_coarse_meter_is_a_counter_too(read):
+    assert read(table(I=CURRENT, Z=4000 + CURRENT.cumsum() // 100)).features == ("I",)

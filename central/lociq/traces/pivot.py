@@ -113,10 +113,12 @@ def _tags_as_rows(
     are_machines = tags.are_machines(features)
     if are_machines and roles.source is not None:
         return None
-    cells = np.sum([table.texts(column) for column in tags.values], axis=0)
+    cells = np.max([table.texts(column) for column in tags.values], axis=0)
     if tags.quality is not None:
         cells[bad_rows(table, tags.quality)] = _NO_VALUE
     kept = {at: table.names[at] for at in (roles.source, roles.label) if at is not None}
+    if tags.roles.source is not None and roles.source is None:
+        kept[tags.roles.source] = "source"
     names = [tags.value_name if are_machines else tidy(cell) for cell in tags.coded[0]]
     if are_machines:
         kept[tags.column] = "source"

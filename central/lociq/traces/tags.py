@@ -6,8 +6,9 @@ Such tables come with any names and in any language, so their columns are judged
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -53,7 +54,7 @@ class Tags:
     times_s: Floats
     column: int
     values: list[int]
-    """A row fills one of these: some tools have a column for each type."""
+    """A row has one value in these: some tools have a column for each type."""
     quality: int | None
 
     @cached_property
@@ -77,8 +78,6 @@ class Tags:
     def run_side_by_side(self) -> bool:
         """Unlike the words of a mode that changes, or the numbers of a measurement."""
         (cells, tag), times_s = self.coded, self.times_s
-        if not self.is_historians and all(map(is_value, cells)):
-            return False
         if self.roles.source is not None:
             tag = tag + len(cells) * self.table.coded(self.roles.source)[1]
         by_tag, by_time = np.lexsort((times_s, tag)), np.argsort(times_s, kind="stable")
@@ -86,9 +85,13 @@ class Tags:
         if not len(own_steps_s) or np.mean(own_steps_s == 0) > 0.05:
             return False
         together = np.diff(times_s[by_time]) <= np.median(own_steps_s) / (10 * len(cells))
-        take_turns = np.mean(np.diff(tag[by_time]) != 0) > 0.25
+        turns = np.mean(np.diff(tag[by_time]) != 0)
+        if not self.is_historians and all(map(is_value, cells)):
+            return bool(together.mean() > 0.3 and not self._span_alike())
         is_sorted = np.count_nonzero(np.diff(tag)) < len(cells)
-        return bool(together.mean() > 0.3 or (take_turns and (is_sorted or self.is_historians)))
+        if together.mean() > 0.3 or (turns > 0.25 and (is_sorted or self.is_historians)):
+            return True
+        return bool(turns > 0.9 and not self._span_alike())
 
     def are_machines(self, features: Sequence[str]) -> bool:
         """Whether the values are of one quantity. A model's `features` settle it, if given."""
@@ -142,10 +145,16 @@ def find_tags(
     if len(free) > _MOST_COLUMNS:
         return None
     # Of the columns that go with the tag, its name is the best: a text, and the most various.
-    for column in sorted(free, key=lambda at: (is_value(sample[at][0]), -len({*sample[at]}))):
-        if fold(table.names[column]) not in wanted and (found := _beside(table, column, free)):
-            tags = Tags(table, roles, times_s, column, *found)
-            if tags.is_named_series or tags.run_side_by_side():
+    free.sort(key=lambda at: (is_value(sample[at][0]), -len({*sample[at]})))
+    # Another column of text may name the machine, if nothing else does.
+    texts = [at for at in free if not is_value(sample[at][0]) and roles.source is None]
+    for source, column in product([None, *texts], free):
+        found = column != source and _beside(table, column, [at for at in free if at != source])
+        if found and fold(table.names[column]) not in wanted:
+            own = roles if source is None else replace(roles, source=source)
+            tags = Tags(table, own, times_s, column, *found)
+            fits = source is None or (tags.is_historians and not tags.are_machines(features))
+            if fits and (tags.is_named_series or tags.run_side_by_side()):
                 return tags
     return None
 
@@ -164,11 +173,12 @@ def _beside(table: Table, column: int, free: list[int]) -> tuple[list[int], int 
         if not _counts_rows(sample[at])
     ]
     usual = {at: _commonest(sample[at]) for at in rest if at not in general and len(rest) > 1}
-    quality = next((at for at, cell in usual.items() if _is_good(cell) or (cell and general)), None)
-    values = [at for at in rest if at != quality]
-    filled = np.array([[bool(cell) for cell in sample[at]] for at in values])
-    has_numbers = any(is_value(cell) for at in values for cell in sample[at])
-    return (values, quality) if has_numbers and filled.sum(axis=0).max() == 1 else None
+    qualities = [at for at, cell in usual.items() if _is_good(cell) or (cell and general)]
+    values = [at for at in rest if at not in qualities]
+    rows = [{*row} - {""} for row in zip(*(sample[at] for at in values), strict=True)]
+    if any(len(row) > 1 for row in rows) or not any(is_value(*row) for row in rows if row):
+        return None
+    return values, max(qualities, key=lambda at: bool(_is_good(usual[at])), default=None)
 
 
 def _columns_of(features: Sequence[str]) -> set[str]:

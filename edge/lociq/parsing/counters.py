@@ -12,6 +12,8 @@ from lociq.common.arrays import Floats
 
 _PER_SECOND = "/s"
 _FEWEST_RISES = 10
+_FEWEST_LATE_RISES = 3
+"""Enough for a coarse meter that had counted much before the recording began."""
 _RISES_PER_RESET = 8
 """A counter of 8 bits that gains 30 a row wraps about so often."""
 _RISES_PER_SLIP = 50
@@ -31,6 +33,8 @@ def is_counter(runs: list[Floats]) -> bool:
     """`runs` are one column's known values, in time order, for each source."""
     before, after = (np.concatenate([run[part] for run in runs]) for part in np.s_[:-1, 1:])
     rises, falls = np.count_nonzero(after > before), np.count_nonzero(after < before)
+    if rises >= _FEWEST_LATE_RISES and not falls and np.ptp(before) < before.min() / 10:
+        return True
     # A signed counter wraps to the far end of its range. Otherwise none is negative.
     if rises < _FEWEST_RISES or -(2**14) < before.min() < 0:
         return False

@@ -166,7 +166,9 @@ def _is_data(cell: str) -> bool:
 
 
 def is_moment(cell: str) -> bool:
-    return bool(re.match(r"\d\d?:\d\d", cell) or (not cell.isdigit() and split_date(cell)))
+    return bool(
+        re.match(r"\d\d?:\d\d|1\d{9}(\d{3})*\b", cell) or (not cell.isdigit() and split_date(cell))
+    )
 
 
 def _are_units(cells: list[str], below: list[str]) -> bool:
@@ -180,7 +182,7 @@ def _are_units(cells: list[str], below: list[str]) -> bool:
 
 def _merit(cells: list[str], width: int, dates: int) -> tuple[int, int]:
     """Titles, comments, units and data all have fewer distinct words than the header has. Among
-    equals, `Flow, Level` are names where `D100, D101` are addresses.
+    equals, a row that calls itself the names wins, and then `Flow, Level` over `CH1, CH2`.
 
     The first `dates` columns hold the time. Any row of a heading may name them, so they count once.
     """
@@ -194,7 +196,9 @@ def _merit(cells: list[str], width: int, dates: int) -> tuple[int, int]:
         return 0, 0
     names &= set(cells[dates:])
     merit = len(names) + sum(map(has_role, names)) + (len(cells) == width) + bool(dates and roles)
-    return merit, len({re.sub(r"\d", "", name) for name in names})
+    if dates and re.search("name|tag", fold(cells[0])):
+        return merit, 3
+    return merit, min(len({re.sub(r"\d", "", name) for name in names}), 2)
 
 
 def _has_row_names(rows: list[tuple[str, list[str]]]) -> bool:

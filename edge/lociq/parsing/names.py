@@ -49,7 +49,7 @@ _SERIES = (
 )
 VALUE = "val(ue)?|reading|(var|tag) value"
 _BESIDE_SERIES = "units?|quality|status|validity"
-_PAYLOAD = re.compile(r"(.+\.)?(decoded[._]payload|object)\.")
+_PAYLOAD = re.compile(r"(.+\.)?(decoded([._]payload)?|object)\.")
 """Where The Things Stack, Helium and ChirpStack put what a LoRaWAN device has measured."""
 _ROLE = re.compile("|".join([*TIME, *SOURCE, *LABEL]))
 _CLOCK = "|".join(
@@ -63,7 +63,8 @@ _IDENTIFIER = "|".join(
     ]
 )
 _HOUSEKEEPING = (
-    r"(.+ )?rssi|wifi .+|(.+ )?(link ?quality|lqi|version|firmware|fw|source|ip ?address|ieee addr)"
+    r"(.+ )?(rssi|signal (dbm|strength))|wifi .+"
+    r"|(.+ )?(link ?quality|lqi|version|firmware|fw|source|ip ?address|ieee addr)"
     r"|(.+ )?(boot|mqtt|power outage) count|update( state| progress| remaining| available)?"
     r"|(.+ )?(f cnt|f port|rx metadata .+)"  # LoRaWAN
 )
@@ -195,9 +196,13 @@ def why_no_measurement(names: Sequence[str]) -> dict[str, str]:
 
 
 def radios_own(names: Sequence[str]) -> list[str]:
-    """In an uplink, all but its payload. Elsewhere, a list of the receivers that heard it."""
+    """In an uplink, all but its payload. Elsewhere, a list of the receivers that heard it, or a
+    group with several such figures."""
     signals = [name for name in names if re.search(r"\b(rssi|snr|f ?cnt)$", words(name))]
     if signals and any(map(_in_payload, names)):
         return [name for name in names if not _in_payload(name)]
-    lists = tuple(path[0] for name in signals if (path := re.match(r".+?\.(?=\d+\.)", name)))
-    return [name for name in names if name.startswith(lists)]
+    groups = [path[0] for name in signals if (path := re.match(r".+?\.(?=\d+\.)|.+\.", name))]
+    lists = {name.partition(".0.")[0] + "." for name in names if ".0." in name}
+    own = tuple(group for group in groups if groups.count(group) > 1 or group in lists)
+    found = [name for name in names if name.startswith(own)]
+    return found if len(names) - len(found) > 1 else []
