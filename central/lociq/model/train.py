@@ -17,7 +17,7 @@ from lociq.model.folds import LabelledRows
 from lociq.model.groups import matching_columns, split_columns
 from lociq.model.input_checks import with_input_checks
 from lociq.model.model import Model
-from lociq.model.prices import PRICES, HeldOutDevice, with_device_curves
+from lociq.model.prices import PRICES, HeldOutDevice
 from lociq.model.rule_search import with_rules_if_better
 from lociq.model.threads import single_threaded
 from lociq.protocol.codebook import MAX_FEATURES
@@ -128,7 +128,7 @@ def train(trace: Trace, options: TrainOptions = DEFAULTS) -> Model:
         model = onnx.at_central(model, priced_rows, devices[0])
     elif is_free:
         model = with_rules_if_better(model, trace)
-    return with_device_curves(model)
+    return model
 
 
 def with_discovered_states(trace: Trace, count: int | None, options: TrainOptions) -> Trace:

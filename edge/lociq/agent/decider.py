@@ -5,7 +5,7 @@ Nothing here depends on the link or on the budget.
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -66,10 +66,9 @@ class Decider:
         return gap_s(self.pipeline.part.period_s) if self.pipeline else MIN_GAP_S
 
     def start(
-        self, part: DevicePart, terms: Terms, calibration: Any, now: float = -math.inf
+        self, part: DevicePart, terms: Terms, calibration: bytes, now: float = -math.inf
     ) -> None:
         """`calibration` is the blob of the central's `Calibrate`, or empty."""
-        calibration = calibration.pack() if hasattr(calibration, "pack") else calibration or b""
         previous, unmodelled = self.pipeline, self._unmodelled
         self.pipeline = pipeline = Pipeline(part, terms, calibration, self._setup)
         self._last_columns, self._unmodelled = (), _NO_RING
@@ -88,13 +87,6 @@ class Decider:
             pipeline.break_off()
         self._silent_at, pipeline.at = pipeline.stage.silent_at, max(pipeline.at, now)
         self.conclude(now)
-
-    @property
-    def silent_at(self) -> float:
-        return self.wake_at
-
-    def go_silent(self) -> None:
-        self.tick(self.wake_at)
 
     def drop_model(self, now: float) -> None:
         self.pipeline = None
@@ -135,14 +127,13 @@ class Decider:
         ):
             self.columns = grown
 
-    def scan(self, times: Floats, rows: Readings, columns: Columns, most: int = 1 << 30) -> Scanned:
+    def scan(self, times: Floats, rows: Readings, columns: Columns) -> Scanned:
         """Take rows up to the first event. The next call must begin with the rest."""
         if times.item(0) >= self._silent_at:
             return self.tick(times.item(0))
         self.note_columns(columns)
         if self.pipeline and self._has_model_columns:
-            most *= self.pipeline.part.window_rows or 1
-            times, rows = times[:most], select(self.pipeline.part.columns, columns, rows[:most])
+            rows = select(self.pipeline.part.columns, columns, rows)
             scanned = self.pipeline.scan(times, rows, times.item(-1))
             self._silent_at = self.pipeline.stage.silent_at
             return self._concluded(scanned)
