@@ -21,6 +21,9 @@ _POSTGRESQL_DEFAULTS = {
     "keepalives_idle": "10",
     "keepalives_interval": "3",
 }
+_FOLLOW_INDEXES = """
+    SELECT set_config(unnest(ARRAY['enable_hashjoin', 'enable_mergejoin', 'jit']), 'off', true)"""
+"""PostgreSQL cannot tell how little of a subject's history a join wants, and would read it all."""
 
 
 class StoreError(LociqError):
@@ -66,7 +69,10 @@ class Database:
         """One transaction, which sees the database as it was at its first query."""
         options: dict[str, Any] = {} if self.path else {"isolation_level": "REPEATABLE READ"}
         with self.explained(), self.engine.connect() as connection:
-            yield connection.execution_options(**options)
+            connection.execution_options(**options)
+            if not self.path:
+                connection.exec_driver_sql(_FOLLOW_INDEXES)
+            yield connection
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
