@@ -42,23 +42,26 @@ class CorrectionScheduler:
 
     def take(self, device: DeviceShadow, readings: int, now: float) -> None:
         """The device's packet held evidence, and said whether it disputes the reference."""
-        reference, name = device.reference, device.id
+        reference, name = device.evidence.reference, device.id
         assert reference
-        device.believe(list(reference.values))
+        device.evidence.believe(list(reference.values))
         if name not in self._last_turn:
             self._last_turn[name] = 0
             self._most_saved += SAVED_VECTORS * (len(reference.values) + reference.vectors)
         if readings:
             self._saved_units = min(self._saved_units + self._units - 1, self._most_saved)
         self.waiting.pop(name, None)
-        if not device.dispute:
+        if not device.evidence.dispute:
             del self._disputed_readings[name]
             return
         self._disputed_readings[name] += 1
         if self._disputed_readings[name] > 1:
-            device.confidence, device.throttled = 0.0, True  # it is known to be out of date
+            device.evidence.confidence, device.evidence.throttled = (
+                0.0,
+                True,
+            )  # it is known to be out of date
         # With units to spare there is nothing to choose, so the request need not wait for a tick.
-        if self._saved_units - device.dispute >= self._most_saved / 2:
+        if self._saved_units - device.evidence.dispute >= self._most_saved / 2:
             self._ask(device, now)
         else:
             self.waiting[name] = device
@@ -66,7 +69,7 @@ class CorrectionScheduler:
     def tick(self, now: float) -> None:
         waiting, self.waiting = self.waiting, {}
         for device in sorted(waiting.values(), key=self._place):
-            if (device.dispute or 0) > self._saved_units:
+            if (device.evidence.dispute or 0) > self._saved_units:
                 return
             self._ask(device, now)
 
@@ -79,10 +82,14 @@ class CorrectionScheduler:
             return self._rng.random(), 0
         if self._select is Select.ROUND_ROBIN:
             return self._last_turn[device.id], 0
-        return -self._disputed_readings[device.id], device.dispute or 0
+        return -self._disputed_readings[device.id], device.evidence.dispute or 0
 
     def _ask(self, device: DeviceShadow, now: float) -> None:
-        if device.dispute and device.current and self._host.ask(device, CORRECTION, (), now):
-            self._saved_units -= device.dispute
+        if (
+            device.evidence.dispute
+            and device.evidence.current
+            and self._host.ask(device, CORRECTION, (), now)
+        ):
+            self._saved_units -= device.evidence.dispute
             self._turns += 1
             self._last_turn[device.id] = self._turns

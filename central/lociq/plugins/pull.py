@@ -41,17 +41,17 @@ class Source:
     asked: list[int] = field(default_factory=list)
 
     def observe(self) -> None:
-        device = self.device
-        assert device.classifier
-        assert device.score is not None
-        self.alpha = float(selection.margin(device.score))
-        self.unsent = selection.unsent_values(device.classifier, device.knowledge)
-        self.vectors = -(-len(device.knowledge) // device.classifier.codebook.value_bits)
+        evidence = self.device.evidence
+        assert evidence.classifier
+        assert evidence.score is not None
+        self.alpha = float(selection.margin(evidence.score))
+        self.unsent = selection.unsent_values(evidence.classifier, evidence.knowledge)
+        self.vectors = -(-len(evidence.knowledge) // evidence.classifier.codebook.value_bits)
         self.asked = []
 
     def quality(self) -> float:
         """Q, or infinity for a source that has nothing left to send."""
-        reference = self.device.reference
+        reference = self.device.evidence.reference
         if reference is None or (self.vectors == reference.vectors and not self.unsent):
             return math.inf
         n_all = len(reference.values) + reference.vectors
@@ -66,24 +66,24 @@ class Source:
             self.vectors += 1
 
     def _gamma_b(self) -> float:
-        device, reference = self.device, self.device.reference
+        evidence, reference = self.device.evidence, self.device.evidence.reference
         assert reference
-        assert device.classifier
-        assert device.score is not None
+        assert evidence.classifier
+        assert evidence.score is not None
         span = range(reference.covered(self.vectors), reference.covered(self.vectors + 1))
         if not span:
             return -math.inf
         return selection.boolean_vector_benefit(
-            device.classifier, device.score, reference.bins, span
+            evidence.classifier, evidence.score, reference.bins, span
         )
 
     def _gamma_c(self) -> float:
-        device, component = self.device, self.unsent[0]
-        assert device.reference
-        assert device.classifier
-        assert device.score is not None
-        old_bin = device.reference.values[component]
-        return selection.value_benefit(device.classifier, device.score, component, old_bin)
+        evidence, component = self.device.evidence, self.unsent[0]
+        assert evidence.reference
+        assert evidence.classifier
+        assert evidence.score is not None
+        old_bin = evidence.reference.values[component]
+        return selection.value_benefit(evidence.classifier, evidence.score, component, old_bin)
 
 
 class Pull(Plugin):
@@ -117,7 +117,7 @@ class Pull(Plugin):
         return min(self._opens_at, self._deadline)
 
     def on_evidence(self, device: DeviceShadow, readings: int, now: float) -> None:
-        if device.reference and not self._published:
+        if device.evidence.reference and not self._published:
             self._corrections.take(device, readings, now)
             if self._corrections.waiting:
                 self._opens_at = min(self._opens_at, now + self._gather_s)
@@ -149,7 +149,7 @@ class Pull(Plugin):
         self._gathered.pop(subject, None)
 
     def _enqueue(self, source: Source) -> None:
-        if source.device.current:
+        if source.device.evidence.current:
             source.observe()
             self._push(source)
 
@@ -173,7 +173,11 @@ class Pull(Plugin):
         while units and self._heap:
             self._clock, name = heapq.heappop(self._heap)
             source = self._sources.get(name)
-            if source is None or self._places.get(name) != self._clock or not source.device.current:
+            if (
+                source is None
+                or self._places.get(name) != self._clock
+                or not source.device.evidence.current
+            ):
                 continue
             del self._places[name]
             source.plan_one_unit()

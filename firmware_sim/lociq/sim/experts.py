@@ -31,9 +31,9 @@ class ExpertReplay:
         experts = next(plugin for plugin in central.plugins if isinstance(plugin, Experts))
         self._outside = experts.sources.outside
         experts.sources.situate = self._situate
-        self._sources = {subject: index for index, subject in enumerate(playlist.subjects)}
+        self._sources = {subject: index for index, subject in enumerate(replay.subjects)}
         self._times = [playlist.scored.times_s[rows] for rows in playlist.scored_rows]
-        self._answered_until = dict.fromkeys(playlist.subjects, -1.0)
+        self._answered_until = dict.fromkeys(replay.subjects, -1.0)
         self._prefix = central.settings.topics.prefix
         self._costs = Costs(central.settings.overhead_bytes)
         lending = replace(experts.site.settings, borrow_from=(), lend_to=(self._prefix,))
@@ -70,7 +70,7 @@ class ExpertReplay:
         self._answered_until[subject] = at
         source = self._sources[subject]
         due, times = self._index(source, at) + self._delay_rows, self._times[source]
-        if due < len(times) and (state := self._replay.playlist.label_at(subject, at)):
+        if due < len(times) and (state := self._replay.playlist.label_at(source, at)):
             self._replay.deliver_label(Label(subject, at, at, state), times[due] + NUDGE_S / 2)
 
     def _lend(self, query: Publish) -> None:

@@ -33,7 +33,6 @@ class ReplayOptions:
     """The silence after which the network drops a connection. Devices have already learned it."""
     site: bool = False
     """All the devices share one link."""
-    max_delay_s: float = 0.0
     loss: float = 0.0
     """The share of the messages that the simulated network loses."""
 

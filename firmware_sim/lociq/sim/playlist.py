@@ -111,9 +111,6 @@ class Playlist:
         for source, clock in self.clocks.items():
             rows = self.scored_rows[source]
             self.scored.times_s[rows] = clock.played(decided.times_s[rows])
-        kind = "group/g" if model.fused else "d"
-        self.subjects = [f"{kind}{source}" for source in range(len(trace.sources))]
-        """The name under which the central reports each source."""
 
     def taken(self) -> Trace:
         """The readings that the devices take of the rows: held, ticked and in windows."""
@@ -193,9 +190,9 @@ class Playlist:
     def spans(self, series: StateSeries) -> Spans:
         return Spans.of(self.labels, self.right_states, series)
 
-    def label_at(self, subject: str, at: float) -> str | None:
-        """The true state at the subject's last row up to that time."""
-        rows = self.scored_rows[self.subjects.index(subject)]
+    def label_at(self, source: int, at: float) -> str | None:
+        """The true state at the source's last row up to that time."""
+        rows = self.scored_rows[source]
         index = int(np.searchsorted(self.scored.times_s[rows], at + NUDGE_S / 2)) - 1
         label = self.scored.label[rows[index]] if index >= 0 else UNLABELLED
         return None if label == UNLABELLED else self.scored.classes[label]

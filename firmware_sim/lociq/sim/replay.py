@@ -1,33 +1,25 @@
 """Playing a trace through simulated devices and a real central."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
-from lociq.agent.driver import AgentDriver
-from lociq.agent.machine import Agent
 from lociq.budget.feasibility import refuse_hopeless_budgets
 from lociq.fleet.central import Central
 from lociq.fleet.events import Change, Event, Label, Notice, Report, Status
 from lociq.fleet.plugin import Plugin
-from lociq.inference.backend import load_backend
-from lociq.inference.onnx import onnxruntime_fault
 from lociq.model.model import Model
-from lociq.protocol.frames import BOOT_IDS
 from lociq.protocol.terms import Policy
-from lociq.sim.device import SimDevice
 from lociq.sim.network import Faults, FaultyNetwork, Network
 from lociq.sim.options import ReplayOptions
 from lociq.sim.outcome import Outcome
 from lociq.sim.playlist import NUDGE_S, Playlist
 from lociq.sim.series import NO_STATE, StateSeries, moments
+from lociq.sim.site import SITE_ID
 from lociq.sim.world import World
 from lociq.traces.trace import UNLABELLED, Trace
-
-_onnx_fault = cache(onnxruntime_fault)
 
 Entries = defaultdict[str, list[tuple[float, int, float]]]
 """By subject: a time, a state and a confidence."""
@@ -49,14 +41,20 @@ class Replay:
             model, trace, on_ticks, [name for name, _ in options.central.values]
         )
         tracks = [track for track in self.playlist.tracks if track.role not in options.dead_roles]
-        self._readings = self.playlist.readings * len(tracks) // len(self.playlist.tracks)
-        counts = self.playlist.readings_by_source.tolist()
-        readings = {track.id: counts[track.source] for track in tracks}
-        settings = replace(options.central, devices=len(tracks), trace_readings=readings)
+        self.rows_to_play = sum(len(track.times) for track in tracks)
+        kind = "group/g" if model.fused else f"{SITE_ID}.d" if options.site else "d"
+        self.subjects = [f"{kind}{source}" for source in range(len(trace.sources))]
+        """The name under which the central reports each source."""
+        self._devices, self._skipped_s = len(tracks), defaultdict[str, float](float)
+        self._readings = Counter[str]()
+        for track in tracks:
+            link, clock = SITE_ID if options.site else track.id, self.playlist.clocks[track.source]
+            self._readings[link] += self.playlist.readings_by_source.item(track.source)
+            self._skipped_s[link] = max(self._skipped_s[link], clock.skipped_s)
+        readings = dict(self._readings)
+        settings = replace(options.central, devices=len(readings), trace_readings=readings)
         model_bytes = max(len(role.part.blob) for role in model.roles)
-        refuse_hopeless_budgets(
-            settings, model_bytes, options.costs(tracks[-1].id, tracks[-1].group)
-        )
+        refuse_hopeless_budgets(settings, model_bytes, options.costs(link, tracks[-1].group))
         network = network or (FaultyNetwork(Faults(options.loss)) if options.loss else Network())
         self.world = World(Central(model, settings, 0.0, plugins), network)
         self.notices: list[Notice] = []
@@ -64,22 +62,12 @@ class Replay:
         self._history: Entries = defaultdict(list)
         self._codes = {name: index for index, name in enumerate(model.classes)}
         self.world.listeners.append(self._listen)
-        backend = load_backend(options.backend)
-        for number, track in enumerate(tracks):
-            named = replace(options.device, id=track.id, group=track.group, role=track.role)
-            boot = BOOT_IDS - 1 - number % (BOOT_IDS // 2)
-            link = self.world.link_for(track, options)
-            agent = Agent(named, link.costs, backend, boot, onnx_fault=_onnx_fault)
-            self.world.add(SimDevice(track, link, AgentDriver(agent, link), model.period_s))
-
-    @property
-    def rows_to_play(self) -> int:
-        return sum(len(device.track.times) for device in self.world.devices.values())
+        self.world.add_tracks(tracks, options, model)
 
     def feed_labels(self, every: int, delay_rows: int) -> None:
         """Label every nth row of each source, once `delay_rows` more of its rows are decided."""
         scored = self.playlist.scored
-        for subject, rows in zip(self.playlist.subjects, self.playlist.scored_rows, strict=True):
+        for subject, rows in zip(self.subjects, self.playlist.scored_rows, strict=True):
             for index in range(every - 1, len(rows) - delay_rows, every):
                 if (truth := scored.label[rows[index]]) != UNLABELLED:
                     at = float(scored.times_s[rows[index]])
@@ -94,17 +82,18 @@ class Replay:
         world.run(progress=progress)
         shown, history = self._series(self._shown), self._series(self._history)
         bills = [
-            device.meter.bill.idle_for(playlist.clocks[device.track.source].skipped_s)
-            for device in world.devices.values()
+            each.meter.bill.idle_for(self._skipped_s[id]) for id, each in world.devices.items()
         ]
         bills[0] += world.peers_bill
         extras = world.central.overviews(world.now)
-        return Outcome(playlist, shown, history, self._readings, len(bills), bills, extras)
+        return Outcome(
+            playlist, shown, history, self._readings.total(), self._devices, bills, extras
+        )
 
     def _series(self, entries: Entries) -> StateSeries:
         starts, tables = [], []
         for source, clock in self.playlist.clocks.items():
-            tables.append(table := np.reshape(entries[self.playlist.subjects[source]], (-1, 3)))
+            tables.append(table := np.reshape(entries[self.subjects[source]], (-1, 3)))
             starts.append(moments(source, clock.elapsed(table[:, 0])))
         _, states, confidences = np.concatenate(tables).T
         ends = self.playlist.switched_off

@@ -56,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--report", type=Path, metavar="FILE.html", help="write a page that compares all policies")
     add = parser.add_argument_group("the simulated fleet").add_argument
     add("--fleet", type=whole_number(1, 100_000), metavar="N", help="make N sources of the trace")
+    add("--site", action="store_true", help="put all the sources behind one link")
     add("--dead", action="append", default=[], metavar="ROLE", help="leave a group's member out")
     add("--loss", type=fraction, metavar="SHARE", help="lose this share of the messages")
     add("--link", choices=LINK_KINDS, default="mqtt", help="the devices' link (default: mqtt)")
@@ -114,6 +115,8 @@ def options_from(args: argparse.Namespace, model: Model) -> ReplayOptions:
             f"some of {', '.join(roles)}" if roles else "a role of a model trained with --device"
         )
         raise LociqError(f"--dead {' '.join(args.dead)} cannot be played; name {known}")
+    if args.site and roles:
+        raise LociqError("--site plays devices that decide alone, and this model is a group's")
     if args.idle_limit is not None and args.idle_limit < LEAST_IDLE_LIMIT_S:
         raise LociqError(
             f"no agent keeps up with that --idle-limit; give {LEAST_IDLE_LIMIT_S}s or more"
@@ -121,13 +124,18 @@ def options_from(args: argparse.Namespace, model: Model) -> ReplayOptions:
     return ReplayOptions(
         central=settings_from(args),
         device=AgentSettings(
-            "d0", heartbeat_s=args.heartbeat, keepalive_s=args.keepalive, sleeps=args.sleep
+            "d0",
+            heartbeat_s=args.heartbeat,
+            keepalive_s=args.keepalive,
+            sleeps=args.sleep,
+            max_delay_s=args.max_delay,
         ),
         backend=args.backend,
         dead_roles=tuple(args.dead),
         link=args.link,
         tls=args.tls or (args.broker is not None and broker_from(args).tls),
         idle_limit_s=args.idle_limit,
+        site=args.site,
         loss=args.loss or 0.0,
     )
 

@@ -50,17 +50,13 @@ class Polling(Plugin):
         if self._wake_at == math.inf:
             self._schedule(now)
         polled = self._polled.setdefault(device.id, PolledDevice(device))
-        if (
-            self._measure.predicts
-            and device.loaded_model
-            and device.classifier
-            and device.reference
-        ):
-            forecast, bins = polled.forecast, np.array(device.reference.values)
-            if forecast and forecast.classifier is device.classifier:
+        classifier, reference = device.evidence.classifier, device.evidence.reference
+        if self._measure.predicts and device.loaded_model and classifier and reference:
+            forecast, bins = polled.forecast, np.array(reference.values)
+            if forecast and forecast.classifier is classifier:
                 forecast.chains.observe(bins, self._ticks - polled.seen_tick)
             else:
-                polled.forecast = Forecast(device.loaded_model, device.classifier, bins)
+                polled.forecast = Forecast(device.loaded_model, classifier, bins)
         polled.seen_tick, polled.urgency = self._ticks, 0.0
 
     def tick(self, now: float) -> None:

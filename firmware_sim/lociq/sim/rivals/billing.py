@@ -19,6 +19,7 @@ from lociq.sim.outcome import Outcome
 from lociq.sim.playlist import Track
 from lociq.sim.rivals.inputs import RivalInputs, RivalRun
 from lociq.sim.series import StateSeries, moments
+from lociq.sim.site import SITE_ID
 from lociq.transport.costs import Costs, WireCosts
 from lociq.transport.link import HANG_UP_S
 from lociq.transport.upkeep import UpkeepPlan
@@ -43,7 +44,7 @@ def billed(inputs: RivalInputs, run: RivalRun, options: ReplayOptions) -> Outcom
             track = playlist.tracks_by_source[source][role]
             sessions.append(Session(track, inputs.times_s[rows[sent]], lengths[sent], *powered))
     devices = len(playlist.tracks_by_source) * len(run.messages)
-    plan, delay_s = options.upkeep(1 if options.site else devices), options.max_delay_s
+    plan, delay_s = options.upkeep(1 if options.site else devices), options.device.max_delay_s
     bills: defaultdict[str, Bill] = defaultdict(Bill)
     shown_s = inputs.times_s.copy()
     for number, session in enumerate([_merged(sessions, devices)] if options.site else sessions):
@@ -66,7 +67,9 @@ def _merged(sessions: list[Session], devices: int) -> Session:
     lengths = np.concatenate([session.lengths for session in sessions])
     lengths += -(-(devices - 1).bit_length() // 8)
     order, off_at = times_s.argsort(), max(session.off_at for session in sessions)
-    return Session(sessions[0].track, times_s[order], lengths[order], 0.0, off_at)
+    return Session(
+        replace(sessions[0].track, id=SITE_ID), times_s[order], lengths[order], 0.0, off_at
+    )
 
 
 def _in_packets(session: Session, delay_s: float) -> Session:
