@@ -11,6 +11,7 @@ from lociq.agent.settings import AgentSettings
 from lociq.budget.limit import Budget
 from lociq.fleet.settings import CentralSettings
 from lociq.model.forest import rival_forest
+from lociq.model.rules import parse_rules
 from lociq.sim.options import ReplayOptions
 from lociq.sim.playlist import Playlist
 from lociq.sim.pumps import simulate_pumps
@@ -20,6 +21,7 @@ from lociq.sim.rivals.catalogue import RIVALS
 from lociq.sim.rivals.choice import merit_within
 from lociq.sim.rivals.inputs import RivalInputs
 from lociq.sim.rivals.labels import floor
+from tests.model.problems import trace_of
 from tests.support.fleet import small_model
 from tests.support.groups import group_model
 
@@ -181,3 +183,34 @@ def test_the_best_setting_is_the_most_accurate_that_fits_or_else_the_cheapest(tr
     assert chosen("20B/reading") == 8
     assert chosen("0.1B/reading") == 64
     assert chosen("2MB/day") == 16  # two pumps, each 139 bytes every 16 s, and keepalives
+
+
+def test_a_threshold_waits_out_pauses_and_dates_its_changes_back():
+    wash, labels = np.repeat([500, 2, 500, 2], [40, 6, 40, 114]), np.repeat([1, 0], [86, 114])
+    power = np.random.default_rng(0).normal(np.tile(wash, 8), 0.2)
+    trace = trace_of(power[:, None], np.tile(labels, 8), times_s=10.0 * np.arange(len(power)))
+    (off, on), (column,) = trace.classes, trace.features
+    states = f'[[state]]\nname = "{on}"\nwhen.{column}.above = 9\n[[state]]\nname = "{off}"'
+    model = parse_rules(f"version = 1\n{states}")
+    patient, hasty = (play("threshold", factor, model, trace) for factor in (1, 0.01))
+    assert 2 * patient.bill.messages == 32 <= hasty.bill.messages
+    assert patient.summary()["history_accuracy"] > 0.999 > patient.accuracy
+    assert "through breaks of under" in patient.extras["rival"]["headline"]
+    assert not RIVALS["debounce"].suits(model)
+
+
+@pytest.mark.parametrize("delay_s", [0, 20])
+def test_on_a_site_a_rival_shares_its_link_and_its_packets(trace, delay_s):
+    model, device = small_model(), AgentSettings("d0", max_delay_s=delay_s)
+    apart, site = (
+        play("periodic", 7, model, trace, **how) for how in ({}, {"site": True, "device": device})
+    )
+    sent_s = sorted(trace.times_s[row] for stream in STREAMS for row in stream[::7])
+    leaving_s = []
+    for at in sent_s:
+        if not leaving_s or at > leaving_s[-1]:
+            leaving_s.append(at + delay_s)
+    assert (site.bill.messages, site.bill.connections) == (len(leaving_s), 1)
+    assert site.bill.payload_bits == apart.bill.payload_bits + 8 * len(sent_s)
+    assert site.totals() == apart.totals()
+    assert (site.accuracy < apart.accuracy) == bool(delay_s)
