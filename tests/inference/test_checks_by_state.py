@@ -21,12 +21,12 @@ BACKENDS = pytest.mark.parametrize(("backend", "block"), [("numba", 5000), ("num
 def shown(model, values, backend="numba", block=5000):
     """Each row at which the state or the verdict changes, with both."""
     part, decider = model.roles[0].part, Decider(load_backend(backend), lambda: None, None)
-    decider.start(part, Terms(price_code=price_code(model.curve.best_price)), None)
+    decider.start(part, Terms(price_code=price_code(model.curve.best_price)), b"")
     values, found, row = np.asarray(values, np.float32), [], 0
     times = part.period_s * np.arange(len(values))
     while row < len(values):
         rows = slice(row, row + block)
-        row += decider.scan(times[rows], values[rows], part.columns, block).rows
+        row += decider.scan(times[rows], values[rows], part.columns).rows
         now = decider.decision and decider.decision.state, decider.verdict
         if decider.verdict.condition != Condition.SILENT and (not found or found[-1][1:] != now):
             found.append((row, *now))

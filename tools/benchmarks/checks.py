@@ -13,7 +13,6 @@ from lociq.inference.encoder import Encoder
 from lociq.model.features import readings_of
 from lociq.model.levels import runs
 from lociq.model.train import train
-from lociq.protocol.part import DevicePart
 
 NAMES = ("occupancy", "room_occupancy", "hydraulic", "wall_robot", "arem", "elec2", "gas_drift")
 NAMES += ("dsa", "dsa_raw", "bearing")
@@ -64,12 +63,6 @@ def measure(model, training, test, telling):
     return shares(test.values, checked=False)[0] - right, rises
 
 
-def without_limits(model):
-    """As a model of the first release is loaded."""
-    part = replace(model.roles[0].part, sensor_limits=None, novelty_limits=None)
-    return replace(model, roles=(replace(model.roles[0], part=DevicePart.unpack(part.blob)),))
-
-
 def run():
     for name in NAMES:
         model, training, test = public_model(name), *(public_trace(name, s) for s in SPLITS)
@@ -79,11 +72,6 @@ def run():
         report("  rise in wrong states, a column stuck", rises.pop("stuck"), at_most=10)
         worst = max(rises, key=rises.get)
         report(f"  the same, the worst other fault ({worst})", rises[worst], at_most=3)
-        loss, rises = measure(without_limits(model), training, test, telling)
-        del rises["stuck"]
-        worst = max(rises, key=rises.get)
-        report("  without learned limits: points lost on sound input", loss)
-        report(f"  without learned limits: the worst rise but stuck ({worst})", rises[worst])
     for name in ("hydraulic", "dsa"):
         _report_speed(name)
     _report_compressors()

@@ -21,7 +21,7 @@ which the test for unfamiliar readings takes up. No later part of a training tra
 _STILL_FACTOR, _REST_FACTOR, _SPARE_READINGS = 4, 6, 12
 """On the longest run in training. Runs in the later part of a training trace were up to 3.5 times
 as long as in the earlier part, and up to 4.6 times at the resting value."""
-_REST_BAND = 0.05
+_REST_BAND = 0.02
 _RESTING_SHARE, _FLOOR_SHARE, _RESTING_MOVES = 0.5, 0.2, 0.1
 """A feature rests in a state that spends the first share at its resting value. If that is its least
 value, the second is enough for the state that is there most. It also rests where it changes a

@@ -42,7 +42,8 @@ def sample_runs(ring: Ring, asked: SampleRequest, now: float) -> list[SampleRun]
             return []
         pieces = np.array_split(np.linspace(start, end, points), -(-points // length))
         return [run(at, held(at)) for at in pieces]
-    if not (length := min(length, recent := np.count_nonzero(times >= start))):
+    recent = int(np.count_nonzero(times >= start))
+    if not (length := min(length, recent)):
         return []
     count = recent // length
     moments = times[-count * length :].reshape(count, length)
