@@ -90,10 +90,10 @@ def test_the_users_own_marks_are_remembered(read):
     [
         ("x", [NOON + n // 3 * 60 for n in range(40)], "a time"),
         ("x", [20 * n + n % 3 for n in range(40)], "a time"),
-        ("t", [n / 50 for n in range(40)], "a time"),
+        ("t", [n / 50 for n in range(40)], "a counter"),
         ("x", [(NOON + n // 15 * 300) * 1000 for n in range(40)], "a time"),
         ("x", [7 + n // 3 for n in range(40)], "a time"),
-        ("t", range(0, 640, 16), "a row number"),
+        ("t", range(0, 640, 16), "a counter"),
         ("energy", [round(0.37 * n, 2) for n in range(40)], "a counter"),
     ],
 )

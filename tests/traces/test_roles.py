@@ -73,7 +73,7 @@ def test_one_file_per_device(read, caplog):
     trace = read({"pump.csv": "time,x\n0,1\n", "fan.v2.csv": "time,x,y\n0,2,3\n"})
     assert [trace.sources[code] for code in trace.source] == ["pump", "fan.v2"]
     assert_array_equal(trace.values, [[1, nan], [2, 3]])
-    assert "'pump.csv': no numbers in some of 'y'" in caplog.text
+    assert "'pump' has no numbers in 'y'" in caplog.text
     assert read({"a/t.csv": "x\n1\n", "b/t.csv": "x\n1\n"}).sources == ("a-t", "b-t")
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from lociq.parsing.names import fold
 from lociq.traces.contents import FileContents
 from lociq.traces.names import class_key, class_name
 from lociq.traces.trace import UNLABELLED, Trace
@@ -26,7 +25,7 @@ def device_files(files: list[FileContents]) -> list[list[int]]:
 def _are_one_device(one: FileContents, other: FileContents) -> bool:
     if not (one.times and other.times) or bool(one.source) != bool(other.source):
         return False
-    if {*map(fold, one.features)} & {*map(fold, other.features)}:
+    if one.number_names & other.number_names:
         return False
     if one.label and other.label:
         ours, theirs = (
@@ -60,9 +59,11 @@ def joined(trace: Trace, files: list[FileContents]) -> Trace:
     """Each source's rows in time order, with one row for those that share a time. A row from a
     file without labels takes the label before it."""
     order = np.concatenate(trace.rows_by_source())
-    has_labels = np.repeat([bool(file.label) for file in files], [file.rows for file in files])
+    has_labels = np.repeat(
+        [bool(file.label) for file in files], [file.table.rows for file in files]
+    )
     trace, has_labels = trace.take(order), has_labels[order] | (trace.label[order] != UNLABELLED)
-    file = np.repeat(np.arange(len(files)), [file.rows for file in files])[order]
+    file = np.repeat(np.arange(len(files)), [file.table.rows for file in files])[order]
     starts_source = np.diff(trace.source, prepend=-1) != 0
     is_first = (
         starts_source | (np.diff(trace.times_s, prepend=0) != 0) | (np.diff(file, prepend=0) == 0)

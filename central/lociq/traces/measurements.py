@@ -7,14 +7,44 @@ import numpy as np
 
 from lociq.common.arrays import Floats, Ints, Readings
 from lociq.parsing.counters import CounterRate, is_counter, rate_column
-from lociq.parsing.names import position
-from lociq.traces.roles import FEWEST_ROWS
+from lociq.parsing.names import UNITS_S, position
+from lociq.parsing.times import epoch_unit_s
 from lociq.traces.trace import Trace
 
+FEWEST_ROWS = 10
+"""Fewer rows than this show nothing about their column."""
 _SPELLS = 0.4
 """Noise seldom correlates so well with its own past, even in 20 rows."""
 _SAME_STORY = 0.9
 """A rate that correlates so well with a feature, as an energy's does with the power, adds noise."""
+
+
+def why_no_feature(values: Floats, trace: Trace) -> str | None:
+    """Row numbers and clocks tell the order of a recording, and a model would learn just that."""
+    known = np.isfinite(values)
+    if known.sum() < FEWEST_ROWS:
+        return None if known.any() else "empty"
+    values, steps = values[known], np.diff(values[known])
+    # A count may start again with each recording, and skip rows that were lost or filtered out.
+    if (steps == 1).mean() > 0.6 and np.isin(steps, (1, 2, 3)).mean() > 0.9 and steps.all():
+        return "a row number"
+    unit_s, times_s = epoch_unit_s(values.min()), trace.times_s[known]
+    if unit_s and np.median(np.abs(values * unit_s - times_s)) < 7 * UNITS_S["d"]:
+        return "a time"
+    return "a time" if not trace.pace_is_guessed and _keeps_time(steps, np.diff(times_s)) else None
+
+
+def _keeps_time(steps: Floats, elapsed_s: Floats) -> bool:
+    """Whether a column gains what the clock gains, to within one of its own ticks."""
+    counted = (elapsed_s > 0) & (steps >= 0)
+    ticks = steps[counted & (steps > 0)]
+    if len(ticks) < max(3, FEWEST_ROWS * int(np.sum((elapsed_s > 0) & (steps < 0)))):
+        return False
+    gained, passed_s, tick = steps[counted].cumsum(), elapsed_s[counted].cumsum(), np.median(ticks)
+    return any(
+        np.abs(gained * unit_s - passed_s).max() <= max(tick * unit_s, passed_s[-1] / 200)
+        for unit_s in UNITS_S.values()
+    )
 
 
 def with_measurements_only(trace: Trace, asked: Collection[str] = ()) -> Trace:

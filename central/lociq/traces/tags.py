@@ -15,7 +15,7 @@ import numpy as np
 from lociq.common.arrays import Floats, Mask
 from lociq.parsing.counters import counter_of
 from lociq.parsing.headers import is_moment, is_value
-from lociq.parsing.names import DEVICE_ID, PLACE, fold, series_and_value, why_no_measurement, words
+from lociq.parsing.names import DEVICE_ID, PLACE, fold, is_series, why_no_measurement, words
 from lociq.parsing.numbers import read_number
 from lociq.traces.roles import ColumnRoles
 from lociq.traces.table import CodedColumn, Table
@@ -67,7 +67,7 @@ class Tags:
 
     @property
     def is_named_series(self) -> bool:
-        return series_and_value([self.table.names[self.column], self.value_name]) == (0, 1)
+        return is_series(self.table.names[self.column], [self.value_name])
 
     @property
     def is_historians(self) -> bool:

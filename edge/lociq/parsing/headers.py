@@ -121,7 +121,7 @@ def _table(head: Sequence[str], separator: str) -> TableHeader | None:
         for line, text in enumerate(head)
         if text.strip()
     }
-    data = [line for line, cells in rows.items() if any(map(_is_data, cells))]
+    data = [line for line, cells in rows.items() if any(map(is_data, cells))]
     if not data:
         return None
     width = Counter(len(rows[line]) for line in data[:-21:-1]).most_common(1)[0][0]
@@ -161,7 +161,7 @@ def _table(head: Sequence[str], separator: str) -> TableHeader | None:
     return TableHeader(separator, numbered(names), width, line, first_row, tuple(units), heading)
 
 
-def _is_data(cell: str) -> bool:
+def is_data(cell: str) -> bool:
     return is_value(cell) or cell.lower() in SWITCHES
 
 
@@ -174,8 +174,8 @@ def is_moment(cell: str) -> bool:
 def _are_units(cells: list[str], below: list[str]) -> bool:
     """The unit of a plain ratio is 1, which looks like data."""
     return (
-        {cell for cell in cells if _is_data(cell)} == {"1"}
-        and not _is_data(cells[0])
+        {cell for cell in cells if is_data(cell)} == {"1"}
+        and not is_data(cells[0])
         and is_value(below[0])
     )
 
@@ -192,7 +192,7 @@ def _merit(cells: list[str], width: int, dates: int) -> tuple[int, int]:
     names = {cell for cell in set(cells) - set(values) if fold(cell) not in MISSING}
     roles = sum(map(has_role, names))
     like_data = cells[0] in values or not all(map(str.isdigit, values))
-    if not roles and (like_data or len(cells) > width + 1 or all(map(_is_data, names))):
+    if not roles and (like_data or len(cells) > width + 1 or all(map(is_data, names))):
         return 0, 0
     names &= set(cells[dates:])
     merit = len(names) + sum(map(has_role, names)) + (len(cells) == width) + bool(dates and roles)

@@ -45,10 +45,9 @@ SWITCHED_BY = frozenset(
 
 _SERIES = (
     "series|metric|measurement|field|variable|param(eter)?|quantity|name|key|signal|property"
-    "|attribute|(tag|item|point|var)( name)?|feed|sensor|(sensor )?type"
+    "|attribute|(tag|item|point|var)( name)?|feed|sensor|(sensor )?type|topic"
 )
 VALUE = "val(ue)?|reading|(var|tag) value"
-_BESIDE_SERIES = "units?|quality|status|validity"
 _PAYLOAD = re.compile(r"(.+\.)?(decoded([._]payload)?|object)\.")
 """Where The Things Stack, Helium and ChirpStack put what a LoRaWAN device has measured."""
 _ROLE = re.compile("|".join([*TIME, *SOURCE, *LABEL]))
@@ -165,15 +164,9 @@ def renamed(name: str, mapping: Sequence[tuple[str, str]]) -> str:
     return name
 
 
-def series_and_value(names: Sequence[str]) -> tuple[int, int] | None:
-    """In a table with one value a row: the column that names its series, and the value's."""
-    series, value = named_like(names, [_SERIES, "topic"]), named_like(names, [VALUE])
-    if series is None or value is None:
-        return None
-    others = [name for at, name in enumerate(names) if at not in (series, value)]
-    reasons = why_no_measurement(others)
-    alone = all(name in reasons or re.fullmatch(_BESIDE_SERIES, words(name)) for name in others)
-    return (series, value) if alone else None
+def is_series(name: str, beside: Sequence[str]) -> bool:
+    """Whether this column names the series of a value that stands `beside` it."""
+    return bool(re.fullmatch(_SERIES, words(name))) and named_like(beside, [VALUE]) is not None
 
 
 def why_no_measurement(names: Sequence[str]) -> dict[str, str]:

@@ -115,6 +115,11 @@ def test_one_machines_garbage_does_not_disturb_the_others():
     ]
 
 
+def test_garbage_that_looks_like_a_time_takes_no_column_from_the_others(hear):
+    blocks = hear("z/+", [("z/a", {"power": "12:30"}), ("z/b", {"power": 5})])
+    assert flat(blocks)[-1] == ("b", {"power": 5})
+
+
 def test_machines_are_included_and_excluded_by_pattern():
     text = "id,x\nPump 1,1\npump 2,2\nfan,3\n"
     chosen = played(

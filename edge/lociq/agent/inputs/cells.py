@@ -14,7 +14,7 @@ from lociq.agent.inputs.block import Block, Reject
 from lociq.agent.inputs.options import InputOptions
 from lociq.agent.inputs.sources import MAX_SOURCES
 from lociq.common.arrays import Floats
-from lociq.parsing.headers import HEAD_LINES, TableHeader, is_value
+from lociq.parsing.headers import HEAD_LINES, TableHeader, is_moment, is_value
 from lociq.parsing.names import LABEL, SOURCE, TIME, fold, named_like, position, tidy
 from lociq.parsing.names import why_no_measurement as why_left_out
 from lociq.parsing.numbers import (
@@ -47,6 +47,7 @@ class _Layout:
     time: tuple[int, ...]
     time_name: str
     """With the unit and the zone that the header gives."""
+    is_time_guessed: bool
     machine: int | None
     """The column that `--source` names."""
     texts: dict[str, int]
@@ -81,7 +82,8 @@ def _layout(rows: Rows, options: InputOptions) -> _Layout:
     values = sorted(
         {name: at for at, name in enumerate(names) if name and at not in taken}.values()
     )
-    return _Layout(time, time_name, machine, texts, tuple(names[at] for at in values), (*values,))
+    is_guessed, own = len(time) == 1 and time != (named,), tuple(names[at] for at in values)
+    return _Layout(time, time_name, is_guessed, machine, texts, own, tuple(values))
 
 
 class CellReader:
@@ -95,7 +97,10 @@ class CellReader:
 
     def blocks(self, rows: Rows, source: str = "") -> Iterator[Block]:
         """`source` is that of rows which name none."""
-        layout = self._layouts.get(rows.header) or _layout(rows, self._options)
+        layout = self._layouts.get(rows.header)
+        # One machine's garbage may have looked like a date, in a column that the others need.
+        if not layout or (layout.is_time_guessed and not is_moment(rows.column(layout.time[0])[0])):
+            layout = _layout(rows, self._options)
         if len(layout.names) > MAX_FEATURES:
             self._reject(rows.lines[0], f"it has more than {MAX_FEATURES} values")
             return

@@ -18,10 +18,10 @@ from lociq.parsing.names import (
     SWITCHED_BY,
     fold,
     has_role,
+    is_series,
     position,
     radios_own,
     renamed,
-    series_and_value,
     words,
 )
 from lociq.parsing.numbers import is_same
@@ -151,8 +151,7 @@ def _envelope(names: tuple[str, ...]) -> frozenset[str]:
 
 @lru_cache(64)
 def _id_columns(names: tuple[str, ...]) -> list[str]:
-    series = (series_and_value(names) or (None,))[0]
-    return [n for at, n in enumerate(names) if _NAMES_A_DEVICE.fullmatch(words(n)) and at != series]
+    return [n for n in names if _NAMES_A_DEVICE.fullmatch(words(n)) and not is_series(n, names)]
 
 
 def _cells(block: Block, name: str) -> list[str]:
