@@ -1,3 +1,4 @@
+import json
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -126,3 +127,23 @@ def test_root_is_told_what_the_service_could_not_read(lociq, monkeypatch):
     assert verdict(private).startswith("note")
     monkeypatch.setattr("lociq.deploy.units.settings_folder", lambda _: Path.cwd())
     assert verdict(private).startswith("MEND  service  it works for root, but not for the service")
+
+
+@pytest.mark.parametrize("link", ["mqtt", "coap"])
+def test_a_site_is_checked_as_its_link_and_its_machines_carry_on(open_site, lociq, link):
+    site = open_site("--link", link)
+    if link == "coap":
+        site.gateway()
+    site.central()
+    lines = readings_of("idle").splitlines()
+    rows = [json.dumps(json.loads(line) | {"unit": name}) for line in lines for name in ("x", "y")]
+    Path("hall").write_text("\n".join([*rows, ""]))
+    flags = ("--input", "cmd:cat hall", "--source", "unit")
+    for _ in range(2):
+        agent = site.agent("a", *flags)
+        site.states.wait_for("a.x", state="idle", status="live")
+        agent.terminate()
+        site.states.wait_for("a.y", status="offline")
+        outcome = lociq("doctor", *site.flags("a"), *flags, "--backend", "numpy")
+        assert outcome.status == 0 and "casing_c, from x, y" in outcome.out
+        assert {"a.x", "a.y"} == site.states.keys()

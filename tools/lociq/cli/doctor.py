@@ -5,13 +5,13 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from lociq.agent.folder import default_state_folder
 from lociq.agent.settings import AgentSettings
-from lociq.agent.state import AgentState
 from lociq.cli import agent
 from lociq.cli.broker_options import link_address_from
 from lociq.cli.input_options import input_from
@@ -20,7 +20,6 @@ from lociq.common.errors import LociqError
 from lociq.deploy import checks, sandbox, systemd, units
 from lociq.deploy.visit import Visit, stored_state
 from lociq.parsing.selection import absent
-from lociq.protocol.part import DevicePart
 from lociq.protocol.topics import Topics
 
 _Found = TypeVar("_Found")
@@ -83,10 +82,17 @@ def run(args: argparse.Namespace, for_service: bool = False) -> int:
             check("service", partial(_read_as_service, each), is_fault=is_fault)
         for source, names in (found or {}).items():
             columns[source] = columns.get(source, ()) + names
-    names = columns.get("", ())  # a site's machines each get their model once the agent runs
+    names = columns.get("", ())
     state = stored_state(state_dir)
-    _ask_central(args, state, names, findings)
-    if (part := state.models.current) and backend:
+    with ExitStack() as stack:
+
+        def log_in() -> tuple[Visit, str]:
+            visit = Visit(agent_settings(args), link_address_from(args), Topics(args.prefix), state)
+            return visit, stack.enter_context(closing(visit)).log_in()
+
+        if logged_in := check("broker", log_in, lambda found: found[1]):
+            check("central", partial(logged_in[0].meet_central, names, args.wait))
+    if (part := next(iter(state.models.parts), None)) and backend:
         check("model", partial(checks.model_runs, part, backend))
     if part and names:
         if absent(part.columns, names):  # some sensors tell each column in a message of its own
@@ -110,27 +116,9 @@ def _read_as_service(args: argparse.Namespace) -> str:
     return "its user can read the input too"
 
 
-def _ask_central(
-    args: argparse.Namespace, state: AgentState, columns: tuple[str, ...], findings: _Findings
-) -> None:
-    with ExitStack() as stack:
-
-        def log_in() -> tuple[Visit, str]:
-            visit = Visit(agent_settings(args), link_address_from(args), Topics(args.prefix), state)
-            return visit, stack.enter_context(closing(visit)).log_in()
-
-        if logged_in := findings.check("broker", log_in, lambda found: found[1]):
-            findings.check(
-                "central", partial(logged_in[0].meet_central, columns, args.wait), _answer
-            )
-
-
 def agent_settings(args: argparse.Namespace) -> AgentSettings:
     """Without --sleep, so that the doctor's one connection lasts."""
-    return AgentSettings(
-        args.id, args.group, args.role, args.heartbeat, args.keepalive, kind=args.kind
-    )
-
-
-def _answer(part: DevicePart | None) -> str:
-    return "it answers, and " + ("sent the model" if part else "has no model for this device yet")
+    is_site = False
+    with suppress(LociqError), closing(input_from(args)) as readings:  # another check names it
+        is_site = readings.is_site
+    return replace(agent.agent_settings(args, is_site), sleeps=False)

@@ -17,7 +17,6 @@ from lociq.common.errors import LociqError
 from lociq.deploy.checks import quiet_log
 from lociq.inference.backend import load_backend
 from lociq.protocol.frames import BOOT_IDS
-from lociq.protocol.part import DevicePart
 from lociq.protocol.topics import Topics
 from lociq.transport.connect import LinkAddress, open_link
 from lociq.transport.mqtt.broker import Broker
@@ -82,25 +81,23 @@ class Visit:
             remedies = _BROKER_REMEDIES if isinstance(address, Broker) else _GATEWAY_REMEDIES
             remedy = next(text for sign, text in remedies.items() if re.search(sign, fault))
             raise LociqError(f"{address}: {fault}; {remedy}")
-        in_clear = isinstance(address, Broker) and not address.tls
-        slow = (
-            f", with a round trip of {link.costs.round_trip_s} s" if link.costs.round_trip_s else ""
-        )
+        in_clear, seconds = isinstance(address, Broker) and not address.tls, link.costs.round_trip_s
+        slow = f", with a round trip of {seconds} s" if seconds else ""
         return f"logged in at {address}" + ", without TLS" * in_clear + slow
 
-    def meet_central(self, columns: tuple[str, ...], wait_s: float) -> DevicePart | None:
+    def meet_central(self, columns: tuple[str, ...], wait_s: float) -> str:
         """An answer proves the prefix, the ACL in both directions, and that a central runs."""
         agent, link, models = self._agent, self._link, self._agent.state.models
-        if columns:
+        if columns and not agent.settings.site:
             agent.see_columns(columns, time.monotonic())
 
         def settled() -> bool:
             # With no model yet, the central may still be choosing one by the columns.
             has_heard_all = agent.part or time.monotonic() >= agent.quiet_at()
-            return bool(agent.sender.answered and not models.downloading and has_heard_all)
+            return bool(agent.is_answered and not models.downloading and has_heard_all)
 
         self._serve_until(settled, wait_s)
-        if not agent.sender.answered:
+        if not agent.is_answered:
             raise LociqError(
                 f"{link.fault or 'no answer came'}; check that `lociq central` runs with this"
                 " --prefix, that --id is the account's name, and the central's log"
@@ -109,7 +106,9 @@ class Visit:
             raise LociqError("it answers, but its model has not all come; raise --wait")
         if models.refused:
             raise LociqError("this lociq cannot read the central's model; upgrade the device")
-        return agent.part
+        if agent.settings.site:
+            return "it answers; each machine gets its model once the agent runs"
+        return f"it answers, and {'sent the model' if agent.part else 'has no model for it yet'}"
 
     def close(self) -> None:
         with quiet_log():

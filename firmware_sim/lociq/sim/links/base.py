@@ -98,19 +98,17 @@ class SimLink(ABC):
     def _begin_process(self) -> None: ...
 
     def _bill_uplink(self, payload: bytes) -> None:
-        packet = None if payload[0] >> 4 != 2 else packets.decode_uplink(payload)
-        self._bill(packet, len(payload), self.costs.up(len(payload)))
+        self._bill(packets.decode_uplink(payload), len(payload), self.costs.up(len(payload)))
 
     def _bill_downlink(self, payload: bytes) -> None:
-        packet = None if payload[0] >> 4 != 2 else packets.decode_downlink(payload)
-        self._bill(packet, len(payload), self.costs.down(len(payload)))
+        self._bill(packets.decode_downlink(payload), len(payload), self.costs.down(len(payload)))
 
     def _bill(
-        self, packet: packets.UplinkPacket | packets.DownlinkPacket | None, length: int, cost: int
+        self, packet: packets.UplinkPacket | packets.DownlinkPacket, length: int, cost: int
     ) -> None:
-        if packet and not packet.upkeep:
+        if not packet.upkeep:
             self.meter.data(cost, length, self._clock.now)
-        elif packet and any(isinstance(f, frames.Piece | frames.WantPiece) for f in packet.frames):
+        elif any(isinstance(f, frames.Piece | frames.WantPiece) for f in packet.frames):
             self.meter.download(cost, self._clock.now)
         else:
             self.meter.upkeep(cost, self._clock.now)
