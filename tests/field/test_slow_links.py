@@ -44,12 +44,19 @@ def test_the_doctor_passes_and_a_sleeper_tells_every_change(
     with far.entered():
         doctor = spawn("doctor", *site.flags("b"), *flags, stdout=subprocess.PIPE)
         agent = site.agent("a", "--sleep", "--stale-after", "1h")
+
+    def shown(**fields):
+        patience_s = 60 + 30 * round_trip_s
+        eventually(lambda: fields.items() <= site.states.get("a", {}).items(), patience_s)
+
     for state in ("idle", "pumping", "idle"):
         feed(agent, state)
-        eventually(
-            lambda state=state: site.states.get("a", {}).get("state") == state,
-            timeout_s=60 + 30 * round_trip_s,
-        )
+        shown(state=state)
+        if link == "mqtt":  # it hangs up each time, and only once the central has answered
+            hung_up = site.broker.log().count("Client a disconnected")
+            eventually(lambda n=hung_up: site.broker.log().count("Client a disconnected") > n, 600)
+    if link == "mqtt":
+        assert site.broker.log().count(" as a (") <= 5  # the model, three changes and one loss
     said = doctor.communicate()[0]
     assert doctor.returncode == 0, said
     assert round_trip_s < 1 or "with a round trip of" in said

@@ -48,6 +48,9 @@ class SecuredBroker:
         self._peers.append(Peer(broker, client_id))
         return self._peers[-1]
 
+    def log(self):
+        return self._log.read_text()
+
     def reload(self):
         reloads = self._log.read_text().count("Reloading config")
         self._process.send_signal(signal.SIGHUP)
