@@ -126,11 +126,10 @@ def test_those_rules_count_the_hours_of_real_washers(lociq):
 
 def test_a_model_is_trained_and_replayed(shell):
     for month, name in enumerate(("january", "february"), 1):
-        rows = [(minute, minute // 30 % 2) for minute in range(300)]
-        lines = [
-            f"{month * 10**7 + 60 * minute},a,{400 * on + minute % 7},{'running' if on else 'off'}\n"
-            for minute, on in rows
-        ]
+        lines = []
+        for minute in range(300):
+            watts, label = ((0, "off"), (400, "running"))[minute // 30 % 2]
+            lines.append(f"{month * 10**7 + 60 * minute},a,{watts + minute % 7},{label}\n")
         Path(f"{name}.csv").write_text("".join(["time,source,power,label\n", *lines]))
     shell(block_with(README, "lociq train"))
     assert "<html" in Path("out.html").read_text()
