@@ -78,7 +78,7 @@ def test_an_empty_central_takes_columns_and_readings_and_then_a_model_for_one_ki
     fleet.show("idle")
     assert (fleet.shown("pump"), fleet.shown("fan")) == (
         (Status.LIVE, "idle"),
-        (Status.STALE, None),
+        (Status.WAITING, None),
     )
     assert f"the nearest needs {FEATURES[0]}" in fan.shown.problem
     fleet.restart(fleet.save())
@@ -145,7 +145,7 @@ def test_a_start_rolls_out_only_a_model_that_the_last_start_did_not_name():
         kind_for(stored | {"spare": stored["pump"]}, second)
 
 
-def test_renaming_and_merging_states_sends_nothing_and_makes_no_change():
+def test_renaming_and_merging_states_sends_nothing_and_keeps_the_classes_in_the_history():
     fleet = DirectFleet(new_agent())
     fleet.show("pumping")
     sends, since = len(fleet.all_of(Send)), fleet.report().since
@@ -154,10 +154,8 @@ def test_renaming_and_merging_states_sends_nothing_and_makes_no_change():
     fleet.show("cavitating")
     assert fleet.all_of(Renamed) == [Renamed("", ("a",), {"cavitating": "on", "pumping": "on"})]
     assert (fleet.report().state, fleet.report().since) == ("on", since)
-    assert (len(fleet.all_of(Send)), len(fleet.history)) == (sends, 1)
-    fleet.show("idle")
-    fleet.show("pumping")
-    assert [change.state for change in fleet.history[1:]] == ["idle", "on"]
+    assert len(fleet.all_of(Send)) == sends
+    assert [change.state for change in fleet.history] == ["pumping", "cavitating"]
 
 
 @pytest.mark.parametrize(
@@ -199,4 +197,4 @@ def test_a_calibration_is_kept_over_a_restart_and_sent_until_the_device_has_it()
     for state in ("pumping", "idle"):
         fleet.show(state, rows=100)
     assert fleet.central.devices["a"].calibrated
-    assert fleet.sent(frames.Calibrate) == [agent.state.calibration] == [(agent.part.id, blob)]
+    assert fleet.sent(frames.Calibrate) == [agent.device.saved.calibration] == [(agent.part.id, blob)]

@@ -72,6 +72,11 @@ class Pumps(DirectFleet):
         self.settle()
         return saved
 
+    def start_on_a_new_database(self):
+        self.central = Central({}, self.central.settings, self.now, self._new_plugins())
+        self.central.roll_call(self.now)
+        self.settle()
+
     def _new_plugins(self):
         self.labels = Labels()
         self.calibrator, self.states = Calibrator(self.labels, automatic=True), States(self.labels)

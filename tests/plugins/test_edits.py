@@ -221,3 +221,15 @@ def test_found_states_whose_model_has_memory_take_a_new_state(monkeypatch):
     pumps.states.kind("kind-1").accept(pumps.view().offers[0].id, "dry run", pumps.now)
     pumps.states.roll_out("kind-1", pumps.now)
     assert shown_after(pumps, "dry run") == {"dry run"} != shown_after(pumps, "idle")
+
+
+def test_devices_that_run_a_model_start_afresh_on_a_new_database_without_one():
+    pumps = Pumps(3)
+    assert shown_after(pumps, "idle") == {"idle"}
+    pumps.start_on_a_new_database()
+    for state in ("idle", "pumping") * 2:
+        pumps.run(100, state)
+    assert pumps.shown("p0") == (Status.WAITING, None)
+    pumps.states.find("kind-1", 2, pumps.now)
+    pumps.states.roll_out("kind-1", pumps.now)
+    assert shown_after(pumps, "idle") | shown_after(pumps, "pumping") == {"state 1", "state 2"}

@@ -77,20 +77,26 @@ class Cascades(Plugin):
         if not (device.loaded_model and is_cascade(device.loaded_model.model)):
             return None
         self._arrived = _Forwarded(device, reading, now)
-        known = device.current and device.state in STATES
-        state = STATES.index(device.state) if known and device.state else Verdict.UNCHECKED
-        self._confidence = device.confidence if known else 0.0
+        known = device.evidence.current and device.evidence.state in STATES
+        state = (
+            STATES.index(device.evidence.state)
+            if known and device.evidence.state
+            else Verdict.UNCHECKED
+        )
+        self._confidence = device.evidence.confidence if known else 0.0
         return np.asarray(np.eye(len(STATES))[state])
 
     def on_evidence(self, device: DeviceShadow, readings: int, now: float) -> None:
         arrived, self._arrived = self._arrived, None
         track = self._tracks.setdefault(device.id, _Track())
         if arrived is None:
-            if device.reference:  # the device's own verdict, on a later reading than any here
+            if (
+                device.evidence.reference
+            ):  # the device's own verdict, on a later reading than any here
                 track.shown, track.last = track.numbers + 1, None
             return
         assert device.loaded_model
-        device.confidence, last = self._confidence, track.last
+        device.evidence.confidence, last = self._confidence, track.last
         if last and not readings and last.reading.tobytes() == arrived.reading.tobytes():
             # A device repeats its reading after each keyframe.
             self._show(last, *last.verdict or (Verdict.UNCHECKED, 0.0))
@@ -189,9 +195,9 @@ class Cascades(Plugin):
         newest = forwarded.number >= track.shown
         if (
             newest
-            and device.current
+            and device.evidence.current
             and device.loaded_model
             and is_cascade(device.loaded_model.model)
         ):
             track.shown = forwarded.number
-            device.state, device.confidence = STATES[verdict], confidence
+            device.evidence.state, device.evidence.confidence = STATES[verdict], confidence

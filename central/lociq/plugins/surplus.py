@@ -36,11 +36,15 @@ class Surplus(Plugin):
         self._doubtful.pop(device.id, None)
         if device.id in self._polled:
             self._polled.remove(device.id)
-        elif device.confidence < (1 + DOUBTFUL_ALPHA) / 2 and device.reference and not device.group:
-            assert device.score is not None
-            alpha = float(selection.margin(device.score))
+        elif (
+            device.evidence.confidence < (1 + DOUBTFUL_ALPHA) / 2
+            and device.evidence.reference
+            and not device.group
+        ):
+            assert device.evidence.score is not None
+            alpha = float(selection.margin(device.evidence.score))
             if alpha < DOUBTFUL_ALPHA:
-                units = len(device.reference.values) + device.reference.vectors
+                units = len(device.evidence.reference.values) + device.evidence.reference.vectors
                 self._doubtful[device.id] = selection.quality(alpha, units), now
         if self._wake_at == math.inf:
             self._wake_at = now + self._wait_s
@@ -51,7 +55,11 @@ class Surplus(Plugin):
         for _, name in sorted(due) if host.has_slack else ():
             device = host.devices[name]
             del self._doubtful[name]
-            if device.listening and device.current and host.poll(device, now, surplus=True):
+            if (
+                device.listening
+                and device.evidence.current
+                and host.poll(device, now, surplus=True)
+            ):
                 self._polled.add(name)
         active = any(device.active for device in host.devices.values())
         self._wake_at = now + self._wait_s if active else math.inf

@@ -95,11 +95,11 @@ class Experts(SavedPlugin):
         if prompt:
             return prompt[0].probabilities
         # While a peer is asked the last belief stands, so that the state does not flicker.
-        return None if device.score is None else posterior_of(device.score)
+        return None if device.evidence.score is None else posterior_of(device.evidence.score)
 
     def on_evidence(self, device: DeviceShadow, readings: int, now: float) -> None:
         was_raw, self._was_raw = self._was_raw, False
-        if not was_raw and device.reference:
+        if not was_raw and device.evidence.reference:
             self._settled_at[device.subject] = now
             if group := self.host.groups.get(device.group):
                 group.overruled = None
@@ -165,11 +165,11 @@ class Experts(SavedPlugin):
             return
         if (
             not group
-            and device.current
+            and device.evidence.current
             and device.loaded_model
             and self._fits(device.loaded_model.model)
         ):
-            device.weigh(prediction.probabilities)
+            device.evidence.weigh(prediction.probabilities)
         self.host.report(device, self.peer_link.now)
 
     def _publish_requests(self) -> None:
