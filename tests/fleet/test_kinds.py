@@ -197,4 +197,6 @@ def test_a_calibration_is_kept_over_a_restart_and_sent_until_the_device_has_it()
     for state in ("pumping", "idle"):
         fleet.show(state, rows=100)
     assert fleet.central.devices["a"].calibrated
-    assert fleet.sent(frames.Calibrate) == [agent.device.saved.calibration] == [(agent.part.id, blob)]
+    assert (
+        fleet.sent(frames.Calibrate) == [agent.device.saved.calibration] == [(agent.part.id, blob)]
+    )

@@ -70,7 +70,7 @@ def test_labels_of_one_state_do_not_spoil_the_others(labels):
     for state in TYPICAL:
         pumps.run(20, state)
         assert pumps.shown("p0")[1] == state
-    assert "no clear gain" in pumps.calibrator.status("p0")
+    assert "would not improve" in pumps.calibrator.status("p0")
 
 
 def test_a_calibration_ends_at_the_first_label_that_it_gets_wrong():

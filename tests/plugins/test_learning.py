@@ -74,7 +74,7 @@ def test_a_warning_names_the_one_device_of_many_that_drifts():
     replay = Replay(small_model(), trace, ReplayOptions(), [labels, learning])
     replay.run()
     (warning,) = learning.overview()["warnings"]
-    assert f"readings of {replay.playlist.subjects[7]} are unlike" in warning
+    assert f"readings of {replay.subjects[7]} are unlike" in warning
     assert "'casing_c'" in warning and warning in [notice.text for notice in replay.notices]
 
 

@@ -18,7 +18,6 @@ from lociq.model.folds import LabelledRows, assign_folds
 from lociq.model.input_checks import with_input_checks
 from lociq.model.intake import ALARM_WEIGHT, TrainingStreams
 from lociq.model.model import Model
-from lociq.model.prices import with_device_curves
 from lociq.model.sensors import with_timing_of
 from lociq.model.threads import single_threaded
 from lociq.protocol.codebook import MAX_CLASSES
@@ -64,8 +63,7 @@ def refit(
     )
     curve = model.curve if len(model.classes) > 1 and not first.part.rules else fitted.curve
     notes = {key: note for key, note in model.notes.items() if key != "rules"} | fitted.notes
-    fitted = replace(fitted, roles=roles, curve=curve, columns=model.columns, notes=notes)
-    return with_device_curves(fitted)
+    return replace(fitted, roles=roles, curve=curve, columns=model.columns, notes=notes)
 
 
 def widened(part: DevicePart, rows: Readings) -> DevicePart:

@@ -77,7 +77,7 @@ class Calibrator(SavedPlugin):
             return ""
         readings = f"{self._fitted[device_id][1]:,} labelled readings"
         if not device.calibration_wanted[1]:
-            return f"not calibrated, as its {readings} show no clear gain; label each state twice"
+            return f"not calibrated, as that would not improve its {readings}"
         if not device.calibrated:
             return f"a calibration from {readings} waits for the device or the budget"
         return f"calibrated from {readings}"
