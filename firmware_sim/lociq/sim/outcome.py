@@ -36,6 +36,7 @@ class Outcome:
     devices: int
     bills: Sequence[Bill]
     """One for each link."""
+    max_delay_s: float = 0.0
     extras: dict[str, Any] = field(default_factory=dict)
     """The plug-ins' overviews, and whatever else belongs in the summary."""
 
@@ -78,12 +79,17 @@ class Outcome:
         return max((self._month_of(bill) for bill in self.bills), key=sum)
 
     def _month_of(self, bill: Bill) -> Month:
-        """Recordings differ in length. A site's month has all its devices on all the time."""
-        is_shared = len(self.bills) < self.devices
-        data_s = self.playlist.mean_played_s if is_shared else bill.powered_s
-        return Month(
-            bill.data_bytes * MONTH_S / data_s, bill.recurring_bytes * MONTH_S / bill.powered_s
-        )
+        months, data_bytes = bill.powered_s / MONTH_S, float(bill.data_bytes)
+        if len(self.bills) < self.devices and bill.messages:
+            # Recordings differ in length, and a site's month has all its devices on all the time.
+            # That multiplies the news, and the packets too, up to one in each `max_delay_s`.
+            news = bill.powered_s / self.playlist.mean_played_s
+            room = bill.powered_s / self.max_delay_s / bill.messages if self.max_delay_s else news
+            payload_bytes = bill.payload_bits / 8
+            data_bytes = news * payload_bytes + min(news, max(room, 1)) * (
+                data_bytes - payload_bytes
+            )
+        return Month(data_bytes / months, bill.recurring_bytes / months)
 
     @cached_property
     def spans(self) -> Spans:

@@ -57,6 +57,7 @@ class Replay:
         refuse_hopeless_budgets(settings, model_bytes, options.costs(link, tracks[-1].group))
         network = network or (FaultyNetwork(Faults(options.loss)) if options.loss else Network())
         self.world = World(Central(model, settings, 0.0, plugins), network)
+        self._max_delay_s = options.device.max_delay_s
         self.notices: list[Notice] = []
         self._shown: Entries = defaultdict(list)
         self._history: Entries = defaultdict(list)
@@ -87,7 +88,14 @@ class Replay:
         bills[0] += world.peers_bill
         extras = world.central.overviews(world.now)
         return Outcome(
-            playlist, shown, history, self._readings.total(), self._devices, bills, extras
+            playlist,
+            shown,
+            history,
+            self._readings.total(),
+            self._devices,
+            bills,
+            self._max_delay_s,
+            extras,
         )
 
     def _series(self, entries: Entries) -> StateSeries:

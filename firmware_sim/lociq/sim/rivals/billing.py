@@ -58,7 +58,7 @@ def billed(inputs: RivalInputs, run: RivalRun, options: ReplayOptions) -> Outcom
     dated = run.states if run.history is None else run.history
     history = StateSeries.of(inputs.moments, dated, ends=playlist.switched_off)
     readings = playlist.readings * len(inputs.columns) // len(inputs.model.roles)
-    return Outcome(playlist, shown, history, readings, devices, [*bills.values()])
+    return Outcome(playlist, shown, history, readings, devices, [*bills.values()], delay_s)
 
 
 def _merged(sessions: list[Session], devices: int) -> Session:
