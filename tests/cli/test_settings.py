@@ -22,6 +22,7 @@ def parse(content, *words):
     parser.add_argument("--sleep", action="store_true")
     parser.add_argument("--expert", action="append", default=[])
     parser.add_argument("--db")
+    parser.add_argument("--calibrate", action=argparse.BooleanOptionalAction)
     words = [*words, "--settings", "etc/s.toml"]
     settings.apply(parser, words)
     return parser.parse_args(words)
@@ -72,3 +73,11 @@ def test_a_mistake_names_the_file_and_the_cause(content, cause):
 
 def test_a_typed_flag_replaces_the_files_list():
     assert parse('expert = ["/a", "/b"]', "m", "--id", "a", "--expert=/c").expert == ["/c"]
+
+
+@pytest.mark.parametrize(
+    ("line", "calibrates"),
+    [("calibrate = true", True), ("calibrate = false", False), ("no-calibrate = true", False)],
+)
+def test_a_switch_can_be_turned_either_way(line, calibrates):
+    assert parse(line, "m", "--id", "a").calibrate is calibrates

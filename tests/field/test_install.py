@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from lociq.cli.main import _parser
 from lociq.inference import compiled
 from lociq.sim.pumps import FEATURES, TYPICAL
 from tests.support.fleet import readings_of, small_model
@@ -91,6 +92,26 @@ def test_only_what_was_typed_is_kept_and_a_second_run_changes_one_setting(instal
     install("agent", "--settings", "root/etc/lociq/agent/settings.toml", "--keepalive", "9min")
     assert settings_of("agent") == first | {"keepalive": "9min"}
     assert Path("root/etc/lociq/agent", first["password-file"]).read_text() == "hunter2\n"
+
+
+@pytest.mark.parametrize("flag", ["calibrate", "no-calibrate"])
+def test_a_switch_is_kept_as_it_was_typed(install, flag):
+    assert install("central", "m.model", *AGENT[2:4], f"--{flag}").status == 0
+    assert [key for key in settings_of("central") if "calibrate" in key] == [flag]
+
+
+def test_a_site_is_installed_with_its_rules_and_inputs(install, lociq):
+    Path("plug.toml").write_text(
+        '[[state]]\nname = "on"\nwhen.w.above = 1\n[[state]]\nname = "off"'
+    )
+    assert install("central", "plugs=plug.toml", *AGENT[2:4]).status == 0
+    assert settings_of("central")["model"] == ["plugs=models/plug.toml"]
+    inputs = ["mqtt://127.0.0.1:1/zigbee2mqtt/+", "fan=iio:mpu6050"]
+    flags = ("--input", inputs[0], "--input", inputs[1], "--source", "topic", "--max-delay", "5min")
+    assert install("agent", *AGENT[:4], *flags).status == 0
+    words = ["agent", "--settings", "root/etc/lociq/agent/settings.toml"]
+    args = _parser(words).parse_args(words)
+    assert (args.input, args.source, args.max_delay) == (inputs, ["topic"], 300)
 
 
 def test_a_central_takes_its_experts_and_its_token_along(install, monkeypatch):

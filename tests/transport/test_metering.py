@@ -174,3 +174,13 @@ def test_a_link_learns_a_nats_idle_limit_names_it_and_remembers_it(field, caplog
         assert restarted.costs.idle_limited and dial(restarted)
         events_until(restarted, lambda _: restarted.memory["idle_survived_s"] > 0)
         assert restarted.connected
+
+
+def test_a_hang_up_that_the_broker_never_saw_is_told_as_a_loss(field):
+    link = field.open("plain")
+    assert dial(link)
+    with field.base.deaf():
+        link.send(b"the last change")
+        link.hang_up()
+        assert events_until(link, bool) == [Signal.DISCONNECTED]
+    assert dial(link)

@@ -8,7 +8,6 @@ from lociq.protocol.topics import Topics
 DEFAULT_OVERHEAD_BYTES = 104
 """The IPv4 and TCP headers of a packet, and of its ACK."""
 TLS_RECORD_BYTES = 22
-TLS_HANDSHAKE_BYTES = 2048
 _TCP_OPEN_AND_CLOSE_HEADERS = 7
 
 
@@ -39,14 +38,15 @@ class Costs:
     def connection(
         self, topics: Topics, device: str, group: str, will_bytes: int, logins: tuple[int, ...] = ()
     ) -> Cost:
-        """One connection, from SYN to FIN. `logins` are the lengths of a user name and password."""
+        """From SYN to FIN, but for TLS's handshake. `logins` are the lengths of a user name and
+        password."""
         strings = (len(topics.client_id(device)), len(topics.uplink(device, group)), will_bytes)
         connect = packet_bytes(10 + sum(2 + length for length in strings + logins))
         subscribe = packet_bytes(2 + sum(3 + len(t) for t in topics.heard_by(device, group)))
         packets = (connect, 4, subscribe, 6, 2)  # with CONNACK, SUBACK and DISCONNECT
         # A reply carries the ACK of its request, so each packet costs one header.
         headers = (len(packets) + _TCP_OPEN_AND_CLOSE_HEADERS) * self.overhead_bytes // 2
-        tls = self.tls * (TLS_HANDSHAKE_BYTES + len(packets) * TLS_RECORD_BYTES)
+        tls = self.tls * len(packets) * TLS_RECORD_BYTES
         return Cost(sum(packets), sum(packets) + headers + tls)
 
 
@@ -138,8 +138,7 @@ def mqtt_costs(
     logins = (len(device), _PASSWORD_BYTES) if tls and not certificate else ()
     connection = packets.connection(topics, device, group, _WILL_BYTES, logins).wire_bytes
     connection += _SYN_OPTIONS_AND_LONE_ACKS_BYTES * overhead_bytes // DEFAULT_OVERHEAD_BYTES
-    if tls:
-        connection += _TLS_BYTES[certificate, resumed] - TLS_HANDSHAKE_BYTES
+    connection += _TLS_BYTES[certificate, resumed] if tls else 0
     up, down = (_WEBSOCKET_UP_BYTES, _WEBSOCKET_DOWN_BYTES) if websocket else (0, 0)
     keepalive = packets.keepalive().wire_bytes + up + down
     interval_s = min(keepalive_s, IDLE_MARGIN * idle_limit_s) if idle_limit_s else keepalive_s

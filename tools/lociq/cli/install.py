@@ -109,7 +109,7 @@ def _as_typed(role: str, flags: list[str]) -> dict[str, SettingValue]:
     return {
         key: True if action.nargs == 0 else typed[action.dest]
         for key, action in actions.items()
-        if typed[action.dest] not in (None, [])
+        if typed[action.dest] not in (None, []) and (action.nargs != 0 or f"--{key}" in flags)
     }
 
 

@@ -32,7 +32,7 @@ def apply(parser: argparse.ArgumentParser, words: Sequence[str]) -> None:
         if typed.intersection(action.option_strings):
             continue  # a flag that repeats would add to the file's list
         try:
-            action.default = _converted(action, value)
+            action.default = _converted(key, action, value)
         except (ValueError, argparse.ArgumentTypeError, LociqError) as error:
             raise LociqError(f"{path}: {key}: {error}") from None
         action.required = False
@@ -42,8 +42,9 @@ def apply(parser: argparse.ArgumentParser, words: Sequence[str]) -> None:
 
 def actions_by_key(parser: argparse.ArgumentParser) -> dict[str, argparse.Action]:
     return {
-        max(action.option_strings, key=len, default=action.dest).lstrip("-"): action
+        name.lstrip("-"): action
         for action in parser._actions
+        for name in action.option_strings or [action.dest]
         if action.dest not in ("help", "help_all", "settings")
     }
 
@@ -112,7 +113,9 @@ def _repeats(action: argparse.Action) -> bool:
     return isinstance(action, argparse._AppendAction) or action.nargs in ("*", "+")
 
 
-def _converted(action: argparse.Action, value: SettingValue) -> object:
+def _converted(key: str, action: argparse.Action, value: SettingValue) -> object:
+    if isinstance(action, argparse.BooleanOptionalAction):
+        return value != key.startswith("no-")
     if isinstance(value, bool):
         return action.const if value else action.default
     if isinstance(value, list):

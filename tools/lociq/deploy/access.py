@@ -13,6 +13,12 @@ def closed_folder_above(path: Path, root: Path = Path("/")) -> Path | None:
     return next((f for f in folders if not f.stat().st_mode & stat.S_IXOTH), None)
 
 
+def write_public(path: Path, content: bytes) -> None:
+    """For everyone to read, whatever the umask."""
+    write_atomically(path, content)
+    path.chmod(0o644)
+
+
 def write_private(folder: Path, files: Mapping[str, bytes]) -> None:
     """For the owner alone. A name may have one folder in it."""
     folder.mkdir(0o700, parents=True, exist_ok=True)

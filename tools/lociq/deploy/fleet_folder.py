@@ -9,7 +9,7 @@ from pathlib import Path
 from lociq.common.errors import LociqError
 from lociq.common.files import write_atomically
 from lociq.deploy import mosquitto
-from lociq.deploy.access import write_private
+from lociq.deploy.access import write_private, write_public
 from lociq.deploy.authority import CertificateAuthority
 from lociq.deploy.roster import AccountKind, AccountRoster, RosterEntry
 from lociq.deploy.settings_file import dump_settings
@@ -182,5 +182,4 @@ class FleetFolder:
         with suppress(LociqError, OSError):  # a damaged list is mended by being written anew
             revoked = keys.load_revoked(self.device_list) + revoked
         revoked = [name for name in revoked if name not in accounts][-keys.MAX_DEVICES :]
-        write_atomically(self.device_list, keys.dump_device_list(devices, revoked))
-        self.device_list.chmod(0o644)
+        write_public(self.device_list, keys.dump_device_list(devices, revoked))

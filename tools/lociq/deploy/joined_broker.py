@@ -10,9 +10,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from lociq.common.errors import LociqError
-from lociq.common.files import write_atomically
 from lociq.deploy import mosquitto, systemd
-from lociq.deploy.access import closed_folder_above, write_private
+from lociq.deploy.access import closed_folder_above, write_private, write_public
 from lociq.deploy.mosquitto_config import DEFAULT_PORT, MosquittoConfig
 from lociq.deploy.roster import AccountRoster
 from lociq.protocol.topics import Topics
@@ -37,6 +36,8 @@ class JoinedBroker:
         self._roster, self._fleets_folder = roster, whole.fleets_folder
         self._folder = whole.fleets_folder / f"{roster.prefix}.d"
         self._conf = whole.fleets_folder / f"{roster.prefix}.conf"
+        self._others_acl = whole.fleets_folder / "_others.acl"
+        self._local_conf = whole.fleets_folder / "_local.conf"
         self._heading = f"# The fleet in {fleet}\n"
         linked = fleet / "broker/lociq.conf"
         self._links = {line.file for line in whole.lines if line.file.resolve() == linked}
@@ -82,9 +83,9 @@ class JoinedBroker:
         write_for_mosquitto(self._folder, files, self._others.value("user") or "mosquitto")
         text = self._heading + mosquitto.configuration(self._roster, self._folder, self._plugins)
         has_changed = mosquitto.differs(self._conf, text)
-        _write_public(self._conf, text)
+        write_public(self._conf, text.encode())
         prefixes = sorted(folder.stem for folder in self._fleets_folder.glob("*.d"))
-        _write_public(self._others_acl, mosquitto.acl_for_others(prefixes))
+        write_public(self._others_acl, mosquitto.acl_for_others(prefixes).encode())
         return has_changed
 
     def restart(self) -> bool:
@@ -105,16 +106,12 @@ class JoinedBroker:
                 return True
         return False
 
-    @property
-    def _others_acl(self) -> Path:
-        return self._fleets_folder / "_others.acl"
-
     def _is_managed(self) -> bool:
         return self._others.main == SYSTEM_CONF and systemd.is_running()
 
     def _local_conf_is_outdated(self) -> bool:
         """It was written for an older mosquitto, whose settings the user has now taken out."""
-        path = self._fleets_folder / "_local.conf"
+        path = self._local_conf
         return bool(self._plugins) and path.exists() and "\nacl_file " in path.read_text()
 
     def _keep_local_listener(self) -> None:
@@ -127,7 +124,7 @@ class JoinedBroker:
             *mosquitto.listener(f"{DEFAULT_PORT} localhost", files, anonymous, self._plugins),
             *([] if self._plugins else own.security),
         ]
-        _write_public(self._fleets_folder / "_local.conf", "\n".join([*lines, ""]))
+        write_public(self._local_conf, "\n".join([*lines, ""]).encode())
 
 
 def write_for_mosquitto(folder: Path, files: Mapping[str, bytes], user: str) -> None:
@@ -153,8 +150,3 @@ def tell_central_of(revoked: Iterable[str], broker: Broker, topics: Topics) -> N
                 f"the files are written, but {broker} could not be used to tell the central"
                 f" ({link.fault or 'timed out'}); restart mosquitto, and see its log"
             )
-
-
-def _write_public(path: Path, text: str) -> None:
-    write_atomically(path, text.encode())
-    path.chmod(0o644)

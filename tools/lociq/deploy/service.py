@@ -9,9 +9,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from lociq.common.errors import LociqError
-from lociq.common.files import write_atomically
 from lociq.deploy import systemd, units
-from lociq.deploy.access import closed_folder_above, write_private
+from lociq.deploy.access import closed_folder_above, write_private, write_public
 from lociq.inference import compiled
 
 _IMAGE_PYTHON = Path("/opt/lociq/bin/python")
@@ -98,8 +97,7 @@ class ServiceTarget:
         """A file with no content is removed."""
         if content:
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(self.root / name, content)
-            (self.root / name).chmod(0o644)
+            write_public(self.root / name, content)
         else:
             (self.root / name).unlink(missing_ok=True)
 
