@@ -100,6 +100,8 @@ def test_the_ledger_has_each_day_apart(recorder, lociq, place):
     assert [row["day"] for row in rows] == ["1970-01-01", "1970-01-02", "1970-01-03"]
     spent = [totals[0], totals[1] - totals[0], totals[2] - totals[1]]
     assert [int(row["data_bytes"]) for row in rows] == spent and min(spent) > 0
+    later = sum(int(row["data_bytes"]) + int(row["upkeep_bytes"]) for row in rows[1:])
+    assert recorder.store.link_bytes(["a", "b"], DAY_S) == {"a": later}
 
 
 def test_retention_keeps_the_state_that_was_in_force(recorder):

@@ -114,7 +114,7 @@ class Puppet:
         self._send([])
 
     def obey(self, payload):
-        if payload == bytes.fromhex("1280800100"):
+        if payload == packets.ROLL_CALL:
             self.send_keyframe()
             return
         for frame in packets.decode_downlink(payload).frames:

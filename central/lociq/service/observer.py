@@ -19,7 +19,7 @@ class FleetObserver(Protocol):
         """Called first, with the rows that `take_unsaved` has given before."""
 
     def note(self, event: Event | Registered, now: float) -> None:
-        """Every event but messages, features and jobs."""
+        """Every event but features."""
 
     def next_wake(self) -> float: ...
 

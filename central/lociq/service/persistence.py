@@ -11,7 +11,7 @@ from lociq.budget.quota import ShardQuota
 from lociq.budget.saving import save_budget
 from lociq.fleet.plans import RolloutPlan
 from lociq.fleet.records import SavedDevice, save_device
-from lociq.fleet.shadow import DeviceShadow
+from lociq.fleet.shadow import Shadow
 from lociq.service.observer import FleetObserver
 from lociq.service.writer import StoreWriter
 from lociq.store.batches import Batch, BatchBuilder, CentralState, Poll
@@ -34,7 +34,7 @@ class Persistence:
         writer: StoreWriter,
         controller: BudgetController,
         portion: float,
-        touched: dict[str, DeviceShadow],
+        touched: dict[str, Shadow],
         plans: Mapping[str, RolloutPlan],
         save_plugins: Callable[[float], dict[str, bytes]],
         observers: Sequence[FleetObserver],
@@ -47,7 +47,7 @@ class Persistence:
         self._saved_plans = {kind: plan.key for kind, plan in plans.items()}
         self._due_at = self._plugins_due_at = self._quiet_until = -math.inf
         self._plugins: dict[str, bytes] = {}
-        self._records: dict[DeviceShadow, SavedDevice] = {}
+        self._records: dict[Shadow, SavedDevice] = {}
         """For the next batch. That of a device which is touched again is replaced."""
         self._records_left = 0
         self._next_saved, self._last_saved = threading.Event(), threading.Event()
@@ -141,20 +141,13 @@ class Persistence:
     def _batch(self, now: float) -> Batch:
         records, self._records = self._records, {}
         self._last_saved, self._next_saved = self._next_saved, threading.Event()
-        accounts = self._controller.accounts  # a device may have been retired since its record
         self._gather_plugins(now)
         plugins, self._plugins = self._plugins, {}
         state = CentralState(
             budget=save_budget(self._controller, now),
             other_bytes=self._controller.other_bytes,
             quota=self._quota.claim(now),
-            devices=[
-                record
-                for device, record in records.items()
-                if not (
-                    device.retired if hasattr(device, "retired") else device.account not in accounts
-                )
-            ],
+            devices=[record for shadow, record in records.items() if not shadow.retired],
             plans=self._unsaved(self._plans),
             plugins=plugins,
             alerts={k: row for each in self._observers for k, row in each.take_unsaved().items()},

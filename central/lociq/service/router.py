@@ -43,22 +43,34 @@ class EventRouter:
     _running: deque[tuple[Job, Future[None]]] = field(default_factory=deque)
 
     def route(self, events: Iterable[Event], now: float) -> None:
+        publisher, builder = self.publisher, self.builder
         for event in events:
-            if isinstance(event, Features):
-                self._note_features(event)
-            elif isinstance(event, Send):
-                self.paced.send(self.topics.downlink(event.device), event.payload)
-                self.builder.has_news |= event.is_data or len(event.payload) > _LONGEST_ANSWER
-            elif isinstance(event, Publish):
-                self.publish(event)
-            elif isinstance(event, Job):
-                self._running.append((event, self.jobs.submit(event.run)))
-            else:
-                if isinstance(event, Change) and (device := self.devices.get(event.subject)):
-                    event = event._replace(kind=device.kind or "")
-                self._note(event, now)
-                for observer in self.observers:
-                    observer.note(event, now)
+            match event:  # the commonest first
+                case Report():
+                    publisher.note(event)
+                    builder.note_report(event)
+                case Change():
+                    builder.note_change(event)
+                    publisher.repeat(event.subject)  # its totals have changed
+                case Features():
+                    self._note_features(event)
+                    continue
+                case ValuesRead():
+                    builder.note_values(event)
+                case Send():
+                    self.paced.send(self.topics.downlink(event.device), event.payload)
+                    builder.has_news |= event.is_data or len(event.payload) > _LONGEST_ANSWER
+                case Publish():
+                    self.publish(event)
+                case Job():
+                    self._running.append((event, self.jobs.submit(event.run)))
+                case Retired():
+                    publisher.retire(event.subject)
+                    builder.note_retired(event.subject, now)
+                case Samples() | Notice():
+                    self._tell(event)
+            for observer in self.observers:
+                observer.note(event, now)
 
     def finished_jobs(self) -> Iterator[Job]:
         while self._running and self._running[0][1].done():
@@ -69,21 +81,6 @@ class EventRouter:
             self.publisher.retain(message)
         else:
             self.paced.send(message.topic, message.payload, even_later)
-
-    def _note(self, event: Event, now: float) -> None:
-        if isinstance(event, Report):
-            self.publisher.note(event)
-            self.builder.note_report(event)
-        elif isinstance(event, Change):
-            self.builder.note_change(event)
-            self.publisher.repeat(event.subject)  # its totals have changed
-        elif isinstance(event, ValuesRead):
-            self.builder.note_values(event)
-        elif isinstance(event, Retired):
-            self.publisher.retire(event.subject)
-            self.builder.note_retired(event.subject, now)
-        elif isinstance(event, Samples | Notice):
-            self._tell(event)
 
     def _tell(self, event: Samples | Notice) -> None:
         if isinstance(event, Samples):

@@ -22,9 +22,11 @@ from lociq.store.schema import (
     features,
     fleet_totals,
     groups,
+    ledger,
     measurements,
     models,
     spending,
+    unclosed_bytes,
 )
 from lociq.store.time_in_state import (
     DayInStates,
@@ -162,6 +164,15 @@ class Store:
         with self.database.reading() as connection:
             rows = connection.execute(query.group_by("start").order_by("start"))
             return [Spending(*row) for row in rows]
+
+    def link_bytes(self, links: Collection[str], since: float) -> dict[str, float]:
+        """What each has spent, from the UTC midnight `since` until now."""
+        closed = sql.select(*list(ledger.c)[1:]).where(ledger.c.at >= since)
+        days = closed.union_all(unclosed_bytes(sql.literal(since, sql.Double))).subquery()
+        query = sql.select(days.c.device, sql.func.sum(days.c.data_bytes + days.c.upkeep_bytes))
+        with self.database.reading() as connection:
+            rows = connection.execute(query.where(days.c.device.in_(links)).group_by(days.c.device))
+            return {link: spent for link, spent in rows}
 
     def features(self, device: str, limit: int = 20) -> list[RawReading]:
         """The raw readings that the device has sent, newest first."""

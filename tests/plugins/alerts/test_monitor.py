@@ -119,7 +119,7 @@ def test_silence_neither_ends_an_alert_nor_starts_one():
 def test_a_device_that_only_lacks_its_first_model_is_not_silent():
     plant = Plant('status = "silent"')
     titles = []
-    for status in (Status.STALE, Status.OFFLINE, Status.STALE):
+    for status in (Status.WAITING, Status.OFFLINE, Status.WAITING):
         plant.monitor.note_report(Report("p", plant.now, status, None, 0, "", ""), plant.now)
         titles.append([title.partition(":")[0] for title in plant.wait(20)])
     assert titles == [[], ["Alert"], ["Resolved"]]

@@ -18,7 +18,8 @@ from lociq.cli.central_options import add_central_arguments, models_from, settin
 from lociq.cli.http_options import add_http_arguments, serving
 from lociq.cli.store_options import add_db_argument, default_path
 from lociq.cli.values import duration, whole_number
-from lociq.fleet.central import MAX_DEVICES, Central
+from lociq.fleet.central import Central
+from lociq.fleet.members import MAX_DEVICES
 from lociq.fleet.settings import DEFAULT_RETENTION_S, CentralSettings
 from lociq.model.model import Model
 from lociq.protocol.topics import SHARES

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import UnionType
 
+from lociq.common.deadlines import Deadlines
 from lociq.common.errors import LociqError
-from lociq.fleet.deadlines import Deadlines
 from lociq.fleet.events import Change, Renamed, Report, Status
 from lociq.fleet.plans import RolloutPlan
 from lociq.plugins.alerts.alert import BUDGET_SUBJECT, Alert, Mute
@@ -21,7 +21,6 @@ from lociq.plugins.alerts.conditions import (
     ServiceDue,
     StateNames,
     TooManyStarts,
-    awaits_first_model,
 )
 from lociq.plugins.alerts.messages import AlertEvent, compose
 from lociq.plugins.alerts.outbox import AlertOutbox, QueuedMessage
@@ -110,8 +109,6 @@ class AlertMonitor:
                 self._unanswered[subject] = report
                 return
             self._unanswered.pop(subject, None)
-        if awaits_first_model(report):
-            status = Status.WAITING
         trackers = watched.on_state if state != seen.state or report.kind != seen.kind else ()
         if state != seen.state:
             seen.since = report.since or now
@@ -184,15 +181,11 @@ class AlertMonitor:
         self._tell(watched, watched.on_counts, now)
 
     def retire(self, subject: str, now: float) -> None:
-        gone = self._watched.pop(subject, None)
-        for by_subject in (self._unanswered, self.mutes, self.starts):
-            by_subject.pop(subject, None)
+        for known in (self._watched, self._sites, self._unanswered, self.mutes, self.starts):
+            known.pop(subject, None)
         self.unsaved_subjects.add(subject)
-        site = gone.seen.site if gone else ""
-        is_last = site and not any(each.seen.site == site for each in self._watched.values())
         for tracker in self.trackers.values():
-            for name in (subject, site) if is_last else (subject,):
-                tracker.withdraw(name, "it was retired", now)
+            tracker.withdraw(subject, "it was retired", now)
 
     # What an operator does.
 

@@ -13,7 +13,7 @@ ends, and moves to the slot `SUBJECT STATE` until that has been announced.
 import math
 from collections.abc import Callable, Mapping
 
-from lociq.fleet.deadlines import Deadlines
+from lociq.common.deadlines import Deadlines
 from lociq.fleet.events import Change
 from lociq.plugins.alerts.alert import Alert, Mute
 from lociq.plugins.alerts.conditions import InState, Observation

@@ -226,8 +226,9 @@ class AlertService:
         self.monitor.note_plans(self._live.central.catalog.plans, now)
         self.monitor.set_rules(rules, now)
         limits = (rule.condition for rule in rules if isinstance(rule.condition, PastLimit))
-        if hasattr(host := self._live.central.host, "watch_limits"):
-            host.watch_limits([band for limit in limits for band in limit.bands()], now)
+        self._live.central.host.watch_limits(
+            [band for limit in limits for band in limit.bands()], now
+        )
         for doubt in self.doubts():
             log.warning("%s", doubt)
 
