@@ -172,7 +172,7 @@ class Store:
         query = sql.select(days.c.device, sql.func.sum(days.c.data_bytes + days.c.upkeep_bytes))
         with self.database.reading() as connection:
             rows = connection.execute(query.where(days.c.device.in_(links)).group_by(days.c.device))
-            return {link: spent for link, spent in rows}
+            return {row[0]: row[1] for row in rows}
 
     def features(self, device: str, limit: int = 20) -> list[RawReading]:
         """The raw readings that the device has sent, newest first."""
