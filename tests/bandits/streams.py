@@ -19,6 +19,10 @@ CLASSES = tuple("abcd")
 SURE = np.eye(len(CLASSES))
 
 
+def bound(hedge):
+    return np.sqrt(hedge.labels * np.log(len(hedge.mistakes)))
+
+
 def stored(site):
     return saving.FORMAT.unpack(saving.FORMAT.pack(*saving.snapshot(site)))
 
@@ -209,4 +213,4 @@ def hedged(readings, seed=0):
     stream = witnesses(readings, seed)
     site = site_for(stream, [(0, 1), (2, 3), (4, 5)])
     played = play(site, stream, label_every=1)
-    return (~played.right).sum(), min(site.hedge.mistakes[:-1]), site.hedge.bound
+    return (~played.right).sum(), min(site.hedge.mistakes[:-1]), bound(site.hedge)

@@ -46,7 +46,7 @@ def begin(tmp_path):
 
 
 def feedback_of(experts):
-    return experts.site.learners[0].bandit.window.entries
+    return experts.site.learners[0].bandit.window
 
 
 def test_labels_for_intervals_can_be_repeated_corrected_and_withdrawn(begin):

@@ -3,6 +3,7 @@ import pytest
 
 from lociq.bandits.hedge import Hedge
 from tests.bandits import streams
+from tests.bandits.streams import bound
 
 
 def test_hedge_stays_within_its_bound_of_the_best_local_learner():
@@ -20,7 +21,7 @@ def test_the_bound_holds_at_every_step_when_the_favourite_always_errs(learners):
         advice = hedge.advice((np.arange(learners) == weights[:-1].argmax()).astype(int).tolist())
         expected += weights @ advice
         hedge.learn(step, advice, label=0)
-        assert expected <= min(hedge.mistakes) + hedge.bound
+        assert expected <= min(hedge.mistakes) + bound(hedge)
 
 
 def test_advisers_are_followed_as_often_as_their_weights_say():

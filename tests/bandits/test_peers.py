@@ -48,11 +48,11 @@ def test_a_borrower_s_labels_train_the_lender_and_leave_its_own_choice_alone(tra
 
     again = Pair(STREAM, [(0, 1), (2, 3)]).sites["south"]
     saving.restore(again, *stored(south))
-    assert again.lenders["north"].bandit.window.entries == bandit.window.entries
+    assert again.lenders["north"].bandit.window == bandit.window
 
     trained.sites["north"].withdraw(tags_between("device", 0, 599), 600)
     trained.deliver(600)
-    assert not bandit.window.entries
+    assert not bandit.window
 
 
 def test_no_reading_leaves_before_a_peer_answers_or_beyond_the_budget():

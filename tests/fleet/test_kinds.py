@@ -8,7 +8,14 @@ import pytest
 
 from lociq.common.errors import LociqError
 from lociq.fleet.events import Renamed, Retired, Samples, Send, Status
-from lociq.fleet.plans import Registration, RolloutPlan, RolloutStage, kind_for, launch
+from lociq.fleet.plans import (
+    Registration,
+    RolloutPlan,
+    RolloutStage,
+    checked_state_name,
+    kind_for,
+    launch,
+)
 from lociq.fleet.plugin import Plugin
 from lociq.inference.calibration import Calibration
 from lociq.model.train import train
@@ -118,7 +125,7 @@ def test_a_plan_survives_the_store():
     plan = RolloutPlan(small_model()).deployed(
         small_model(1), RolloutStage.of(10, "abc", "d", ["lab"])
     )
-    plan = plan.renamed({"idle": "off"})
+    plan = plan.named({"idle": "off"})
     assert RolloutPlan.load(*plan[:3], plan.percent, plan.details) == plan
 
 
@@ -150,7 +157,7 @@ def test_renaming_and_merging_states_sends_nothing_and_keeps_the_classes_in_the_
     fleet.show("pumping")
     sends, since = len(fleet.all_of(Send)), fleet.report().since
     plan = fleet.central.catalog.plans[""]
-    fleet.central.follow(plan.renamed({"pumping": "on", "cavitating": "on"}), fleet.now)
+    fleet.central.follow(plan.named({"pumping": "on", "cavitating": "on"}), fleet.now)
     fleet.show("cavitating")
     assert fleet.all_of(Renamed) == [Renamed("", ("a",), {"cavitating": "on", "pumping": "on"})]
     assert (fleet.report().state, fleet.report().since) == ("on", since)
@@ -158,12 +165,10 @@ def test_renaming_and_merging_states_sends_nothing_and_keeps_the_classes_in_the_
     assert [change.state for change in fleet.history] == ["pumping", "cavitating"]
 
 
-@pytest.mark.parametrize(
-    "names", [{"absent": "on"}, {"idle": ""}, {"idle": "a\nb"}, {"idle": "x" * 65}]
-)
-def test_a_bad_name_is_refused(names):
+@pytest.mark.parametrize("name", ["", "a\nb", "x" * 65])
+def test_a_bad_name_is_refused(name):
     with pytest.raises(LociqError):
-        RolloutPlan(small_model()).renamed(names)
+        checked_state_name(name)
 
 
 def test_a_retired_device_is_forgotten_and_only_its_own_packets_bring_it_back():

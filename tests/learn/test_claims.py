@@ -49,11 +49,10 @@ def test_vfdt_approaches_the_batch_tree():
 def test_cvfdt_recovers_from_a_drift_that_vfdt_does_not(seed):
     rows, labels = stream([0], 60_000, seed=seed)
     labels[50_000:] ^= 1
-    last = slice(-3000, None)
-    fixed, adaptive = (
-        accuracy(LEARNERS[name](SPACE).test_then_train(rows, labels)[last], labels[last])
-        for name in ("hoeffding", "cvfdt")
-    )
+    learners = [LEARNERS[name](SPACE) for name in ("hoeffding", "cvfdt")]
+    for learner in learners:
+        learner.learn(rows[:-1000], labels[:-1000])
+    fixed, adaptive = (accuracy(each.predict(rows[-1000:]), labels[-1000:]) for each in learners)
     assert adaptive > 0.9
     assert fixed < 0.6
 

@@ -62,14 +62,6 @@ def test_how_rows_are_batched_does_not_matter(kind):
     np.testing.assert_allclose(pieces.predict(PROBE), taught(kind).predict(PROBE), atol=1e-6)
 
 
-def test_a_row_is_tested_before_it_is_learned(kind):
-    fast, plain, expected = kind(SPACE), kind(SPACE), []
-    for row in range(220):
-        expected.append(plain.predict(ROWS[[row]])[0])
-        plain.learn(ROWS[[row]], LABELS[[row]])
-    np.testing.assert_allclose(fast.test_then_train(ROWS[:220], LABELS[:220]), expected, atol=1e-9)
-
-
 def test_a_saved_learner_goes_on_as_if_it_had_never_stopped(kind):
     kept = taught(kind, ROWS[:777], LABELS[:777])
     loaded = unpack(kept.pack())

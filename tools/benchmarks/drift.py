@@ -46,7 +46,10 @@ def learned(name, model):
 
 
 def speeds():
-    """Test, then train, on a plane that turns. River is handed its rows as dicts already."""
+    """Test, then train, on a plane that turns. River is handed its rows as dicts already.
+
+    The kernels of these three predict each row before they learn it, as River does here.
+    """
     random = np.random.default_rng(0)
     rows = random.standard_normal((ROWS, FEATURES), np.float32)
     angle = np.linspace(0, np.pi, ROWS)
@@ -60,6 +63,6 @@ def speeds():
             peer.learn_one(row, label)
 
     for name, (peer, least) in PEERS.items():
-        ours = cpu_seconds(lambda name=name: LEARNERS[name](space).test_then_train(rows, labels))
+        ours = cpu_seconds(lambda name=name: LEARNERS[name](space).learn(rows, labels))
         theirs = cpu_seconds(lambda peer=peer: by_river(peer()), repeats=2)
         report(f"{name}: rows per second, over River's {peer.__name__}", theirs / ours, least)

@@ -7,19 +7,29 @@ state, and none of it is wasted on readings whose label does not come.
 
 import math
 from collections.abc import Container, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from lociq.bandits.contexts import Contexts, Point
 from lociq.bandits.draws import draw
 from lociq.bandits.partition import Cell, grow
-from lociq.bandits.window import MAX_LABELS, Feedback, RewardWindow, stored_feedback
+from lociq.common.arrays import Floats
 from lociq.common.bundle import Arrays
 
+MAX_LABELS = 10_000
 TRIAL_RATE = 6.0
 """An expert with n trials in a cell gets a label there with probability TRIAL_RATE / √n. Its
 trials then grow as the labels to the power 2/3, the order of the chapter's control function."""
 _REGROW_SHARE = 0.1
+
+
+class Feedback(NamedTuple):
+    tag: int
+    """Names the labelled reading, so that its label can be withdrawn."""
+    point: Point
+    results: dict[int, bool]
+    """For each expert that was tried, whether it was right."""
 
 
 class ContextualBandit:
@@ -30,7 +40,9 @@ class ContextualBandit:
     ) -> None:
         self.contexts = contexts
         self.costs = costs
-        self.window = RewardWindow(window, len(contexts.names), len(costs))
+        self.window: list[Feedback] = []
+        """The latest labels."""
+        self._window_size = window
         self.labels = 0
         self.regrow()
 
@@ -46,12 +58,12 @@ class ContextualBandit:
     def learn(self, feedback: Feedback, asked: bool = False) -> None:
         """Labels that were asked for are few and costly, so they regrow the partition sooner."""
         self.labels += 1
-        self.window.entries.append(feedback)
+        self.window.append(feedback)
         cell = self.cell(feedback.point)
         cell.labels += 1
         cell.mark(feedback.results)
         share = _REGROW_SHARE / 4 if asked else _REGROW_SHARE
-        if len(self.window.entries) > self.root_labels * (1 + share) + 1:
+        if len(self.window) > self.root_labels * (1 + share) + 1:
             self.regrow()
 
     def amend(self, feedback: Feedback, expert: int, right: bool) -> None:
@@ -60,17 +72,27 @@ class ContextualBandit:
         self.cell(feedback.point).mark({expert: right})
 
     def withdraw(self, tags: Container[int]) -> None:
-        if self.window.drop(tags):
+        before, self.window = self.window, [each for each in self.window if each.tag not in tags]
+        if len(self.window) < len(before):
             self.regrow()
 
     def to_arrays(self) -> Arrays:
-        return self.window.to_arrays() | {"counts": np.array([self.labels, self.root_labels])}
+        points, marks = self._tables()
+        tags = np.array([feedback.tag for feedback in self.window], np.int64)
+        counts = np.array([self.labels, self.root_labels])
+        return {"tags": tags, "points": points, "marks": marks.astype(bool), "counts": counts}
 
     def restore(self, arrays: Arrays, moved: dict[int, int]) -> None:
-        """Grow from the labels that the stored partition grew from, and count in the later ones."""
+        """Grow from the labels that the stored partition grew from, and count in the later ones.
+
+        `moved` gives today's number for each stored expert that is still there.
+        """
         labels, root_labels = arrays["counts"].tolist()
-        entries = stored_feedback(arrays, moved)
-        self.window.entries = entries[:root_labels]
+        entries, columns = [], (arrays[name].tolist() for name in ("tags", "points", "marks"))
+        for tag, point, (right, wrong) in zip(*columns, strict=True):
+            results = {now: right[then] for then, now in moved.items() if right[then] | wrong[then]}
+            entries.append(Feedback(tag, tuple(point), results))
+        self.window = entries[:root_labels]
         self.regrow()
         for feedback in entries[root_labels:]:
             self.learn(feedback)
@@ -78,9 +100,19 @@ class ContextualBandit:
 
     def regrow(self) -> None:
         """Start from the window, so that cuts move as labels come, and go when their cause does."""
-        self.window.trim()
-        self.root_labels = len(self.window.entries)
-        self.root = grow(*self.window.tables(), self.contexts.unordered, self.costs)
+        del self.window[: -self._window_size]
+        self.root_labels = len(self.window)
+        self.root = grow(*self._tables(), self.contexts.unordered, self.costs)
+
+    def _tables(self) -> tuple[Floats, Floats]:
+        """The window's points, and its marks as the relevance test takes them."""
+        points = np.zeros((len(self.window), len(self.contexts.names)))
+        marks = np.zeros((len(self.window), 2, len(self.costs)))
+        for row, feedback in enumerate(self.window):
+            points[row] = feedback.point
+            for expert, right in feedback.results.items():
+                marks[row, 1 - right, expert] = 1
+        return points, marks
 
 
 def worth_asking(doubt: float, reading: int, label_cost: float) -> bool:

@@ -6,8 +6,8 @@ from collections.abc import Container, Sequence
 
 import numpy as np
 
+from lociq.bandits.bandit import MAX_LABELS
 from lociq.bandits.draws import draw
-from lociq.bandits.window import MAX_LABELS
 from lociq.common.bundle import Arrays
 
 
@@ -16,6 +16,7 @@ class Hedge:
 
     The advisers are the local learners and, last, their vote. A vote is often better than any
     voter, but has no guarantee; as an adviser it is followed only where it has earned that.
+    On any stream, the expected mistakes exceed the best adviser's by at most √(t ln N).
     """
 
     def __init__(self, learners: int, classes: int) -> None:
@@ -31,11 +32,6 @@ class Hedge:
         weights = [math.exp(rate * (least - count)) for count in self.mistakes]
         total = sum(weights)
         return [weight / total for weight in weights]
-
-    @property
-    def bound(self) -> float:
-        """On any stream, the expected mistakes exceed the best adviser's by at most this."""
-        return math.sqrt(self.labels * math.log(len(self.mistakes)))
 
     @property
     def doubt(self) -> float:

@@ -40,7 +40,7 @@ class RegretHistory:
 
     def review(self, bandit: ContextualBandit) -> None:
         """Judge each choice by what is known now, unless the labels of its time are forgotten."""
-        oldest = bandit.labels - len(bandit.window.entries)
+        oldest = bandit.labels - len(bandit.window)
         for sample in reversed(self.samples):
             if sample.labels < oldest:
                 break

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from lociq.bandits.bandit import ContextualBandit
+from lociq.bandits.bandit import ContextualBandit, Feedback
 from lociq.bandits.contexts import Contexts
 from lociq.bandits.experts import Expert
 from lociq.bandits.messages import NO_LABEL, PeerAnswer, PeerQuery
-from lociq.bandits.window import Feedback
 
 TRAINED_DOUBT = 0.1
 """Above this doubt in a cell, the lender is still in training there."""

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Container, Sequence
 from functools import partial
 
-from lociq.bandits.bandit import ContextualBandit
+from lociq.bandits.bandit import ContextualBandit, Feedback
 from lociq.bandits.borrower import Peer
 from lociq.bandits.contexts import Contexts
 from lociq.bandits.experts import Case, Expert, Prediction
 from lociq.bandits.history import RegretHistory
 from lociq.bandits.messages import PeerAnswer
-from lociq.bandits.window import Feedback
 
 PEER_COST = 0.02
 """The accuracy that a peer has to gain before readings are sent to it."""
@@ -76,9 +75,7 @@ class LocalLearner:
                 self._consult(index, case, now_s, then, label=label, tag=feedback.tag)
 
     def withdraw(self, tags: Container[int], now_s: float) -> None:
-        known = tuple(
-            feedback.tag for feedback in self.bandit.window.entries if feedback.tag in tags
-        )
+        known = tuple(feedback.tag for feedback in self.bandit.window if feedback.tag in tags)
         self.bandit.withdraw(tags)
         for peer in self.peers.values() if known else ():
             peer.query(now_s, lambda _: None, withdrawn=known)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from lociq.bandits.bandit import worth_asking
+from lociq.bandits.bandit import MAX_LABELS, worth_asking
 from lociq.bandits.borrower import Peer
 from lociq.bandits.contexts import Contexts
 from lociq.bandits.experts import Case, Expert, Prediction
@@ -16,7 +16,6 @@ from lociq.bandits.lender import Lender
 from lociq.bandits.local import LocalLearner
 from lociq.bandits.messages import PeerAnswer, PeerQuery
 from lociq.bandits.requests import LabelRequests
-from lociq.bandits.window import MAX_LABELS
 
 
 @dataclass(frozen=True)

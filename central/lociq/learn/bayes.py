@@ -37,10 +37,7 @@ class ForgettingBayes(Learner):
         return _run(self.space.scaled(rows), np.full(len(rows), -1), self._moments)
 
     def _learn(self, rows: Readings, labels: Ints, ticks: Floats) -> None:
-        self._test_then_train(rows, labels)
-
-    def _test_then_train(self, rows: Readings, labels: Ints) -> Floats:
-        return _run(self.space.scaled(rows), labels, self._moments)
+        _run(self.space.scaled(rows), labels, self._moments)
 
 
 @kernel

@@ -57,9 +57,6 @@ class HoeffdingTree(Learner):
     def _learn(self, rows: Readings, labels: Ints, ticks: Floats) -> None:
         self._run(rows, labels)
 
-    def _test_then_train(self, rows: Readings, labels: Ints) -> Floats:
-        return self._run(rows, labels)
-
     def _run(self, rows: Readings, labels: Ints) -> Floats:
         return run(self.space.binned(rows), labels, self._nodes, self._slots, self._window)
 

@@ -89,15 +89,10 @@ class LabelledReadings:
             self._append(batch)
         return batch
 
-    def withdraw(self, subject: str, start: float, end: float) -> None:
-        """A time given by hand may miss by a little."""
-        if not self.overrule(subject, start, end, None):
-            self.overrule(subject, start - self._slack_s, end + self._slack_s, None)
-
-    def overrule(self, subject: str, start: float, end: float, state: int | None) -> bool:
-        """Drop the readings between those times that have another state. Return whether any did."""
+    def overrule(self, subject: str, start: float, end: float, state: int | None) -> None:
+        """Drop the readings between those times that have another state."""
         near = self._near(subject, start, end)
-        return self._drop({i: old.within(start, end) for i, old in near if old.state != state})
+        self._drop({i: old.within(start, end) for i, old in near if old.state != state})
 
     def latest(self, count: int, classes: int) -> list[LabelledBatch]:
         """Of those whose state is among the first so many classes."""
@@ -148,7 +143,7 @@ class LabelledReadings:
             and max(old.end, old.times[-1]) >= start
         ]
 
-    def _drop(self, dropped: dict[int, Mask]) -> bool:
+    def _drop(self, dropped: dict[int, Mask]) -> None:
         before = self._readings
         for index in sorted(dropped, reverse=True):
             self._readings -= int(dropped[index].sum())
@@ -156,7 +151,6 @@ class LabelledReadings:
             if dropped[index].all():
                 del self.batches[index]
         self.corrections += self._readings < before
-        return self._readings < before
 
 
 def rows_of(batches: Iterable[LabelledBatch], features: int) -> Readings:

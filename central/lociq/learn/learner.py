@@ -43,12 +43,9 @@ class Learner(ABC):
         """`ticks` is when each row was read, in reading periods; by default one after another."""
         rows, labels = self._checked(rows), self._checked_labels(labels, len(rows))
         if len(rows):
-            self._learn(rows, labels, self._advance(len(rows), ticks))
-
-    def test_then_train(self, rows: Readings, labels: Ints) -> Floats:
-        """Predict each row, and then learn it."""
-        rows, labels = self._checked(rows), self._checked_labels(labels, len(rows))
-        return self._test_then_train(rows, labels)
+            ticks = self._last_tick + np.arange(1.0, len(rows) + 1) if ticks is None else ticks
+            self._last_tick[...] = ticks[-1]
+            self._learn(rows, labels, ticks)
 
     def pack(self) -> bytes:
         meta = {"name": self.name, "classes": self.space.classes}
@@ -66,20 +63,6 @@ class Learner(ABC):
 
     def _prime(self, rows: Readings, labels: Ints) -> None:
         self._learn(rows, labels, np.zeros(len(rows)))
-
-    def _test_then_train(self, rows: Readings, labels: Ints) -> Floats:
-        predicted = np.empty((len(rows), self.space.classes))
-        for index in range(len(rows)):
-            one = slice(index, index + 1)
-            predicted[one] = self._predict(rows[one])
-            self._learn(rows[one], labels[one], self._advance(1, None))
-        return predicted
-
-    def _advance(self, count: int, ticks: Floats | None) -> Floats:
-        if ticks is None:
-            ticks = self._last_tick + np.arange(1.0, count + 1)
-        self._last_tick[...] = ticks[-1]
-        return ticks
 
     def _checked(self, rows: Readings) -> Readings:
         """Compiled kernels check no bounds, and compile anew for each layout of array."""

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from lociq.common.arrays import Bins, Floats, Readings
 from lociq.common.bundle import Arrays
 from lociq.common.errors import LociqError
-from lociq.inference.jit import kernel
 
 BINS = 16
 MAX_CELLS = 1 << 15
@@ -64,7 +63,8 @@ class FeatureSpace:
 
     def binned(self, rows: Readings) -> Bins:
         """A missing value falls in the middle bin."""
-        return _bin(rows, self.edges)
+        known = np.where(np.isfinite(rows), rows, self.edges[:, BINS // 2 - 1])
+        return np.asarray((known[..., None] > self.edges).sum(axis=2, dtype=np.uint8))
 
     def to_arrays(self) -> Arrays:
         return {f"space.{k}": getattr(self, k) for k in ("roots", "center", "spread", "edges")}
@@ -78,18 +78,3 @@ def _rooted(values: Floats, roots: NDArray[np.uint8]) -> Floats:
     for depth in range(roots.max()):
         values = np.where(roots > depth, np.copysign(np.sqrt(np.abs(values)), values), values)
     return values
-
-
-@kernel
-def _bin(rows: Readings, edges: NDArray[np.float32]) -> Bins:
-    bins = np.empty(rows.shape, np.uint8)
-    for row in range(rows.shape[0]):
-        for feature in range(rows.shape[1]):
-            value = rows[row, feature]
-            if not np.isfinite(value):
-                value = edges[feature, BINS // 2 - 1]
-            above = 0
-            for edge in range(BINS - 1):
-                above += value > edges[feature, edge]
-            bins[row, feature] = above
-    return bins

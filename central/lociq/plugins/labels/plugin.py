@@ -139,15 +139,15 @@ class Labels(SavedPlugin):
     def on_label(self, label: Label, now: float) -> None:
         self.changed = True
         self._counts["withdrawn" if label.state is None else "received"] += 1
-        self.store.put(self._widened(label))
+        self.store.put(label := self._widened(label))
         if (kind := self.kind_of(label.subject)) is None or kind not in self.host.plans:
             return
         finder, model = self.finder(kind), self.host.plans[kind].current
-        finder.cancel(*self._widened(label)[:3])
-        if label.state is None:
-            finder.labelled.withdraw(*label[:3])
+        finder.cancel(*label[:3])
+        state = None if label.state is None else finder.labelled.index_of(label.state)
+        finder.labelled.overrule(*label[:3], state)
+        if state is None:
             return
-        finder.labelled.overrule(*label[:3], finder.labelled.index_of(label.state))
         most = READINGS_PER_LABEL if label.state in model.classes else READINGS_PER_NEW_STATE
         self._search(kind, label, Search.times_of(label, model.period_s, most), now)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lociq.bandits.window import MAX_LABELS
+from lociq.bandits.bandit import MAX_LABELS
 from lociq.cli.values import positive_number, whole_number
 from lociq.common.errors import LociqError
 from lociq.fleet.plugin import Plugin
