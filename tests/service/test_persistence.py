@@ -5,10 +5,10 @@ from types import SimpleNamespace
 from lociq.fleet.central import Central
 from lociq.fleet.records import save_device
 from lociq.fleet.settings import CentralSettings
-from lociq.protocol import packets
 from lociq.service.persistence import RECORDS_PER_TURN, Persistence
 from lociq.store.batches import BatchBuilder
 from tests.support.fleet import small_model
+from tests.support.web import speak
 
 NAMES = [f"d{number}" for number in range(3 * RECORDS_PER_TURN)]
 
@@ -23,7 +23,7 @@ def test_a_batch_goes_under_any_load_and_holds_what_was_true_when_it_went():
 
     def turn(names, now):
         for name in names:
-            central.receive(name, packets.encode_uplink(packets.UplinkPacket(1)), now)
+            speak(central, now, name, "idle")
         assert persistence.next_wake() <= now
         persistence.submit(now)
 

@@ -64,7 +64,8 @@ def test_it_opens_whole_and_its_history_is_counted(released, place, lociq):
         for report in central.reports():
             change = last[report.subject]
             assert report.last_state == change["state"]
-            assert abs(report.since - datetime.fromisoformat(change["time"]).timestamp()) < 0.01
+            assert report.status == "offline"  # so `since` is when it was last heard
+            assert datetime.fromisoformat(change["time"]).timestamp() < report.since < fleet.at
 
         day = datetime.fromtimestamp(fleet.at, UTC).date()
         (counted,) = store.time_in_state(None, day, day, ZoneInfo("UTC"), fleet.at)

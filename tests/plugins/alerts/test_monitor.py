@@ -379,7 +379,7 @@ def test_a_renamed_state_keeps_its_alert_and_its_rule():
     plant.show("p", "idle")
     assert len(plant.wait(5)) == 1
     plant.monitor.note_renamed(Renamed("", ("p",), {"idle": "resting"}))
-    plant.plans[""] = plant.plans[""].renamed({"idle": "resting"})
+    plant.plans[""] = plant.plans[""].named({"idle": "resting"})
     plant.monitor.note_plans(plant.plans, plant.now)
     plant.monitor.note_report(plant.reports["p"]._replace(last_state="resting"), plant.now)
     assert plant.wait(5) == []
