@@ -21,7 +21,7 @@ _classifier = lru_cache(64)(Classifier)  # the devices of a site share one
 class SendPolicy:
     """`push`, on which the others build. The device decides anew when regret passes the price."""
 
-    block_readings = 1024
+    block_readings = 4096
     """The most that one `scan` is given."""
     tells_changes = True
     """Whether a change of the device's decision is news for the central."""
@@ -53,7 +53,7 @@ class SendPolicy:
 
     def choose(self, bins: Bins, reference: Reference) -> tuple[int, Sequence[int]]:
         """The number of boolean vectors to send unasked, and the components whose values go too."""
-        if self.part.member:
+        if self.part.member or len(bins) == 1:  # one component fills a byte either way
             return reference.vectors, range(len(bins))
         return worth_sending(self.classifier, bins, reference)
 

@@ -23,6 +23,8 @@ MOST_TICKS = 4096
 """After so many readings of the same values nothing changes any more, so ticks pause until the next
 row. A year of silence then costs no more than a day."""
 _MEMORY_BITS = 30
+_MOST_REDONE = 512
+"""Readings after the one at which the user stops are made again."""
 _LEAST_WAIT_S = 0.5
 _READINGS_AT_ONCE = 1 << 14
 
@@ -161,6 +163,8 @@ class Stage:
 
     def lookahead(self, times: Floats, rows: Readings, until: float, most: int) -> Batch:
         """Up to `most` readings from these rows and the time up to `until`, before any silence."""
+        if self._hold or self._recall:
+            most = min(most, _MOST_REDONE)
         if self._hold:
             self._hold_before = self._hold.state.copy()
             most_rows = min(most, MOST_AHEAD) * self._part.window_rows or most
