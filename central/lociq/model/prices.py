@@ -14,14 +14,13 @@ from lociq.inference.encoder import Encoder
 from lociq.inference.regret import Regret
 from lociq.model.folds import LabelledRows, episodes
 from lociq.model.fusion import fuse
-from lociq.model.model import Model, PriceCurve
+from lociq.model.model import PriceCurve
 from lociq.model.patience import fit_patience
 from lociq.protocol.codebook import STEPS_PER_NAT, Codebook
 
 PRICES: Floats = np.geomspace(0.025, 500, 16)
 _MOST_ROWS = 40_000
 _STRETCH_ROWS = 2000
-_FEWEST_PACKETS = 2.0**-20
 _WORTHLESS_ACCURACY = 0.002
 _SAFE_PRICE = 3.0
 _QUIET_FRAMES_PER_CHANGE = 2.0
@@ -125,19 +124,3 @@ def _curve(rows: LabelledRows, frames_per_reading: Floats, accuracy: Floats) -> 
     smooth[max(quiet, _SAFE_PRICE) < PRICES] = 0.0
     best = PRICES[smooth >= smooth.max() - _WORTHLESS_ACCURACY].max()
     return PriceCurve(PRICES, rate, accuracy, float(_MARGIN * best))
-
-
-def with_device_curves(model: Model) -> Model:
-    """Give each device the curve from the model's price up, to pace itself by under a budget."""
-    curve = model.curve
-    prices = np.append(curve.best_price, curve.prices[curve.prices > curve.best_price])
-    packets, accuracy = (
-        np.interp(np.log(prices), np.log(curve.prices), measured)
-        for measured in (curve.frames_per_reading, curve.accuracy)
-    )
-    lost = np.maximum.accumulate(accuracy[0] - accuracy)
-    # Rounded to half precision, they compress better in the device's download.
-    rows = np.array([prices - curve.best_price, packets, lost], np.float16).astype(np.float32)
-    rows[1] = rows[1].clip(_FEWEST_PACKETS)
-    roles = (replace(role, part=replace(role.part, price_curve=rows)) for role in model.roles)
-    return replace(model, roles=tuple(roles))

@@ -60,9 +60,6 @@ class DevicePart:
     """Spectral bands per column and window, which follow the column's statistics."""
     sensor_limits: SensorLimits | None = None
     novelty_limits: NoveltyLimits | None = None
-    price_curve: NDArray[np.float32] | None = None
-    """Three rows: rising surcharges on the model's price, the packets per reading that each cost
-    in validation, and the accuracy that it lost."""
     timing: Timing | None = None
     """None takes each row as a reading."""
     memory: Memory | None = None
@@ -85,7 +82,6 @@ class DevicePart:
             and (onnx is None or onnx.features == onnx.classes == len(self.classes))
             and (onnx is None or "onnx" in self.attachments)
             and (self.patience is None or _is_patience(self.patience, len(self.classes)))
-            and (self.price_curve is None or _is_price_curve(self.price_curve))
             and all(limits.features == self.base_features for limits in self._limits.values())
             and (not self.sensor_limits or len(self.sensor_limits.rests) in (1, len(self.classes)))
         )
@@ -127,8 +123,6 @@ class DevicePart:
             arrays |= self.onnx_codebook.to_arrays("onnx.")
         if self.patience is not None:
             arrays["patience"] = self.patience
-        if self.price_curve is not None:
-            arrays["price_curve"] = self.price_curve
         for prefix, limits in self._limits.items():
             arrays |= limits.to_arrays(prefix)
         arrays |= {f"file.{k}": np.frombuffer(v, np.uint8) for k, v in self.attachments.items()}
@@ -178,7 +172,6 @@ class DevicePart:
                 window_bands=int(meta.get("window_bands", 0)),
                 sensor_limits=SensorLimits.load(arrays, "sensor.", codebook, len(columns)),
                 novelty_limits=NoveltyLimits.from_arrays(arrays, "novelty."),
-                price_curve=arrays.get("price_curve"),
                 timing=Timing.from_json(meta["timing"]) if "timing" in meta else None,
                 memory=Memory.from_arrays(arrays),
                 rules=Rules.from_json(meta["rules"]) if "rules" in meta else None,
@@ -198,8 +191,3 @@ def _is_text(name: object) -> bool:
 def _is_patience(table: NDArray[np.int8], classes: int) -> bool:
     fits = table.dtype == np.int8 and table.shape == (classes, classes)
     return fits and -MAX_PATIENCE <= table.min() <= table.max() <= MAX_PATIENCE
-
-
-def _is_price_curve(rows: NDArray[np.float32]) -> bool:
-    fits = rows.dtype == np.float32 and rows.ndim == 2 and len(rows) == 3 and rows.size > 0
-    return bool(fits and np.isfinite(rows).all() and rows.min() >= 0 and rows[1].all())
