@@ -10,6 +10,12 @@ import pytest
 import sqlalchemy as sql
 
 from lociq.cli.store_options import default_path
+from lociq.fleet.events import Change
+from lociq.fleet.plans import RolloutPlan
+from lociq.model.model import Model
+from lociq.model.rules import simple_rules
+from lociq.service.totals import LiveTotals
+from lociq.store.totals import TotalsCounter
 from lociq.transport.mqtt.broker import Broker
 from tests.support.centrals import history, join, retained, step
 from tests.support.processes import eventually
@@ -50,6 +56,20 @@ def test_totals_match_the_runs_and_outlive_kill_9_with_their_hour_meter(
     assert shown["totals"][state]["seconds"] == pytest.approx(1234.5 * 3600)
     assert shown["since_service"][state] == {"seconds": 0, "starts": 0}
     assert shown["totals"][going["state"]]["starts"] == 1
+
+
+def test_a_rule_s_delay_never_takes_hours_back():
+    Path("w.toml").write_text(simple_rules("power", 10, delay_on_s=30, delay_off_s=600))
+    counter, shown = TotalsCounter(), LiveTotals()
+    shown.latest = counter.latest
+    shown.follow({"": RolloutPlan(Model.load(Path("w.toml")))})
+    told, seen = {0: (0, "off"), 1030: (1000, "running"), 4600: (4000, "off")}, []
+    for now in range(0, 6000, 10):
+        if now in told:
+            counter.note_change(Change("a", *told[now], 1.0, False))
+        seen.append([shown.of("a", now)[state]["seconds"] for state in ("off", "running")])
+    assert all(list(series) == sorted(series) for series in zip(*seen, strict=True))
+    assert seen[-1][1] == 3000
 
 
 def test_a_central_without_news_writes_nothing(centrals, crowd, lociq):

@@ -1,10 +1,11 @@
 """Each subject's totals as they are shown: under the states' names, and with its hour meter."""
 
+import math
 from collections.abc import Collection, Mapping
 
 from lociq.fleet.plans import RolloutPlan
 from lociq.store.meters import NO_METER, HourMeter
-from lociq.store.totals import ByState, Names, Totals, seconds_in
+from lociq.store.totals import ByState, Counts, Names, Totals, seconds_in
 
 
 class LiveTotals:
@@ -17,6 +18,7 @@ class LiveTotals:
         """By kind and shown name: the state's first class."""
         self._names: Names = {}
         self._plans: list[RolloutPlan] = []
+        self._delay_s: Mapping[str, float] = {}
 
     def follow(self, plans: Mapping[str, RolloutPlan]) -> bool:
         """Return whether any kind's states have changed."""
@@ -24,6 +26,7 @@ class LiveTotals:
             return False
         before, self._plans = (self.states, self._names), list(plans.values())
         self._names = {kind: plan.names for kind, plan in plans.items()}
+        self._delay_s = {kind: _longest_delay_s(plan) for kind, plan in plans.items()}
         self.states = {
             kind: {name: plan.class_of(name) or name for name in plan.states}
             for kind, plan in plans.items()
@@ -35,13 +38,13 @@ class LiveTotals:
         if not (row := self.latest.get(subject)):
             return {}
         meter = self.meters.get(subject, NO_METER)
-        return self._with_every_state(row, meter.totals(row.counts_at(now), self._names))
+        return self._with_every_state(row, meter.totals(self._counts(row, now), self._names))
 
     def since_service(self, subject: str, now: float) -> ByState:
         if not (row := self.latest.get(subject)):
             return {}
         meter = self.meters.get(subject, NO_METER)
-        return self._with_every_state(row, meter.since_service(row.counts_at(now), self._names))
+        return self._with_every_state(row, meter.since_service(self._counts(row, now), self._names))
 
     def seconds_in(self, states: Collection[str], now: float) -> dict[str, float]:
         """Of every subject, without the hour meters."""
@@ -50,8 +53,19 @@ class LiveTotals:
     def serviced_at(self, subject: str) -> float | None:
         return self.meters.get(subject, NO_METER).serviced_at
 
+    def _counts(self, row: Totals, now: float) -> Counts:
+        """A rule may yet date the run's end back by its delay, and totals should only grow."""
+        is_open = row.ended_at == math.inf
+        return row.counts_at(now - self._delay_s.get(row.kind, 0.0) if is_open else now)
+
     def _with_every_state(self, row: Totals, found: ByState) -> ByState:
         for name in self.states.get(row.kind, ()):
             if name not in found:
                 found[name] = {"seconds": 0.0, "starts": 0}
         return found
+
+
+def _longest_delay_s(plan: RolloutPlan) -> float:
+    parts = (role.part for model in plan.models for role in model.roles)
+    rules = [rule for part in parts if part.rules for rule in part.rules.rules]
+    return max((max(rule.delay_on_s, rule.delay_off_s) for rule in rules), default=0.0)

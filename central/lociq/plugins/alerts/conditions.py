@@ -119,7 +119,9 @@ class TooManyStarts(OfStates):
     within_s: float
 
     def __str__(self) -> str:
-        return f"over {self.above} starts of {super().__str__()} in {in_two_units(self.within_s)}"
+        return (
+            f"more than {self.above} starts of {super().__str__()} in {in_two_units(self.within_s)}"
+        )
 
     def holds(self, seen: Observation, is_raised: bool) -> bool | None:
         return len(self._times(seen)) > self.above
