@@ -142,10 +142,12 @@ def test_a_damaged_plan_is_refused_in_one_line(lociq, planned):
 
 def test_a_changed_or_missing_model_is_noticed_and_no_input_is_overwritten(lociq, planned):
     plan = planned()
-    assert_refused(lociq("cascade", "run", plan, "train.csv", "--decisions", "train.csv"), "inputs")
-    assert_refused(lociq("cascade", "pack", plan, "-o", "a.onnx"), "inputs")
     assert_refused(
-        lociq("cascade", "plan", "query.toml", "train.csv", "-o", "query.toml"), "inputs"
+        lociq("cascade", "run", plan, "train.csv", "--decisions", "train.csv"), "an input"
+    )
+    assert_refused(lociq("cascade", "pack", plan, "-o", "a.onnx"), "an input")
+    assert_refused(
+        lociq("cascade", "plan", "query.toml", "train.csv", "-o", "query.toml"), "an input"
     )
     worker = lociq("cascade", "worker", plan, "--stage", "z", "--broker", "mqtt://127.0.0.1:1")
     assert_refused(worker, "name one of a, b, c")

@@ -1,6 +1,7 @@
 """A plan and its stages as a lociq model, which a central can serve and devices can download."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from lociq.cascade.query import DEVICE
 from lociq.common.errors import LociqError, MalformedError
 from lociq.inference.gate import STATES, Gate
 from lociq.model.model import Model, PriceCurve, Role
-from lociq.protocol.codebook import IMPOSSIBLE, Codebook
+from lociq.model.rules_part import carrier
 from lociq.protocol.part import FORMAT, DevicePart
 
 _NOTE = "cascade"
@@ -17,10 +18,13 @@ _NOTE = "cascade"
 
 def pack(plan: Plan, blobs: Sequence[bytes]) -> Model:
     on_device = [(blobs[stage], float(plan.thresholds[stage])) for stage in plan.stages_on(DEVICE)]
+    # The codebook only carries a verdict. With no gain, it bins every reading as unchecked.
+    features = len(plan.features)
+    codebook = replace(carrier(features, [1] * len(STATES)), gain=np.zeros(features, np.float32))
     part = DevicePart(
         plan.features,
         STATES,
-        _verdict_codebook(len(plan.features)),
+        codebook,
         plan.period_s,
         attachments=Gate.attachments(on_device, final=not plan.chains) if on_device else {},
     )
@@ -48,21 +52,3 @@ def unpack(model: Model) -> tuple[Plan, list[bytes]]:
         return plan, [model.arrays[f"{_NOTE}.{n}"].tobytes() for n in range(len(plan.layout))]
     except KeyError as error:
         raise MalformedError("a cascade that lacks a stage's model") from error
-
-
-def _verdict_codebook(features: int) -> Codebook:
-    """One component whose bin is the verdict. By itself it bins every reading as unchecked."""
-    classes = len(STATES)
-    return Codebook(
-        roots=np.zeros(features, np.uint8),
-        center=np.zeros(features, np.float32),
-        gain=np.zeros(features, np.float32),
-        projection=np.zeros((features, 1), np.int16),
-        cut_count=np.ones(1, np.uint8),
-        cut_axis=np.zeros(1, np.uint16),
-        cut_at=np.ones(1, np.float32),
-        cut_step=np.ones(1, np.uint8),
-        log_likelihood=np.where(np.eye(4, classes), 0, IMPOSSIBLE).astype(np.int16)[None],
-        log_prior=np.zeros(classes, np.int16),
-        class_weight=np.ones(classes, np.float32),
-    )

@@ -12,6 +12,7 @@ from lociq.cascade.plan import Plan
 from lociq.cascade.worker import Worker
 from lociq.cli import cascade_plan, cascade_run
 from lociq.cli.broker_options import add_broker_arguments, broker_from
+from lociq.cli.outputs import check_output
 from lociq.common.errors import LociqError
 from lociq.protocol.topics import Topics
 
@@ -42,7 +43,7 @@ def _add_pack(parser: argparse.ArgumentParser) -> None:
 
 def _pack(args: argparse.Namespace) -> None:
     plan = Plan.load(args.plan)
-    cascade_plan.check_output(args.output, plan.query, args.plan)
+    check_output(args.output, "-o", cascade_plan.files_of(plan.query, args.plan))
     model = pack(plan, [plan.model(stage, args.plan.parent) for stage in range(len(plan.layout))])
     model.save(args.output)
     size = len(model.roles[0].part.blob)

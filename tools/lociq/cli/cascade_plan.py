@@ -13,6 +13,7 @@ from lociq.cascade.planner import find_plan
 from lociq.cascade.query import Query, read_query
 from lociq.cascade.search import PartialSearch
 from lociq.cascade.summary import describe, figures
+from lociq.cli.outputs import check_output
 from lociq.cli.trace_options import add_trace_arguments, read_trace_arguments
 from lociq.cli.values import duration
 from lociq.common.errors import LociqError
@@ -50,7 +51,7 @@ def run(args: argparse.Namespace) -> None:
     if args.search and args.method != "parametric":
         raise LociqError("--search belongs to one method; add --method parametric")
     query, folder = read_query(args.query), args.query.parent
-    check_output(args.output, query, args.query, *args.traces)
+    check_output(args.output, "-o", [*files_of(query, args.query), *args.traces])
     picture = args.output.with_suffix(".svg")
     if picture == args.output:
         raise LociqError(f"{picture} is where the drawing goes; end the plan's name in .json")
@@ -82,13 +83,9 @@ def run(args: argparse.Namespace) -> None:
     print(f"\nWrote {args.output} (plan {plan.id}) and {picture}.")
 
 
-def check_output(output: Path, query: Query, beside: Path, *others: Path) -> None:
-    """`beside` is the file that the query's paths are relative to."""
-    inputs = [beside, *others, *(beside.parent / stage.model for stage in query.stages)]
-    if output.is_dir() or not output.parent.is_dir():
-        raise LociqError(f"{output} cannot be written; name a file in a folder that exists")
-    if output.resolve() in {path.resolve() for path in inputs}:
-        raise LociqError(f"{output} is one of the inputs; name another file to write")
+def files_of(query: Query, path: Path) -> list[Path]:
+    """The query's or the plan's own file, and the models that it names."""
+    return [path, *(path.parent / stage.model for stage in query.stages)]
 
 
 def _search(text: str) -> PartialSearch:

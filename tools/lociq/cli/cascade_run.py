@@ -18,7 +18,8 @@ from lociq.cascade.query import DEVICE
 from lociq.cascade.sample import ScoredSample
 from lociq.cascade.summary import cost_table, costs, table
 from lociq.cli.broker_options import add_broker_arguments, broker_from
-from lociq.cli.cascade_plan import check_output
+from lociq.cli.cascade_plan import files_of
+from lociq.cli.outputs import check_output
 from lociq.cli.trace_options import add_trace_arguments, read_trace_arguments
 from lociq.common.arrays import Floats, Ints
 from lociq.common.errors import LociqError
@@ -46,7 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     plan = Plan.load(args.plan)
     if args.decisions:
-        check_output(args.decisions, plan.query, args.plan, *args.traces)
+        inputs = [*files_of(plan.query, args.plan), *args.traces]
+        check_output(args.decisions, "--decisions", inputs)
     here = {
         n: open_stage(stage, plan.model(n, args.plan.parent), len(plan.features))
         for n, stage in enumerate(plan.query.stages)
