@@ -176,10 +176,8 @@ def _report(args: argparse.Namespace, options: ReplayOptions, played: Outcome) -
 
     ours, title = played, f"lociq {args.policy}"
     if args.policy in RIVALS:
-        ours, title = (
-            Replay(played.playlist.model, played.playlist.trace, options).run(),
-            "lociq push",
-        )
+        model, trace = played.playlist.model, played.playlist.trace
+        ours, title = Replay(model, trace, options).run(), "lociq push"
     comparison = Comparison(options, ours, title)
     judged = verdict.judge(comparison, played)
     files = [path.name for path in (args.model, *args.traces)]

@@ -58,7 +58,7 @@ def render(
         beside=beside and [*shown.values()][-1],
         beside_title=beside,
         unit=f"{whose}'s month",
-        pushes=link.series.get(PUSH),
+        pushes=sorted({*link.series.get(PUSH, ()), point}, key=lambda each: each.month_bytes),
         alternatives=[
             (max(points, key=lambda point: point.merit), cheapest_match(points, link.ours.accuracy))
             for title, points in link.series.items()

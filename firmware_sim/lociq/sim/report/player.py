@@ -1,19 +1,22 @@
 """Playing one trace in other ways than the one asked for. These replays have no plug-ins."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from lociq.budget.limit import Budget
 from lociq.common.errors import LociqError
 from lociq.plugins.pull import Pull, Select
 from lociq.protocol.terms import Policy
+from lociq.sim.meter import Bill
 from lociq.sim.options import ReplayOptions
 from lociq.sim.outcome import MONTH_S, Outcome
 from lociq.sim.playlist import Playlist, looped
 from lociq.sim.replay import Replay
-from lociq.sim.report.plans import per_month, smaller_plans
+from lociq.sim.report.plans import SimPlan, per_month, smaller_plans
 from lociq.sim.report.points import Point
 from lociq.sim.rivals.billing import billed
 from lociq.sim.rivals.catalogue import RIVALS
@@ -31,7 +34,7 @@ _STEADY_ATTEMPTS = 4
 
 
 class Player:
-    """The methods that return lists of points are what the report runs side by side."""
+    """The methods that return points are what the report runs side by side."""
 
     def __init__(self, playlist: Playlist, dead_roles: tuple[str, ...]) -> None:
         self.playlist, self.inputs = playlist, RivalInputs(playlist, dead_roles)
@@ -67,7 +70,7 @@ class Player:
                 limits[name].bytes if limits[name] else month.data_bytes * months / burst.readings
             )
             limits[name] = Budget(max(share, 0.05) * spent, "reading")
-            paced = replace(options, device=device, central=replace(caps, **limits))
+            paced = as_push(replace(options, device=device), **limits)
             with suppress(LociqError):  # even so, too little for one packet from each device
                 outcome = self.play(paced, max(math.ceil(repeats), 1))
         return outcome
@@ -83,41 +86,52 @@ class Player:
             return [Point.of(title, flags, self.play(without_caps(asked, **changes)), asked)]
         return []
 
-    def other_links(self, asked: ReplayOptions) -> list[Point]:
+    def other_links(self, asked: ReplayOptions) -> Point | None:
         """With `site` the other way. The point has the month of all the devices together."""
-        options = replace(asked, site=not asked.site)
+        options = replace(as_push(asked), site=not asked.site)
         with suppress(LociqError):  # the caps cannot pay for so many links
             outcome = self.steadily(options, self.play(options))
-            return [Point.of(PUSH, "", outcome, replace(asked, site=True))]
-        return []
+            return Point.of(PUSH, "", outcome, replace(asked, site=True))
+        return None
 
-    def rival(self, policy: str, links: list[ReplayOptions]) -> list[Point]:
+    def rival(self, policy: str, links: list[ReplayOptions]) -> list[list[Point]]:
         """For each setting, a point on each link."""
         rival, points = RIVALS[policy], []
         with suppress(LociqError):  # no threshold fits
             for setting in rival.settings:
                 flags = f"--policy {policy}" + f" --setting {setting:g}" * bool(rival.meaning)
-                for link, each in zip(links, rival.play(self.inputs, setting, *links), strict=True):
-                    points.append(Point.of(each.extras["rival"]["headline"], flags, each, link))
+                outcomes = rival.play(self.inputs, setting, *links)
+                title = outcomes[0].extras["rival"]["headline"]
+                points.append([*map(partial(Point.of, title, flags), outcomes, links)])
         return points
 
-    def capped(self, asked: ReplayOptions, plan_bytes: float, accuracy: float) -> list[Point]:
-        """Under ever smaller plans than that one, for as long as they are as accurate."""
-        points: list[Point] = []
+    def smaller_plan(
+        self, asked: ReplayOptions, plan: SimPlan, accuracy: float, bills: Sequence[Bill]
+    ) -> Point | None:
+        """Under ever smaller plans, for as long as they are as accurate.
+
+        One that cannot pay for its upkeep and half of the busiest link's news is not even played.
+        """
+        found, messages = None, max(b.messages * MONTH_S / b.powered_s for b in bills)
         with suppress(LociqError):  # too small for the upkeep
-            for cap in smaller_plans(plan_bytes):
-                options = replace(asked, central=replace(asked.central, device_cap=cap))
+            for cap in smaller_plans(plan.plan_bytes):
+                options = as_push(asked, device_cap=cap)
+                idle_bytes = (upkeep := options.upkeep(len(bills))).bytes_per_s * MONTH_S
+                if idle_bytes + messages * upkeep.wake_bytes / 2 > cap.bytes:
+                    break
                 outcome = self.steadily(options, self.play(options))
                 point = Point.of(str(cap), f"--device-cap {cap}", outcome, options)
-                if not (point.fits and point.serves) or point.accuracy < accuracy - SAME_ACCURACY:
+                if not (point.fits and point.accuracy >= accuracy - SAME_ACCURACY):
                     break
-                points.append(point)
-        return points
+                found = point
+        return found
+
+
+def as_push(options: ReplayOptions, **changes: Any) -> ReplayOptions:
+    """With those changes to the central's settings."""
+    central = replace(options.central, policy=Policy.PUSH)
+    return replace(options, central=replace(central, **changes))
 
 
 def without_caps(options: ReplayOptions, **changes: Any) -> ReplayOptions:
-    """`push` at the model's own price, but for those changes to the central's settings."""
-    plain: dict[str, Any] = dict.fromkeys(("budget", "device_cap", "price"))
-    plain["policy"] = Policy.PUSH
-    central = replace(options.central, **plain | changes)
-    return replace(options, central=central)
+    return as_push(options, **dict.fromkeys(("budget", "device_cap", "price")) | changes)

@@ -24,7 +24,6 @@ class Point(NamedTuple):
     serves: bool = True
     devices: int = 1
     """That share `month_bytes`."""
-    link: str = ""
     heartbeat_s: float = 0.0
     bytes_per_reading: float = 0.0
     balanced_accuracy: float | None = None
@@ -44,7 +43,6 @@ class Point(NamedTuple):
             not broken_cap(outcome, asked.central),
             serves(outcome),
             outcome.devices // among,
-            asked.link,
             asked.upkeep(len(outcome.bills)).heartbeat_s,
             outcome.bill.data_bytes / outcome.readings,
             outcome.balanced_accuracy,

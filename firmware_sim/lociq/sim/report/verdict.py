@@ -33,7 +33,7 @@ class ReportVerdict(NamedTuple):
 
 
 def judge(comparison: Comparison, played: Outcome) -> ReportVerdict:
-    link, reasons = comparison.own, [*_plans(comparison), *comparison.refusals]
+    link, reasons = comparison.own, [*_plans(comparison), *filter(None, [comparison.refusal])]
     limit = "within the budget" if link.capped else "for no more bytes"
     winner: Winner = "unknown"
     if faults := played.fault_detection():
