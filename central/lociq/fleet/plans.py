@@ -199,17 +199,8 @@ class RolloutPlan(NamedTuple):
             raise LociqError("there is no earlier model to return to; roll out the one you want")
         return self._replace(current=self.previous, previous=None)
 
-    def renamed(self, names: Mapping[str, str]) -> Self:
-        """From shown names to new ones. States that get the same name are merged."""
-        shown = {c: self.name_of(c) for model in self.models for c in model.classes}
-        if unknown := names.keys() - shown.values():
-            raise LociqError(
-                f"there is no state {min(unknown)!r}; give one of {', '.join(self.states)}"
-            )
-        return self.named({c: checked_state_name(names[n]) for c, n in shown.items() if n in names})
-
     def named(self, names: Mapping[str, str]) -> Self:
-        """Show these classes under these names."""
+        """Show these classes under these names. Classes that get the same name are merged."""
         naming, new = self.naming, {**self.names, **names}
         sizes = Counter(new.get(c, c) for c in self.classes)
         merged = (c for c in self.classes if sizes[new.get(c, c)] > 1)

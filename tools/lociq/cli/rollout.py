@@ -133,7 +133,7 @@ def _show(store: Store, by_kind: Mapping[str, RolloutPlan]) -> None:
     for kind, plan in by_kind.items():
         if len(by_kind) > 1:
             print(f"\nkind: {kind or '(no name)'}")
-        _show_plan(store, plan, [d for d in devices if d.kind == kind or len(by_kind) == 1])
+        _show_plan(store, plan, [d for d in devices if d.kind == kind])
 
 
 def _show_plan(store: Store, plan: RolloutPlan, devices: list[StoredDevice]) -> None:

@@ -5,7 +5,7 @@ import json
 import time
 
 from lociq.budget.limit import format_bytes
-from lociq.cli.api_client import ApiClient, Json, add_client_arguments, aligned, printable
+from lociq.cli.api_client import ApiClient, Json, add_client_arguments, aligned, counted, printable
 from lociq.cli.values import whole_number
 from lociq.common.errors import LociqError
 from lociq.plugins.alerts.messages import in_two_units
@@ -135,10 +135,10 @@ def _describe_all(kinds: list[Json]) -> str:
 
 
 def _describe(kind: Json) -> str:
-    facts = [["kind", f"{kind['kind'] or 'unnamed'}, {kind['devices']:,} devices"]]
+    facts = [["kind", f"{kind['kind'] or 'unnamed'}, {counted(kind['devices'], 'device')}"]]
     if sample := kind["sample"]:
         readings = f"{sample['readings']:,} of {sample['wanted']:,} readings"
-        spread = f"{sample['devices']:,} devices and {sample['hours_covered']} hours of the day"
+        spread = f"{counted(sample['devices'], 'device')} and {sample['hours_covered']} of 24 hours"
         facts.append(["sample", f"{readings}, from {spread}, for {format_bytes(sample['bytes'])}"])
     said = {"problem": kind["problem"], "note": kind["note"], "last edit": kind["undo"]}
     facts += [[title, text] for title, text in said.items() if text]
@@ -149,9 +149,9 @@ def _describe(kind: Json) -> str:
     if not (kind["rolled_out"] or (stage and stage["is_of_these_states"])):
         facts.append(["next", f"lociq states {'rollout' if kind['states'] else 'find'}"])
     states = kind["states"] + kind["offers"]
-    if not states:
-        return aligned(facts)
     names = [f"offer {s['id']}" if s["id"] else s["name"] + " (alarm)" * s["alarm"] for s in states]
+    if not any(state["readings"] for state in states):  # as with rules, which hold no sample
+        return aligned([*facts, ["states", ", ".join(names) or "none yet"]])
     telling = dict.fromkeys([*(c for s in states for c in s["distinctive"][:2]), *kind["columns"]])
     columns = list(telling)[:LISTED_COLUMNS]
     rows = [[name, *_figures(state, columns)] for name, state in zip(names, states, strict=True)]

@@ -63,8 +63,8 @@ def check_columns(
     known = [*told] or [each.inputs for each in (before.models if before else ())]
     columns = tuple(dict.fromkeys(name for each in known for name in each))
     if columns and (lacking := lacking_columns(model.inputs, columns)):
-        fault = missing_columns(model, columns) or f"the new model reads {lacking}, which is absent"
+        fault = missing_columns(model, columns) or f"the new model reads {lacking}"
+        source = "No device has told of it" if told else "The fleet's model does not read it"
         raise LociqError(
-            f"{fault}, going by the fleet's {'devices' if told else 'model'}; "
-            "add --force if the devices' inputs have it, or --kind NAME for a new kind"
+            f"{fault}. {source}; add --force if the devices have it, or --kind NAME for a new kind"
         )
