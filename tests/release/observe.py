@@ -200,14 +200,14 @@ class Site(contextlib.ExitStack):
         except AssertionError:
             raise AssertionError(f"{subject} is {self.shown(subject)}, not {fields}") from None
 
-    def show(self, agent, subject, state):
+    def show(self, agent, subject, state, shown_as=None):
         """Feed the agent until the central has its state."""
 
         def is_shown():
             feed(agent, state, 5)
             time.sleep(0.2)
             shown = self.shown(subject)
-            return (shown.get("state"), shown.get("status")) == (state, "live")
+            return (shown.get("state"), shown.get("status")) == (shown_as or state, "live")
 
         try:
             eventually(is_shown)

@@ -234,6 +234,26 @@ def day_one(site):
     return stored("states", words, **found)
 
 
+def calibrated(site):
+    """A device that reads like `worn` while it is running, and is calibrated for that."""
+    words = ["plain.lqmd", "--db", "calibrated.sqlite"]
+    central, agent = site.central(*words), site.agent("calibrated")
+    site.show(agent, "calibrated", "idle")
+    for state, looks in (("idle", "idle"), ("running", "worn")):
+        site.show(agent, "calibrated", looks)
+        start = time.time()
+        for _ in range(15):
+            feed(agent, looks, 1)
+            time.sleep(1)
+        site.http("/api/v1/labels", {"subject": "calibrated", "state": state, "start": start})
+        time.sleep(2)
+    site.show(agent, "calibrated", "worn", shown_as="running")
+    stop(agent)
+    site.wait_for("calibrated", status="offline")
+    stop(central)
+    return stored("calibrated", words)
+
+
 def upgraded(site):
     """What e2d9e69 stored, once this release has run on it. Frames of version 1 remain in both."""
     packed = (FIRST_RELEASE / "learning.sqlite.xz").read_bytes()
@@ -322,6 +342,7 @@ def record():
         "experts": on_site(database, "experts", EXPERT),
         "learning": on_site(database, "learning", learning),
         "states": on_site(day_one),
+        "calibrated": on_site(calibrated),
         "upgraded": on_site(upgraded),
     }
     shutil.copytree(FIRST_RELEASE / "state", "upgraded-state")

@@ -4,6 +4,7 @@ import io
 import os
 import subprocess
 import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -50,3 +51,18 @@ def test_it_gets_a_model_and_its_history_and_values_arrive(site, old_code, flags
     stop(central)
     rows = observe.table(lociq("export", "--db", "new.sqlite"))
     assert [row["state"] for row in rows if row["state"]] == list(observe.TYPICAL)
+
+
+def test_it_refuses_a_model_that_needs_the_time_stage_and_keeps_its_own(site, old_code):
+    observe.unpack(LAST_RELEASE)
+    rules = 'version = 1\n[[state]]\nname = "hot"\nwhen.a_heat.above = 40\n[[state]]\nname = "off"'
+    Path("rules.toml").write_text(rules)
+    site.central("plain.lqmd", "--db", "new.sqlite")
+    old, new = site.agent("old", env=old_code), site.agent("new")
+    for name, agent in (("old", old), ("new", new)):
+        site.show(agent, name, "idle")
+    lociq("rollout", "rules.toml", "--kind", "plain", "--db", "new.sqlite")
+    site.show(new, "new", "worn", shown_as="hot")
+    eventually(lambda: feed(old, "idle", 1) or "upgrade" in (site.shown("old")["problem"] or ""))
+    site.show(old, "old", "worn")
+    assert site.shown("old")["model"] == observe.seen(LAST_RELEASE)["models"]["plain"]

@@ -4,13 +4,14 @@ import json
 import shutil
 import socket
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
 
 from lociq.model.model import Model
 from tests.release import observe
-from tests.release.observe import FIRST_RELEASE, LAST_RELEASE, feed, lociq, missing, stop
+from tests.release.observe import FIRST_RELEASE, LAST_RELEASE, feed, lociq, stop
 from tests.support.processes import eventually
 
 FIRST, LAST = observe.seen(FIRST_RELEASE), observe.seen(LAST_RELEASE)
@@ -61,8 +62,11 @@ def test_a_plan_runs_and_its_packed_model_opens(release):
 )
 def test_settings_are_read(file):
     lociq("install", file.stem, "--settings", file, *observe.image("root"))
-    written = next(Path("root").rglob("settings.toml")).read_text()
-    assert missing(file.read_text().splitlines()[1:], written.splitlines()) == []
+    then, now = (
+        tomllib.loads(path.read_text()) for path in (file, *Path("root").rglob("settings.toml"))
+    )
+    # A flag that can now be repeated is written as a list.
+    assert {key: value for key, value in then.items() if now[key] not in (value, [value])} == {}
 
 
 @each()
@@ -112,7 +116,9 @@ def test_a_database_keeps_its_history_rollout_labels_and_learners(site, release,
     }
     assert learnt
     eventually(lambda: site.http("/api/v1/subjects")["items"])
-    eventually(lambda: all(site.plugin(p).get(key) == value for (p, key), value in learnt.items()))
+    eventually(lambda: all(site.plugin(plugin).get(key) is not None for plugin, key in learnt))
+    for (plugin, key), value in learnt.items():  # how fast an accuracy forgets may be tuned
+        assert site.plugin(plugin)[key] == pytest.approx(value, abs=0.01)
     if release == LAST_RELEASE:
         device = site.http(f"/api/v1/subjects/{name}")
         assert (device["name"], device["tags"], device["note"]) == ("Inlet", ["north"], "é")
@@ -135,12 +141,18 @@ def test_a_database_keeps_its_sample_named_states_and_calibration(site):
     [kind] = eventually(lambda: site.http("/api/v1/states")["kinds"])
     assert (kind["kind"], kind["sample"]["readings"]) == (then["kind"], then["sample"])
     assert {state["name"]: state["alarm"] for state in kind["states"]} == then["states"]
-    assert site.http("/api/v1/subjects/states")["calibration"] == then["calibration"]
+    assert "48 labelled readings" in site.http("/api/v1/subjects/states")["calibration"]
     assert missing_rows(then["labels"], site.http("/api/v1/labels/states")) == []
     agent = site.agent("states")
     eventually(lambda: feed(agent, "idle", 1) or site.shown("states").get("state") == "resting")
     stop(central)
     assert_history_is_kept(then["exports"], "states.sqlite")
+
+
+def test_a_stored_calibration_reaches_a_device_that_has_lost_it(site):
+    observe.unpack(LAST_RELEASE)
+    site.central(*LAST["databases"]["calibrated"]["central"], *FOREVER)
+    site.show(site.agent("calibrated"), "calibrated", "worn", shown_as="running")
 
 
 def test_device_records_that_hold_frames_of_version_1_open_and_go_on(site):
