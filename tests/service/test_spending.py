@@ -5,7 +5,13 @@ import pytest
 
 from lociq.budget.limit import Budget
 from lociq.budget.summary import BudgetSummary
+from lociq.fleet.events import Status
+from lociq.fleet.settings import CentralSettings
+from lociq.model.train import train
 from lociq.service.spending import LedgerStep, forecast, read_ledger
+from lociq.sim.options import ReplayOptions
+from lociq.sim.replay import Replay
+from tests.support.fleet import sensor_trace
 
 APRIL = datetime(2026, 4, 1, tzinfo=UTC).timestamp()
 DAY_S = 86400
@@ -16,12 +22,19 @@ def steady(first_day, last_day, data_bytes=1000, upkeep_bytes=360):
     return [LedgerStep(APRIL + 3600 * hour, data_bytes, upkeep_bytes) for hour in hours]
 
 
-def on_day(day, budget, hours, own_bytes=0.0, throttled=False, readings=0):
-    """Upkeep runs at 360 bytes an hour."""
-    books = BudgetSummary(
-        budget and Budget.parse(budget), None, own_bytes, readings, 2500, 0.1, 0, 0
-    )
-    return forecast(books, hours, throttled, APRIL + day * DAY_S)
+def on_day(day, budget, hours, own_bytes=0.0, throttled=False, readings=0, cap=None):
+    """Of ten links, whose upkeep runs at 360 bytes an hour in all."""
+    figures = dict.fromkeys(BudgetSummary._fields, 0) | {
+        "budget": budget and Budget.parse(budget),
+        "device_cap": cap and Budget.parse(cap),
+        "spent_bytes": own_bytes,
+        "readings": readings,
+        "data_bytes": 2500,
+        "upkeep_bytes_per_s": 0.1,
+        "links": 10,
+        "short_links": 10 * throttled,
+    }
+    return forecast(BudgetSummary(**figures), hours, APRIL + day * DAY_S)
 
 
 @pytest.mark.parametrize(
@@ -69,3 +82,55 @@ def test_a_budget_per_reading_has_no_limit_for_the_month(budget, throttled, verd
     spending = on_day(1, budget, steady(0, 1), throttled=throttled, readings=1000)
     assert (spending.limit_bytes, spending.period, spending.verdict) == (None, "month", verdict)
     assert "2.5B a reading" in spending.outlook
+
+
+@pytest.mark.parametrize("limits", [("2MB/month", None), ("40kB/day", None), (None, "1MB/month")])
+@pytest.mark.parametrize("day", [0.001, 0.999, 1, 1.001, 5.5, 29.999, 30])
+def test_throttled_devices_are_never_shown_as_holding(limits, day):
+    budget, cap = limits
+    hours = [hour for hour in steady(-7, 31) if hour.start < APRIL + day * DAY_S]
+    verdicts = [on_day(day, budget, hours, throttled=t, cap=cap).verdict for t in (False, True)]
+    assert verdicts == ["holds", "tight"]
+
+
+@pytest.mark.parametrize(
+    ("cap", "forecast_bytes", "verdict"),
+    [
+        ("100kB/month", 720 * 1360, "holds"),
+        ("50kB/month", 500_000, "tight"),
+        ("2kB/day", 240 * 1360 + 20 * 20_000, "tight"),
+        ("50kB/10y", 500_000, "tight"),
+    ],
+)
+def test_the_forecast_does_not_pass_the_caps(cap, forecast_bytes, verdict):
+    spending = on_day(10, "1GB/month", steady(-3, 10), cap=cap)
+    assert (spending.forecast_bytes, spending.verdict) == (forecast_bytes, verdict)
+
+
+@pytest.mark.parametrize(
+    ("limit", "text", "is_tight"),
+    [("budget", "40kB/day", True), ("device_cap", "20kB/day", True), ("budget", "5MB/day", False)],
+)
+def test_the_verdict_on_real_agents_over_three_midnights(limit, text, is_tight):
+    def look():
+        now, central = world.now, world.central
+        spent = [sum(a.data_bytes for a in central.controller.accounts)]
+        spent += [sum(a.upkeep_bytes for a in central.controller.accounts)]
+        before = [sum(step[kind] for step in ledger) for kind in (1, 2)]
+        ledger.append(LedgerStep(now - 3599, spent[0] - before[0], spent[1] - before[1]))
+        verdict = forecast(central.controller.summary(now), ledger, now).verdict
+        seen.append((verdict, any(r.status is Status.THROTTLED for r in central.reports())))
+
+    trace = sensor_trace(2, 4 * 1440, seed=3, dwell_rows=4, period_s=60)
+    model = train(sensor_trace(3, 500, seed=0, dwell_rows=4, period_s=60))
+    options = ReplayOptions(CentralSettings(**{limit: Budget.parse(text)}), link="coap")
+    replay, ledger, seen = Replay(model, trace, options), [], []
+    world = replay.world
+    for hour in range(1, 4 * 24):
+        world.at(3600 * hour - 1, look)
+    replay.run()
+    if is_tight:
+        throttled = [verdict for verdict, is_throttled in seen if is_throttled]
+        assert set(throttled) == {"tight"} and len(throttled) > 3 * 24
+    else:
+        assert set(seen) == {("holds", False)}

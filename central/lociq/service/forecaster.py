@@ -3,9 +3,6 @@
 import time
 from contextlib import suppress
 
-from lociq.budget.summary import BudgetSummary
-from lociq.fleet.central import Central
-from lociq.fleet.events import Status
 from lociq.service.cache import TimedCache
 from lociq.service.live import LiveCentral
 from lociq.service.spending import LedgerStep, SpendingForecast, forecast, read_ledger
@@ -23,14 +20,9 @@ class SpendingForecaster(TimedCache[SpendingForecast]):
         self._ledger: list[LedgerStep] = []
 
     def _forecast(self) -> SpendingForecast:
-        summary, throttled, now = self._live.call(_look_at_budget)
+        summary, now = self._live.call(lambda central, now: (central.controller.summary(now), now))
         # Without the store it goes on with the ledger that it last read, and the health says why.
         if not self._live.health().store_fault:
             with suppress(StoreError):
                 self._ledger = read_ledger(self._store, summary.budget, self._started_at, now)
-        return forecast(summary, self._ledger, throttled, now)
-
-
-def _look_at_budget(central: Central, now: float) -> tuple[BudgetSummary, bool, float]:
-    throttled = any(d.throttled and d.status is Status.THROTTLED for d in central.devices.values())
-    return central.controller.summary(now), throttled, now
+        return forecast(summary, self._ledger, now)

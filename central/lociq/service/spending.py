@@ -1,9 +1,10 @@
 """Will the budget hold? What the period has cost so far, and what it will have cost by its end.
 
 Data is forecast from its recent pace. Upkeep is forecast from the connected devices' settings and
-not from its pace, which a model's download would swell for days.
+not from its pace, which a model's download would swell for days. Neither can pass the links' caps.
 """
 
+import math
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
@@ -20,7 +21,6 @@ SHORTEST_PACE_S = 60
 _MONTHLY = Budget.parse("1B/month")
 
 BudgetVerdict = Literal["holds", "tight", "over"]
-_Judgement = tuple[BudgetVerdict | None, str]
 
 
 class SpendingForecast(BaseModel):
@@ -33,7 +33,8 @@ class SpendingForecast(BaseModel):
     spent_bytes: int = Field(description="Data and upkeep, over all the centrals of the fleet.")
     forecast_bytes: int | None = Field(description="By the period's end, if prices stood still.")
     verdict: BudgetVerdict | None = Field(
-        description="`tight`: it holds only by making devices say less. `over`: it does not hold."
+        description="`tight`: the budget or a cap holds only by making devices say less. "
+        "`over`: the budget does not hold."
     )
     outlook: str = Field(description="The same in a sentence.")
     curve: list[tuple[float, int]] = Field(description="Times, and the bytes spent by then.")
@@ -80,25 +81,31 @@ def read_ledger(
     return steps
 
 
-def forecast(
-    summary: BudgetSummary, ledger: list[LedgerStep], throttled: bool, now: float
-) -> SpendingForecast:
-    """`throttled` says whether any device is."""
+def forecast(summary: BudgetSummary, ledger: list[LedgerStep], now: float) -> SpendingForecast:
     budget, period = summary.budget, _Period.of(summary.budget, now)
     within = [step for step in ledger if step.start >= period.start]
     totals = list(accumulate((step.data_bytes + step.upkeep_bytes for step in within), initial=0.0))
     # The ledger trails the central by a moment, and by longer while the store is away.
     spent = max(totals[-1], summary.spent_bytes)
     curve = [(step.start, round(total)) for step, total in zip(within, totals, strict=False)]
+    most = max(spent, _most_under_caps(summary, period, spent, now))
     committed = spent + summary.upkeep_bytes_per_s * (period.end - now)
     pace = _data_bytes_per_s(ledger, period.pace_since(now), now)
-    expected = None if pace is None else committed + pace * (period.end - now)
-    if budget is None:
-        verdict, outlook = None, _expectation(period.name, expected)
-    elif budget.by_time:
-        verdict, outlook = _judge_per_time(budget, spent, committed, expected)
-    else:
-        verdict, outlook = _judge_per_reading(budget, summary, throttled, expected)
+    wanted = None if pace is None else committed + pace * (period.end - now)
+    expected = None if wanted is None else min(wanted, most)
+    outlook = "There is too little history for a forecast."
+    if expected is not None:
+        outlook = f"At this pace the {period.name} will cost {format_bytes(expected)}."
+    if budget and not budget.by_time and summary.readings:
+        each = format_bytes(round(summary.data_bytes / summary.readings, 2))
+        outlook = f"Data has cost {each} a reading so far. {outlook}"
+    verdict: BudgetVerdict | None = None
+    if overrun := _overrun(summary, spent, min(committed, most)):
+        verdict, outlook = "over", overrun
+    elif shortage := _shortage(summary, wanted or 0, most):
+        verdict, outlook = "tight", f"{outlook} {shortage}"
+    elif (budget or summary.device_cap) and expected is not None:
+        verdict = "holds"
     return SpendingForecast(
         budget=str(budget) if budget else None,
         device_cap=str(summary.device_cap) if summary.device_cap else None,
@@ -120,38 +127,39 @@ def _data_bytes_per_s(ledger: list[LedgerStep], since: float, now: float) -> flo
     return sum(step.data_bytes for step in ledger if step.start >= since) / watched_s
 
 
-def _expectation(period: str, expected: float | None) -> str:
-    if expected is None:
-        return "There is too little history for a forecast."
-    return f"At this pace the {period} will cost {format_bytes(expected)}."
+def _most_under_caps(summary: BudgetSummary, period: _Period, spent: float, now: float) -> float:
+    """A cap holds for any stretch of its length."""
+    if not ((cap := summary.device_cap) and cap.by_time and summary.links):
+        return math.inf
+    all_caps, left = summary.links * cap.bytes, math.ceil((period.end - now) / cap.period_s)
+    return all_caps if cap.period_s >= period.end - period.start else spent + left * all_caps
 
 
-def _judge_per_time(
-    budget: Budget, spent: float, committed: float, expected: float | None
-) -> _Judgement:
+def _overrun(summary: BudgetSummary, spent: float, committed: float) -> str:
+    """Why the budget does not hold, if it does not. `committed` is with no more data."""
+    if not (budget := summary.budget):
+        return ""
+    if not budget.by_time:
+        each = summary.data_bytes / summary.readings if summary.readings else 0
+        said = f"Data has cost {format_bytes(round(each, 2))} a reading so far."
+        cause = "A new fleet's first messages cost more than its readings earn."
+        return f"{said} {cause}" if each > budget.bytes else ""
     if spent > budget.bytes:
-        return "over", f"The {budget.per} has cost {format_bytes(spent)} already; raise --budget."
+        return f"The {budget.per} has cost {format_bytes(spent)} already; raise --budget."
     if committed > budget.bytes:
-        return "over", (
+        return (
             f"Upkeep will bring the {budget.per} to {format_bytes(committed)} with no more data; "
             "raise --budget, or lengthen the agents' --keepalive and --heartbeat."
         )
-    expectation = _expectation(budget.per, expected)
-    if expected is None:
-        return None, expectation
-    if expected > budget.bytes:
-        return "tight", f"{expectation} To keep within the budget, devices will tell changes later."
-    return "holds", expectation
+    return ""
 
 
-def _judge_per_reading(
-    budget: Budget, summary: BudgetSummary, throttled: bool, expected: float | None
-) -> _Judgement:
-    expectation = _expectation("month", expected)
-    if not summary.readings:
-        return None, expectation
-    each = summary.data_bytes / summary.readings
-    outlook = f"Data has cost {format_bytes(round(each, 2))} a reading so far. {expectation}"
-    if each > budget.bytes:
-        return "over", f"{outlook} A new fleet's first messages cost more than its readings earn."
-    return "tight" if throttled else "holds", outlook
+def _shortage(summary: BudgetSummary, wanted: float, most: float) -> str:
+    """A throttled link spends only what it may, so a low forecast does not rule a shortage out."""
+    budget = summary.budget
+    if summary.short_links and (budget or summary.device_cap):
+        short = f"{summary.short_links:,} of {summary.links:,}"
+        return f"Links that are short of bytes, and tell changes later: {short}."
+    if budget and budget.by_time and min(wanted, most) > budget.bytes:
+        return "To keep within the budget, devices will tell changes later."
+    return "To keep within --device-cap, devices will tell changes later." if wanted > most else ""
