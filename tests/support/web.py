@@ -99,16 +99,16 @@ def speak(central, now, device, state, model=None, values=(), throttled=False, *
         evidence, decided = _evidence(part, state)
         code = frames.FIRST_CLASS + decided
     contents = [evidence]
-    if not known or known.recorded != ("", "", *part.classes)[code]:
+    if not known or known.run.state != ("", "", *part.classes)[code]:
         contents.append(changes := frames.Changes(last, (frames.Past(code, 100, 0),)))
         last = changes.through
     is_new = not (known and known.connected)
     fields = {
-        "stamp": frames.Stamp(1, known.position.seq + 1 if known else 1),
+        "stamp": frames.Stamp(1, known.link.position.seq + 1 if known else 1),
         "boot": BOOT,
-        "connection": known.keyframe.connection + is_new if known else 1,
+        "connection": known.link.keyframe.connection + is_new if known else 1,
         "model": part.id,
-        "terms_serial": known.values_serial if known and known.values_serial < 1e9 else 0,
+        "terms_serial": known.link.values_serial if known and known.link.values_serial < 1e9 else 0,
         "last_change": last,
         "heartbeat_s": frames.DEFAULT_HEARTBEAT_S,
         "uplink_bytes": 110,
@@ -123,18 +123,18 @@ def speak(central, now, device, state, model=None, values=(), throttled=False, *
     central.receive(device, encode_uplink(packet), now)
     if values:
         numbers = tuple(frames.ColumnValue(index, 0, each) for index, each in enumerate(values))
-        taken = frames.TermsTaken(central.devices[device].values_serial)
+        taken = frames.TermsTaken(central.devices[device].link.values_serial)
         follow_up(central, now, device, taken, frames.Values(numbers))
 
 
 def follow_up(central, now, device, *contents):
     """Hand the central the device's next packet."""
-    seq = short_seq(central.devices[device].position.advanced(), BOOT)
+    seq = short_seq(central.devices[device].link.position.advanced(), BOOT)
     central.receive(device, encode_uplink(UplinkPacket(seq, contents)), now)
 
 
 def vanish(central, now, device):
-    will = frames.Gone(BOOT, central.devices[device].keyframe.connection)
+    will = frames.Gone(BOOT, central.devices[device].link.keyframe.connection)
     central.receive(device, encode_uplink(UplinkPacket(0, [will])), now)
 
 

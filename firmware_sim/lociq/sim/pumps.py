@@ -1,4 +1,4 @@
-"""Made-up sensors on made-up pumps, for the demo."""
+"""Made-up sensors on made-up pumps and washing machines, for the demo."""
 
 import numpy as np
 
@@ -14,6 +14,8 @@ TYPICAL = {
 }
 _SHARES = (0.12, 0.3, 0.46, 0.12)
 NOISE = np.array([0.8, 14.0, 0.45, 1.2, 4.0, 6.0])
+_WASHER_MINUTES = (50, 120), (60, 400), (0, 500)
+"""The ranges of a wash, of the rest after it, and of how far into these a washer starts."""
 
 
 def simulate_pumps(
@@ -41,3 +43,23 @@ def simulate_pumps(
 def _states(rng: np.random.Generator, rows: int, dwell_rows: float) -> Ints:
     spell = np.cumsum(rng.random(rows) < 1 / dwell_rows)
     return np.asarray(rng.choice(len(TYPICAL), spell[-1] + 1, p=_SHARES)[spell])
+
+
+def simulate_washers(washers: int, minutes: int, seed: int) -> Trace:
+    """Each one's power, by the minute. A wash heats first, and pauses now and then."""
+    rng, minute = np.random.default_rng(seed), np.tile(np.arange(minutes), washers)
+    source = np.repeat(np.arange(washers), minutes)
+    wash, rest, lead = (rng.integers(*range_, washers)[source] for range_ in _WASHER_MINUTES)
+    into_wash = (minute + lead) % (wash + rest)
+    is_running = into_wash < wash
+    is_turning = is_running & ((into_wash % 20 < 17) | (into_wash == wash - 1))
+    watts = np.where(is_turning, np.where(into_wash < 12, 2000, 150), 2)
+    return Trace(
+        features=("power",),
+        values=(watts * rng.lognormal(0, 0.15, len(watts))).astype(np.float32)[:, None],
+        times_s=60 * minute.astype(np.float64),
+        sources=tuple(f"Washer {number + 1}" for number in range(washers)),
+        source=source,
+        classes=("off", "running"),
+        label=is_running.astype(np.int64),
+    )

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,6 +19,7 @@ from lociq.common.errors import LociqError
 from lociq.fleet.central import Central
 from lociq.fleet.settings import CentralSettings
 from lociq.model.model import Model
+from lociq.model.rules import in_words, parse_rules, simple_rules
 from lociq.model.train import train
 from lociq.plugins.calibration import Calibrator
 from lociq.plugins.labels.plugin import Labels
@@ -31,7 +33,7 @@ from lociq.sim.first_day import FirstDay, PumpFeeder
 from lociq.sim.options import ReplayOptions
 from lociq.sim.outcome import Outcome
 from lociq.sim.playlist import Playlist
-from lociq.sim.pumps import FEATURES, TYPICAL, simulate_pumps
+from lociq.sim.pumps import FEATURES, TYPICAL, simulate_pumps, simulate_washers
 from lociq.sim.replay import Replay
 from lociq.sim.rivals.catalogue import RIVALS
 from lociq.sim.rivals.inputs import RivalInputs
@@ -39,7 +41,11 @@ from lociq.store.history import Store
 from lociq.transport.mqtt.broker import Broker
 
 PUMPS = 8
-HOUR_ROWS = 3600
+WASHERS = 20
+HOUR_ROWS, DAY_MINUTES = 3600, 1440
+RUNNING_W, PAUSE_MINUTES = 10, 5
+LIVE_MINUTE_S = 0.5
+"""On the page, the laundry's day passes in twelve minutes."""
 LIVE_BUDGET = Budget.parse("500MB/month")
 
 
@@ -60,10 +66,11 @@ def run(args: argparse.Namespace) -> None:
     with embedded_broker() as broker:
         _say(f"Playing an hour through {PUMPS} agents and a central, over MQTT at {broker} ...")
         _compare(model, broker)
+        _play_laundry()
         if args.http:
             _stay(args, broker)
         else:
-            _say("\nTo watch a new fleet get its states, in a browser: lociq demo --http 8080")
+            _say("\nTo watch both in a browser: lociq demo --http 8080")
 
 
 def _compare(model: Model, broker: Broker) -> None:
@@ -84,6 +91,30 @@ def _compare(model: Model, broker: Broker) -> None:
     _say(f"\nWith upkeep, lociq sent 1/{totals[0] / totals[1]:.0f} of the bytes.")
 
 
+def _washer_rules(minute_s: float) -> Model:
+    return parse_rules(simple_rules("power", RUNNING_W, delay_off_s=PAUSE_MINUTES * minute_s))
+
+
+def _play_laundry() -> None:
+    rules, day = _washer_rules(60), simulate_washers(WASHERS, DAY_MINUTES, seed=5)
+    _say(f"\nA day of {WASHERS} simulated washers, over CoAP. They need no training, only a rule:")
+    _say(f"{in_words(rules)}.\n\n{'':<15}{'run hours':>9}{'washes':>8}{'a month costs':>15}")
+    for title, is_site in ("a SIM for each", False), ("one site", True):
+        outcome = Replay(rules, day, ReplayOptions(link="coap", site=is_site)).run()
+        ran, month = outcome.totals()["running"], sum(outcome.month) * len(outcome.bills)
+        _say(f"{title:<15}{ran['hours']:>9.1f}{ran['starts']:>8}{format_bytes(month):>15}")
+    _say(f"{'truly':<15}{ran['true_hours']:>9.1f}{ran['true_starts']:>8}")
+
+
+def _feed_laundry(site: Device, ended: threading.Event) -> None:
+    day = simulate_washers(PUMPS, DAY_MINUTES, seed=5)
+    for watts in cycle(day.values.reshape(PUMPS, -1).T.tolist()):
+        for name, power in zip(day.sources, watts, strict=True):
+            site.feed({"power": power}, name)
+        if ended.wait(LIVE_MINUTE_S):
+            return
+
+
 def _bill(name: str, outcome: Outcome) -> str:
     bill = outcome.bill
     data, upkeep = format_bytes(bill.data_bytes), format_bytes(bill.upkeep_bytes)
@@ -100,7 +131,7 @@ def _stay(args: argparse.Namespace, broker: Broker) -> None:
         folder = Path(stack.enter_context(TemporaryDirectory()))
         store = stack.enter_context(Store.open(str(folder / "demo.db")))
         settings = CentralSettings(
-            budget=LIVE_BUDGET, devices=PUMPS, background_jobs=True, has_store=True
+            budget=LIVE_BUDGET, devices=PUMPS + 1, background_jobs=True, has_store=True
         )
         labels = Labels()
         states = States(labels)
@@ -116,9 +147,14 @@ def _stay(args: argparse.Namespace, broker: Broker) -> None:
             [stack.enter_context(Device(url, n, state_dir=folder / n)) for n in names]
         )
         _run_beside(stack, partial(feeder.run, ended), ended.set)
-        _say(f"\nA new fleet, with no labels, is live at {address.url} until you press Ctrl-C.")
+        live.call(lambda _, now: central.host.deploy("washer", _washer_rules(LIVE_MINUTE_S), now))
+        site = Device(url, "laundry", kind="washer", site=True, state_dir=folder / "laundry")
+        _run_beside(stack, partial(_feed_laundry, stack.enter_context(site), ended), ended.set)
+        _say(
+            f"\nThe laundry, and new pumps with no labels, are live at {address.url} until Ctrl-C."
+        )
         if args.by_hand:
-            _say("Find, name and roll out its states on the page, under States.")
+            _say("Find, name and roll out the pumps' states on the page, under States.")
         else:
             try:
                 FirstDay(live, states, ended, _say).play(feeder)

@@ -10,7 +10,7 @@ from lociq.cli.api_client import ApiClient, Json, add_client_arguments, aligned,
 from lociq.cli.values import whole_number
 from lociq.plugins.alerts.messages import in_two_units
 
-LISTED_NOTICES = 5
+LISTED_NOTICES = LISTED_SITES = 5
 _HEALTH = {"ok": "running", "standby": "on standby"}
 _COLUMNS = (
     "id",
@@ -49,18 +49,20 @@ def run(args: argparse.Namespace) -> None:
         "subjects": client.get("subjects", search=args.search, limit=args.limit, sort="attention"),
         "plugins": client.get("plugins"),
         "alerts": client.get("alerts", limit=args.limit),
+        "sites": client.get("sites", search=args.search, limit=LISTED_SITES),
     }
     with client.reading():
         print(json.dumps(answers) if args.json else describe(**answers))
 
 
-def describe(fleet: Json, subjects: Json, plugins: Json, alerts: Json) -> str:
+def describe(fleet: Json, subjects: Json, plugins: Json, alerts: Json, sites: Json) -> str:
     now, health = fleet["time"], fleet["health"]
     groups = f" in {counted(fleet['groups'], 'group')}" if fleet["groups"] else ""
     facts = [
         *(["central", text] for text in health["problems"] or [_HEALTH[health["status"]]]),
         *_attention_facts(fleet, alerts),
         ["devices", f"{fleet['devices']:,}{groups}: {_tally(fleet['statuses'].items())}"],
+        *(["site", _site(each)] for each in sites["items"]),
         ["states", _tally((each["state"], each["count"]) for each in fleet["states"])],
         *(["models", _rollout(each)] for each in fleet["rollouts"] or [fleet["rollout"]]),
         *_spending_facts(fleet["spending"]),
@@ -93,6 +95,12 @@ def _attention_facts(fleet: Json, alerts: Json) -> Iterator[list[str]]:
         yield ["attention", f"{each['state'] or each['concern']}: {who}"]
     yield from (["warning", text] for text in fleet["warnings"] + alerts["warnings"])
     yield from (["next", f"{text} See `lociq states list`."] for text in fleet["next_steps"])
+
+
+def _site(site: Json) -> str:
+    link, machines = "connected" if site["connected"] else "offline", site["devices"]
+    bill = "" if site["period_bytes"] is None else f", {format_bytes(site['period_bytes'])} spent"
+    return f"{site['id']}: {link}, {counted(machines, 'machine')}{bill}"
 
 
 def _some(names: list[str], count: int) -> str:

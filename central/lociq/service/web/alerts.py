@@ -22,25 +22,16 @@ LONGEST_MUTE_S = 366 * 86400
 class AlertEntry(BaseModel):
     rule: str
     subject: str = Field(description="`the budget`, for a rule on that.")
-    name: str | None
+    name: str | None = None
     evidence: str
     since: float = Field(description="When the rule's condition began to hold.")
-    ended: float | None
+    ended: float | None = Field(validation_alias="ended_at")
     late: bool = Field(description="Told after the fact, from the device's spool.")
-    acknowledged: float | None
+    acknowledged: float | None = Field(validation_alias="acknowledged_at")
 
     @classmethod
-    def of(cls, alert: Alert, name: str) -> Self:
-        return cls(
-            rule=alert.rule,
-            subject=alert.subject,
-            name=name or None,
-            evidence=alert.evidence,
-            since=alert.since,
-            ended=alert.ended_at,
-            late=alert.late,
-            acknowledged=alert.acknowledged_at,
-        )
+    def of(cls, alert: Alert, name: str | None) -> Self:
+        return cls.model_validate(alert, from_attributes=True).model_copy(update={"name": name})
 
 
 class RuleSummary(BaseModel):
@@ -126,7 +117,8 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
         duration_s = min(parse_duration(wanted.duration), LONGEST_MUTE_S)
 
         def mute(central: Central, now: float) -> float:
-            look_up(central, wanted.subject)
+            if wanted.subject not in central.links:  # a site is a link, and no subject
+                look_up(central, wanted.subject)
             monitor.mute(wanted.subject, now + duration_s, wanted.reason, now)
             return now + duration_s
 
@@ -144,7 +136,12 @@ def _most_urgent(alerts: Sequence[Alert], count: int) -> list[Alert]:
 
 
 def _entries(view: FleetView, alerts: Sequence[Alert]) -> list[AlertEntry]:
-    return [AlertEntry.of(alert, view.live.registry.get(alert.subject).name) for alert in alerts]
+    def name_of(subject: str) -> str | None:
+        device = view.live.central.devices.get(subject)
+        spelt = device.shown.name if device and device.shown else ""
+        return view.live.registry.get(subject).name or spelt or None
+
+    return [AlertEntry.of(alert, name_of(alert.subject)) for alert in alerts]
 
 
 def _delivery_warnings(receivers: Sequence[ReceiverHealth]) -> Iterator[str]:

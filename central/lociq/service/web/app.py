@@ -27,7 +27,8 @@ from lociq.store.database import StoreError
 
 STATIC = Path(__file__).with_name("static")
 _TOPICS = (
-    "fleet subjects registry history hours readings previews explanations labels alerts states"
+    *("fleet", "subjects", "sites", "registry", "history", "hours"),
+    *("readings", "previews", "explanations", "labels", "alerts", "states"),
 )
 
 
@@ -46,7 +47,7 @@ def create_app(view: FleetView, token: str, device_metrics: bool = False) -> ASG
         exception_handlers={LociqError: _refuse, RequestValidationError: _refuse_invalid},
     )
     api = APIRouter()
-    for topic in _TOPICS.split():
+    for topic in _TOPICS:
         import_module(f"lociq.service.web.{topic}").add_routes(api, view)
     app.include_router(api, prefix="/api/v1", responses={503: {"model": Refusal}})
     app.mount("/static", StaticFiles(directory=STATIC))

@@ -26,10 +26,12 @@ class UsualValues(BaseModel):
 
 
 class ExplainedColumn(BaseModel):
-    column: str
+    column: str = Field(validation_alias="feature")
     value: float | None
     usual: UsualValues | None = Field(description="In this state.")
-    otherwise: UsualValues | None = Field(description="In the other states.")
+    otherwise: UsualValues | None = Field(
+        validation_alias="elsewhere", description="In the others."
+    )
     nats: float = Field(description="The fall in the state's log odds, were it as in the others.")
 
 
@@ -39,7 +41,7 @@ class StateExplanation(BaseModel):
         description="Of the raw reading. Null if the central has none from this stretch: a typical "
         "one is then explained, with any `--value` columns as they were last sent."
     )
-    columns: list[ExplainedColumn] = Field(description="The strongest first.")
+    columns: list[ExplainedColumn] = Field(description="The strongest first. None under rules.")
 
 
 def add_routes(api: APIRouter, view: FleetView) -> None:
@@ -64,7 +66,7 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
 def _decision(central: Central, name: str) -> tuple[Report, LoadedModel, str]:
     device = look_up(central, name)
     if isinstance(device, DeviceShadow) and device.shown and device.shown.state is not None:
-        loaded, state_class = device.loaded_model, device.state
+        loaded, state_class = device.loaded_model, device.evidence.state
         if loaded and state_class and state_class in loaded.model.classes:
             return device.shown, loaded, state_class
     raise HTTPException(409, f"{name} has no state to explain")
@@ -75,15 +77,9 @@ def _columns(loaded: LoadedModel, state_class: str, reading: bytes) -> list[Expl
     """Kept, since an open panel asks at every refresh."""
     from lociq.model.explanation import explain  # it brings in SciPy
 
+    if loaded.part.rules:
+        return []
     row = np.frombuffer(reading, np.float32)
     state = loaded.model.classes.index(state_class)
-    return [
-        ExplainedColumn(
-            column=each.feature,
-            value=each.value,
-            usual=UsualValues(**each.usual._asdict()) if each.usual else None,
-            otherwise=UsualValues(**each.elsewhere._asdict()) if each.elsewhere else None,
-            nats=each.nats,
-        )
-        for each in explain(loaded.model, state, row, loaded.role.name, LISTED_COLUMNS)
-    ]
+    found = explain(loaded.model, state, row, loaded.role.name, LISTED_COLUMNS)
+    return [ExplainedColumn.model_validate(each, from_attributes=True) for each in found]

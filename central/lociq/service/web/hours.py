@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from datetime import datetime
+from functools import lru_cache
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -11,9 +12,13 @@ from lociq.fleet.plans import RolloutPlan
 from lociq.model.rules import thresholds
 from lociq.service.web.fields import LATEST_TIME_S, Confirmation, RequestBody, StateTotals, Time
 from lociq.service.web.view import FleetView
+from lociq.store.history import Store
+from lociq.store.runs import units_per_kw
 from lociq.store.time_in_state import midnight, zone_named
 
 MAX_RUNS = 5000
+LATE_CHANGES_S = 60
+"""A change that is dated to before midnight may take so long to move a row in the order."""
 _AT_REST = {"off", "idle", "standby", "stopped", "resting", "paused", "finished", "empty", "0"}
 
 
@@ -21,6 +26,7 @@ class ColumnFigures(BaseModel):
     mean: float
     peak: float
     integral: float = Field(description="In the column's unit times hours, so Wh for watts.")
+    kwh: float | None = Field(description="If the column's name says that it is a power.")
 
 
 class RunEntry(BaseModel):
@@ -55,10 +61,7 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
         """Each stretch in one state, with its length."""
         entries = []
         for run in view.store.runs(subject, since, until, limit, view.time_if_known(subject)):
-            figures = {
-                column: ColumnFigures(mean=mean, peak=peak, integral=integral / 3600)
-                for column, (mean, peak, integral) in run.figures.items()
-            }
+            figures = {column: _figures(column, *each) for column, each in run.figures.items()}
             entries.append(RunEntry.model_validate(run._asdict() | {"figures": figures}))
         return RunList(runs=entries)
 
@@ -71,9 +74,15 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
     def set_meter(subject: str, change: MeterChange) -> Confirmation:
         """Let the totals go on from a machine's own hour meter, or record a service."""
         view.store.set_meter(subject, view.time_if_known(subject), change.hours, change.serviced)
-        view.live.save_soon()  # the central reads the meters after each commit
+        view.change(lambda *_: None)  # the central reads the meters with each commit
         done = "Recorded the service" if change.serviced else "Set the hour meter"
         return Confirmation(detail=f"{done} of {subject}.")
+
+
+def _figures(column: str, mean: float, peak: float, integral_s: float) -> ColumnFigures:
+    integral, per_kw = integral_s / 3600, units_per_kw(column)
+    kwh = integral / per_kw if per_kw else None
+    return ColumnFigures(mean=mean, peak=peak, integral=integral, kwh=kwh)
 
 
 def is_at_rest(state: str) -> bool:
@@ -90,14 +99,33 @@ def states_at_work(plans: Iterable[RolloutPlan]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def seconds_in(
-    view: FleetView, period: str, zone: str, subjects: Collection[str] | None
+def seconds_by_state(
+    view: FleetView, period: str, zone: str, subjects: Collection[str]
 ) -> dict[str, dict[str, float]]:
-    """By subject and state, in the `period` `today` or `month`."""
+    """Of each subject, in the `period` `today` or `month`."""
     now = view.now()
-    today = datetime.fromtimestamp(now, zone_named(zone)).date()
-    start = midnight(today if period == "today" else today.replace(day=1), zone_named(zone))
+    found = view.store.totals_since(_start_of(period, zone, now), now, subjects)
     return {
         subject: {state: each["seconds"] for state, each in totals.items() if each["seconds"] > 0}
-        for subject, totals in view.store.totals_since(start, now, subjects).items()
+        for subject, totals in found.items()
     }
+
+
+@lru_cache(4)
+def seconds_of_all(
+    view: FleetView, period: str, zone: str, states: tuple[str, ...], now: float
+) -> dict[str, float]:
+    """In those states together. It is kept, as `now` is a snapshot's and so comes again."""
+    before = _seconds_at(view.store, states, _start_of(period, zone, now), now // LATE_CHANGES_S)
+    totals = view.live.totals.seconds_in(states, now)
+    return {subject: seconds - before.get(subject, 0) for subject, seconds in totals.items()}
+
+
+@lru_cache(4)
+def _seconds_at(store: Store, states: tuple[str, ...], at: float, _: float) -> dict[str, float]:
+    return store.seconds_at(states, at)
+
+
+def _start_of(period: str, zone: str, now: float) -> float:
+    today = datetime.fromtimestamp(now, zone_named(zone)).date()
+    return midnight(today if period == "today" else today.replace(day=1), zone_named(zone))

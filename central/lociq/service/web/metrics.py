@@ -58,11 +58,7 @@ class FleetCollector(Collector):
         frames = {outcome: snapshot.counts.get(outcome, 0) for outcome in _OUTCOMES}
         yield _counter("frames", "Frames received.", frames, "outcome")
         yield _counter("readings", "Readings that devices have reported.", snapshot.readings)
-        spent = {
-            "data": sum(row.data_bytes for row in snapshot.devices),
-            "upkeep": sum(row.upkeep_bytes for row in snapshot.devices),
-        }
-        yield _counter("link_bytes", "Bytes on the devices' links, both ways.", spent, "kind")
+        yield _counter("link_bytes", "Bytes on the links, both ways.", snapshot.link_bytes, "kind")
         spending = fleet.spending
         for name, meaning, value in (
             ("spent", "What the fleet has spent in this period.", spending.spent_bytes),

@@ -1,8 +1,7 @@
 """A device's recent readings, and the states that rules would have given for them."""
 
-from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -11,13 +10,14 @@ from pydantic import BaseModel, Field, FiniteFloat
 
 from lociq.common.errors import LociqError
 from lociq.fleet.central import Central
-from lociq.fleet.events import Notice, Samples
+from lociq.fleet.events import Samples
+from lociq.fleet.shadow import DeviceShadow
 from lociq.model import rules
 from lociq.model.history import changes
 from lociq.model.model import Model
 from lociq.protocol.packets import max_fetch
+from lociq.service.web.fetches import Fetches, device_named, names_fetched
 from lociq.service.web.fields import RequestBody, StateTotal, StateTotals, json_number
-from lociq.service.web.readings import ask_for, device_named, names_fetched
 from lociq.service.web.view import FleetView
 
 KEPT_DEVICES = 32
@@ -59,52 +59,50 @@ class RulesPreview(BaseModel):
     totals: StateTotals
 
 
-@dataclass
 class _Fetch:
-    names: list[str]
-    start: float
-    end: float
-    request: int | None = None
-    is_narrowed: bool = False
-    rows: dict[float, list[float]] = field(default_factory=dict)
-    """By time. It is replaced and never changed, since other threads read it."""
+    """Readings spread evenly from `start` until now. It is for the central's thread."""
 
-    def ask(self, central: Central, name: str, now: float) -> None:
-        times = np.linspace(self.start, self.end, max_fetch(len(self.names))).tolist()
-        self.request = ask_for(central, device_named(central, name), times, now)
+    def __init__(self, fetches: Fetches, device: DeviceShadow, start: float, now: float) -> None:
+        self.names = list(names_fetched(device))
+        self.rows: dict[float, list[float]] = {}
+        self._fetches, self._device, self._start, self._end = fetches, device, start, now
+        self._ask(start, now, self._take_and_narrow)
+
+    def _ask(self, start: float, now: float, then: Callable[[Samples], None]) -> None:
+        times = np.linspace(start, self._end, max_fetch(len(self.names))).tolist()
+        self._fetches.ask(self._device, times, now, then)
+        self.is_waiting = True
+
+    def _take(self, samples: Samples) -> None:
+        self.rows.update(zip(samples.times.tolist(), samples.values.tolist(), strict=True))
+        self.is_waiting = False
+
+    def _take_and_narrow(self, samples: Samples) -> None:
+        """Where the device remembers much less than was asked for, ask again for just that."""
+        self._take(samples)
+        oldest, length_s = min(self.rows, default=self._end), self._end - self._start
+        if oldest > self._start + length_s / 2:
+            step_s = length_s / max_fetch(len(self.names))
+            with suppress(HTTPException):
+                self._ask(oldest - step_s, self._device.heard_at, self._take)
 
 
 def add_routes(api: APIRouter, view: FleetView) -> None:
-    fetches: OrderedDict[str, _Fetch] = OrderedDict()
-
-    def hear(event: Samples | Notice) -> None:
-        fetch = fetches.get(event.device) if isinstance(event, Samples) else None
-        if not (isinstance(event, Samples) and fetch and fetch.request == event.request):
-            return
-        fetch.request = None
-        fetch.rows = fetch.rows | dict(
-            zip(event.times.tolist(), event.values.tolist(), strict=True)
-        )
-        oldest, length_s = min(fetch.rows, default=fetch.end), fetch.end - fetch.start
-        # Where the device's memory is much shorter than was asked for, ask again for just that.
-        if oldest > fetch.start + length_s / 2 and not fetch.is_narrowed:
-            fetch.start, fetch.is_narrowed = oldest - length_s / max_fetch(len(fetch.names)), True
-            with suppress(HTTPException):
-                central = view.live.central
-                fetch.ask(central, event.device, device_named(central, event.device).heard_at)
+    fetches: dict[str, _Fetch] = {}
 
     def recent(central: Central, name: str) -> tuple[RecentReadings, Model | None]:
-        device, fetch = device_named(central, name), fetches.get(name, _Fetch([], 0, 0))
+        device, fetch = device_named(central, name), fetches.get(name)
+        names, rows = (fetch.names, fetch.rows) if fetch else ([], {})
         model = plan.current if (plan := central.catalog.plan_of(device)) else None
         loaded = device.loaded_model
         # What a model derives, such as a window's statistics, is no column for a rule.
-        columns = [n for n in fetch.names if not loaded or n in loaded.part.columns]
-        places, times = list(map(fetch.names.index, columns)), sorted(fetch.rows)
+        columns = [n for n in names if not loaded or n in loaded.part.columns]
+        places, times = list(map(names.index, columns)), sorted(rows)
         found = RecentReadings(
             columns=columns,
             times=times,
-            rows=[[json_number(fetch.rows[at][place]) for place in places] for at in times],
-            waiting=fetch.request is not None,
+            rows=[[json_number(rows[at][place]) for place in places] for at in times],
+            waiting=bool(fetch and fetch.is_waiting),
             fetch_bytes=2 * central.fetcher.fetch_bytes(device, max_fetch(device.features)),
             has_model=model is not None,
             thresholds=[ThresholdEntry(**t._asdict()) for t in rules.thresholds(model)]
@@ -112,8 +110,6 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
             else [],
         )
         return found, model
-
-    view.live.listeners.append(hear)
 
     @api.get("/recent/{device}")
     def get_recent(device: str) -> RecentReadings:
@@ -125,12 +121,11 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
         """Ask for readings spread over the device's memory, and charge the budget."""
 
         def ask(central: Central, now: float) -> None:
-            names = list(names_fetched(device_named(central, device)))
-            (fetch := _Fetch(names, now - wanted.seconds, now)).ask(central, device, now)
-            fetches[device] = fetch
-            fetches.move_to_end(device)
+            found = device_named(central, device)
+            fetches.pop(device, None)
+            fetches[device] = _Fetch(view.fetches, found, now - wanted.seconds, now)
             if len(fetches) > KEPT_DEVICES:
-                fetches.popitem(last=False)
+                del fetches[next(iter(fetches))]
 
         view.live.call(ask)
         return get_recent(device)

@@ -1,9 +1,7 @@
 """Asking a device for its raw reading, and waiting for the answer on behalf of a request."""
 
-import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Response
@@ -11,9 +9,9 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from lociq.fleet.central import Central
-from lociq.fleet.events import Notice, Samples
+from lociq.fleet.events import Samples
 from lociq.fleet.shadow import DeviceShadow
-from lociq.service.live import LiveCentral
+from lociq.service.web.fetches import device_named, names_fetched
 from lociq.service.web.fields import Confirmation, json_number, look_up
 from lociq.service.web.view import FleetView
 
@@ -40,7 +38,7 @@ def reading_of(names: Sequence[str], at: float, values: Iterable[float]) -> Name
 
 
 def add_routes(api: APIRouter, view: FleetView) -> None:
-    requests = ReadingRequests(view.live)
+    waiting: set[str] = set()
 
     @api.get("/readings/{device}")
     def list_readings(
@@ -61,76 +59,29 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
     )
     def fetch_reading(device: str) -> NamedReading | Response:
         """Ask a device for its raw reading now, and charge the budget. 202 if it sleeps."""
-        later = Confirmation(
-            detail=f"{device} is not listening, and will be asked when it next wakes."
-        )
-        return requests.fetch(device) or JSONResponse(later.model_dump(), 202)
+        answer: Future[Samples] = Future()
 
+        def ask(central: Central, now: float) -> Sequence[str]:
+            """Returns the names of the values, if they can come soon."""
+            if device in waiting or len(waiting) >= MAX_WAITING:
+                raise HTTPException(429, "earlier requests are still unanswered; wait for them")
+            found = device_named(central, device)
+            view.fetches.ask(found, [now], now, answer.set_result)
+            if not found.listening:
+                return ()
+            waiting.add(device)
+            return names_fetched(found)
 
-class ReadingRequests:
-    def __init__(self, live: LiveCentral) -> None:
-        self._live = live
-        self._lock = threading.Lock()
-        self._answers: dict[str, Future[Samples]] = {}
-        self._requests: dict[str, int] = {}
-        live.listeners.append(self._hear)
-
-    def fetch(self, device: str) -> NamedReading | None:
-        """None if the device sleeps, and will be asked when it wakes."""
-        with self._awaiting(device) as answer:
-            names = self._live.call(lambda central, now: self._ask(central, device, now))
-            if names is None:
-                return None
-            try:
-                samples = answer.result(TIMEOUT_S)
-            except TimeoutError:
-                reason = f"{device} gave no answer in {TIMEOUT_S:g} s; a later one will be kept"
-                raise HTTPException(504, reason) from None
+        if not (names := view.live.call(ask)):
+            later = f"{device} is not listening, and will be asked when it next wakes."
+            return JSONResponse({"detail": later}, 202)
+        try:
+            samples = answer.result(TIMEOUT_S)
+        except TimeoutError:
+            reason = f"{device} gave no answer in {TIMEOUT_S:g} s; a later one will be kept"
+            raise HTTPException(504, reason) from None
+        finally:
+            waiting.remove(device)
         if not len(samples.times):
             raise HTTPException(409, f"{device} has no recent reading; check its sensor")
         return reading_of(names, samples.times.item(0), samples.values[0].tolist())
-
-    @contextmanager
-    def _awaiting(self, device: str) -> Iterator[Future[Samples]]:
-        with self._lock:
-            if device in self._answers or len(self._answers) >= MAX_WAITING:
-                raise HTTPException(429, "earlier requests are still unanswered; wait for them")
-            answer = self._answers[device] = Future()
-        try:
-            yield answer
-        finally:
-            self._requests.pop(device, None)
-            del self._answers[device]
-
-    def _ask(self, central: Central, name: str, now: float) -> Sequence[str] | None:
-        """Returns the names of the values that will come, or None if they cannot come soon."""
-        device = device_named(central, name)
-        self._requests[name] = ask_for(central, device, [now], now)
-        return names_fetched(device) if device.listening else None
-
-    def _hear(self, event: Samples | Notice) -> None:
-        if isinstance(event, Samples) and self._requests.get(event.device) == event.request:
-            self._requests.pop(event.device, None)
-            if answer := self._answers.get(event.device):
-                answer.set_result(event)
-
-
-def device_named(central: Central, name: str) -> DeviceShadow:
-    if not isinstance(device := look_up(central, name), DeviceShadow):
-        raise HTTPException(409, "a group has no reading of its own; ask its members")
-    return device
-
-
-def names_fetched(device: DeviceShadow) -> Sequence[str]:
-    return device.loaded_model.part.features if device.loaded_model else device.columns
-
-
-def ask_for(central: Central, device: DeviceShadow, times: Sequence[float], now: float) -> int:
-    """Returns the number that the answer will bear."""
-    if not (device.connected and device.features):
-        lack = "has yet to tell its columns" if device.connected else "is offline"
-        raise HTTPException(409, f"{device.id} {lack}, so it cannot be asked")
-    if (request := central.fetcher.fetch(device, times, now)) is None:
-        cost = central.fetcher.fetch_bytes(device, len(times))
-        raise HTTPException(409, f"the budget cannot spare {cost} bytes now; raise --budget")
-    return request

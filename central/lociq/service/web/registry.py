@@ -40,7 +40,7 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
     @api.delete("/subjects/{subject:path}")
     def retire_subject(subject: str) -> Confirmation:
         """Clear its retained state, its Home Assistant entry and its share of the budget."""
-        if subject not in live.registry.stored():
+        if subject not in live.registry.stored() and subject not in live.central.links:
             live.call(lambda central, now: look_up(central, subject))
         live.registry.retire([subject])
         view.expire()

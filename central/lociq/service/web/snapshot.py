@@ -14,7 +14,7 @@ from lociq.fleet.groups import Group
 from lociq.fleet.plans import Registration, RolloutPlan
 from lociq.fleet.shadow import DeviceShadow
 from lociq.plugins.alerts.alert import Alert, Mute
-from lociq.plugins.alerts.conditions import HasProblem, HasStatus, InState, awaits_first_model
+from lociq.plugins.alerts.conditions import HasProblem, HasStatus, InState
 from lociq.service.alerts.service import AlertService
 from lociq.service.live import LiveCentral
 
@@ -73,9 +73,10 @@ class Annotations:
         for alert in self.open_alerts:
             by_subject[alert.subject].append(alert)
         for row in rows:
-            subject = row.report.subject
+            subject, site = row.report.subject, row.report.site
             row.entry = self._registry.get(subject)
-            row.alerts, row.mute = by_subject.get(subject, ()), self._mutes.get(subject)
+            row.alerts = by_subject.get(subject) or by_subject.get(site, ())
+            row.mute = self._mutes.get(subject) or self._mutes.get(site)
             row.is_alarm = not row.group and (row.report.kind, row.report.state) in self.alarms
             row.concerns = () if row.mute else self._concerns(row)
 
@@ -89,7 +90,7 @@ class Annotations:
             concerns.append("alarm")
         is_device = not report.subject.startswith("group/")
         problem_is_said = HasProblem in said and report.status is not Status.OFFLINE
-        if report.status in _STATUS_CONCERNS and is_device and not awaits_first_model(report):
+        if report.status in _STATUS_CONCERNS and is_device:
             if not (HasStatus in said or problem_is_said):
                 concerns.append(_STATUS_CONCERNS[report.status])
         elif report.problem and not problem_is_said:
@@ -105,6 +106,7 @@ class FleetSnapshot(NamedTuple):
     annotations: Annotations
     counts: dict[str, int]
     readings: int
+    link_bytes: dict[str, float]
     notices: list[Notice]
 
 
@@ -118,6 +120,10 @@ def take_snapshot(live: LiveCentral, alerts: AlertService) -> FleetSnapshot:
             annotations=Annotations(live, alerts, now),
             counts=dict(central.counts),
             readings=sum(account.readings for account in central.controller.accounts),
+            link_bytes={
+                "data": sum(link.data_bytes for link in central.links.values()),
+                "upkeep": sum(link.upkeep_bytes for link in central.links.values()),
+            },
             notices=list(live.notices),
         )
 

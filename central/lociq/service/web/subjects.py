@@ -15,7 +15,7 @@ from lociq.fleet.groups import Group
 from lociq.service.web.alerts import AlertEntry
 from lociq.service.web.fields import LATEST_TIME_S, StateTotals, json_number, look_up
 from lociq.service.web.fleet import is_silent
-from lociq.service.web.hours import seconds_in, states_at_work
+from lociq.service.web.hours import seconds_by_state, seconds_of_all, states_at_work
 from lociq.service.web.snapshot import (
     Annotations,
     Concern,
@@ -189,7 +189,7 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
         if new := [name for name, row in rows.items() if not row.report.model]:
             readings = view.live.call(lambda *_: {each: _latest(view, each) for each in new})
         with suppress(StoreError):
-            hours = {period: seconds_in(view, period, wanted.zone, rows) for period in _PERIODS}
+            hours = {p: seconds_by_state(view, p, wanted.zone, rows) for p in _PERIODS}
         items = []
         for name, row in rows.items():
             own = {period: hours[period].get(name, {}) if hours else None for period in _PERIODS}
@@ -224,8 +224,7 @@ def _in_order(
 ) -> list[SubjectRow]:
     key, reverse = wanted.sort.removeprefix("-"), wanted.sort.startswith("-")
     if key in _PERIODS:
-        seconds = seconds_in(view, key, wanted.zone, None)
-        worked = {name: sum(own.get(s, 0) for s in counted) for name, own in seconds.items()}
+        worked = seconds_of_all(view, key, wanted.zone, tuple(counted), view.snapshot.get().at)
         rows.sort(key=lambda row: worked.get(row.report.subject, 0), reverse=reverse)
     elif key in _ORDERS:
         rows.sort(key=_ORDERS[key], reverse=reverse)
@@ -273,7 +272,7 @@ def _describe(central: Central, view: FleetView, subject: str, now: float) -> Su
         value_times={column: each.at for column, each in report.values.items()},
         states=list(plan.states) if plan else [],
         wanted_model=row.wanted_model or None,
-        open_alerts=[AlertEntry.of(alert, row.entry.name) for alert in row.alerts],
+        open_alerts=[AlertEntry.of(alert, row.name) for alert in row.alerts],
         mute_reason=row.mute.reason if row.mute else None,
         can_label=view.labels is not None and not row.group,
         calibration=(view.calibrator and view.calibrator.status(subject)) or None,

@@ -14,6 +14,7 @@ from lociq.service.alerts.service import AlertService
 from lociq.service.cache import TimedCache
 from lociq.service.forecaster import SpendingForecaster
 from lociq.service.live import LiveCentral
+from lociq.service.web.fetches import Fetches
 from lociq.service.web.fields import LATEST_TIME_S, look_up
 from lociq.service.web.snapshot import take_snapshot
 from lociq.store.history import Store
@@ -28,6 +29,7 @@ class FleetView:
         self.labels = live.central.plugin(Labels)
         self.states = live.central.plugin(States)
         self.calibrator = live.central.plugin(Calibrator)
+        self.fetches = Fetches(live)
         self.snapshot = TimedCache(lambda: take_snapshot(live, alerts))
         self.spending = SpendingForecaster(live, store)
         self.overviews = TimedCache(lambda: live.call(_overviews))

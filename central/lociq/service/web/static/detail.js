@@ -45,7 +45,12 @@ export async function loadDetail(fleet) {
   if (!id) return null;
   const path = subjectPath(id);
   const subject = await orError(get(`subjects/${path}`));
-  if (subject.error && !subject.retired) return { id, subject };
+  if (subject.error && !subject.retired) {
+    // An alert may be of a whole site, which has its place in the list and no panel.
+    const isSite = fleet.sites > 0 && (await get("sites", { search: id, limit: 1 })).items[0]?.id === id;
+    if (isSite) location.replace(link({ site: id }, {}));
+    return { id, subject };
+  }
   const isDevice = !id.startsWith("group/") && !subject.retired;
   const [past, ran, days, readings, reasons] = await Promise.all([
     loadTimeline(id, subject.retired ?? fleet.time),
@@ -93,11 +98,11 @@ function facts(subject, now) {
     !subject.site && ["Upkeep", format.bytes(subject.upkeep_bytes)],
     subject.group && [`${subject.role} of`, subjectLink({ id: `group/${subject.group}` })],
   ];
-  const alertLine = ({ rule, evidence, since, acknowledged }) =>
+  const alertLine = ({ rule, subject: of, evidence, since, acknowledged }) =>
     h("div", { class: `item ${acknowledged ? "seen" : "severe"}`, "data-key": rule },
       h("b", {}, rule),
       h("span", { class: "quiet" }, `${evidence}, `, format.lasting(since, now)),
-      acknowledged ? h("span", { class: "quiet" }, "acknowledged") : h("button", { class: "plain", ...acknowledge({ rule, subject: id }) }, "Acknowledge"));
+      acknowledged ? h("span", { class: "quiet" }, "acknowledged") : h("button", { class: "plain", ...acknowledge({ rule, subject: of }) }, "Acknowledge"));
   return [
     h("p", { class: "big" }, stateCell(subject), statusCell(subject)),
     subject.problem && fault(subject.problem),

@@ -25,7 +25,11 @@ export function ruleEditor({ kind, device }) {
 const editorOf = (element) => editors.get(element.closest?.("[data-editor]")?.dataset.editor);
 
 function redraw(editor) {
-  for (const element of document.querySelectorAll("[data-editor]")) if (editorOf(element) === editor) show(element, content(editor));
+  for (const element of [...document.querySelectorAll("[data-editor]")].filter((each) => editorOf(each) === editor)) {
+    show(element, content(editor));
+    // A field that has been typed in no longer follows its attribute.
+    for (const input of element.querySelectorAll('[name="threshold"]:not(:focus)')) input.value = input.defaultValue;
+  }
 }
 
 async function load(editor) {
@@ -208,14 +212,8 @@ addEventListener("pointermove", ({ target, pointerId, clientY }) => {
   const { bottom, height } = plot.getBoundingClientRect();
   const value = chartScale(editor.recent, plot.dataset.column).rounded(Math.min(Math.max((bottom - clientY) / height, 0), 1));
   editor.thresholds[target.dataset.index].value = value;
-  showNumbers(editor, plot);
   changed(editor);
 });
-
-/** A field that has been typed in no longer follows its attribute. */
-function showNumbers({ thresholds }, within) {
-  for (const input of within.closest("[data-editor]").querySelectorAll('[name="threshold"]')) input.value = thresholds[input.dataset.index].value;
-}
 
 addEventListener("input", ({ target }) => {
   const [editor, { name, value, valueAsNumber: number }] = [editorOf(target), target];
@@ -224,7 +222,7 @@ addEventListener("input", ({ target }) => {
   if (name === "threshold") editor.thresholds[target.dataset.index].value = number;
   else if (name === "column") {
     const found = suggested(editor.recent, (editor.column = value));
-    if (found.length) showNumbers(Object.assign(editor, { thresholds: found }), target);
+    if (found.length) editor.thresholds = found;
   } else editor.delays[name] = number;
   changed(editor);
 });

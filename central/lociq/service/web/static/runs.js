@@ -6,8 +6,6 @@ import * as format from "./format.js";
 
 const FIRST_RUNS = 6;
 const ASKED_RUNS = 300;
-/** Plugs and meters that call a column `power` give it in watts. */
-const KWH_PER_UNIT_HOUR = [[/(^|[_. ])kw$/i, 1], [/(^|[_. ])(a?power|watts?|w)$/i, 0.001]];
 
 let listed = {};
 
@@ -19,9 +17,8 @@ export function loadRuns(id) {
 const showMore = action("more runs", () => void (listed.count += 50));
 const chooseState = action("runs of", ({ state }) => void (listed.state = listed.state === state ? null : state));
 
-function figuresOf(column, { mean, peak, integral }) {
-  const [, factor] = KWH_PER_UNIT_HOUR.find(([name]) => name.test(column)) ?? [];
-  const total = factor ? `${format.figure(integral * factor, 3)} kWh` : `integral ${format.figure(integral, 3)} × h`;
+function figuresOf(column, { mean, peak, integral, kwh }) {
+  const total = kwh === null ? `integral ${format.figure(integral, 3)} × h` : `${format.figure(kwh, 3)} kWh`;
   return h("div", { class: "under" }, `${column}: mean ${format.figure(mean, 3)}, peak ${format.figure(peak, 3)}, ${total}`);
 }
 
