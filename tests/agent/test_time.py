@@ -97,6 +97,10 @@ def test_each_form_of_a_signal_gives_its_true_history(models, name, backend, blo
     assert device.readings == pytest.approx(len(signal[0]), rel=0.02)
 
 
+def test_a_clean_signal_that_is_sent_on_change_is_decided_by_one_row(models):
+    assert Device(models["on change"][1]).feed([0, 900], [0, 600]).known_at == [0, 900]
+
+
 def test_training_tells_the_habits_apart_and_weighs_by_time(models):
     timings = {name: model.roles[0].part.timing for name, (_, model) in models.items()}
     assert timings["even"].habits == (Habit.EITHER,)

@@ -24,6 +24,7 @@ _STRETCH_ROWS = 2000
 _WORTHLESS_ACCURACY = 0.002
 _SAFE_PRICE = 3.0
 _QUIET_FRAMES_PER_CHANGE = 2.0
+_NO_MORE_FRAMES = 1.2
 _MARGIN = 0.7
 """Later rows are met with less confidence than held-out ones, so regret grows more slowly."""
 
@@ -124,3 +125,13 @@ def _curve(rows: LabelledRows, frames_per_reading: Floats, accuracy: Floats) -> 
     smooth[max(quiet, _SAFE_PRICE) < PRICES] = 0.0
     best = PRICES[smooth >= smooth.max() - _WORTHLESS_ACCURACY].max()
     return PriceCurve(PRICES, rate, accuracy, float(_MARGIN * best))
+
+
+def without_waiting(curve: PriceCurve) -> PriceCurve:
+    """For input that is sent on change, where a second reading may be a whole period away: the
+    price at which one reading decides, if that sent hardly more frames."""
+    frames = np.interp(curve.best_price, curve.prices, curve.frames_per_reading)
+    if curve.frames_per_reading[0] > _NO_MORE_FRAMES * frames:
+        return curve
+    at_once = curve.prices[curve.accuracy >= curve.accuracy[0]].max()
+    return replace(curve, best_price=min(curve.best_price, float(_MARGIN * at_once)))

@@ -17,7 +17,7 @@ from lociq.model.folds import LabelledRows
 from lociq.model.groups import matching_columns, split_columns
 from lociq.model.input_checks import with_input_checks
 from lociq.model.model import Model
-from lociq.model.prices import PRICES, HeldOutDevice
+from lociq.model.prices import PRICES, HeldOutDevice, without_waiting
 from lociq.model.rule_search import with_rules_if_better
 from lociq.model.threads import single_threaded
 from lociq.protocol.codebook import MAX_FEATURES
@@ -118,7 +118,9 @@ def train(trace: Trace, options: TrainOptions = DEFAULTS) -> Model:
             best = other
     recording, model, priced_rows, devices = best
     model.notes["validation"]["held_out"] = recording.held_out
-    model = replace(model, columns=trace.columns)
+    is_held = trace.timing and not trace.timing.is_optional
+    curve = without_waiting(model.curve) if is_held else model.curve
+    model = replace(model, columns=trace.columns, curve=curve)
     model = with_input_checks(model, recording, options.false_alarms, may_rest)
     if onnx and options.onnx_at == "device":
         model = onnx.on_device(model, priced_rows)
