@@ -174,6 +174,7 @@ def test_rules_are_staged_from_a_file_and_one_device_gets_its_own_threshold(hall
     eventually(lambda: lociq("devices", "--db", "f.db").out.count("pump-") == 2)
     assert "the nearest is 'current_a'" in rollout("a.toml", "curent_a", 5).err
     assert "on pump-0" in rollout("a.toml", "current_a", 5, "--first", "pump-0").out
+    api.edit("rename", state="idle", name="resting")  # at once, and it must not undo the rollout
     api.shows("pump-0", "running")
     api.shows("pump-1", "pumping")
     assert "add --replace" in rollout("b.toml", "current_a", 4, "--first", "pump-1").err

@@ -120,6 +120,9 @@ def _edit(
     view: FleetView, request: KindRequest, act: Callable[[DeviceKind, float], object], detail: str
 ) -> Confirmation:
     states = needed(view.states, "finds states")
+    # A commit also brings the plans that others have written, which this edit would overwrite.
+    with suppress(BusyError):
+        view.change(lambda *_: None)
     kinds = [each.kind for each in view.kinds.get()] if request.kind is None else [request.kind]
     if len(kinds) != 1:
         known = ", ".join(map(repr, kinds)) or "none yet, as no device has told its columns"
