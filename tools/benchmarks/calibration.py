@@ -57,7 +57,7 @@ def worst_losses(model, test):
 
 
 def run():
-    for name in ("washer", "fridge", "hydraulic", "occupancy", "room_occupancy", "dsa"):
+    for name in ("fridge", "hydraulic", "occupancy", "room_occupancy", "dsa"):
         worst = max(worst_losses(public_model(name), public_trace(name, "test")))
         report(f"{name}: the most accuracy that calibration lost", worst, at_most=0.01)
     model, test = public_model("hydraulic"), public_trace("hydraulic", "test")

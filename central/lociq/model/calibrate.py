@@ -40,7 +40,7 @@ def calibrate(model: Model, rows: Readings, labels: Ints, given_as: Ints) -> byt
 
     Readings of one label are much alike, and have the same number in `given_as`.
     """
-    if "sample.values" not in model.arrays:
+    if "sample.values" not in model.arrays or model.roles[0].part.rules:
         return None
     part, sample, sample_labels = role_sample(model, "")
     known = np.isin(labels, sample_labels)
