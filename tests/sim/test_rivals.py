@@ -14,11 +14,11 @@ from lociq.model.forest import rival_forest
 from lociq.model.rules import parse_rules
 from lociq.sim.options import ReplayOptions
 from lociq.sim.playlist import Playlist
+from lociq.sim.points import Point
 from lociq.sim.pumps import simulate_pumps
 from lociq.sim.replay import Replay
 from lociq.sim.rivals.billing import billed
 from lociq.sim.rivals.catalogue import RIVALS
-from lociq.sim.rivals.choice import merit_within
 from lociq.sim.rivals.inputs import RivalInputs
 from lociq.sim.rivals.labels import floor
 from tests.model.problems import trace_of
@@ -174,9 +174,8 @@ def test_the_best_setting_is_the_most_accurate_that_fits_or_else_the_cheapest(tr
     attempts = [play("periodic", setting, small_model(), trace) for setting in (2, 8, 16, 64)]
 
     def chosen(budget):
-        best = max(
-            attempts, key=merit_within(CentralSettings(budget=budget and Budget.parse(budget)))
-        )
+        options = ReplayOptions(CentralSettings(budget=budget and Budget.parse(budget)))
+        best = max(attempts, key=lambda each: Point.of("", "", each, options).merit)
         return best.extras["rival"]["setting"]
 
     assert chosen(None) == 2

@@ -1,7 +1,7 @@
 import pytest
 
-from lociq.sim.report.plans import plan_bytes
-from lociq.sim.report.points import Point
+from lociq.sim.plans import plan_bytes
+from lociq.sim.points import Point
 from lociq.sim.report.verdict import cheaper_setting, contest, dearer_setting
 
 OURS = Point("ours", "", 0.9, 200)

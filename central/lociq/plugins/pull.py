@@ -59,31 +59,24 @@ class Source:
 
     def plan_one_unit(self) -> None:
         self.alpha += EXPECTED_GAIN * (1 - self.alpha)
-        if self.unsent and self._gamma_c() > self._gamma_b():
+        if self.unsent and self._value_promises_more():
             self.asked.append(self.unsent.pop(0))
             self.sent_values += 1
         else:
             self.vectors += 1
 
-    def _gamma_b(self) -> float:
-        evidence, reference = self.device.evidence, self.device.evidence.reference
-        assert reference
-        assert evidence.classifier
-        assert evidence.score is not None
-        span = range(reference.covered(self.vectors), reference.covered(self.vectors + 1))
-        if not span:
-            return -math.inf
-        return selection.boolean_vector_benefit(
-            evidence.classifier, evidence.score, reference.bins, span
-        )
-
-    def _gamma_c(self) -> float:
+    def _value_promises_more(self) -> bool:
+        """Whether γ_c > γ_b."""
         evidence, component = self.device.evidence, self.unsent[0]
-        assert evidence.reference
-        assert evidence.classifier
-        assert evidence.score is not None
-        old_bin = evidence.reference.values[component]
-        return selection.value_benefit(evidence.classifier, evidence.score, component, old_bin)
+        classifier, score, reference = evidence.classifier, evidence.score, evidence.reference
+        assert classifier
+        assert reference
+        assert score is not None
+        span = range(reference.covered(self.vectors), reference.covered(self.vectors + 1))
+        gamma_c = selection.value_benefit(classifier, score, component, reference.values[component])
+        return not span or gamma_c > selection.boolean_vector_benefit(
+            classifier, score, reference.bins, span
+        )
 
 
 class Pull(Plugin):

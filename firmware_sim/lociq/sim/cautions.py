@@ -8,8 +8,9 @@ from lociq.budget.settings import BudgetSettings
 from lociq.model.features import usual_period_s
 from lociq.model.model import Model
 from lociq.sim.outcome import Outcome
-from lociq.sim.rivals.choice import broken_cap
+from lociq.sim.plans import broken_cap
 from lociq.sim.series import NO_STATE
+from lociq.sim.summary import counted
 from lociq.traces.names import listed
 from lociq.traces.trace import UNLABELLED, Trace
 
@@ -62,7 +63,7 @@ def about_outcome(outcome: Outcome, loss: float) -> Iterator[str]:
     if outcome.accuracy is None:
         return
     if (labelled_rows := outcome.playlist.labelled_rows) < FEW_LABELS:
-        yield f"Only {labelled_rows} rows have labels, so every accuracy is rough."
+        yield f"Only {counted(labelled_rows, 'row')} had a label, so every accuracy is rough."
     if outcome.guessing_accuracy >= outcome.accuracy:
         yield (
             f"Always naming this trace's commonest state gets {outcome.guessing_accuracy:.1%}, "
@@ -71,6 +72,6 @@ def about_outcome(outcome: Outcome, loss: float) -> Iterator[str]:
     copies = np.count_nonzero(outcome.trace.label != UNLABELLED) / labelled_rows
     if (changes := round(outcome.detection().changes / copies)) < FEW_CHANGES:
         yield (
-            f"The true state changes only {changes} time{'s' * (changes != 1)} within a source, "
+            f"The true state changes only {counted(changes, 'time')} within a source, "
             "so these figures rest on few events."
         )

@@ -16,6 +16,7 @@ from lociq.plugins.experts.plugin import Experts
 from lociq.plugins.experts.pool import ExpertFile, ExpertPool
 from lociq.sim.playlist import NUDGE_S
 from lociq.sim.replay import Replay
+from lociq.traces.trace import UNLABELLED
 from lociq.transport.costs import Costs
 
 
@@ -69,9 +70,14 @@ class ExpertReplay:
             return
         self._answered_until[subject] = at
         source = self._sources[subject]
-        due, times = self._index(source, at) + self._delay_rows, self._times[source]
-        if due < len(times) and (state := self._replay.playlist.label_at(source, at)):
-            self._replay.deliver_label(Label(subject, at, at, state), times[due] + NUDGE_S / 2)
+        playlist, index, times = self._replay.playlist, self._index(source, at), self._times[source]
+        label, due = (
+            playlist.scored.label[playlist.scored_rows[source][index]],
+            index + self._delay_rows,
+        )
+        if due < len(times) and label != UNLABELLED:
+            answer = Label(subject, at, at, playlist.scored.classes[label])
+            self._replay.deliver_label(answer, times[due] + NUDGE_S / 2)
 
     def _lend(self, query: Publish) -> None:
         name, site = self._peers[query.topic]

@@ -190,13 +190,6 @@ class Playlist:
     def spans(self, series: StateSeries) -> Spans:
         return Spans.of(self.labels, self.right_states, series)
 
-    def label_at(self, source: int, at: float) -> str | None:
-        """The true state at the source's last row up to that time."""
-        rows = self.scored_rows[source]
-        index = int(np.searchsorted(self.scored.times_s[rows], at + NUDGE_S / 2)) - 1
-        label = self.scored.label[rows[index]] if index >= 0 else UNLABELLED
-        return None if label == UNLABELLED else self.scored.classes[label]
-
 
 def as_fleet(trace: Trace, devices: int) -> Trace:
     """`devices` sources made of the trace's. Copies of one source start at different rows."""

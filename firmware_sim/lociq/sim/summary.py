@@ -40,7 +40,7 @@ def _lines(outcome: Outcome) -> Iterator[tuple[str, str]]:
         if len(outcome.classes) <= MOST_STATES:
             for number, (state, totals) in enumerate(outcome.totals().items()):
                 yield "" if number else "states", f"{state}: {_totals(totals)}"
-    data = f"{format_bytes(bill.data_bytes)} in {bill.messages:,} messages"
+    data = f"{format_bytes(bill.data_bytes)} in {counted(bill.messages, 'message')}"
     yield "data", f"{bill.data_bytes / readings:.2f} B/reading ({data})"
     upkeep = (
         f"{format_bytes(bill.upkeep_bytes)}, of which models {format_bytes(bill.download_bytes)}"

@@ -24,10 +24,11 @@ from lociq.sim import cautions
 from lociq.sim.brokered import BrokerNetwork
 from lociq.sim.options import LINK_KINDS, ReplayOptions
 from lociq.sim.outcome import Outcome
+from lociq.sim.plans import broken_cap
 from lociq.sim.playlist import Playlist, as_fleet
+from lociq.sim.points import Point
 from lociq.sim.replay import Replay
 from lociq.sim.rivals.catalogue import RIVALS
-from lociq.sim.rivals.choice import broken_cap, merit_within
 from lociq.sim.rivals.inputs import RivalInputs
 from lociq.sim.sleeping import with_sleep_advice
 from lociq.sim.summary import describe
@@ -163,7 +164,7 @@ def _play_rival(args: argparse.Namespace, model: Model, trace: Trace) -> Outcome
     settings = [args.setting] if args.setting else rival.settings
     steps = tqdm(settings, "trying settings", leave=False, disable=None)
     outcomes = (rival.play(inputs, step, options)[0] for step in steps)
-    outcome = max(outcomes, key=merit_within(options.central))
+    outcome = max(outcomes, key=lambda each: Point.of("", "", each, options).merit)
     if cap := broken_cap(outcome, options.central):
         log.warning("--policy %s cannot keep within %s", args.policy, cap)
     return outcome

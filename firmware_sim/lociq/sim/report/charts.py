@@ -10,10 +10,10 @@ from markupsafe import Markup
 from lociq.budget.limit import format_bytes
 from lociq.drawing.plot import Axis, chart
 from lociq.drawing.svg import colour
+from lociq.sim.plans import per_month
+from lociq.sim.points import Point
 from lociq.sim.report.comparison import LinkComparison
-from lociq.sim.report.plans import per_month
 from lociq.sim.report.player import PUSH
-from lociq.sim.report.points import Point
 from lociq.sim.rivals.catalogue import RIVALS
 
 _POLICIES = (PUSH, "lociq pull", "lociq raw", *(rival.title for rival in RIVALS.values()))

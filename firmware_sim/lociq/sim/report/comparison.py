@@ -17,7 +17,8 @@ from lociq.common.errors import LociqError
 from lociq.protocol.terms import Policy
 from lociq.sim.options import ReplayOptions
 from lociq.sim.outcome import Outcome
-from lociq.sim.report.plans import SimPlan
+from lociq.sim.plans import SimPlan
+from lociq.sim.points import Point
 from lociq.sim.report.player import (
     PULL_ROUNDS,
     PULL_UNITS,
@@ -27,7 +28,6 @@ from lociq.sim.report.player import (
     as_push,
     without_caps,
 )
-from lociq.sim.report.points import Point
 from lociq.sim.rivals.catalogue import RIVALS
 
 MOST_CHATTY_READINGS = 50_000

@@ -8,10 +8,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from lociq.budget.limit import format_bytes
 from lociq.common.durations import format_duration
 from lociq.sim.outcome import Outcome
+from lociq.sim.points import Point
 from lociq.sim.report import charts, timeline
 from lociq.sim.report.comparison import Comparison
 from lociq.sim.report.player import PUSH
-from lociq.sim.report.points import Point
 from lociq.sim.report.verdict import ReportVerdict, cheapest_match
 from lociq.sim.rivals.catalogue import RIVALS
 from lociq.sim.summary import format_hours

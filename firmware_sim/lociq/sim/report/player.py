@@ -14,13 +14,12 @@ from lociq.protocol.terms import Policy
 from lociq.sim.meter import Bill
 from lociq.sim.options import ReplayOptions
 from lociq.sim.outcome import MONTH_S, Outcome
+from lociq.sim.plans import SimPlan, broken_cap, per_month, smaller_plans
 from lociq.sim.playlist import Playlist, looped
+from lociq.sim.points import Point
 from lociq.sim.replay import Replay
-from lociq.sim.report.plans import SimPlan, per_month, smaller_plans
-from lociq.sim.report.points import Point
 from lociq.sim.rivals.billing import billed
 from lociq.sim.rivals.catalogue import RIVALS
-from lociq.sim.rivals.choice import broken_cap
 from lociq.sim.rivals.inputs import RivalInputs
 from lociq.sim.rivals.labels import floor
 

@@ -13,9 +13,9 @@ from lociq.budget.limit import format_bytes
 from lociq.common.durations import format_duration
 from lociq.sim.cautions import FEW_LABELS
 from lociq.sim.outcome import Outcome
+from lociq.sim.points import Point
 from lociq.sim.report.comparison import Comparison, LinkComparison
 from lociq.sim.report.player import PUSH, SAME_ACCURACY
-from lociq.sim.report.points import Point
 from lociq.sim.summary import describe_faults
 
 SAME_COST = 1.25

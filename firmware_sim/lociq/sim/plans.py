@@ -1,10 +1,11 @@
-"""SIM plans: the round size that holds a month."""
+"""A month against the caps, and the SIM plan that holds it."""
 
 import math
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 from lociq.budget.limit import Budget
+from lociq.budget.settings import BudgetSettings
 from lociq.sim.options import ReplayOptions
 from lociq.sim.outcome import MONTH_S, Outcome
 
@@ -35,6 +36,16 @@ class SimPlan(NamedTuple):
 
 def per_month(cap: Budget | None) -> float:
     return cap.bytes * MONTH_S / cap.period_s if cap and cap.by_time else math.inf
+
+
+def broken_cap(outcome: Outcome, caps: BudgetSettings) -> Budget | None:
+    """The budget or device cap that this pace would overspend, if any."""
+    fleet_bytes, link_bytes = sum(outcome.month) * len(outcome.bills), sum(outcome.busiest_month)
+    per_reading = outcome.bill.data_bytes / outcome.readings
+    for cap, month_bytes in ((caps.budget, fleet_bytes), (caps.device_cap, link_bytes)):
+        if cap and (month_bytes > per_month(cap) if cap.by_time else per_reading > cap.bytes):
+            return cap
+    return None
 
 
 def plan_bytes(month_bytes: float) -> float:

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 from lociq.sim.options import ReplayOptions
 from lociq.sim.outcome import Outcome
-from lociq.sim.rivals.choice import broken_cap
+from lociq.sim.plans import broken_cap
 from lociq.sim.scores import Detection
 
 LEAST_SKILL, GOOD_SKILL = 0.2, 0.7
@@ -56,8 +56,8 @@ class Point(NamedTuple):
     @property
     def merit(self) -> tuple[float, ...]:
         """Ranks first the most accurate that fits, or else the cheapest."""
-        if self.fits:
-            return 1, self.accuracy, -self.month_bytes
+        if self.fits:  # without labels, the most that can be afforded is the best guess
+            return 1, self.accuracy, self.month_bytes * (-1 if self.accuracy else 1)
         return 0, -self.month_bytes, self.accuracy
 
 
