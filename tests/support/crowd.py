@@ -136,7 +136,10 @@ class Puppet:
 
     def send_keyframe(self):
         self._told_serial = self.terms.serial
-        keyframe = frames.Keyframe(
+        self._send([self.keyframe(), frames.Vector(self._crowd.vectors[self.state])])
+
+    def keyframe(self):
+        return frames.Keyframe(
             frames.Stamp(1, self._seq + 1),
             BOOT,
             self._connections,
@@ -150,7 +153,6 @@ class Puppet:
             _COSTS.connection_bytes,
             round(86400 * _COSTS.keepalive_bytes_per_s),
         )
-        self._send([keyframe, frames.Vector(self._crowd.vectors[self.state])])
 
     def _send(self, contents):
         if self._told_serial < self.terms.serial:

@@ -1,30 +1,80 @@
-"""100,000 devices, all behind one connection to mosquitto, answer a central after `kill -9`."""
+"""100,000 devices answer a central after `kill -9`, and as many join it at 1,000 sites.
+
+All of them share one connection to mosquitto.
+"""
 
 import gc
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 from benchmarks.scoring import report
 from benchmarks.service import BURST, CentralProcess, cpu_s, idle
-from tests.support.crowd import Crowd
+from lociq.protocol import frames, packets
+from lociq.protocol.topics import Topics
+from tests.support.crowd import BOOT, Crowd, publish_packet
 from tests.support.fleet import small_model
 from tests.support.processes import Mosquitto
 
-DEVICES = 100_000
+DEVICES, PER_SITE, PER_PACKET = 100_000, 100, 50
 
 
 def run():
     gc.disable()
+    restart()
+    sites()
+    gc.enable()
+
+
+@contextmanager
+def running(links):
     with ExitStack() as stack:
         folder, model = Path(stack.enter_context(tempfile.TemporaryDirectory())), small_model()
         broker = Mosquitto(folder)
         stack.callback(broker.kill)
         model.save(folder / "m.model")
         words = [folder / "m.model", "--broker", broker.url, "--db", folder / "central.db"]
-        central, crowd = CentralProcess(stack, words), Crowd(broker.port, model, DEVICES)
+        central, crowd = CentralProcess(stack, words), Crowd(broker.port, model, links)
         central.start()
         stack.enter_context(crowd).share_one_connection()
+        yield crowd, central
+
+
+def sites():
+    with running(DEVICES // PER_SITE) as (crowd, central):
+        for site in crowd.puppets:
+            site.obey = lambda _: None
+            keyframe = site.keyframe()._replace(
+                flags=frames.Flags.SITE, model=0, last_change=frames.NEVER
+            )
+            for seq, first in enumerate(range(0, PER_SITE, PER_PACKET), 1):
+                contents = [] if first else [keyframe]
+                for number in range(first, first + PER_PACKET):
+                    contents += joining(crowd, number)
+                packet = packets.UplinkPacket(
+                    packets.short_seq(frames.Stamp(1, seq), BOOT), contents
+                )
+                message = publish_packet(Topics().uplink(site.name), packets.encode_uplink(packet))
+                site.link.socket.sendall(message)
+            last = SimpleNamespace(name=f"{site.name}.m{PER_SITE - 1}", link=site.link, state=0)
+            assert not crowd.settle(among=[last])
+        idle(crowd, 10)
+        report("at 1,000 sites: resident MB", central.peak_mb(), at_most=495)
+
+
+def joining(crowd, number):
+    stamp = frames.Stamp(1, 1)
+    return [
+        frames.FromDevice(number),
+        frames.Introduction(f"m{number}", crowd.part.id, stamp),
+        frames.Vector(crowd.vectors[0]),
+        frames.Changes(frames.NEVER, (frames.Past(crowd.codes[0], 99, 0),), stamp),
+    ]
+
+
+def restart():
+    with running(DEVICES) as (crowd, central):
         answer(crowd)
         idle(crowd, 10)
         joined_s = cpu_s(central.process)
@@ -39,7 +89,6 @@ def run():
         report("CPU-seconds until every state is right", cpu_s(central.process))
         report("the same, over their first joining", cpu_s(central.process) / joined_s)
         report("resident MB", central.peak_mb())
-    gc.enable()
 
 
 def answer(crowd):

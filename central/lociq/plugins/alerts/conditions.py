@@ -9,17 +9,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from lociq.fleet.events import Report, Status
+from lociq.fleet.events import Status
 from lociq.fleet.plans import RolloutPlan
 from lociq.plugins.alerts.messages import in_two_units
 
 LONGEST_RECOUNT_S = 600.0
 """Hours can also grow by a leap, when a device tells of a stretch afterwards."""
-
-
-def awaits_first_model(report: Report) -> bool:
-    """Its status is then `stale`, though nothing is wrong with it."""
-    return report.status is Status.STALE and not (report.model or report.problem)
 
 
 class StateNames:
