@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import json
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -29,6 +30,7 @@ TARGETS = {  # data bytes per reading, and the accuracy that they must buy
 LABEL_MESSAGE_BYTES = 121
 OPENING_BYTES = 400  # a keyframe, and one correction of it
 CONDITIONS = ("cooler_pct", "valve_pct", "pump_leak", "accumulator_bar", "unstable")
+_MODELS = TemporaryDirectory()
 
 
 def lociq(*words):
@@ -37,9 +39,21 @@ def lociq(*words):
     return out.getvalue()
 
 
+def figures_of(*words):
+    with contextlib.redirect_stderr(io.StringIO()):
+        return json.loads(lociq("replay", *words, "--json"))
+
+
+@cache
+def trained(name):
+    """The model of a public trace, with no flags. The sections of one run share it."""
+    lociq("train", trace_path(name, "train"), "-o", model := Path(_MODELS.name, name))
+    return model
+
+
 def replayed(name, model, test, budget, at_least=None):
     """Report the accuracy that a budget buys, and what was really spent."""
-    figures = json.loads(lociq("replay", model, test, "--json", f"--budget={budget:.2f}B/reading"))
+    figures = figures_of(model, test, f"--budget={budget:.2f}B/reading")
     report(f"{name}: accuracy", figures["accuracy"], at_least)
     spent = figures["data_bytes"] / figures["readings"]
     report(f"{name}: data bytes per reading", spent, at_most=round(1.05 * budget, 2))
@@ -51,7 +65,7 @@ def rivals(model, test, budget):
         ["on-change"],
         ["debounce", f"--budget={budget}B/reading"],
     ):
-        figures = json.loads(lociq("replay", model, test, "--json", "--policy", rival, *flags))
+        figures = figures_of(model, test, "--policy", rival, *flags)
         report(f"  {rival}: accuracy", figures["accuracy"])
         report(f"  {rival}: data bytes per reading", figures["data_bytes_per_reading"])
 
@@ -116,22 +130,24 @@ def own_forest(folder):
 def vibration(model):
     for name, flags, least in (("five statistics", ["--bands=0"], None), ("with bands", [], 0.97)):
         lociq("train", trace_path("bearing", "train"), "-o", model, "--window=0.1s", *flags)
-        figures = json.loads(lociq("replay", model, trace_path("bearing", "test"), "--json"))
+        figures = figures_of(model, trace_path("bearing", "test"))
         report(f"bearing in windows of 0.1 s, {name}: accuracy", figures["accuracy"], least)
 
 
+def headline():
+    for name, (budget, accuracy) in TARGETS.items():
+        replayed(name, trained(name), trace_path(name, "test"), budget, accuracy)
+        rivals(trained(name), trace_path(name, "test"), budget)
+
+
 def run():
+    headline()
     with TemporaryDirectory() as name:
         folder = Path(name)
         model = folder / "model"
-        for name, (budget, accuracy) in TARGETS.items():
-            lociq("train", trace_path(name, "train"), "-o", model)
-            replayed(name, model, trace_path(name, "test"), budget, accuracy)
-            rivals(model, trace_path(name, "test"), budget)
-
         test = trace_path("dsa_raw", "test")
         lociq("train", trace_path("dsa_raw", "train"), "-o", model, "--window=1s")
-        ours = json.loads(lociq("replay", model, test, "--json"))["accuracy"]
+        ours = figures_of(model, test)["accuracy"]
         report(
             "dsa_raw in windows of 1 s: accuracy",
             ours,

@@ -1,8 +1,10 @@
 """Several devices, one decision; and LoadStar's polling against random and round-robin."""
 
+from benchmarks.accuracy import trained
 from benchmarks.scoring import cpu_seconds, report, trace_path
 from lociq.budget.limit import Budget
 from lociq.fleet.settings import CentralSettings
+from lociq.model.model import Model
 from lociq.model.train import TrainOptions, train
 from lociq.plugins.loadstar.need import Measure
 from lociq.plugins.loadstar.polling import Polling
@@ -76,6 +78,6 @@ def run():
     compare_polling("room_occupancy as seven", model, test)
 
     for folder in LONE_TRACES:
-        fitted, test = splits(folder)
+        test = splits(folder)[1]
         fleet = test if len(test.sources) >= FLEET else as_fleet(test, FLEET)
-        compare_polling(folder, train(fitted), fleet)
+        compare_polling(folder, Model.load(trained(folder)), fleet)

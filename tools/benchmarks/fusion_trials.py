@@ -27,14 +27,15 @@ class PredictFromReference(Plugin):
         self._chains = {}
 
     def on_evidence(self, device, readings, now):
-        classifier, bins, told = device.classifier, device.reference.bins, len(device.knowledge)
+        known = device.evidence
+        classifier, bins, told = known.classifier, known.reference.bins, len(known.knowledge)
         if device.id not in self._chains:
             self._chains[device.id] = Chains(bins.astype(np.int64), classifier.bin_probability)
         elif readings:
             self._chains[device.id].observe(bins.astype(np.int64), readings)
             self._chains[device.id].step()
         belief, tables = self._chains[device.id].belief, classifier.codebook.log_likelihood
-        _add(device, np.einsum("jb,jbc->c", belief[told:], tables[told:]))
+        _add(known, np.einsum("jb,jbc->c", belief[told:], tables[told:]))
 
 
 class PredictFromWhatWasTold(Plugin):
@@ -44,16 +45,17 @@ class PredictFromWhatWasTold(Plugin):
         self._ages = {}
 
     def on_evidence(self, device, readings, now):
-        classifier, bins, told = device.classifier, device.reference.bins, len(device.knowledge)
+        known = device.evidence
+        classifier, bins, told = known.classifier, known.reference.bins, len(known.knowledge)
         ages = self._ages.setdefault(device.id, np.zeros(len(bins)))
         ages += readings
-        ages[:told][np.array(device.knowledge) < classifier.bins] = 0
+        ages[:told][np.array(known.knowledge) < classifier.bins] = 0
         untold = np.arange(told, len(bins))
-        _add(device, STAYS ** ages[untold] @ classifier.evidence[untold, bins[untold]])
+        _add(known, STAYS ** ages[untold] @ classifier.evidence[untold, bins[untold]])
 
 
-def _add(device, evidence):
-    device.conclude(device.classifier.score(device.knowledge) + np.rint(evidence).astype(np.int64))
+def _add(known, evidence):
+    known.conclude(known.classifier.score(known.knowledge) + np.rint(evidence).astype(np.int64))
 
 
 def compare(name, model, trace):

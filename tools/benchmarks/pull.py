@@ -1,10 +1,6 @@
 """`pull` on the public traces: against `raw`, and the lowest Q against random and round-robin."""
 
-import json
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
-from benchmarks.accuracy import TARGETS, lociq
+from benchmarks.accuracy import TARGETS, figures_of, trained
 from benchmarks.scoring import report, trace_path
 from lociq.plugins.pull import Select
 from lociq.traces.read import read_traces
@@ -16,11 +12,8 @@ RIVALS = (Select.RANDOM, Select.ROUND_ROBIN)
 
 
 def run():
-    with TemporaryDirectory() as folder:
-        model = Path(folder, "model")
-        for name in TARGETS:
-            lociq("train", trace_path(name, "train"), "-o", model)
-            compare(name, model, trace_path(name, "test"))
+    for name in TARGETS:
+        compare(name, trained(name), trace_path(name, "test"))
 
 
 def compare(name, model, path):
@@ -28,7 +21,7 @@ def compare(name, model, path):
     fleet = f"--fleet={max(len(trace.sources), LEAST_SOURCES)}"
 
     def played(*flags):
-        return json.loads(lociq("replay", model, path, "--json", fleet, *flags))
+        return figures_of(model, path, fleet, *flags)
 
     def pulled(units, *flags):
         return played("--policy=pull", f"--units={units}", *flags)

@@ -1,10 +1,6 @@
 """A site's month on one CoAP link, against a link for each machine and against a gateway."""
 
-import json
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
-from benchmarks.accuracy import lociq
+from benchmarks.accuracy import figures_of, trained
 from benchmarks.scoring import report, trace_path
 
 SITES = {  # the machines, the site's flags, and its greatest share of their own links' bytes
@@ -14,17 +10,13 @@ SITES = {  # the machines, the site's flags, and its greatest share of their own
 
 
 def run():
-    with TemporaryDirectory() as folder:
-        model = Path(folder, "model")
-        for name, (machines, flags, most) in SITES.items():
-            lociq("train", trace_path(name, "train"), "-o", model)
-            compare(name, model, machines, flags, most)
+    for name, site in SITES.items():
+        compare(name, *site)
 
 
-def compare(name, model, machines, flags, most):
+def compare(name, machines, flags, most):
     def played(title, *more):
-        words = model, trace_path(name, "test"), f"--fleet={machines}", "--json", *more
-        found = json.loads(lociq("replay", *words))
+        found = figures_of(trained(name), trace_path(name, "test"), f"--fleet={machines}", *more)
         kb = sum(found["month"].values()) * found["links"] / 1000
         report(f"{machines} of {name}, {title}: kB a month", kb)
         report("  accuracy", found["accuracy"])
@@ -33,7 +25,7 @@ def compare(name, model, machines, flags, most):
 
     site = played(" ".join(["one CoAP link", *flags]), "--site", "--link=coap", *flags)
     report("  the site over these", site / played("a link each", "--link=coap"), at_most=most)
-    rule = "--policy=threshold", "--site"
+    rule = "--policy=threshold", "--setting=1", "--site"
     gateway = played("a gateway's threshold rule, by MQTT with TLS", *rule, "--tls")
     report("  the site over this", site / gateway, at_most=0.5)
     played("that rule on the site's link and terms", *rule, "--link=coap", *flags)

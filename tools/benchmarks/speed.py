@@ -31,7 +31,7 @@ TICKS = 14
 def run():
     for features, least in ((8, 5), (64, 5), (512, 1)):
         steps(features, least)
-    against_river(1000, least=100)
+    against_river(1000, least=150)
     against_river(100, least=None)
     pull_ticks()
     replay_growth()
