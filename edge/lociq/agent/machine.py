@@ -198,7 +198,7 @@ class Agent:
         if not self.settings.site:
             count = self._rows_before_timer(times[:count])
         scanned = self.site.scan(news, times[:count], rows[:count], columns)
-        if scanned.eventful:
+        if scanned.eventful or scanned.at >= news.look_from:
             self._tell(news, scanned.at)
         return scanned.rows
 

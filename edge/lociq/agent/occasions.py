@@ -40,6 +40,8 @@ class DeviceNews:
         """As its last packet said of it alone, and not of the whole link."""
         self.wake_at = math.inf
         """When `occasion` may give another answer, with nothing else changed."""
+        self.look_from = math.inf
+        """The same for the time of a reading."""
         self.paid_until = -math.inf
         """When an even part of the link's bytes will have paid for what it has sent."""
         self._max_delay_s, self._wait, self._leads = max_delay_s, wait, Leads()
@@ -72,7 +74,7 @@ class DeviceNews:
 
     def occasion(self, link_throttled: bool, now: float) -> Occasion | None:
         """The most urgent reason for a packet."""
-        self.wake_at = math.inf
+        self.wake_at = self.look_from = math.inf
         if not self._is_due(self.device.read_until, now):  # a replay may have read ahead
             return None
         return min(self._occasions(link_throttled or self.throttled, now), default=None)
@@ -92,7 +94,12 @@ class DeviceNews:
             self.device.terms.least_wait_readings,
             self._wait(self, now),
         )
-        return self._is_due(self._leads.due_at(part, readings, least_readings, reading_s), now)
+        due_at = self._leads.due_at(part, readings, least_readings, reading_s)
+        # The reading that is due then may end the state, so it is waited for, if it comes.
+        if self.device.read_until >= due_at - reading_s / 2:
+            return True
+        self.look_from = due_at - reading_s / 2
+        return self._is_due(due_at + reading_s / 2, now)
 
     def commit(self, draft: DeviceDraft, throttled: bool, heartbeat_s: float, now: float) -> None:
         composer = self.composer
