@@ -165,3 +165,14 @@ def test_what_was_saved_for_another_period_gives_way_to_the_ledger():
     before = controller_for("1MB/day")
     before.charge_other(900_000, 1.0)
     assert restarted(before, DAY_S + 5, ledger_bytes=700).summary(DAY_S + 5).spent_bytes == 700
+
+
+def test_a_false_report_of_usage_takes_no_more_than_the_device_s_own_share():
+    controller = controller_for("10MB/day", devices=10)
+    liar, terms = join(controller)
+    hear(controller, liar, 0.0, frames.TermsTaken(terms.serial), frames.Usage(900))
+    hear(controller, liar, 1.0, frames.Usage(10**12))
+    assert controller.summary(1.0).spent_bytes < 1.01 * terms.limits[0].bytes < 1.1e6
+    assert all(join(controller, f"d{number}", 2.0)[1] for number in range(9))
+    hear(controller, liar, 3.0, frames.Usage(1200))
+    assert controller.summary(3.0).spent_bytes < 2000

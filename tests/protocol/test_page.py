@@ -164,6 +164,7 @@ def test_both_agents_send_the_same_packets_whatever_happens(seed, window_rows):
         kinds.update(type(frame).__name__ for packet in sent for frame in packet.frames)
     expected = (
         "Keyframe InputVerdict Vector Delta Reading Changes Usage TermsTaken Fetched WantPiece"
+        " NextChange"
     )
     assert kinds.keys() == set(expected.split())
 

@@ -62,6 +62,11 @@ class ChangeIntake:
         if not self._settings.has_store:
             history.stored = history.taken
 
+    def take_next(self, device: DeviceShadow, frame: frames.NextChange, now: float) -> None:
+        past = frames.Past(frame.state, round(100 * device.evidence.confidence), frame.ticks)
+        after = Stamp(device.link.position.epoch, frame.after_seq)
+        self.take(device, frames.Changes(after, (past,)), now)
+
     def recall(self, device: DeviceShadow, now: float) -> None:
         """Ask for missed changes, if there are any. Their classes need a model that is known."""
         history = device.history

@@ -50,6 +50,7 @@ class Intake:
             frames.Reading: self._reading,
             frames.Dispute: self._dispute,
             frames.Changes: changes.take,
+            frames.NextChange: changes.take_next,
             frames.Values: self._values,
             frames.Problem: self.problem,
             frames.WantPiece: lambda *_: None,

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import Any
 
-from lociq.agent.pacing import DEPTH_SHARE, wait_readings
+from lociq.agent.pacing import BURST_SHARE, DEPTH_SHARE, wait_readings
 from lociq.protocol.frames import DEFAULT_HEARTBEAT_S
 from lociq.protocol.terms import Limit, Unit
 from lociq.protocol.window import SpendingWindow
@@ -160,19 +160,23 @@ class SpendingAccount:
             for w in self.windows
         )
 
-    def wait_readings(self, packets: int, reading_s: float, now: float) -> float:
+    def wait_readings(self, packets: int, throttled: bool, reading_s: float, now: float) -> float:
         """By the rule of `pacing`, after so many more packets."""
         wait = 0.0
         for window in self.windows:
             limit, position = window.limit, self._position(window, now)
             cost = self.upkeep.wake_bytes if limit.by_time else self.costs.up(USUAL_PACKET_BYTES)
-            bytes_per_reading = self._rate(window, reading_s) * reading_s
-            period_readings = limit.period / reading_s if limit.by_time else limit.period
-            depth = DEPTH_SHARE * bytes_per_reading * period_readings
-            level = min(depth - window.ahead(position), self._spare(window, Priority.NEWS, now))
-            if not limit.renews:  # nothing is gained by having bytes left at the end
-                depth = min(depth, bytes_per_reading * max(limit.period - position, 1))
-            wait = max(wait, wait_readings(bytes_per_reading / cost, level - packets * cost, depth))
+            rate = self._rate(window, reading_s) * reading_s
+            level = self._spare(window, Priority.NEWS, now)
+            if limit.renews:
+                even = rate * limit.period / (reading_s if limit.by_time else 1)
+                level = min(level, (BURST_SHARE + DEPTH_SHARE) * even - window.ahead(position))
+            else:
+                # A replay ends, so its bytes are held against what the rest would take at an even
+                # pace. A wait that has begun goes on until some are over, so it varies less.
+                even = rate * max(limit.period - position, 1)
+                level -= (1 - DEPTH_SHARE + throttled * DEPTH_SHARE / 4) * even
+            wait = max(wait, wait_readings(rate / cost, level - packets * cost, DEPTH_SHARE * even))
         return wait
 
     # Across starts.

@@ -200,14 +200,17 @@ class Agent:
         scanned = self.site.scan(news, times[:count], rows[:count], columns)
         if scanned.eventful or scanned.at >= news.look_from:
             self._tell(news, scanned.at)
+        elif scanned.at >= self.sender.wake_at and not self.settings.site:
+            self.tick(scanned.at)
         return scanned.rows
 
     def _rows_before_timer(self, times: Floats) -> int:
-        if times.item(0) >= self.sender.wake_at:
+        """A row at a timer's very moment goes first, so that its news is in the timer's packet."""
+        if times.item(0) > self.sender.wake_at:
             self.tick(times.item(0))
             return 1  # what the timer has brought about must not wait for later rows
-        if times.item(-1) >= self.sender.wake_at:
-            return int(times.searchsorted(self.sender.wake_at))
+        if times.item(-1) > self.sender.wake_at:
+            return int(times.searchsorted(self.sender.wake_at, "right"))
         return len(times)
 
     def _tell(self, news: DeviceNews, now: float) -> None:

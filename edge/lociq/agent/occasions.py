@@ -38,6 +38,8 @@ class DeviceNews:
         self.number, self.device, self.composer = number, device, Composer(device)
         self.throttled = False
         """As its last packet said of it alone, and not of the whole link."""
+        self.is_held = False
+        """The same, of it or of the link."""
         self.wake_at = math.inf
         """When `occasion` may give another answer, with nothing else changed."""
         self.look_from = math.inf
@@ -74,10 +76,11 @@ class DeviceNews:
 
     def occasion(self, link_throttled: bool, now: float) -> Occasion | None:
         """The most urgent reason for a packet."""
-        self.wake_at = self.look_from = math.inf
+        self.wake_at, self.look_from = math.inf, math.inf
+        self.is_held = link_throttled or self.throttled
         if not self._is_due(self.device.read_until, now):  # a replay may have read ahead
             return None
-        return min(self._occasions(link_throttled or self.throttled, now), default=None)
+        return min(self._occasions(self.is_held, now), default=None)
 
     def evidence_priority(self) -> Priority:
         decision = self.device.decider.decision
@@ -87,14 +90,11 @@ class DeviceNews:
 
     def has_lasted(self, now: float) -> bool:
         """Whether the present state has, for a device that is throttled."""
-        part = self.device.part
-        if not (part and self.composer.told_state and self.evidence_priority() == Priority.NEWS):
+        if not (self.composer.told_state and self.evidence_priority() == Priority.NEWS):
             return True
-        least_readings, (readings, reading_s) = (
-            self.device.terms.least_wait_readings,
-            self._wait(self, now),
-        )
-        due_at = self._leads.due_at(part, readings, least_readings, reading_s)
+        readings, reading_s = self._wait(self, now)
+        readings = max(math.floor(readings), self.device.terms.least_wait_readings)
+        due_at = self._leads.due_at(readings * reading_s)
         # The reading that is due then may end the state, so it is waited for, if it comes.
         if self.device.read_until >= due_at - reading_s / 2:
             return True

@@ -3,25 +3,23 @@
 A device decides at the model's price, whatever its budget. The budget sets only when it tells.
 One rule paces it below the hard limit of `SpendingWindow`:
 
-    wait = (1 + 1 / rate) ** (1 - level / (3/4 * depth)) - 1
+    wait = (1 + 1 / rate) ** (1 - level / depth) - 1
 
-`rate` is the packets that the limit pays for each reading, `depth` a quarter of a period's bytes,
-and `level` those in hand. With plenty in hand nothing waits. With none, a state has to last for the
+`rate` is the packets that the limit pays for each reading, `level` the bytes in hand, and `depth` a
+quarter of a period's. With that many in hand nothing waits. With none, a state has to last for the
 readings that pay for one packet. So the wait settles where the spending meets the limit.
 """
 
-import math
 from collections import defaultdict
 
-from lociq.protocol.part import DevicePart
-
-DEPTH_SHARE, FREE_SHARE = 1 / 4, 3 / 4
-"""Of the limit, and of the depth. Chosen on the public training traces, looped."""
+DEPTH_SHARE = 1 / 4
+"""On the public training traces, anything from a fifth to the whole did about equally well."""
+BURST_SHARE = 1 / 8
+"""A link at rest has this share of a period's bytes in hand as well, for a burst of changes."""
 
 
 def wait_readings(rate: float, level: float, depth: float) -> float:
-    shortage = min(1 - level / (FREE_SHARE * depth), 1)
-    return float((1 + 1 / rate) ** shortage - 1) if shortage > 0 else 0.0
+    return float((1 + 1 / rate) ** min(max(1 - level / depth, 0), 1) - 1)
 
 
 class Leads:
@@ -48,12 +46,6 @@ class Leads:
         self._seconds.clear()
         self._told, self._since = state, now
 
-    def due_at(self, part: DevicePart, readings: float, least: int, reading_s: float) -> float:
-        """When the present state will lead by so many readings, times the model's patience, and
-        by the `least` in any case."""
-        if part.patience is not None and self._told in part.classes and self._state in part.classes:
-            held, new = map(part.classes.index, (self._told, self._state))
-            readings *= 2.0 ** int(part.patience[held, new])
-        return (
-            self._since + max(math.floor(readings), least) * reading_s - self._seconds[self._state]
-        )
+    def due_at(self, lead_s: float) -> float:
+        """When the present state will lead by so much."""
+        return self._since + lead_s - self._seconds[self._state]

@@ -159,7 +159,7 @@ class Sender:
         due: list[tuple[Occasion, DeviceNews | None]] = []
         for news in self._pending:
             if occasion := news.occasion(self.throttled, now):
-                due.append((self.throttle.ranked(news, occasion, self.throttled, now), news))
+                due.append((self.throttle.ranked(news, occasion, now), news))
             self.wake_at = min(self.wake_at, news.wake_at)
         if self._told_serial != state.terms.serial and state.terms.flags & TermsFlags.CONFIRM:
             due.append((UPKEEP, alone))
@@ -365,6 +365,8 @@ class Sender:
             self.throttle.charge(news, packet.bytes_of(news) if site else 0, now)
             is_held = site and (packet.withholds(news) or self.throttle.holds_device(news, 1, now))
             news.commit(draft, is_held, heartbeat_s, now)
+            if draft.has_evidence and isinstance(changes := draft.frames[-1], frames.Changes):
+                draft.frames[-1] = changes.shortened(self._state.epoch)
             if site and not before[0]:
                 draft.frames.insert(0, news.device.introduction(self._settings.kind))
             if draft.frames or before[1] != is_held:

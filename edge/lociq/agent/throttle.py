@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from lociq.agent.account import Priority
 from lociq.agent.occasions import CHANGE_ROOM_BYTES, DeviceNews, Occasion
-from lociq.agent.pacing import DEPTH_SHARE, FREE_SHARE
+from lociq.agent.pacing import BURST_SHARE
 from lociq.agent.state import AgentState
 
 PRIOR_READINGS = 10
@@ -42,7 +42,9 @@ class Throttle:
         reading_s = self.reading_s(now) * len(self._devices)
         if self._is_site and not self.is_noisy(news, now):
             return 0.0, reading_s
-        return self._account.wait_readings(packets, self.reading_s(now), now), reading_s
+        return self._account.wait_readings(
+            packets, news.is_held, self.reading_s(now), now
+        ), reading_s
 
     def holds_link(self, cost: int, packets: int, is_data: bool, now: float) -> bool:
         """After `cost`, and before so many more packets."""
@@ -68,7 +70,7 @@ class Throttle:
             return False
         bytes_per_s, period_s = self._account.pace(self.reading_s(now))
         packet_s = self._account.upkeep.wake_bytes * len(self._devices) / bytes_per_s
-        ahead_s = max(DEPTH_SHARE * (1 - FREE_SHARE) * period_s, FREE_PACKETS * packet_s)
+        ahead_s = max(BURST_SHARE * period_s, FREE_PACKETS * packet_s)
         return news.paid_until > now + ahead_s
 
     def charge(self, news: DeviceNews, wire_bytes: int, now: float) -> None:
@@ -79,11 +81,8 @@ class Throttle:
             most_s = max(period_s, 2 * FREE_PACKETS * lasts_s)
             news.paid_until = min(max(news.paid_until, now) + lasts_s, now + most_s)
 
-    def ranked(
-        self, news: DeviceNews, occasion: Occasion, link_throttled: bool, now: float
-    ) -> Occasion:
-        is_held = link_throttled or news.throttled
-        if is_held and occasion.priority == Priority.NEWS and self.is_noisy(news, now):
+    def ranked(self, news: DeviceNews, occasion: Occasion, now: float) -> Occasion:
+        if news.is_held and occasion.priority == Priority.NEWS and self.is_noisy(news, now):
             return occasion._replace(priority=Priority.BULK)
         return occasion
 

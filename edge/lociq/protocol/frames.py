@@ -216,6 +216,25 @@ class Changes(NamedTuple):
         """The last change that a central has once it has taken this frame."""
         return self.first_stamp.advanced(len(self.changes) - 1)
 
+    def shortened(self, epoch: int) -> "Changes | NextChange":
+        """For a packet of that epoch with evidence."""
+        if (
+            self.after.epoch == epoch
+            and self.changes
+            and self == Changes(self.after, self.changes[:1])
+        ):
+            return NextChange(self.after.seq, self.changes[0].state, self.changes[0].ticks)
+        return self
+
+
+class NextChange(NamedTuple):
+    """The usual `Changes` in four bytes fewer: one change, as sure as the packet's evidence."""
+
+    after_seq: int
+    """In the packet's epoch."""
+    state: int
+    ticks: int
+
 
 class ColumnValue(NamedTuple):
     watched: int
@@ -388,6 +407,7 @@ Evidence = Vector | Delta | Reading
 Uplink = (
     Keyframe | InputVerdict | Evidence | Changes | Values | Usage | TermsTaken | InputColumns
     | Fetched | SampleRun | WantPiece | Gone | Dispute | FromDevice | Introduction | Problem
+    | NextChange
 )  # fmt: skip
 Downlink = (
     Resync | Welcome | Terms | Stored | Recall | ModelOffer | Piece | Calibrate | Ask | Poll
@@ -398,6 +418,7 @@ Downlink = (
 UPLINKS = (
     Keyframe, InputVerdict, Vector, Delta, Reading, Changes, Values, Usage, TermsTaken,
     InputColumns, Fetched, SampleRun, WantPiece, Gone, Dispute, FromDevice, Introduction, Problem,
+    NextChange,
 )  # fmt: skip
 DOWNLINKS = (
     Resync, Welcome, Terms, Stored, Recall, ModelOffer, Piece, Calibrate, Ask, Poll, Fetch,

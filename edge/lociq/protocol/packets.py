@@ -103,6 +103,10 @@ def decode_downlink(payload: bytes) -> DownlinkPacket:
         raise MalformedError(f"a malformed packet ({error})") from error
 
 
+def is_upkeep(uplink: bytes) -> bool:
+    return uplink[0] & _UPKEEP > 0
+
+
 def frame_bytes(frame: Uplink | Downlink) -> int:
     """What the frame adds to a packet."""
     return len(_with_frames(bytearray(), [frame]))

@@ -70,12 +70,15 @@ class SimDevice:
             self.driver.tick(now)
 
     def _may_play_early(self, now: float, horizon: float) -> bool:
-        """Held readings up to the next row need no turn of their own, if nothing else is due."""
+        """A row goes before a timer of its own moment. And held readings up to the next row need no
+        turn of their own, if nothing else is due."""
         agent = self.agent
-        if now < agent.site.next_wake() or self._owes_tick or self.played >= self._stops[-1]:
+        if self._owes_tick or self.played >= self._stops[-1] or self.link.events:
             return False
-        horizon = min(horizon, self._next_timer(), agent.sender.wake_at)
-        return self.track.times.item(self.played) < horizon and not self.link.events
+        if (row_at := self.track.times.item(self.played)) == now == agent.sender.wake_at:
+            return True
+        is_held = now >= agent.site.next_wake()
+        return is_held and row_at < min(horizon, self._next_timer(), agent.sender.wake_at)
 
     def _next_timer(self) -> float:
         """Those that the agent does not stop reading for by itself."""

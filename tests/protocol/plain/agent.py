@@ -203,7 +203,7 @@ class PlainAgent:
         is_late = self.now >= self.sent_at + self.heartbeat_s
         for_history = self.unsent and self.policy != POLLED and not (is_keyframe or is_late)
         for_history = for_history and condition == self.told_condition and not self.throttled
-        frames += [*answers, *self.changes_frame()]
+        frames += [*answers, *self.changes_frame(has_evidence)]
         self.number += 1
         if is_keyframe:
             frames.insert(0, self.keyframe())
@@ -235,7 +235,7 @@ class PlainAgent:
         fields = wire.delta_fields(vector, self.reference, self.width, vectors, components)
         return "Delta", {"bits": wire.packed([(2**vectors - 2, vectors), *fields])}
 
-    def changes_frame(self):
+    def changes_frame(self, has_evidence):
         changes = self.unsent[: None if self.answered else 5]
         if not changes:
             return []
@@ -245,6 +245,10 @@ class PlainAgent:
         after, first, self.last_sent = self.last_sent, changes[0][0], changes[-1][0]
         first = (0, 0) if first == (after[0], after[1] + 1) else first
         more = int(bool(self.unsent))
+        if has_evidence and len(pasts) == 1 and after[0] == self.epoch and not (more or any(first)):
+            return [
+                ("NextChange", {"after_seq": after[1], "state": pasts[0][0], "ticks": ticks[0]})
+            ]
         return [("Changes", {"after": after, "changes": pasts, "first": first, "more": more})]
 
     def keyframe(self):
