@@ -35,4 +35,4 @@ def test_one_agent_serves_several_machines_and_goes_offline_with_them(
         agent.kill()
         for unit in "abc":
             states.wait_for(f"hall.{unit}", status="offline")
-    eventually(lambda: "hall.c,idle" in lociq("export", "changes", "--db", "fleet.db").out)
+    eventually(lambda: '"hall.c","idle"' in lociq("export", "changes", "--db", "fleet.db").out)

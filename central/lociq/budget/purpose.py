@@ -14,7 +14,6 @@ class Purpose(Enum):
     """Raw readings that somebody is waiting for."""
     SAMPLE = auto()
     """Raw readings that can wait. They get only what the states can spare."""
-    DOWNLOAD = auto()  # SHIM
     ROLLOUT = auto()
     """All the downloads of a model that no operator has asked for."""
     PEER = auto()

@@ -175,7 +175,7 @@ class SpendingAccount:
                 # A replay ends, so its bytes are held against what the rest would take at an even
                 # pace. A wait that has begun goes on until some are over, so it varies less.
                 even = rate * max(limit.period - position, 1)
-                level -= (1 - DEPTH_SHARE + throttled * DEPTH_SHARE / 4) * even
+                level -= (1 - DEPTH_SHARE + throttled * DEPTH_SHARE / 3) * even
             wait = max(wait, wait_readings(rate / cost, level - packets * cost, DEPTH_SHARE * even))
         return wait
 

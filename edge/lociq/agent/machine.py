@@ -30,7 +30,6 @@ from lociq.transport.costs import WireCosts
 
 log = logging.getLogger(__name__)
 
-LINGER_S = 2.0  # SHIM
 SLEEP_HYSTERESIS = 1.25
 MOST_ROWS = 1 << 15
 

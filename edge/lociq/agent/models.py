@@ -36,8 +36,6 @@ class ModelCache:
         self.refused: set[int] = set()
         """Models that arrived whole and could not be read."""
 
-    current = property(lambda self: self.parts[0] if self.parts else None)  # SHIM
-
     @property
     def downloading(self) -> bool:
         return bool(self.offers)

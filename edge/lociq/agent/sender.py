@@ -55,8 +55,6 @@ class Sender:
         self._review_at = self._values_at = -math.inf
         self._has_recovered = False
 
-    answered = property(lambda self: self._connection.is_welcome)  # SHIM
-    outbox = property(lambda self: self._outbox)  # SHIM
     costs = property(lambda self: self._state.account.costs)  # SHIM
 
     @property

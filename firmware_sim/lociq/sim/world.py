@@ -15,6 +15,7 @@ from lociq.inference.backend import load_backend
 from lociq.inference.onnx import onnxruntime_fault
 from lociq.model.model import Model
 from lociq.protocol.frames import BOOT_IDS
+from lociq.protocol.terms import Policy
 from lociq.protocol.topics import SHARES, share_of
 from lociq.sim.device import SimDevice
 from lociq.sim.links.base import LinkEnds, SimLink
@@ -59,9 +60,6 @@ class World(Scheduler):
         """The time by the central's own clock."""
         return self.now
 
-    def link_for(self, track: Track, options: ReplayOptions) -> SimLink:  # SHIM
-        return self.new_link(track.id, track.group, options)  # SHIM
-
     def new_link(self, link_id: str, group: str, options: ReplayOptions) -> SimLink:
         kind = SimCoapLink if options.link == "coap" else SimMqttLink
         return kind(link_id, group, options, self._ends)
@@ -84,7 +82,9 @@ class World(Scheduler):
                 Agent(settings, link.costs, backend, boot, onnx_fault=_onnx_fault), link
             )
             if options.site:
-                reads_ahead = type(self.network) is Network
+                reads_ahead = (
+                    type(self.network) is Network and options.central.policy is Policy.PUSH
+                )
                 self.add(SimSite(tracks, link, driver, model, reads_ahead))
             else:
                 self.add(SimDevice(tracks[number], link, driver, model.period_s))
