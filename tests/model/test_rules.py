@@ -52,7 +52,7 @@ name = "cold"
 """
 
 
-def second_by_second(times, rows, delays, margin, lasts):
+def second_by_second(times, rows, delays, margin, lasts):  # noqa: C901
     """The history of THREE, from docs/rules.md alone. Times are whole seconds."""
     on_after = {"hot": delays[0], "warm": delays[2]}
     off_after = {"hot": delays[1], "warm": delays[3]}
@@ -72,12 +72,16 @@ def second_by_second(times, rows, delays, margin, lasts):
         if before == "warm" and (on["hot"] or not on["warm"]):
             cools_until = now + lasts
         holding = [*(name for name in on if on[name]), *["cooling"] * (now < cools_until), "cold"]
-        if holding[0] != before:
+        if before is None:  # no state while a delay that began with the input may yet give one
+            earlier = list(on)[: [*on, "cold"].index(holding[0])]
+            if not any(met[name] and met_since[name] == times[0] for name in earlier):
+                history.append((times[0], holding[0]))
+        elif holding[0] != before:
             date = min((dates[n] for n in (before, holding[0]) if n in dates), default=now)
-            history.append((max(date, history[-1][0]) if history else now, holding[0]))
+            history.append((max(date, history[-1][0]), holding[0]))
 
     for now in range(times[0], times[-1] + 1):
-        if history:
+        if now > times[0]:
             settle(now)
         if now in news:
             a, b = news[now]
@@ -112,6 +116,13 @@ def test_a_wash_is_one_run_and_is_finished_once_that_is_known():
     assert device.known_at == [0, 1030, 4600, 6400]
     rows = np.array([*power, 0], np.float32)[:, None]
     assert changes(model, np.array([*times, 9999.0]), rows) == device.history
+
+
+def test_a_machine_that_runs_when_its_device_starts_was_never_off():
+    model = rules.parse_rules(WASHER)
+    running = Device(model).feed([0], [90]).wait(60)
+    assert (running.history, running.known_at) == ([(0, "running")], [30])
+    assert Device(model).feed([0, 5], [90, 0]).wait(60).history == [(0, "off")]
 
 
 def test_a_reading_at_the_threshold_is_not_above_it():

@@ -174,7 +174,8 @@ class Decider:
                 decision = Decision(pipeline.part.classes[decided[0]], decided[1])
             else:
                 verdict = SILENT
-        began_at = pipeline.began_at if decision and self.decision else self.ring.time_back(1, 0.0)
+        is_dated = decision and self.verdict.condition != Condition.UNFAMILIAR
+        began_at = pipeline.began_at if is_dated else self.ring.time_back(1, 0.0)
         self._set(verdict, decision, max(began_at, earliest))
         self.wake_at = min(self._silent_at, pipeline.wake_at)
 

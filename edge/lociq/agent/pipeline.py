@@ -218,7 +218,7 @@ class Pipeline:
     def _pass_state(self, changed_at: float | None, even_if_same: bool = False) -> bool:
         """Give the policy the rules' state, as a reading that their codebook turns into that."""
         assert self._machine
-        if changed_at is None and not even_if_same:
+        if self._machine.state is None or (changed_at is None and not even_if_same):
             return False
         self.at = max(self.at, -math.inf if changed_at is None else changed_at)
         shape = (1, self.part.codebook.features)

@@ -34,7 +34,7 @@ class Classifier:
 
     def score(self, knowledge: Knowledge | Bins | Ints) -> Ints:
         """From the first `len(knowledge)` components."""
-        rows = self._rows.take(self._first_rows[: len(knowledge)] + knowledge, axis=0)
+        rows = self._rows[self._first_rows[: len(knowledge)] + knowledge]
         score: Ints = np.add.reduce(rows) + self._prior
         return score
 
@@ -73,7 +73,8 @@ class Classifier:
 
 def posterior_of(scores: Ints) -> Floats:
     """Along the last axis."""
-    odds = ODDS.take(scores.max(axis=-1, keepdims=True) - scores, mode="clip")
+    # `take` would refuse these indices on a 32-bit system.
+    odds = ODDS[np.minimum(scores.max(axis=-1, keepdims=True) - scores, len(ODDS) - 1)]
     posterior: Floats = odds / odds.sum(axis=-1, keepdims=True)
     return posterior
 

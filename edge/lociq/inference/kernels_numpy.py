@@ -38,7 +38,7 @@ def cut(rotated: Floats, cuts: Cuts) -> Bins:
 
 def posteriors(bins: Bins, scores: Scores) -> Floats:
     score = _score(bins, scores)
-    odds = ODDS.take(score.max(axis=1, keepdims=True) - score, mode="clip")
+    odds = ODDS[np.minimum(score.max(axis=1, keepdims=True) - score, len(ODDS) - 1)]
     posterior: Floats = odds / odds.sum(axis=1, keepdims=True)
     return posterior
 

@@ -19,6 +19,9 @@ from lociq.protocol.rules import Rules
 _ROUNDING_S = 1e-6
 """A delay that ends with a row must not miss it through the rounding of times."""
 _ROWS_AT_ONCE = 256
+_LONGEST_FIRST_WAIT_S = 300.0
+"""A machine may be running when its device starts. Showing `off` until `delay_on` has passed would
+add a false start to the history, so there is no state yet, unless the delay is longer than this."""
 
 
 @lru_cache(64)
@@ -72,7 +75,9 @@ class RuleMachine:
             used += count
             now = times.item(used - 1)
             has_flipped = self._compare(readings[used - 1].tolist(), now)
-            if (has_flipped or self.state is None) and self._settle(now):
+            if is_first := self.since == -math.inf:
+                self.since = now
+            if (has_flipped or is_first) and self._settle(now):
                 return used, now
         return used, None
 
@@ -85,7 +90,7 @@ class RuleMachine:
 
     def _until_flip(self, times: Floats, readings: Readings) -> int:
         """The readings up to the first that flips a comparison, and before the next deadline."""
-        if len(readings) == 1 or self.state is None:
+        if len(readings) == 1 or self.since == -math.inf:
             return 1
         count = max(int(times[:_ROWS_AT_ONCE].searchsorted(self.deadline - _ROUNDING_S)), 1)
         sign, on_level, off_level = self._levels
@@ -137,13 +142,25 @@ class RuleMachine:
                     self._follows_until[index] = now + (rule.lasts_s or math.inf)
                 elif rule.state == before:
                     self._follows_until.pop(index, None)
-        self.state = self._first_holding()
         self.deadline = min(deadlines + list(self._follows_until.values()))
+        if before is None:
+            self.state = None if self._awaits_first_delay() else self._first_holding()
+            return self.state is not None
+        self.state = self._first_holding()
         if self.state == before:
             return False
         dates = [switched_at[state] for state in (before, self.state) if state in switched_at]
         self.since = max(self.since, min(dates, default=now))
         return True
+
+    def _awaits_first_delay(self) -> bool:
+        for index, rule in enumerate(self._rules):
+            if rule.after is None and self._is_on[index]:
+                break
+            began_with_input = self._is_met[index] and self._met_at[index] == self.since
+            if began_with_input and 0 < rule.delay_on_s <= _LONGEST_FIRST_WAIT_S:
+                return True
+        return False
 
     def _first_holding(self) -> int:
         """The last rule holds whenever no other does."""
