@@ -1,8 +1,8 @@
-"""Show that an aarch64 device sends the same packets as this machine: `python tools/arm_check.py`.
+"""Show that an ARM device sends the same packets as this machine: `python tools/arm_check.py`.
 
 It trains a model on each trace, and plays the trace through the real agent: here, and under qemu
-with the aarch64 builds of Python, NumPy and Numba. It needs Debian's apt and pip, but not root,
-and unpacks what they download into FOLDER, which later runs reuse.
+with the ARM builds of Python and NumPy, and for arm64 of Numba. It needs Debian's apt and pip, but not
+root, and unpacks what they download into FOLDER, which later runs reuse.
 """
 
 import argparse
@@ -27,8 +27,10 @@ from tests.agent.talking import agent_with, packets_for
 
 EDGE = Path(__file__).resolve().parents[1] / "edge"
 TRACES = {"occupancy": [], "hydraulic": [], "gas_drift": [], "dsa_raw": ["--window", "1s"]}
+TRACES |= {"fridge": [], "wall_robot": []}
 MAX_ROWS = 5000
-BACKENDS = ("numpy", "numba")
+QEMU = {"arm64": ("aarch64", "cortex-a72"), "armhf": ("arm", "cortex-a7")}
+BACKENDS = {"arm64": ("numpy", "numba"), "armhf": ("numpy",)}
 
 
 def main():
@@ -36,24 +38,26 @@ def main():
     parser.add_argument(
         "folder", type=Path, nargs="?", default=Path(".arm_cache"), metavar="FOLDER"
     )
+    parser.add_argument("--arch", choices=QEMU, default="arm64", help="armhf is 32-bit Pi OS")
     parser.add_argument("--play", type=Path, help=argparse.SUPPRESS)  # the emulated half
     args = parser.parse_args()
     if args.play:
-        print(json.dumps([platform.machine(), play_all(args.play)]))
+        print(json.dumps([platform.machine(), play_all(args.play, args.arch)]))
         return 0
-    emulated_python = set_up(args.folder.resolve())
+    folder = args.folder.resolve() / args.arch
+    emulated_python = set_up(folder, args.arch)
     with tempfile.TemporaryDirectory() as cases:
         for name, flags in TRACES.items():
             prepare(name, flags, Path(cases))
-        here = play_all(Path(cases))
+        here = play_all(Path(cases), args.arch)
         environment = {
-            "PYTHONPATH": f"{EDGE}:{args.folder.resolve() / 'site'}",
+            "PYTHONPATH": f"{EDGE}:{folder / 'site'}",
             "PYTHONDONTWRITEBYTECODE": "1",
             "NUMBA_CACHE_DIR": cases,
             "OPENBLAS_NUM_THREADS": "1",
         }
         output = subprocess.check_output(
-            [*emulated_python, __file__, "--play", cases], env=environment
+            [*emulated_python, __file__, "--arch", args.arch, "--play", cases], env=environment
         )
     machine, there = json.loads(output)
     print(f"{platform.machine()} against {machine}")
@@ -63,36 +67,43 @@ def main():
     return int(here != there)
 
 
-def set_up(folder):
-    """Return the command that starts an aarch64 Python."""
-    root, apt = folder / "arm64", folder / "apt"
+def set_up(folder, arch):
+    """Return the command that starts an ARM Python."""
+    root, apt = folder / "root", folder / "apt"
     if not (folder / "site").exists():
         for path in (apt / "lists/partial", apt / "cache/archives/partial"):
             path.mkdir(parents=True, exist_ok=True)
         (apt / "status").touch()
         options = {
-            "APT::Architecture": "arm64",
-            "APT::Architectures": "arm64",
+            "APT::Architecture": arch,
+            "APT::Architectures": arch,
             "Dir::State::Lists": apt / "lists",
             "Dir::State::status": apt / "status",
             "Dir::Cache": apt / "cache",
         }
         apt_get = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in options.items())]
+        library = "python3-numpy" if arch == "armhf" else "libstdc++6"
         run(*apt_get, "update")
-        run(*apt_get, "install", "-yd", "--no-install-recommends", "python3", "libstdc++6")
+        run(*apt_get, "install", "-yd", "--no-install-recommends", "python3", library)
         for package in apt.glob("cache/archives/*.deb"):
             run("dpkg", "-x", package, root)
         run("apt-get", "-qq", "download", "qemu-user-static", cwd=folder)
         run("dpkg", "-x", next(folder.glob("qemu-user-static*.deb")), folder / "qemu")
-        python = (root / "usr/bin/python3").resolve().name.removeprefix("python")
-        run(
-            *(sys.executable, "-m", "pip", "install", "-q", "--target", folder / "site"),
-            *("--platform", "manylinux_2_28_aarch64", "--python-version", python),
-            "--only-binary=:all:",
-            *(f"{name}=={version(name)}" for name in ("numpy", "numba", "paho-mqtt")),
-        )
-    qemu = folder / "qemu/usr/bin/qemu-aarch64-static"
-    return [qemu, "-cpu", "cortex-a72", "-L", root, (root / "usr/bin/python3").resolve()]
+        (folder / "site").mkdir()
+        if arch == "arm64":
+            python = (root / "usr/bin/python3").resolve().name.removeprefix("python")
+            run(
+                *(sys.executable, "-m", "pip", "install", "-q", "--target", folder / "site"),
+                *("--platform", "manylinux_2_28_aarch64", "--python-version", python),
+                "--only-binary=:all:",
+                *(f"{name}=={version(name)}" for name in ("numpy", "numba")),
+            )
+    machine, processor = QEMU[arch]
+    libraries = ":".join(map(str, [*root.glob("usr/lib/*/blas"), *root.glob("usr/lib/*/lapack")]))
+    return [
+        *(folder / f"qemu/usr/bin/qemu-{machine}-static", "-cpu", processor, "-L", root),
+        *("-E", f"LD_LIBRARY_PATH={libraries}", (root / "usr/bin/python3").resolve()),
+    ]
 
 
 def run(*words, **options):
@@ -116,12 +127,12 @@ def prepare(name, flags, cases):
     np.savez(cases / f"{name}.npz", blob=blob, rows=rows, price=model.curve.best_price)
 
 
-def play_all(cases):
+def play_all(cases, arch):
     return {
         f"{case.stem} {policy.name.lower()} {backend}": play(np.load(case), policy, backend)
         for case in sorted(cases.glob("*.npz"))
         for policy in (Policy.PUSH, Policy.PULL)
-        for backend in BACKENDS
+        for backend in BACKENDS[arch]
     }
 
 

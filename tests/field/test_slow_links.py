@@ -25,7 +25,7 @@ def far_from_a_site(open_site):
             base, far = stack.enter_context(slow_link(round_trip_s, LOSS))
             with base.entered():
                 site = open_site("--link", link, host=base.address)
-                site.central()
+                site.running_central, site.base = site.central(), base
                 if link == "coap":
                     site.gateway()
             return site, far
@@ -49,7 +49,14 @@ def test_the_doctor_passes_and_a_sleeper_tells_every_change(
         patience_s = 60 + 30 * round_trip_s
         eventually(lambda: fields.items() <= site.states.get("a", {}).items(), patience_s)
 
-    for state in ("idle", "pumping", "idle"):
+    for turn, state in enumerate(("idle", "pumping", "idle")):
+        if turn == 2:  # a central that never heard of it answers by asking for a keyframe
+            said = doctor.communicate()[0]
+            site.running_central.terminate()
+            site.running_central.wait()
+            with site.base.entered():
+                site.central("--db", "new.db")
+            eventually(lambda: site.broker.log().count(" as central (") == 2)
         feed(agent, state)
         shown(state=state)
         if link == "mqtt":  # it hangs up each time, and only once the central has answered
@@ -57,6 +64,5 @@ def test_the_doctor_passes_and_a_sleeper_tells_every_change(
             eventually(lambda n=hung_up: site.broker.log().count("Client a disconnected") > n, 600)
     if link == "mqtt":
         assert site.broker.log().count(" as a (") <= 5  # the model, three changes and one loss
-    said = doctor.communicate()[0]
     assert doctor.returncode == 0, said
     assert round_trip_s < 1 or "with a round trip of" in said

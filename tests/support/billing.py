@@ -61,6 +61,8 @@ class MeteredSite(ExitStack):
             self.agent = self._spawn(
                 "agent", *self._agent_flags, *files, "--input", "-", "--backend", "numpy"
             )
+        if "--source" in self._agent_flags:
+            self.change()  # a site decides nothing before it has heard of a machine
         eventually(decisions.exists)
 
     def change(self):
