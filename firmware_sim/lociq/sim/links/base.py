@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lociq.protocol import frames, packets
@@ -98,17 +98,19 @@ class SimLink(ABC):
     def _begin_process(self) -> None: ...
 
     def _bill_uplink(self, payload: bytes) -> None:
-        self._bill(packets.decode_uplink(payload), len(payload), self.costs.up(len(payload)))
+        upkeep = packets.decode_uplink(payload).frames if packets.is_upkeep(payload) else None
+        self._bill(upkeep, len(payload), self.costs.up(len(payload)))
 
     def _bill_downlink(self, payload: bytes) -> None:
-        self._bill(packets.decode_downlink(payload), len(payload), self.costs.down(len(payload)))
+        packet = packets.decode_downlink(payload)
+        upkeep = packet.frames if packet.upkeep else None
+        self._bill(upkeep, len(payload), self.costs.down(len(payload)))
 
-    def _bill(
-        self, packet: packets.UplinkPacket | packets.DownlinkPacket, length: int, cost: int
-    ) -> None:
-        if not packet.upkeep:
+    def _bill(self, upkeep: Sequence[object] | None, length: int, cost: int) -> None:
+        """`upkeep` is the frames of an upkeep packet, and None for data."""
+        if upkeep is None:
             self.meter.data(cost, length, self._clock.now)
-        elif any(isinstance(f, frames.Piece | frames.WantPiece) for f in packet.frames):
+        elif any(isinstance(frame, frames.Piece | frames.WantPiece) for frame in upkeep):
             self.meter.download(cost, self._clock.now)
         else:
             self.meter.upkeep(cost, self._clock.now)
