@@ -1,8 +1,8 @@
 """Show that an ARM device sends the same packets as this machine: `python tools/arm_check.py`.
 
 It trains a model on each trace, and plays the trace through the real agent: here, and under qemu
-with the ARM builds of Python and NumPy, and for arm64 of Numba. It needs Debian's apt and pip, but not
-root, and unpacks what they download into FOLDER, which later runs reuse.
+with the ARM builds of Python and NumPy, and for arm64 of Numba. It needs Debian's apt and pip,
+but not root, and unpacks what they download into FOLDER, which later runs reuse.
 """
 
 import argparse
