@@ -158,7 +158,7 @@ def test_a_rare_stretch_is_favoured_over_its_share():
 
 def test_a_tight_cap_slows_the_sample_down():
     def spent(pumps):
-        costs = pumps.agents["p0"].sender.costs
+        costs = pumps.agents["p0"].state.account.costs
         down = sum(costs.down(len(send.payload)) for send in pumps.all_of(Send))
         return down + sum(costs.up(len(encode_uplink(packet))) for packet in pumps.uplinks)
 

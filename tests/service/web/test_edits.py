@@ -51,7 +51,7 @@ def hall(spawn, mosquitto, tmp_path):
     with pumping(agents) as held:
         held.update(dict.fromkeys(PUMPS, "idle"))
         start = Centrals(spawn, mosquitto).start
-        yield SimpleNamespace(held=held, start=lambda *words: Api(start(*words)))
+        yield SimpleNamespace(held=held, start=lambda *words, **more: Api(start(*words, **more)))
 
 
 def test_a_confirmed_merge_outlives_a_kill_and_its_undo_restores_the_history(hall, lociq):
@@ -142,6 +142,13 @@ def test_an_operator_edits_stages_withdraws_and_undoes_on_the_page(hall, page):
     api.shows("pump-0", None)
     api.shows("pump-1", "resting")
 
+    page.goto(f"{api.url}#open=pump-1")
+    page.locator("#label").get_by_label("State", exact=True).select_option(label="a new state…")
+    page.get_by_label("The new state's name").fill("restign")
+    press("Give label")
+    press("I meant resting")
+    eventually(lambda: [each["state"] for each in api.get("labels/pump-1")] == ["resting"])
+
 
 @pytest.mark.slow
 def test_an_edit_reaches_every_central_that_shares_the_fleet(hall):
@@ -191,3 +198,26 @@ def test_rules_are_staged_from_a_file_and_one_device_gets_its_own_threshold(hall
     api.shows("pump-0", "running")
     threshold("pump-1", "--remove")
     api.shows("pump-1", "running")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_a_new_database_leads_to_new_states_for_one_kind_alone(hall, spawn, mosquitto, page):
+    api = hall.start("old.db")
+    for pump in PUMPS:
+        api.shows(pump, "idle")
+    api.process.kill()
+    hall.held.clear()
+    options = "--broker", mosquitto.url, "--input", "-", "--backend", "numpy", "--kind", "spare"
+    with pumping({"spare": spawn("agent", *options, "--id", "spare")}):
+        api = hall.start("new.db", models=())
+        eventually(lambda: len(api.get("states")["kinds"]) == 2, 60)
+        eventually(lambda: api.get("states")["kinds"][1]["sample"]["readings"] >= 256, 180)
+        page.goto(f"{api.url}#page=states")
+        spare, pumps = (page.locator(f'section[data-key="{kind}"]') for kind in ("spare", "kind-1"))
+        for kind, device in ((spare, "spare"), (pumps, "pump-0")):
+            assert api.get("subjects/pump-0")["status"] == "waiting"
+            kind.get_by_role("button", name="Find the states").click()
+            kind.locator(".publish").get_by_role("button", name="Roll out").click(timeout=SLOW_MS)
+            eventually(lambda device=device: api.get(f"subjects/{device}")["state"], 180)
+        assert [kind["devices"] for kind in api.get("states")["kinds"]] == [2, 1]

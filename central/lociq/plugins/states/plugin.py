@@ -229,8 +229,9 @@ class States(SavedPlugin):
         return bool(unused and self._kinds.pop(unused))
 
     def _nearest_kind(self, columns: Collection[str]) -> str:
-        """Of those that are being sampled, or else a name for a new one."""
-        shares = {name: likeness(s.columns, columns) for name, s in self._waiting_kinds().items()}
+        """Of those that nobody has named, or else a name for a new one."""
+        unnamed = {n: own for n, own in self._waiting_kinds().items() if n.startswith("kind-")}
+        shares = {name: likeness(own.columns, columns) for name, own in unnamed.items()}
         if shares and max(shares.values()) >= SAME_KIND_SHARE:
             return max(shares, key=lambda name: shares[name])
         # Centrals that divide a fleet each have numbers of their own.
