@@ -4,6 +4,7 @@ Each is asked with no copy of the fleet at hand, as when a page is first opened.
 of the section `time_in_state`.
 """
 
+import gc
 import tempfile
 import time
 from contextlib import ExitStack
@@ -13,6 +14,7 @@ from unittest.mock import patch
 from benchmarks.scoring import cpu_seconds, report
 from benchmarks.time_in_state import DAY_S, DAYS, DEVICES, STATES, fill
 from lociq.service.live import LiveCentral
+from lociq.service.web import hours
 from lociq.store.history import Store
 from tests.support.processes import Mosquitto, eventually
 from tests.support.web import running_site, speak
@@ -41,12 +43,14 @@ def serve(database, now):
         for first in range(0, DEVICES, BATCH):
             site.do(join, first)
         eventually(lambda: cpu_seconds(lambda: time.sleep(3), 1) < 0.1, 600)  # all is saved
+        gc.freeze()  # as `lociq central` does
         measure(site, now)
 
 
 def measure(site, now):
     def ask(path, query):
         site.view.expire()
+        hours._seconds_at.cache_clear()
         site.http.get(path, params=query).raise_for_status()
 
     month = {"subject": NAMES[:50], "since": now - 31 * DAY_S}

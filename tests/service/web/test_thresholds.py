@@ -92,7 +92,7 @@ def test_a_threshold_is_dragged_previewed_rolled_out_and_changed_for_one_device(
     panel.get_by_text("Fetch its readings").click()
     expect(panel.locator('[name="threshold"]')).to_have_value("3")
     panel.locator('[name="threshold"]').fill("10")
-    panel.get_by_text("Only for plug-2").click()
+    panel.get_by_text("Only for this device").click()
     shows(plug_1="running", plug_2="off")
     panel.get_by_text("Back to its kind's").click()
     shows(plug_1="running", plug_2="running")

@@ -31,7 +31,6 @@ from lociq.sim.brokered import BrokerNetwork
 from lociq.sim.embedded import embedded_broker
 from lociq.sim.first_day import FirstDay, PumpFeeder
 from lociq.sim.options import ReplayOptions
-from lociq.sim.outcome import Outcome
 from lociq.sim.playlist import Playlist
 from lociq.sim.pumps import FEATURES, TYPICAL, simulate_pumps, simulate_washers
 from lociq.sim.replay import Replay
@@ -79,16 +78,13 @@ def _compare(model: Model, broker: Broker) -> None:
         ours = Replay(model, hour, options, network=network).run()
     (raw,) = RIVALS["raw-forest"].play(RivalInputs(Playlist(model, hour)), 1, options)
 
-    names = (*model.classes, "no state")
-    _say(f"\n{'at the end':<12}{'truly':<15}{'the central says':<19}confidence")
-    for name, rows in zip(hour.sources, hour.rows_by_source(), strict=True):
-        truth, state = (names[states[rows[-1]]] for states in (ours.truth, ours.states))
-        _say(f"{name:<12}{truth:<15}{state:<19}{ours.confidences[rows[-1]]:.2f}")
     _say(f"\n{'':<15}{'accuracy':>8}{'messages':>10}{'data':>10}{'upkeep':>10}")
-    _say(_bill("every reading", raw))
-    _say(_bill("lociq", ours))
-    totals = [outcome.bill.wire_bytes for outcome in (raw, ours)]
-    _say(f"\nWith upkeep, lociq sent 1/{totals[0] / totals[1]:.0f} of the bytes.")
+    for name, outcome in ("every reading", raw), ("lociq", ours):
+        bill = outcome.bill
+        data, upkeep = format_bytes(bill.data_bytes), format_bytes(bill.upkeep_bytes)
+        _say(f"{name:<15}{outcome.accuracy:>8.3f}{bill.messages:>10,}{data:>10}{upkeep:>10}")
+    saving = raw.bill.wire_bytes / ours.bill.wire_bytes
+    _say(f"\nWith upkeep, lociq sent 1/{saving:.0f} of the bytes.")
 
 
 def _washer_rules(minute_s: float) -> Model:
@@ -115,12 +111,6 @@ def _feed_laundry(site: Device, ended: threading.Event) -> None:
             return
 
 
-def _bill(name: str, outcome: Outcome) -> str:
-    bill = outcome.bill
-    data, upkeep = format_bytes(bill.data_bytes), format_bytes(bill.upkeep_bytes)
-    return f"{name:<15}{outcome.accuracy:>8.3f}{bill.messages:>10,}{data:>10}{upkeep:>10}"
-
-
 def _stay(args: argparse.Namespace, broker: Broker) -> None:
     """The real central and agents, from no model to named states, until a signal ends it."""
     logging.getLogger("lociq").setLevel(logging.WARNING)
@@ -144,7 +134,7 @@ def _stay(args: argparse.Namespace, broker: Broker) -> None:
 
         url, names = f"mqtt://{broker.host}:{broker.port}", [f"pump-{n + 1}" for n in range(PUMPS)]
         feeder = PumpFeeder(
-            [stack.enter_context(Device(url, n, state_dir=folder / n)) for n in names]
+            [stack.enter_context(Device(url, n, kind="pump", state_dir=folder / n)) for n in names]
         )
         _run_beside(stack, partial(feeder.run, ended), ended.set)
         live.call(lambda _, now: central.host.deploy("washer", _washer_rules(LIVE_MINUTE_S), now))

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
 from lociq.common.errors import LociqError
+from lociq.transport.endpoints import host_and_port
 
 LOOPBACK = "127.0.0.1"
 
@@ -31,8 +32,7 @@ class Address(NamedTuple):
 
     @property
     def url(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"http://{host}:{self.port}/"
+        return f"http://{host_and_port(*self)}/"
 
 
 def is_loopback(host: str) -> bool:

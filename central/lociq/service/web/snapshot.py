@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from lociq.fleet.central import MAX_DEVICES, Central
+from lociq.fleet.central import Central
 from lociq.fleet.events import Notice, Report, Status
 from lociq.fleet.groups import Group
+from lociq.fleet.members import MAX_DEVICES
 from lociq.fleet.plans import Registration, RolloutPlan
 from lociq.fleet.shadow import DeviceShadow
 from lociq.plugins.alerts.alert import Alert, Mute

@@ -47,9 +47,7 @@ function update(old, fresh) {
     if (name === "style") old.style.cssText = value; // the content policy forbids the attribute
     else if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
-  const chosen = fresh.dataset.view && fresh.value; // the browser ignores `selected` after a choice
   show(old, [...fresh.childNodes]);
-  if (old.dataset.view && old.value !== chosen) old.value = chosen;
   return old;
 }
 

@@ -154,7 +154,7 @@ function row(item, has, counted, now) {
     has.Values && cell("values", h("div", { class: item.status === "offline" ? "under former" : "under" },
       numbers.slice(0, LISTED_VALUES).map(([column, value]) => h("span", {}, `${column} `, h("b", {}, format.figure(value, 4)))),
       numbers.length > LISTED_VALUES && `and ${numbers.length - LISTED_VALUES} more`)),
-    has.Today && ["today", "month"].map((period) => cell(period, item[period] &&
+    has.Today && ["today", "month"].map((period) => cell(period, item[period] && item.last_state !== null &&
       format.hours(counted.reduce((sum, state) => sum + (Object.hasOwn(item[period], state) ? item[period][state] : 0), 0)))),
     cell("heard", format.ago(item.heard, now)),
     has.Bytes && cell("bytes", !item.site && format.bytes(item.data_bytes + item.upkeep_bytes)));

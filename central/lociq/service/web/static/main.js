@@ -48,6 +48,8 @@ async function refresh({ isRoutine = false } = {}) {
     showPlugins(plugins, fleet);
     page.show(content, fleet);
     showDetail(detail, fleet);
+    // After a choice in a list, the browser no longer follows the attribute.
+    for (const option of document.querySelectorAll("[data-view] [selected]")) option.selected ||= true;
     showOutage("");
   } catch (error) {
     if (turn !== latest) return;

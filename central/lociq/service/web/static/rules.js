@@ -176,7 +176,7 @@ function drawing(editor, hasRules) {
         [h("span", { class: "state" }, format.swatch(colourOf(state)), h("bdi", {}, state)), format.span(seconds), format.count(starts)]))),
     h("p", { class: "row footnote", "data-key": "buttons" },
       h("button", rollOut({ key }), kind ? `Roll it out to all of ${kind}` : "Roll it out to every device"),
-      hasRules && h("button", { class: "plain", ...setOwn({ key, method: "PUT" }) }, `Only for ${device}`),
+      hasRules && h("button", { class: "plain", ...setOwn({ key, method: "PUT" }) }, `Only for ${editor.isFixed ? "this device" : editor.devices.find(({ id }) => id === device)?.name ?? device}`),
       recent.has_own && h("button", { class: "plain", ...setOwn({ key, method: "DELETE" }) }, "Back to its kind's")),
     found?.rules && h("details", { "data-key": "file" }, h("summary", {}, "As a rules file"), h("pre", {}, found.rules)));
 }
