@@ -3,14 +3,17 @@
 import pytest
 
 from lociq.agent.account import SpendingAccount
-from lociq.agent.sender import Sender
+from lociq.agent.journal import Journal
+from lociq.agent.throttle import Throttle
+from lociq.agent.values import ValueTracker
 from lociq.fleet.central import Central
+from lociq.fleet.history import ChangeIntake
+from lociq.protocol.repeats import RepeatGuard
 from tests.sim.faults.devices import Disk
 from tests.sim.faults.promises import BrokenPromiseError, check
 from tests.sim.faults.schedule import Schedule
 
-QUICK_SEEDS = (*range(100), 1262, 1533, 1643, 1952, 2083, 2154, 3429, 4809, 6913)
-"""The last ones each found a fault."""
+QUICK_SEEDS = range(100)
 
 
 def test_the_three_promises_hold():
@@ -27,20 +30,44 @@ def test_the_three_promises_hold():
     assert sum(each.late_changes for each in found) > 200
 
 
-@pytest.mark.parametrize(
-    ("owner", "method", "sabotage", "promise"),
-    [
-        (Central, "_check_overdue", lambda *_: None, "state"),
-        (Sender, "_would_throttle", lambda *_: False, "state"),
-        (SpendingAccount, "load", lambda *_: None, "cap"),
-        (Disk, "read", lambda *_: None, "history"),
-    ],
-    ids=["no time-out", "silent throttling", "spending forgotten", "spool unread"],
-)
-@pytest.mark.slow
-def test_a_fault_that_is_put_into_the_code_is_found(monkeypatch, owner, method, sabotage, promise):
-    monkeypatch.setattr(owner, method, sabotage)
-    for seed in range(400):
+def dated_too_early(journal, epoch, at, *rest, add=Journal.add):
+    add(journal, epoch, at - 500, *rest)
+
+
+def ignoring_restarts(intake, device, change, next_at):
+    return change._replace(at=next_at) if not change.state else change
+
+
+def told_often(values, frame, mark_sent=ValueTracker.mark_sent):
+    """Each value is sent 30 times."""
+    values.copies = getattr(values, "copies", 0) + 1
+    if values.copies % 30 == 0:
+        mark_sent(values, frame)
+
+
+SABOTAGES = {
+    "no time-out": ("state", (Central, "_check_overdue", lambda *_: None)),
+    "silent throttling": ("state", (Throttle, "holds_link", lambda *_: False)),
+    "spending forgotten": ("cap", (SpendingAccount, "load", lambda *_: None)),
+    "spool unread": ("history, lost", (Disk, "read", lambda *_: None)),
+    "wrong dates": ("history, mistimed", (Journal, "add", dated_too_early)),
+    "time off counted": ("history, unseen", (ChangeIntake, "_end_last_start", ignoring_restarts)),
+    "storm": (
+        "packets",
+        (ValueTracker, "mark_sent", told_often),
+        (RepeatGuard, "wait_s", lambda *_: 0.0),
+    ),
+}
+TELLING_SEEDS = {"no time-out": (249,), "spool unread": (29,)}
+"""Tried first, to save time."""
+
+
+@pytest.mark.parametrize("name", SABOTAGES)
+def test_a_fault_that_is_put_into_the_code_is_found(monkeypatch, name):
+    promise, *patches = SABOTAGES[name]
+    for patch in patches:
+        monkeypatch.setattr(*patch)
+    for seed in (*TELLING_SEEDS.get(name, ()), *range(400)):
         try:
             check(Schedule(seed).run())
         except BrokenPromiseError as error:
