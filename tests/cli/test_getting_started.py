@@ -116,6 +116,9 @@ def test_a_plug_and_ten_lines_give_a_notice_and_the_hours(localhost, shell, paus
 
         assert float(eventually(printed_run)[1]) == pytest.approx(washed_s, abs=1.5)
 
+        shell(block_with(README, "--id hall "))
+        states.wait_for("hall.washer", state="off", status="live")
+
 
 def test_those_rules_count_the_hours_of_real_washers(lociq):
     Path("washer.toml").write_text(blocks(README, "toml")[0].replace('"finished"', '"off"'))

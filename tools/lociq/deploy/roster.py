@@ -6,8 +6,6 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Self
 
-from pydantic import TypeAdapter
-
 from lociq.common.errors import LociqError
 from lociq.common.files import write_atomically
 from lociq.transport.coap.address import DEFAULT_PORT
@@ -65,8 +63,13 @@ class AccountRoster:
     @classmethod
     def load(cls, path: Path) -> Self:
         try:
-            if json.loads(content := path.read_bytes())["version"] not in (1, VERSION):
+            fields = json.loads(path.read_bytes())
+            if fields.pop("version") not in (1, VERSION):
                 raise LociqError(f"{path} was written by a later lociq; upgrade this one")
-            return TypeAdapter(cls).validate_json(content)
-        except (ValueError, KeyError, TypeError):
-            raise LociqError(f"{path} is damaged; restore it from a backup") from None
+            accounts = {
+                name: RosterEntry(AccountKind(entry["kind"]), entry["proof"])
+                for name, entry in fields["accounts"].items()
+            }
+            return cls(**fields | {"accounts": accounts})
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise LociqError(f"{path} is damaged ({error!r}); restore it from a backup") from None
