@@ -12,6 +12,7 @@ from lociq.inference.checks import describe
 from lociq.model.train import TrainOptions, train
 from lociq.protocol.conditions import SOUND, Condition, Reason
 from lociq.protocol.terms import Terms, price_code
+from lociq.protocol.timing import Summary
 from tests.model.problems import trace_of
 from tests.model.signals import appliance
 
@@ -43,9 +44,9 @@ def plant(states, seed=0):
 
 
 @cache
-def plant_model():
+def plant_model(memory=()):
     states = np.tile(np.repeat([0, 1, 2], [100, 100, 20]), 10)
-    return train(trace_of(plant(states), states), TrainOptions(memory=()))
+    return train(trace_of(plant(states), states), TrainOptions(memory=memory))
 
 
 @BACKENDS
@@ -63,11 +64,13 @@ def test_a_column_that_rests_in_one_state_is_stuck_in_another(backend, block):
     assert 1100 < row < 1250
 
 
-def test_no_alarm_state_is_shown_on_the_way_to_unknown_and_back():
-    values = plant([0] * 300, 1)
+@pytest.mark.parametrize("memory", [(), (Summary("mean", 5), Summary("roughness", 5))])
+@pytest.mark.parametrize("block", [1, 5000])
+def test_no_alarm_state_is_shown_on_the_way_to_unknown_and_back(memory, block):
+    values = plant([0] * 400, 1)
     values[100:200] += [-15, -2, 90]  # beyond the lost feed, as seen from here
-    for block in (1, 5000):
-        assert [each[1] for each in shown(plant_model(), values, block=block)] == ["c0", None, "c0"]
+    found = shown(plant_model(memory), values, block=block)
+    assert [state for _, state, _ in found] == ["c0", None, "c0"]
 
 
 def room(days, seed):

@@ -102,7 +102,7 @@ def test_a_description_tells_what_sets_a_state_apart_and_when():
     assert on.sentence.startswith("light is high (399.9, elsewhere -1")
     assert on.sentence.endswith("for about 9 h at a time; mostly from 08:00 to 17:00 UTC")
     assert off.sentence.startswith("light is low")
-    assert json.dumps(asdict(on), allow_nan=False)
+    assert json.dumps(asdict(on), allow_nan=False, default=list)
     assert not any(describe(replace(trace, times_s=times_s - times_s[0]))[0].hours)
 
 

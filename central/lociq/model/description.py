@@ -9,10 +9,14 @@ from scipy.signal import correlate, find_peaks
 from lociq.common.arrays import Floats, Ints, Mask, Readings
 from lociq.common.durations import format_duration
 from lociq.model.examples import thin
-from lociq.model.features import streams, usual_period_s
-from lociq.model.levels import runs, usual_length
+from lociq.model.features import usual_period_s
+from lociq.model.levels import in_streams, runs, usual_length
 from lociq.traces.trace import UNLABELLED, Trace, is_date
 
+ONE_STATE = (
+    "Found only one state: neither the levels nor the rhythm of these readings change clearly. "
+    "Record the machine in its other states too, label a stretch of each, or force a split with"
+)
 _MOST_ROWS = 20_000
 _MOST_DISTINCTIVE, _LEAST_CONTRAST = 3, 0.5
 _PLOT_POINTS, _PLOT_CYCLES, _BARS = 120, 4, "▁▂▃▄▅▆▇█"
@@ -49,7 +53,7 @@ class StateDescription(StateProfile):
     hours: list[float]
     """The share of its readings in each hour of the day, in UTC; all 0 if the times do not tell."""
     sentence: str
-    stretch: dict[str, list[float | None]]
+    stretch: dict[str, Floats]
     """A typical one, for a small plot: the distinctive features, evenly spaced over `stretch_s`."""
     stretch_s: float
 
@@ -86,10 +90,8 @@ def profiles(
 
 def describe(trace: Trace) -> list[StateDescription]:
     """One for each class, in their order."""
-    period_s = usual_period_s(trace)
-    pieces = streams(trace, period_s)
-    trace = trace.take(np.concatenate(pieces))
-    stream = np.repeat(np.arange(len(pieces)), list(map(len, pieces)))
+    period_s, (order, stream) = usual_period_s(trace), in_streams(trace)
+    trace = trace.take(order)
     labelled = trace.label != UNLABELLED
     ends = trace.label[:-1][(np.diff(trace.label) != 0) & (np.diff(stream) == 0)]
     dated = is_date(trace.times_s.min()) and np.ptp(trace.times_s) >= _DAY_S
@@ -113,13 +115,11 @@ def describe(trace: Trace) -> list[StateDescription]:
         if stay.size > _PLOT_CYCLES and not profile.is_apart:
             rhythm, cycle = _rhythm(shown[0], stay[:, 0], period_s)
             stay = stay[len(stay) // 4 :][: _PLOT_CYCLES * cycle or _PLOT_POINTS]
-        clauses = (
-            _contrasts(profile),
-            rhythm,
-            f"{share:.0%} of the time, {lasting}",
-            _usual_hours(hours),
+        timing = f"{share:.0%} of the time, {lasting}"
+        sentence = "; ".join(
+            filter(None, (_contrasts(profile), rhythm, timing, _usual_hours(hours)))
         )
-        sentence = "; ".join(filter(None, clauses))
+        points = stay[:: len(stay) // _PLOT_POINTS + 1].T
         found.append(
             StateDescription(
                 **vars(profile),
@@ -127,12 +127,7 @@ def describe(trace: Trace) -> list[StateDescription]:
                 dwell_s=dwell_s,
                 hours=hours.tolist(),
                 sentence=sentence,
-                stretch={
-                    name: [float(f"{v:.6g}") if np.isfinite(v) else None for v in column]
-                    for name, column in zip(
-                        shown, stay[:: len(stay) // _PLOT_POINTS + 1].T, strict=True
-                    )
-                },
+                stretch=dict(zip(shown, points, strict=True)),
                 stretch_s=len(stay) * period_s,
             )
         )
@@ -146,23 +141,12 @@ def found_states(trace: Trace) -> str:
         lines.append(f"  {state.name}: {state.sentence}")
         for name, values in list(state.stretch.items())[:1]:
             low, high = np.nanquantile(trace.values[:, trace.features.index(name)], [0.001, 0.999])
-            heights = np.nan_to_num(
-                (np.array(values[:: len(values) // 60 + 1], float) - low) / (high - low or 1)
-            )
+            heights = np.nan_to_num((values[:: len(values) // 60 + 1] - low) / (high - low or 1))
             plot = "".join(_BARS[round(7 * height)] for height in heights.clip(0, 1))
             lines.append(f"    {plot}  {name} over {format_duration(state.stretch_s)}")
     if len(states) == 1:
-        return "\n".join([one_state_advice("--discover 2", "--window"), *lines])
+        return "\n".join([f"{ONE_STATE} --discover 2. For a vibration, try --window.", *lines])
     return "\n".join([f"Found {len(states)} states. Name them with --name:", *lines])
-
-
-def one_state_advice(count: str, window: str = "") -> str:
-    return (
-        "Found only one state: neither the levels nor the rhythm of these readings change clearly. "
-        f"Record the machine in its other states too, label a stretch of each, "
-        f"or force a split with {count}."
-        + (f" For a fast signal, such as a vibration, try {window}." if window else "")
-    )
 
 
 def _usual_stay(own: Mask, stream: Ints) -> slice:
@@ -211,11 +195,8 @@ def _contrasts(profile: StateProfile) -> str:
     phrases = []
     for name in profile.distinctive:
         own, other = profile.typical[name], profile.elsewhere[name]
-        if (
-            not profile.is_apart
-            and other.low <= own.median <= other.high
-            and own.low <= other.median <= own.high
-        ):
+        is_usual = other.low <= own.median <= other.high and own.low <= other.median <= own.high
+        if is_usual and not profile.is_apart:
             continue
         level = "high" if own.median > other.median else "low"
         if other.low < own.low and own.high < other.high:

@@ -14,8 +14,8 @@ from sklearn.metrics.cluster import contingency_matrix
 from lociq.common.arrays import Ints
 from lociq.common.errors import LociqError
 from lociq.model.clustering import Embedding, cluster, embed, merge_alike, refine
-from lociq.model.features import carried_over, streams, usual_period_s, window_indices, windowed
-from lociq.model.levels import runs
+from lociq.model.features import carried_over, usual_period_s, window_indices, windowed
+from lociq.model.levels import in_streams, runs
 from lociq.model.loads import LEAST_REST_S, load_states
 from lociq.model.rhythms import rhythm_states
 from lociq.model.threads import single_threaded
@@ -52,7 +52,7 @@ def discover(trace: Trace, count: int | None = None, window_rows: int = 0, bands
             f"{len(readings)} readings are too few to find states in; record at least {LEAST_ROWS}"
         )
     classes, found = len(trace.classes), np.empty(len(readings), np.int64)
-    order, stream = _in_streams(readings)
+    order, stream = in_streams(readings)
     found[order] = _commonest_first(_states(readings.take(order), stream, count), classes)
 
     label = found
@@ -62,10 +62,6 @@ def discover(trace: Trace, count: int | None = None, window_rows: int = 0, bands
     label = np.where(trace.label == UNLABELLED, label, trace.label)
     new = max(label.max() + 1 - len(trace.classes), 0)
     return replace(trace, label=label, classes=trace.classes + _fresh("state", new, trace.classes))
-
-
-def is_load(trace: Trace) -> bool:
-    return load_states(trace.take(_in_streams(trace)[0])) is not None
 
 
 def split_state(trace: Trace, name: str, count: int = 2) -> Trace:
@@ -92,12 +88,6 @@ def renamed(trace: Trace, names: Mapping[str, str]) -> Trace:
     trace = replace(trace, classes=tuple(map(wanted.get, keys, trace.classes)))
     classes = tuple({class_key(name): name for name in trace.classes}.values())
     return replace(trace, classes=classes, label=trace.labels_among(classes))
-
-
-def _in_streams(trace: Trace) -> tuple[Ints, Ints]:
-    """The rows stream by stream, and the stream of each."""
-    pieces = streams(trace, usual_period_s(trace))
-    return np.concatenate(pieces), np.arange(len(pieces)).repeat(list(map(len, pieces)))
 
 
 def _states(trace: Trace, stream: Ints, count: int | None) -> Ints:

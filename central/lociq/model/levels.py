@@ -1,10 +1,12 @@
-"""Columns that switch between a low and a high level, as a machine's power does."""
+"""Runs of equal values, and the low and the high level of a column such as a machine's power."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from lociq.common.arrays import Floats, Ints, Mask, Readings
+from lociq.model.features import streams, usual_period_s
+from lociq.traces.trace import Trace
 
 
 class Split(NamedTuple):
@@ -24,6 +26,12 @@ def otsu(values: Floats) -> Split:
     between = np.cumsum(shares * centred)[:-1] ** 2 / (below * (1 - below))
     best = between.argmax()
     return Split(levels[best : best + 2].mean(), between[best] / (shares @ centred**2))
+
+
+def in_streams(trace: Trace) -> tuple[Ints, Ints]:
+    """The rows stream by stream, and the stream of each."""
+    pieces = streams(trace, usual_period_s(trace))
+    return np.concatenate(pieces), np.arange(len(pieces)).repeat(list(map(len, pieces)))
 
 
 def runs(values: np.ndarray, stream: Ints) -> tuple[Ints, Ints]:

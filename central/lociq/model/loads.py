@@ -24,9 +24,10 @@ _MOST_LEVELS, _LEVEL_RATIO, _LEVEL_EXPLAINED, _LEVEL_READINGS = 4, 1.4, 0.85, 10
 
 
 def load_states(trace: Trace) -> Ints | None:
-    """0 where the machine is off. A programme with pauses is one state, and any other machine has
-    one for each level at which it stays. None if no column is a load. The rows stand source by
-    source, in time order."""
+    """0 where the machine is off, for rows that stand stream by stream. None if there is no load.
+
+    A programme with pauses is one state. Any other machine has one for each level that lasts.
+    """
     if len(trace.features) > MOST_COLUMNS:
         return None
     values, period_s = carried_over(trace), usual_period_s(trace)
@@ -45,7 +46,8 @@ def load_states(trace: Trace) -> Ints | None:
     on = ~_bridged(~_bridged(high, stream, pause), stream, min(pause, _LONGEST_BLIP_S / period_s))
     if on.all() or not on.any():
         return None
-    if _count(high & on, stream) >= 2 * _count(on, stream):
+    pauses = high[:-1] & (on & ~high)[1:] & (column[1:] < column[:-1] / 2)
+    if pauses.sum() >= on[runs(on, stream)[0]].sum():
         return on.astype(np.int64)
     if values.shape[1] > 1:  # with no pauses to bridge, the other columns may tell more
         return None
@@ -66,10 +68,6 @@ def _threshold(values: Floats) -> float:
         return np.inf
     least = floor + max(noise, min(1.5 * resolution, top / 10), _STANDBY_SHARE * top)
     return above_blips(values, least) if least < top else np.inf
-
-
-def _count(mask: Mask, stream: Ints) -> int:
-    return int(mask[runs(mask, stream)[0]].sum())
 
 
 def _bridged(mask: Mask, stream: Ints, readings: float) -> Mask:

@@ -245,8 +245,8 @@ def _rests(
 def _witness(
     recorded: Readings, stream: Ints, own: int, resting: Mask, moving: Mask
 ) -> tuple[int, float]:
-    """Another feature that shows when the states have begun in which `own` should move, as CO2
-    does for a room's light. And by how much it must rise, or fall, while `own` holds still."""
+    """Another feature that shows when the states have begun in which `own` should move, as a room's
+    warmth does for its light. And by how much it must rise, or fall, while `own` holds still."""
     if not (resting.any() and moving.any()):
         return own, np.inf
     rows = np.ma.masked_invalid(recorded)

@@ -62,10 +62,12 @@ def sample_runs(ring: Ring, asked: SampleRequest, now: float) -> list[SampleRun]
 
 
 def _centres(runs: np.ndarray) -> Floats:
-    """Each run's mean, in units of the spread of all readings. A missing value counts as usual."""
+    """Each run's mean, and its mean step over one reading and over several, in units of the spread
+    of all readings. A missing value counts as usual."""
     values = np.ma.masked_invalid(runs.astype(np.float64))
-    scaled = (values.mean(axis=1) - values.mean(axis=(0, 1))) / values.std(axis=(0, 1))
-    return np.asarray(np.ma.filled(scaled, 0.0))
+    values = (values - values.mean(axis=(0, 1))) / values.std(axis=(0, 1))
+    steps = [abs(values - np.roll(values, lag, axis=1)) for lag in (1, 4, 16)]
+    return np.hstack([np.ma.filled(each.mean(axis=1), 0.0) for each in (values, *steps)])
 
 
 def _farthest(points: Floats, chosen: list[int], count: int) -> list[int]:

@@ -89,6 +89,6 @@ def unpack_runs(heads: list[Any], times: Floats, rows: Readings) -> list[Run]:
     return runs
 
 
-def listed(row: Readings) -> list[float | None]:
+def listed(row: Readings | Floats) -> list[float | None]:
     """For JSON, which has no NaN."""
     return [float(f"{value:.6g}") if np.isfinite(value) else None for value in row]

@@ -6,7 +6,7 @@ asked least lately. A device answers from the readings since its last answer: ha
 spread evenly in time, and half those that are least like them. Every request is paid from bytes
 that the budget can spare, and one that it refuses is made up for later.
 
-Such runs cannot show how long things last. So where a kind has few columns, a few of its devices
+Such runs cannot show how long things last. So where a kind may be a load, a few of its devices
 also give overviews, which cover all their time in coarser steps, and count towards the sample.
 """
 
@@ -97,7 +97,7 @@ class Sampler:
         chosen = heapq.nsmallest(count, ready, key=lambda d: self._progress[d.id].asked_at)
         for device in chosen:
             self._ask(host, device, min(max(missing // len(chosen), 2), MOST_RUNS), now)
-        if self._is_narrow and self._has_room():
+        if self._is_narrow and self._has_room() and self._has_floor():
             known = (device for device in devices if self._progress[device.id].covered_until)
             followed = heapq.nsmallest(OVERVIEW_DEVICES, known, key=lambda device: device.id)
             for device in followed:
@@ -156,6 +156,12 @@ class Sampler:
         runs = math.ceil(points / MAX_RUN_READINGS)
         if host.sample(device, round(points / runs), runs, 0, now, oldest_s, 0, OVERVIEW_STEP):
             progress.overview_until = now
+
+    def _has_floor(self) -> bool:
+        """Whether a column often lies at its least, as a load does. Only then do overviews pay."""
+        rows = np.concatenate([np.zeros((0, len(self.columns))), *(run.rows for run in self.runs)])
+        low, high = np.fmin.reduce(rows, initial=np.inf), np.fmax.reduce(rows, initial=-np.inf)
+        return bool(len(rows) and (rows <= low + (high - low) / 20).mean(axis=0).max() >= 0.1)
 
     def _has_room(self) -> bool:
         """Answers that were on their way, and labels, may take the sample past what is wanted."""

@@ -35,7 +35,8 @@ def find_states(
     taken: Collection[str],
 ) -> Trace:
     """The states that labels have named keep their names, and the others get none of `taken`."""
-    from lociq.model.discovery import discover, is_load
+    from lociq.model.discovery import discover
+    from lociq.model.loads import load_states
 
     is_named = np.isin(columns, list(why_no_measurement(columns)))
     measured = np.isfinite(trace_of(columns, runs).values).any(axis=0) & ~is_named
@@ -50,7 +51,7 @@ def find_states(
     if len(without_overviews(sound)) < len(sound):
         # An overview's steps would spoil a rhythm, so it serves only to find a machine's runs.
         whole = _measurements(trace_of(features, filled(sound)))
-        trace = whole if is_load(whole) else trace
+        trace = trace if load_states(whole) is None else whole
     left_out = {f"{features[j]} on {runs[n].device}": _DEAD for n, j in np.argwhere(dead)}
     trace = with_labels(replace(trace, left_out=left_out), labels)
     return numbered(discover(trace, count), trace.classes, "state", taken)
@@ -70,9 +71,9 @@ def _measurements(trace: Trace) -> Trace:
 
 def findings(trace: Trace) -> str:
     """What the operator should know of the states that `find_states` gave."""
-    from lociq.model.description import one_state_advice
+    from lociq.model.description import ONE_STATE
 
-    notes = [one_state_advice("a number of states")] if len(trace.classes) == 1 else []
+    notes = [f"{ONE_STATE} a number of states."] if len(trace.classes) == 1 else []
     if dead := [name for name, why in trace.left_out.items() if why == _DEAD]:
         notes.append(f"Stretches were left out in which a sensor seems dead: {names(dead)}.")
     return " ".join(notes)
@@ -119,7 +120,7 @@ def state_views(trace: Trace) -> list[StateView]:
                 typical=dict(found.typical),
                 distinctive=list(found.distinctive),
                 sentence=found.sentence if timed else "",
-                stretch=found.stretch if timed else {},
+                stretch={name: listed(own) for name, own in found.stretch.items() if timed},
                 stretch_s=found.stretch_s if timed else 0.0,
                 rows=[listed(row) for row in trace.values[shown]],
             )
