@@ -64,7 +64,7 @@ class HomeBroker(ExitStack):
             process = subprocess.Popen([program("mosquitto"), "-c", self.conf], stderr=log)
         self.callback(process.wait)
         self.callback(process.kill)
-        eventually(lambda: " running" in self._log.read_text() or process.poll() is not None)
+        eventually(lambda: " running\n" in self._log.read_text() or process.poll() is not None)
         assert process.poll() is None, self._log.read_text()
 
     def peer(self, broker):

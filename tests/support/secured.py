@@ -72,7 +72,9 @@ class SecuredBroker:
         self._config.write_text(f"{text}user {getpass.getuser()}\n")
         with self._log.open("w") as log:
             self._process = subprocess.Popen([program("mosquitto"), "-c", self._config], stderr=log)
-        eventually(lambda: " running" in self._log.read_text() or self._process.poll() is not None)
+        eventually(
+            lambda: " running\n" in self._log.read_text() or self._process.poll() is not None
+        )
         assert self._process.poll() is None, self._log.read_text()
 
 
