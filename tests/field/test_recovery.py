@@ -111,7 +111,7 @@ def test_an_input_that_floods_an_agent_is_dropped_and_counted_in_flat_memory(ope
             sensor.flush()
 
         print(*FEATURES, sep=",", file=sensor)
-        pour("idle", 100_000)  # with no central there is no model, so this fills the queue
+        pour("idle", 200_000)  # with no central there is no model, so this fills the pipe and queue
         before = rss(agent)
         pour("idle", 200_000)
         pour("pumping", 10_000)
