@@ -14,7 +14,6 @@ from unittest.mock import patch
 from benchmarks.scoring import cpu_seconds, report
 from benchmarks.time_in_state import DAY_S, DAYS, DEVICES, STATES, fill
 from lociq.service.live import LiveCentral
-from lociq.service.web import hours
 from lociq.store.history import Store
 from tests.support.processes import Mosquitto, eventually
 from tests.support.web import running_site, speak
@@ -50,7 +49,6 @@ def serve(database, now):
 def measure(site, now):
     def ask(path, query):
         site.view.expire()
-        hours._seconds_at.cache_clear()
         site.http.get(path, params=query).raise_for_status()
 
     month = {"subject": NAMES[:50], "since": now - 31 * DAY_S}
@@ -67,3 +65,7 @@ def measure(site, now):
     ):
         seconds = cpu_seconds(lambda path=path, query=query: ask(path, query))
         report(f"CPU-seconds for {title}", seconds, at_most=1)
+    # The totals at a midnight are kept for a minute, so this asks for another zone's.
+    first = {"sort": "-month", "zone": "Asia/Kathmandu"}
+    seconds = cpu_seconds(lambda: ask("api/v1/subjects", first), repeats=1)
+    report("CPU-seconds for the list by hours, the first time in a minute", seconds, at_most=1)

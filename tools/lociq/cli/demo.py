@@ -113,7 +113,7 @@ def _feed_laundry(site: Device, ended: threading.Event) -> None:
 
 def _stay(args: argparse.Namespace, broker: Broker) -> None:
     """The real central and agents, from no model to named states, until a signal ends it."""
-    logging.getLogger("lociq").setLevel(logging.WARNING)
+    logging.getLogger("lociq").setLevel(logging.ERROR)  # the page shows the notices
     ended = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: ended.set())

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -55,10 +56,15 @@ class FleetCollector(Collector):
         yield _gauge("in_state", "Groups, or else devices, now in a state.", states, "state")
         models = Counter(row.report.model or "none" for row in snapshot.devices)
         yield _gauge("devices_on_model", "Devices that run a model.", models, "model")
-        frames = {outcome: snapshot.counts.get(outcome, 0) for outcome in _OUTCOMES}
+        counts, accounts = self._view.live.call(
+            lambda c, _: (dict(c.counts), [*c.controller.accounts])
+        )
+        frames = {outcome: counts.get(outcome, 0) for outcome in _OUTCOMES}
         yield _counter("frames", "Frames received.", frames, "outcome")
-        yield _counter("readings", "Readings that devices have reported.", snapshot.readings)
-        yield _counter("link_bytes", "Bytes on the links, both ways.", snapshot.link_bytes, "kind")
+        readings = sum(account.readings for account in accounts)
+        yield _counter("readings", "Readings that devices have reported.", readings)
+        spent = {k: sum(map(attrgetter(f"{k}_bytes"), accounts)) for k in ("data", "upkeep")}
+        yield _counter("link_bytes", "Bytes on the links, both ways.", spent, "kind")
         spending = fleet.spending
         for name, meaning, value in (
             ("spent", "What the fleet has spent in this period.", spending.spent_bytes),

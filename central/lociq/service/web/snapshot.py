@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from lociq.fleet.central import Central
@@ -74,12 +75,15 @@ class Annotations:
         for alert in self.open_alerts:
             by_subject[alert.subject].append(alert)
         for row in rows:
-            subject, site = row.report.subject, row.report.site
+            report = row.report
+            subject, site = report.subject, report.site
             row.entry = self._registry.get(subject)
             row.alerts = by_subject.get(subject) or by_subject.get(site, ())
             row.mute = self._mutes.get(subject) or self._mutes.get(site)
-            row.is_alarm = not row.group and (row.report.kind, row.report.state) in self.alarms
-            row.concerns = () if row.mute else self._concerns(row)
+            row.is_alarm = not row.group and (report.kind, report.state) in self.alarms
+            is_doubtful = report.problem or report.status in _STATUS_CONCERNS
+            if (row.alerts or row.is_alarm or is_doubtful) and not row.mute:
+                row.concerns = self._concerns(row)
 
     def _concerns(self, row: SubjectRow) -> list[Concern]:
         """Without what an open alert already says, so that acknowledging that is enough."""
@@ -105,9 +109,6 @@ class FleetSnapshot(NamedTuple):
     groups: list[SubjectRow]
     plans: Mapping[str, RolloutPlan]
     annotations: Annotations
-    counts: dict[str, int]
-    readings: int
-    link_bytes: dict[str, float]
     notices: list[Notice]
 
 
@@ -119,36 +120,25 @@ def take_snapshot(live: LiveCentral, alerts: AlertService) -> FleetSnapshot:
             groups=[group_row(group) for group in central.groups.values() if group.shown],
             plans=dict(central.catalog.plans),
             annotations=Annotations(live, alerts, now),
-            counts=dict(central.counts),
-            readings=sum(account.readings for account in central.controller.accounts),
-            link_bytes={
-                "data": sum(link.data_bytes for link in central.links.values()),
-                "upkeep": sum(link.upkeep_bytes for link in central.links.values()),
-            },
             notices=list(live.notices),
         )
 
     snapshot = live.call(copy)
     for rows in (snapshot.devices, snapshot.groups):
         snapshot.annotations.add_to(rows)
-        rows.sort(key=lambda row: (row.report.site, natural_key(row.name or row.report.subject)))
+        rows.sort(key=lambda row: natural_key(row.name or row.report.subject))
+        rows.sort(key=attrgetter("report.site"))
     return snapshot
 
 
 def device_row(device: DeviceShadow) -> SubjectRow:
     assert device.shown
-    wanted = device.wanted
-    if wanted and device.loaded_model and wanted.part.id == device.loaded_model.part.id:
-        wanted = device.loaded_model  # two models may have this role's part in common
-    return SubjectRow(
-        device.shown,
-        device.heard_at,
-        device.data_bytes,
-        device.upkeep_bytes,
-        device.group,
-        device.role,
-        wanted.model.id if wanted else "",
-    )
+    wanted, loaded, link = device.wanted, device.loaded_model, device.link
+    if wanted and loaded and wanted is not loaded and wanted.part.id == loaded.part.id:
+        wanted = loaded  # two models may have this role's part in common
+    bills = (0, 0) if link.is_site else (link.account.data_bytes, link.account.upkeep_bytes)
+    wanted_model = wanted.model.id if wanted else ""
+    return SubjectRow(device.shown, link.heard_at, *bills, device.group, device.role, wanted_model)
 
 
 def group_row(group: Group) -> SubjectRow:
