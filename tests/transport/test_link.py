@@ -1,12 +1,15 @@
 """The link of the central and the tools, against real brokers."""
 
+import socket
 import time
 from contextlib import closing
 
 from lociq.sim.embedded import embedded_broker
+from lociq.transport.connect import open_link
 from lociq.transport.link import Signal
 from lociq.transport.mqtt.broker import Broker
 from lociq.transport.mqtt.link import Link, Message
+from tests.support.links import TOPICS, WILL, events_until
 from tests.support.processes import eventually
 from tests.support.proxy import CountingProxy
 
@@ -75,3 +78,16 @@ def test_a_broker_without_mqtt_5_is_spoken_to_in_3_1_1():
         assert not link.expires
         assert link.publish("other", b"", expiry_s=5)
         assert heard_before_an_echo(link) == []
+
+
+def test_a_peer_that_takes_the_hang_up_but_never_closes_is_no_loss():
+    """Or a sleeper behind such a proxy would connect again and again."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        link = open_link(Broker(*server.getsockname()), TOPICS, "a", keepalive_s=1200)
+        link.dial(WILL)
+        with closing(link), server.accept()[0] as peer:
+            peer.sendall(b"\x20\2\0\0" + b"\x90\4\0\1\0\0")  # CONNACK and SUBACK
+            assert events_until(link, bool) == [Signal.CONNECTED]
+            link.hang_up()
+            assert events_until(link, lambda _: link.dial_at < float("inf")) == []
+            assert not link.fault

@@ -245,16 +245,17 @@ class MqttConnection:
         self.stream.write(packets)
 
     def _finish(self, timeout_s: float) -> None:
-        self.stream.flush()
-        finished = not self.stream.unsent and self.stream.meters[-1].finish()
-        if finished:
+        stream, meter = self.stream, self.stream.meters[-1]
+        stream.flush()
+        if not stream.unsent and meter.finish():
             self._end()
-        elif self._clock() >= self._expires_at:
-            self.fault = "it did not confirm the end of the connection"
-            self._events.append(Signal.DISCONNECTED)
-            self._end()
-        else:
+        elif self._clock() < self._expires_at:
             self._waiter.wait(min(timeout_s, _CLOSING_POLL_S))
+        else:
+            if stream.unsent or meter.is_unacknowledged:  # a proxy may just be slow to close
+                self.fault = "it did not confirm the end of the connection"
+                self._events.append(Signal.DISCONNECTED)
+            self._end()
 
     def _end(self, fault: str = "the broker did not accept the connection") -> None:
         if self.connected:

@@ -10,7 +10,7 @@ from lociq.transport.tariff import Traffic
 # and bytes_sent. Retransmissions are in both of the counts of what was sent.
 _TCP_INFO = struct.Struct("B4xB122xQII56xQ")
 _HAS_TIMESTAMPS = 1
-_SYN_SENT, _CLOSED = 2, 7
+_SYN_SENT, _FIN_WAIT_1, _CLOSED = 2, 4, 7
 _TCP_HEADER_BYTES, _TIMESTAMP_BYTES, _SYN_OPTION_BYTES = 20, 12, 20
 
 
@@ -36,6 +36,11 @@ class TcpMeter:
             ip_bytes = sent + received + segments * self._header_bytes + options_bytes
             self._traffic = Traffic(ip_bytes, segments)
         return self._traffic
+
+    @property
+    def is_unacknowledged(self) -> bool:
+        """After `finish`: whether the last bytes may not have arrived."""
+        return self.read() is not None and self._state == _FIN_WAIT_1
 
     def finish(self) -> bool:
         """Close in order, without blocking. Return whether the peer has done its part too."""
