@@ -55,7 +55,7 @@ class PredictFromWhatWasTold(Plugin):
 
 
 def _add(known, evidence):
-    known.conclude(known.classifier.score(known.knowledge) + np.rint(evidence).astype(np.int64))
+    known._conclude(known.classifier.score(known.knowledge) + np.rint(evidence).astype(np.int64))
 
 
 def compare(name, model, trace):

@@ -82,13 +82,14 @@ class Outcome:
         months, data_bytes = bill.powered_s / MONTH_S, float(bill.data_bytes)
         if len(self.bills) < self.devices and bill.messages:
             # Recordings differ in length, and a site's month has all its devices on all the time.
-            # That multiplies the news, and the packets too, up to one in each `max_delay_s`.
-            news = bill.powered_s / self.playlist.mean_played_s
-            room = bill.powered_s / self.max_delay_s / bill.messages if self.max_delay_s else news
-            payload_bytes = bill.payload_bits / 8
-            data_bytes = news * payload_bytes + min(news, max(room, 1)) * (
-                data_bytes - payload_bytes
+            # That multiplies the news, and shortens the wait for a packet's first change.
+            news, interval_s = (
+                bill.powered_s / self.playlist.mean_played_s,
+                bill.powered_s / bill.messages,
             )
+            delay_s = min(self.max_delay_s, interval_s)
+            packets = interval_s / (delay_s + (interval_s - delay_s) / news)
+            data_bytes = packets * data_bytes + (news - packets) * bill.payload_bits / 8
         return Month(data_bytes / months, bill.recurring_bytes / months)
 
     @cached_property
