@@ -225,10 +225,10 @@ def test_alarms_are_told_at_once_while_other_changes_wait():
     for _ in range(12):
         for state in ("idle", "pumping") * 10 + ("idle",):
             fleet.sense(state, 12)
-            waited += agent.sender.devices[0].composer.told_state != state
+            waited += agent.packer.devices[0].composer.told_state != state
         fleet.sense("idle", 100)
-        new_alarms += agent.sender.devices[0].composer.told_state != "cavitating"
+        new_alarms += agent.packer.devices[0].composer.told_state != "cavitating"
         fleet.sense("cavitating", 5)
-        assert agent.sender.devices[0].composer.told_state == "cavitating"
+        assert agent.packer.devices[0].composer.told_state == "cavitating"
     assert new_alarms >= 8
     assert waited > 50

@@ -200,7 +200,7 @@ def test_no_mutated_packet_raises():
     chance, fleet = random.Random(0), running(values=((FEATURES[0], 0.1),))
     agent = fleet.agents["a"]
     for _ in range(400):
-        agent.sender.demand_keyframe() if chance.random() < 0.3 else None
+        agent.packer.demand_keyframe() if chance.random() < 0.3 else None
         fleet.sense(chance.choice(sorted(TYPICAL)), rows=4)
         for payload in agent.drain():
             spoilt = bytearray(payload)

@@ -103,7 +103,7 @@ def test_a_site_speaks_only_for_its_own_devices():
     hall.run(all_in("idle", "ab"))
     hall.connect(new_agent("hall.a", boot=2))  # which has credentials of its own
     hall.agents.pop("hall.a")
-    hall.site.sender.demand_keyframe()
+    hall.site.packer.demand_keyframe()
     hall.run(all_in("pumping", "ab"))
     assert (hall.report("hall.a").site, hall.shown("hall.a")[1]) == ("", None)
     assert "hall.a is the id of another agent" in hall.report("hall.b").problem
@@ -120,7 +120,7 @@ def test_a_retired_device_stays_away_until_its_source_speaks(datagram):
     hall.run(all_in("idle", "ab"))
     hall.central.retire("hall.a", hall.now)
     hall.run({"b": "pumping"})
-    hall.site.sender.demand_keyframe()
+    hall.site.packer.demand_keyframe()
     hall.run({"b": "idle"})
     assert (list(hall.central.devices), hall.all_of(Retired)) == (["hall.b"], [Retired("hall.a")])
     hall.run(all_in("pumping", "ab"))
@@ -181,3 +181,14 @@ def test_a_write_is_as_long_as_its_news_however_many_devices_there_are():
     hall.connect(hall.site)
     assert hall.states_of("hall.m0") == ["idle", "pumping", "", "cavitating"]
     assert hall.states_of("hall.m99") == ["idle", ""]
+
+
+def test_the_values_of_quiet_devices_go_once_in_a_heartbeat():
+    hall = Hall(new_agent("hall", site=True, heartbeat_s=20), values=((FEATURES[0], 0.0),))
+    hall.run(all_in("idle"), 2)
+    before = len(hall.uplinks)
+    for turn in range(8):
+        hall.run(all_in("idle") | {"m0": ("pumping", "idle")[turn % 2]}, 5)
+    told = [frame for packet in hall.uplinks[before:] for frame in packet.frames]
+    assert 100 <= sum(isinstance(frame, frames.Values) for frame in told) <= 210
+    assert all(report.values[FEATURES[0]].at > 20 for report in hall.central.reports())

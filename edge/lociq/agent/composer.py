@@ -60,7 +60,7 @@ class Composer:
             self.told_columns = ()
 
     def draft(
-        self, now: float, *, evidence: bool, all_values: bool, request: Request | None = None
+        self, now: float, request: Request | None = None, *, evidence: bool = True
     ) -> DeviceDraft:
         """All but the changes, which `add_changes` fits into the bytes that are left."""
         device, decider = self._device, self._decider
@@ -73,7 +73,7 @@ class Composer:
             reference = self._add_evidence(contents, request)
         if self.owes_columns:
             contents.append(frames.InputColumns(decider.columns))
-        if device.values.names and (values := device.values.frame(now, not all_values)):
+        if device.values.names and (values := device.values.frame(now)):
             contents.append(values)
         if device.input_problem != self.told_problem:
             contents.append(frames.Problem(device.input_problem))

@@ -85,6 +85,13 @@ class Connection:
     def seq(self) -> int:
         return packets.short_seq(self.stamp, self.boot)
 
+    @property
+    def heartbeat_at(self) -> float:
+        return self.sent_at + self._account.upkeep.heartbeat_s
+
+    def may_ask(self, now: float) -> bool:
+        return self.is_welcome and now >= self.answer_due_at
+
     def move(self, move: Move) -> None:
         self.phase = _MOVES.get((self.phase, move), self.phase)
 

@@ -51,7 +51,7 @@ class AgentDriver:
         self._save(now)
         for packet in self.agent.drain():
             if not self.link.send(packet):  # it could not even be queued
-                self.agent.sender.demand_keyframe()
+                self.agent.packer.demand_keyframe()
 
     def stop(self, now: float) -> None:
         self.agent.say_goodbye(now)
@@ -72,5 +72,5 @@ class AgentDriver:
             agent = self.agent
             agent.state.link_memory = dict(self.link.memory)
             self._storage.sync(
-                now, is_waiting=agent.sender.owes_keyframe and not agent.sender.wants_link
+                now, is_waiting=agent.packer.owes_keyframe and not agent.sender.wants_link
             )

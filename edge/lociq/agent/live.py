@@ -137,9 +137,9 @@ class LiveAgent:
 
     def _feed(self) -> None:
         agent, inbox = self.agent, self._inbox
-        if inbox.dropped.bit_length() > agent.sender.dropped.bit_length():
+        if inbox.dropped.bit_length() > agent.packer.dropped.bit_length():
             log.warning("the input is too fast: %d readings dropped so far", inbox.dropped)
-        agent.sender.dropped = inbox.dropped
+        agent.packer.dropped = inbox.dropped
         for times, blocks in inbox.take():
             if (first := blocks[0]).available is None:
                 self._feed_blocks(np.maximum(times, self._now), blocks)
@@ -181,7 +181,7 @@ class LiveAgent:
     def _warn_if_short(self) -> None:
         sender = self.agent.sender
         holds_back = sender.throttled and self.agent.is_answered  # not for want of an answer
-        is_short = holds_back or (sender.owes_keyframe and not sender.wants_link)
+        is_short = holds_back or (self.agent.packer.owes_keyframe and not sender.wants_link)
         if is_short and not self._was_short:
             log.warning("this device is short of bytes, so its news will be late")
         self._was_short = is_short

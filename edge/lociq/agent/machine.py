@@ -16,6 +16,7 @@ from lociq.agent.decider import Columns, Decision
 from lociq.agent.local import LocalDevice
 from lociq.agent.occasions import DeviceNews
 from lociq.agent.orders import Orders
+from lociq.agent.packer import Packer
 from lociq.agent.sender import Sender
 from lociq.agent.settings import AgentSettings
 from lociq.agent.site import LocalSite
@@ -49,11 +50,12 @@ class Agent:
         self.state = state = state or AgentState()
         self.malformed = 0
         self.connection = connection = Connection(state, boot, now)
-        self.sender = sender = Sender(settings, state, connection, now)
+        self.packer = packer = Packer(settings, state, connection, now)
+        self.sender = sender = Sender(state, connection, packer)
         self._started_at = now
-        self.site = site = LocalSite(settings, state, sender, backend, onnx_fault)
+        self.site = site = LocalSite(settings, state, packer, sender, backend, onnx_fault)
         self._plan(costs, now)
-        self._orders = Orders(state, connection, sender, site, self._replan)
+        self._orders = Orders(state, connection, packer, sender, site, self._replan)
         site.resume(now)
         sender.act(now)
 
@@ -106,13 +108,13 @@ class Agent:
         self.state.account.reserve(0)
         self.connection.connected(now)
         if not self.connection.is_welcome:
-            self.sender.demand_keyframe()
+            self.packer.demand_keyframe()
         self.sender.act(now)
 
     def disconnected(self, now: float, *, on_purpose: bool = False) -> None:
         self.connection.move(Move.DISCONNECT)
         if not (on_purpose and self.sleeps):
-            self.sender.demand_keyframe()
+            self.packer.demand_keyframe()
         self.sender.act(now)
 
     def quiet_at(self) -> float:
@@ -214,7 +216,7 @@ class Agent:
 
     def _tell(self, news: DeviceNews, now: float) -> None:
         """A site waits for its next tick, so that the events of one moment share a packet."""
-        self.sender.note(news, now)
+        self.site.note(news, now)
         if not self.settings.site:
             self.sender.act(now)
 
@@ -236,4 +238,4 @@ class Agent:
         before = account.upkeep
         account.adopt(self.state.terms.limits, costs, heartbeat_s, sleeps, now)
         if (account.upkeep.heartbeat_s, self.sleeps) != (before.heartbeat_s, before.sleeps):
-            self.sender.demand_keyframe()
+            self.packer.demand_keyframe()

@@ -64,11 +64,17 @@ class DeviceNews:
             or composer.has_evidence
             or composer.owes_columns
             or device.journal.behind
+            or device.values.is_due
             or device.values.has_moved
             or device.values.has_crossed
             or composer.told_problem != device.input_problem
             or composer.told_verdict.condition != device.decider.verdict.condition
         )
+
+    @property
+    def piece_priority(self) -> Priority:
+        """A device that has a model to go on with fetches the next from bytes that it can spare."""
+        return Priority.BULK if self.device.part else Priority.UPKEEP
 
     def note_change(self, now: float) -> None:
         decision = self.device.decider.decision
@@ -114,6 +120,8 @@ class DeviceNews:
     def _occasions(self, throttled: bool, now: float) -> Iterator[Occasion]:
         composer, device = self.composer, self.device
         told, condition = composer.told_verdict.condition, device.decider.verdict.condition
+        if not (device.part or condition.has_state):
+            condition = told  # no state is on show, so its silence can wait for the next packet
         is_calm = self._is_due(self._calm_at, now)
         if told.has_state and not condition.has_state and composer.is_introduced:
             yield Occasion(Priority.ALARM) if throttled else UPKEEP
@@ -132,6 +140,8 @@ class DeviceNews:
             untold and self._is_delayed_enough(now)
         ) or device.journal.unsent >= MOST_UNSENT_CHANGES:
             yield Occasion(Priority.NEWS, for_data=True, more_bytes=CHANGE_ROOM_BYTES)
+        if device.values.is_due:  # they have not fitted into the heartbeat
+            yield Occasion(Priority.BULK)
         if device.values.has_moved and self._is_delayed_enough(now):
             yield Occasion(Priority.BULK, for_data=True)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from lociq.agent.connection import Connection
 from lociq.agent.occasions import DeviceNews
+from lociq.agent.packer import Packer
 from lociq.agent.sampling import sample_runs
 from lociq.agent.sender import Sender
 from lociq.agent.site import LocalSite
@@ -20,12 +21,13 @@ class Orders:
         self,
         state: AgentState,
         connection: Connection,
+        packer: Packer,
         sender: Sender,
         site: LocalSite,
         replan: Callable[[float], None],
     ) -> None:
         self._state, self._connection, self._sender = state, connection, sender
-        self._site, self._replan = site, replan
+        self._packer, self._site, self._replan = packer, site, replan
 
     def obey(self, packet: DownlinkPacket, now: float) -> None:
         connection, news = self._connection, self._site.sources.get(ALONE)
@@ -33,7 +35,7 @@ class Orders:
         for frame in packet.frames:
             match frame:
                 case frames.ToDevice():
-                    news, is_addressed = self._sender.devices.get(frame.number), True
+                    news, is_addressed = self._packer.devices.get(frame.number), True
                 case frames.Resync() if not is_addressed:
                     self._resync(frame)
                 case frames.Welcome() if frame.boot == connection.boot:
@@ -51,7 +53,7 @@ class Orders:
         site, device = self._site, news.device
         match frame:
             case frames.Resync():
-                self._sender.introduce(news, columns_too=True)
+                self._packer.introduce(news, columns_too=True)
             case frames.Assignment():
                 site.assign(news, frame, now)
             case frames.Retire() if device.source != ALONE:
@@ -60,7 +62,7 @@ class Orders:
                 device.journal.forget(frame.through)
             case frames.Recall():
                 device.journal.rewind(frame.after)
-                self._sender.note(news, now)
+                site.note(news, now)
             case frames.ModelOffer():
                 self._consider(news, frame, now)
             case frames.Calibrate():
@@ -92,7 +94,7 @@ class Orders:
                 saved.journal.move(state.epoch, frame.epoch + 1)
             self._connection.begin_epoch(frame.epoch + 1)
             state.revision += 1
-        self._sender.demand_keyframe(columns_too=True)
+        self._packer.demand_keyframe(columns_too=True)
 
     def _welcome(self, frame: frames.Welcome, now: float) -> None:
         if self._connection.is_welcome:
@@ -132,7 +134,7 @@ class Orders:
             self._end_wait()
             if models.partial and not models.partial.missing_bytes:
                 for number in models.finish():
-                    self._take_model(self._sender.devices[number], piece.model, now)
+                    self._take_model(self._packer.devices[number], piece.model, now)
 
     def _take_model(self, news: DeviceNews, model: int, now: float) -> None:
         if part := self._state.models.get(model):

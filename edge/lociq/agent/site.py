@@ -13,6 +13,7 @@ from lociq.agent.inputs.sources import device_name
 from lociq.agent.journal import MAX_CHANGES, MAX_CHANGES_PER_DEVICE
 from lociq.agent.local import MAX_PROBLEM_CHARS, LocalDevice
 from lociq.agent.occasions import DeviceNews
+from lociq.agent.packer import Packer
 from lociq.agent.pipeline import Scanned
 from lociq.agent.ring import RING_BYTES
 from lociq.agent.sender import Sender
@@ -41,6 +42,7 @@ class LocalSite:
         self,
         settings: AgentSettings,
         state: AgentState,
+        packer: Packer,
         sender: Sender,
         backend: Backend,
         onnx_fault: Callable[[], str | None],
@@ -50,7 +52,7 @@ class LocalSite:
         """Of all the devices, in this start."""
         self.on_event: Callable[[LocalDevice], object] = lambda _: None
         """Called whenever a device's decision, problem or model may have changed."""
-        self._settings, self._state, self._sender = settings, state, sender
+        self._settings, self._state, self._packer, self._sender = settings, state, packer, sender
         self._backend, self._onnx_fault = backend, onnx_fault
         self._timers = Deadlines[str]()
         self._input_problem, self._is_full = "", False
@@ -77,7 +79,7 @@ class LocalSite:
         del self.sources[news.device.source], self._state.devices[news.device.source]
         self._state.models.withdraw([news.number])
         self._state.revision += 1
-        self._sender.forget(news)
+        self._packer.forget(news)
         self._is_full = False
         self._tell_problem(now)
 
@@ -101,9 +103,14 @@ class LocalSite:
 
     def restarted(self, news: DeviceNews, is_new: bool, now: float) -> None:
         if is_new:
-            self._sender.introduce(news)
+            self._packer.introduce(news)
         self.note_event(news, now)
-        self._sender.note(news, now)
+        self.note(news, now)
+
+    def note(self, news: DeviceNews, now: float) -> None:
+        """The device may have something to say."""
+        self._packer.note(news)
+        self._sender.look_at(now)
 
     # Readings and time.
 
@@ -112,7 +119,7 @@ class LocalSite:
         used_onnx, had_columns = decider.pipeline and decider.pipeline.uses_onnx, decider.columns
         scanned = news.device.scan(times, rows, columns)
         if used_onnx and decider.pipeline and not decider.pipeline.uses_onnx:
-            self._sender.introduce(news)
+            self._packer.introduce(news)
         elif not scanned.eventful and decider.columns is had_columns:
             self._timers.set(news.device.source, decider.wake_at)
             return scanned
@@ -169,14 +176,14 @@ class LocalSite:
             self._state.revision += 1
 
     def _add(self, source: str, now: float) -> DeviceNews:
-        settings, state, sender = self._settings, self._state, self._sender
+        settings, state, packer = self._settings, self._state, self._packer
         ring_bytes = SITE_RING_BYTES if settings.site else RING_BYTES
         decider = Decider(self._backend, self._onnx_fault, settings.stale_after_s, ring_bytes)
         name = source and device_name(source, min(40, 63 - len(settings.id)))
         device = LocalDevice(source, name, state, decider, ring_bytes)
-        number = next(n for n in count() if n not in sender.devices)
+        number = next(n for n in count() if n not in packer.devices)
         self.sources[source] = news = DeviceNews(
-            number, device, settings.max_delay_s, sender.throttle.wait
+            number, device, settings.max_delay_s, packer.throttle.wait
         )
         state.unsaved[source] = None
         self.assign(news, None, now)
@@ -189,4 +196,5 @@ class LocalSite:
         return news
 
     def _tell_problem(self, now: float) -> None:
-        self._sender.set_problem(self._input_problem or FULL_PROBLEM * self._is_full, now)
+        self._packer.problem = self._input_problem or (FULL_PROBLEM if self._is_full else "")
+        self._sender.look_at(now)

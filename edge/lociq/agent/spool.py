@@ -83,8 +83,9 @@ def parse_spool(blob: bytes, clock_id: str, now: float) -> AgentState:
             _add_device(state, device, shift_s)
     for saved in state.devices.values():
         saved.journal.rewind(saved.journal.sent)
-        # Changes may have been sent and not written, so even one without a state needs an end.
-        if not link.get("stopped") and (saved.model or saved.journal.last != NEVER):
+        entries = saved.journal.entries
+        is_in_run = isinstance(entries[-1].state, str) if entries else saved.journal.last != NEVER
+        if is_in_run and not link["stopped"]:
             saved.journal.add(state.epoch, saved_at + shift_s, frames.NO_INPUT)
     state.account.load(
         link["account"], shift_s if has_rebooted else None, link["unsaved_bytes"], now

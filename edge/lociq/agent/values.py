@@ -16,6 +16,7 @@ class ValueTracker:
         """Some value is a step or more from what the central has, which earns a packet."""
         self.has_crossed = False
         """The same for a threshold, behind which an alert is waiting."""
+        self.is_due = False
         self._steps = np.array([column.step or np.inf for column in terms.watched])
         thresholds = [each for each in terms.thresholds if each.watched < len(self.names)]
         self._limited = [threshold.watched for threshold in thresholds]
@@ -39,9 +40,13 @@ class ValueTracker:
         self._read_at[columns], self._is_fresh[columns] = times[last[columns]], True
         self._compare()
 
-    def frame(self, now: float, changed_only: bool) -> Values | None:
+    def refresh(self) -> None:
+        """Once in a heartbeat, values go even if they have not changed."""
+        self.is_due = bool(self._is_fresh.any())
+
+    def frame(self, now: float) -> Values | None:
         """The values that were read since they were last told."""
-        fresh = self._is_fresh & (self._latest != self._told) if changed_only else self._is_fresh
+        fresh = self._is_fresh if self.is_due else self._is_fresh & (self._latest != self._told)
         values = tuple(
             ColumnValue(n, max(round(now - self._read_at[n]), 0), float(self._latest[n]))
             for n in np.flatnonzero(fresh).tolist()
@@ -51,6 +56,7 @@ class ValueTracker:
     def mark_sent(self, frame: Values) -> None:
         sent = [value.watched for value in frame.values]
         self._told[sent], self._is_fresh[sent] = self._latest[sent], False
+        self.is_due = False
         self._compare()
 
     def forget_told(self) -> None:

@@ -76,7 +76,7 @@ class SimSite(SimDevice):
             agent.site.set_available(track.id, True, "", now)
         news, stop = agent.site.sources.get(track.id), start + 1
         is_exact = self._reads_ahead and not agent.state.account.has_limit_per_reading
-        if is_exact and news and news.device.part and not agent.sender.is_pending(news):
+        if is_exact and news and news.device.part and news not in agent.packer.pending:
             stop = min(start + BLOCK_ROWS, ends[-1])
         columns = track.columns or self._inputs
         rows = agent.feed(track.times[start:stop], track.rows[start:stop], columns, track.id)

@@ -107,7 +107,12 @@ class Killable:
         storage = AgentStorage(self.disk, f"boot {len(self.reboots)}", now)
         boot = self._rng.randrange(1, BOOT_IDS)
         agent = Agent(self.settings, self.link.costs, load_backend(), boot, now, storage.state)
+        agent.site.on_event = self._note_event
         return AgentDriver(agent, self.link, storage)
+
+    def _note_event(self, local):
+        (device,) = (device for device in self.devices if device.source == local.source)
+        device.note(max(self._read_until, local.read_until))
 
 
 class LoneAgent(Killable, SimDevice):
