@@ -13,7 +13,8 @@ from tests.sim.faults.devices import Disk
 from tests.sim.faults.promises import BrokenPromiseError, check
 from tests.sim.faults.schedule import Schedule
 
-QUICK_SEEDS = range(100)
+QUICK_SEEDS = (*range(100), 136, 274, 602)
+"""The last ones each found a fault."""
 
 
 def test_the_three_promises_hold():

@@ -35,7 +35,6 @@ from lociq.protocol import frames, packets
 from lociq.protocol.packets import ROLL_CALL
 from lociq.protocol.topics import SHARES
 
-MAX_DEVICES = 200_000  # SHIM
 ROLL_CALL_S = 30.0
 """A device that has not answered by then is taken for offline."""
 REVOKED_PROBLEM = "its credentials were revoked"

@@ -63,7 +63,8 @@ class Members:
             # A machine that has lost its power may have been dead long before its will was sent.
             ended_at = link.heard_at if keyframe.flags & Flags.REBOOTED.value else link.seen_until
             for device in link.devices.values():
-                device.history.ended_at = device.history.ended_at or ended_at
+                if device.history.ended_at is None:
+                    device.history.ended_at = ended_at
         for device in link.devices.values():
             device.number = None
             device.evidence.withdraw()

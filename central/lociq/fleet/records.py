@@ -125,7 +125,7 @@ def _save_device(device: DeviceShadow, saved: dict[str, Any]) -> None:
         saved["run"] = run.first_state, run.first_since
     if evidence.state != run.state:
         saved["last_state"] = evidence.state
-    if history.ended_at:
+    if history.ended_at is not None:
         saved["ended_at"] = history.ended_at
     if device.group:
         saved["group_since"] = device.group_since

@@ -212,17 +212,3 @@ class DeviceShadow:
 
 Shadow = DeviceShadow | LinkShadow
 """What has a record: a device, with its link if it has that to itself, or a site's link."""
-
-
-def _moved(part: str, name: str) -> property:
-    return property(
-        lambda self: getattr(getattr(self, part), name),
-        lambda self, value: setattr(getattr(self, part), name, value),
-    )
-
-
-for _name in "classifier reference knowledge score dispute state confidence current throttled believe weigh condition".split():  # noqa: E501, SIM905
-    setattr(DeviceShadow, _name, _moved("evidence", _name))
-for _name in ("keyframe", "share", "position", "sleeps", "datagram", "heartbeat_s"):
-    setattr(DeviceShadow, _name, _moved("link", _name))
-DeviceShadow.recorded = _moved("run", "state")  # type: ignore[attr-defined]
