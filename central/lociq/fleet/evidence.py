@@ -60,8 +60,11 @@ class DeviceEvidence:
         return self.classifier is not None
 
     def take_delta(self, bits: bytes, now: float) -> bool:
-        if self.reference:
-            self.believe(self.reference.decode(bits))
+        if self.reference and self.classifier and self._model:
+            values = self.reference.values
+            moved = self.classifier.follow(bytes(values), bits)
+            values[:], self.knowledge, self.score, state, self.confidence = moved
+            self.state, self.current = self._model.part.classes[state], True
             self.at, self.dispute = now, 0
         elif self.classifier:
             raise MalformedError("a delta without a reference")

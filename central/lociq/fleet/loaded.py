@@ -1,7 +1,9 @@
 """A model in the central's memory."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 from operator import getitem
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +15,17 @@ from lociq.inference.encoder import Encoder
 from lociq.inference.onnx import OnnxClassifier
 from lociq.model.model import Model, Role
 from lociq.protocol.frames import FIRST_CLASS, Flags
-from lociq.protocol.reference import Knowledge
+from lociq.protocol.reference import Knowledge, Reference
+
+REMEMBERED_MOVES = 1024
+
+
+class DeltaOutcome(NamedTuple):
+    reference: bytes
+    knowledge: Knowledge
+    score: Ints
+    state: int
+    confidence: float
 
 
 class PacketClassifier(Classifier):
@@ -27,6 +39,18 @@ class PacketClassifier(Classifier):
         start, rows, sign_bits = self._packed
         total = sum(map(getitem, rows, knowledge), start) ^ sign_bits
         return np.frombuffer(total.to_bytes(8 * self.codebook.classes, "little"), "<i8")
+
+    @cached_property
+    def follow(self) -> Callable[[bytes, bytes], DeltaOutcome]:
+        """From a reference and a delta. A fleet makes the same few moves over and over."""
+
+        @lru_cache(REMEMBERED_MOVES)
+        def follow(before: bytes, delta: bytes) -> DeltaOutcome:
+            reference = Reference(before, self.codebook.value_bits)
+            score = self.score_one(knowledge := reference.decode(delta))
+            return DeltaOutcome(bytes(reference.values), knowledge, score, *self.decide(score))
+
+        return follow
 
     @cached_property
     def _packed(self) -> tuple[int, list[list[int]], int]:
