@@ -189,7 +189,7 @@ def test_a_keyframe_cannot_claim_costs_that_would_spend_the_fleets_budget():
 
 
 def test_a_packets_score_is_exactly_the_classifiers():
-    classifier, chance = running().central.devices["a"].classifier, random.Random(0)
+    classifier, chance = running().central.devices["a"].evidence.classifier, random.Random(0)
     for _ in range(200):
         known = chance.randint(1, classifier.codebook.components)
         knowledge = [chance.randrange(2 * classifier.bins) for _ in range(known)]
