@@ -90,7 +90,7 @@ def made_up_plant():
 def main(path):
     with made_up_plant() as site, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"))
-        page = browser.new_page(viewport={"width": 1200, "height": 883}, timezone_id="UTC")
+        page = browser.new_page(viewport={"width": 1200, "height": 1000}, timezone_id="UTC")
         page.goto(site.address.url)
         page.locator("#subjects table").wait_for()
         page.screenshot(path=path)

@@ -24,7 +24,6 @@ from lociq.cli.main import main
 from tests.support.processes import LOCIQ, eventually, free_port, listening
 
 FIRST_RELEASE, LAST_RELEASE = (Path(__file__).parent / name for name in ("e2d9e69", "000ba95"))
-RELEASE = FIRST_RELEASE
 COLUMNS = ("a_heat", "a_hum", "b_flow", "b_load")
 TYPICAL = {"idle": (20, 1, 5, 3), "running": (60, 6, 40, 9), "worn": (85, 14, 25, 16)}
 EXPERT = "--policy raw --expert expert.onnx --context device"

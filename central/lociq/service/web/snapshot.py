@@ -136,9 +136,15 @@ def device_row(device: DeviceShadow) -> SubjectRow:
     wanted, loaded, link = device.wanted, device.loaded_model, device.link
     if wanted and loaded and wanted is not loaded and wanted.part.id == loaded.part.id:
         wanted = loaded  # two models may have this role's part in common
-    bills = (0, 0) if link.is_site else (link.account.data_bytes, link.account.upkeep_bytes)
-    wanted_model = wanted.model.id if wanted else ""
-    return SubjectRow(device.shown, link.heard_at, *bills, device.group, device.role, wanted_model)
+    return SubjectRow(
+        device.shown,
+        link.heard_at,
+        0.0 if link.is_site else link.account.data_bytes,
+        0.0 if link.is_site else link.account.upkeep_bytes,
+        device.group,
+        device.role,
+        wanted.model.id if wanted else "",
+    )
 
 
 def group_row(group: Group) -> SubjectRow:
