@@ -192,3 +192,13 @@ def test_the_values_of_quiet_devices_go_once_in_a_heartbeat():
     told = [frame for packet in hall.uplinks[before:] for frame in packet.frames]
     assert 100 <= sum(isinstance(frame, frames.Values) for frame in told) <= 210
     assert all(report.values[FEATURES[0]].at > 20 for report in hall.central.reports())
+
+
+def test_a_site_that_has_gone_is_retired_with_all_its_devices():
+    hall = Hall(budget=Budget.parse("1GB/month"))
+    hall.run(all_in("idle", "ab"))
+    hall.central.receive("hall", hall.agents.pop("hall").dial(hall.now), hall.now)
+    hall.central.retire("hall", hall.now)
+    hall.settle()
+    assert [event.subject for event in hall.all_of(Retired)] == ["hall.a", "hall.b", "hall"]
+    assert not (hall.central.links or hall.central.controller.accounts or hall.central.touched)

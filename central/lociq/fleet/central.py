@@ -248,15 +248,15 @@ class Central:
 
         One that speaks again joins anew.
         """
-        site = self.links.get(subject)
-        if not (
-            members := list((self.host.members(subject) or (site.devices if site else {})).values())
-        ):
+        link = self.links.get(subject)
+        members = list((link.devices if link else self.host.members(subject)).values())
+        if not (link or members):
             raise LociqError(f"there is no device or group {subject!r}")
         for device in members:
             self._members.retire(device, now)
-        for link in {device.link for device in members if not device.link.retired}:
-            self._provisioner.update(link, now)
+        for each in [link] if link else dict.fromkeys(device.link for device in members):
+            self._members.drop_if_empty(each, now)
+            self._provisioner.update(each, now)
 
     # The store.
 

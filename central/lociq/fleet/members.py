@@ -46,6 +46,7 @@ class Members:
             if claimed.link.roster and number is not None:
                 claimed.link.roster.numbered[number] = None
             del self._retired[link_id]
+            self._reporter.report_link(claimed.link, now)
         link = self.links[link_id] = LinkShadow(link_id, self._controller.open(link_id, now))
         return link
 
@@ -105,11 +106,13 @@ class Members:
         return device
 
     def retire(self, device: DeviceShadow, now: float) -> None:
-        """A site is told to forget it. A link goes with its last device, but for a live site."""
-        link = device.link
-        if link.roster:
-            link.roster.retiring[device.id] = device.number
+        """A site is told to forget it."""
+        if roster := device.link.roster:
+            roster.retiring[device.id] = device.number
         self.remove(device, now)
+
+    def drop_if_empty(self, link: LinkShadow, now: float) -> None:
+        """A link goes with its last device, but for a site that is connected."""
         if not (link.devices or (link.is_site and link.connected)):
             link.retired = True
             link.disconnect()

@@ -20,11 +20,10 @@ from lociq.protocol.terms import Terms
 
 log = logging.getLogger(__name__)
 
-SPOOLS = {n: Format("spool", b"LQSP", version=n, max_bytes=4 << 20) for n in (1, 2, 3)}
-SPOOL = SPOOLS[3]
+SPOOL = Format("spool", b"LQSP", version=3, max_bytes=4 << 20, earlier=(1, 2))
 HEAD = SPOOL.magic + bytes([SPOOL.version])
-RECORD_CHANGES = 1024
-"""With all their figures, so many stay within the size of a record."""
+RECORD_CHANGES = 256
+"""With the figures of 32 columns each, so many stay within the size of a record."""
 
 _Record = dict[str, Any]
 
@@ -59,7 +58,7 @@ def pack_records(
 def parse_spool(blob: bytes, clock_id: str, now: float) -> AgentState:
     """The state for the start after the one that wrote it."""
     if blob[:5] == SPOOL.magic + b"\1":
-        return _from_version_1(SPOOLS[1].unpack(blob)[0], now)
+        return _from_version_1(SPOOL.unpack(blob)[0], now)
     records = [_from_version_2(blob)] if blob[4:5] == b"\2" else list(_records(blob))
     while not records[-1].get("epoch"):  # the write that these began was not completed
         records.pop()
@@ -148,7 +147,7 @@ def _frames(text: str) -> list[frames.Downlink]:
 
 def _from_version_2(blob: bytes) -> _Record:
     """It was one record, of a link with one device."""
-    meta, _ = SPOOLS[2].unpack(blob)
+    meta, _ = SPOOL.unpack(blob)
     terms, calibration = _frames(meta["orders"])
     device = meta | {
         "source": ALONE,
