@@ -478,3 +478,12 @@ def test_new_rules_leave_the_alerts_of_the_others_alone():
     plant.follow(parse_rules('[[alert]]\nstate = "idle"\n[[alert]]\nstate = "cavitating"'))
     assert plant.wait(5) == ["Alert: cavitating: cavitating"]
     assert sorted(plant.rows) == ["alert 0 cavitating cavitating", "alert 0 idle idle"]
+
+
+def test_a_late_alert_that_the_last_release_had_yet_to_send_is_sent_once():
+    plant = Plant('state = "idle"')
+    alert = ["idle", "p", START - 90, "idle", True, START, START - 30, 1, False, None, None]
+    plant.rows["alert 1 p idle"] = json.dumps([1, True, alert])
+    for titles in (["Late alert: p: idle"], []):
+        plant.restart()
+        assert plant.wait(5) == titles

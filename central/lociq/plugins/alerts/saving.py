@@ -58,9 +58,13 @@ def restore(monitor: AlertMonitor, rows: Mapping[str, str], now: float) -> list[
     for key, row in rows.items():
         try:
             version, *parts = json.loads(row)
-            # Under "alert 1", an earlier lociq kept a late alert for the seconds until it was sent.
-            if version != VERSION or key.startswith("alert 1"):
+            if version != VERSION:
                 useless.append(key)
+            elif key.startswith("alert 1"):  # an earlier lociq's late alert, which gets a new key
+                useless.append(key)
+                if (alert := Alert(*parts[1])).raised_at:
+                    alert.ended_at = alert.ended_at or alert.raised_at
+                    monitor.trackers[alert.rule].restore(f"{alert.subject} late", alert, now)
             elif key.startswith("message "):
                 messages.append(QueuedMessage(AlertMessage(*parts[0]), set(parts[1]), True))
             else:
@@ -69,7 +73,7 @@ def restore(monitor: AlertMonitor, rows: Mapping[str, str], now: float) -> list[
             useless.append(key)
     for queued in sorted(messages, key=_order):
         monitor.outbox.add(queued)
-    return useless
+    return list(dict.fromkeys(useless))
 
 
 def _restore_row(monitor: AlertMonitor, kind: str, parts: list[Any], now: float) -> None:
