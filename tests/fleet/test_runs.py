@@ -12,6 +12,7 @@ from lociq.agent.journal import MAX_CHANGES
 from lociq.agent.storage import AgentStorage
 from lociq.agent.values import RunMeter
 from lociq.fleet.events import Status, ValuesRead
+from lociq.model.model import Model
 from lociq.sim.pumps import FEATURES, TYPICAL
 from tests.agent.test_storage import MemoryDisk
 from tests.support.direct import DirectFleet, new_agent
@@ -124,3 +125,32 @@ def test_a_limit_that_an_alert_watches_earns_a_packet_once_for_each_crossing():
         fleet.show((*TYPICAL["idle"], level), 2)
     told = [read.values["level"] for read in fleet.all_of(ValuesRead)]
     assert told == pytest.approx([5, 10.5, 8.5], abs=0.05)
+
+
+RULES = """
+[[state]]
+name = "overload"
+when.power.above = 3000
+[[state]]
+name = "running"
+when.power.above = 10
+delay_off = "6s"
+[[state]]
+name = "off"
+"""
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_state_that_lasted_for_no_time_is_no_start(tmp_path, goes_on):
+    (tmp_path / "plug.toml").write_text(RULES)
+    fleet = DirectFleet(new_agent(), models=Model.load(tmp_path / "plug.toml"))
+    fleet.columns["a"] = ("power",)
+    for power in [0] * 5 + [3600] * 5 + [0] * 3 + [500 * goes_on] * 10:
+        fleet.show((power,), 1)
+    last = "running" if goes_on else "off"
+    assert [(c.state, round(c.at)) for c in fleet.history] == [
+        ("off", 1),
+        ("overload", 6),
+        (last, 11),
+    ]
+    assert (fleet.report().state, round(fleet.report().since)) == (last, 11)

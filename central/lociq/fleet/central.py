@@ -68,7 +68,14 @@ class Central:
         self._changes = changes = ChangeIntake(settings, reporter, downlinks)
         self.fetcher = fetcher = Fetcher(controller, downlinks)
         self._provisioner = provisioner = Provisioner(
-            settings, self.groups, catalog, controller, changes, reporter, downlinks
+            settings,
+            self.groups,
+            catalog,
+            controller,
+            changes,
+            reporter,
+            downlinks,
+            runner.calibration_for,
         )
         intake = Intake(settings, catalog, changes, reporter, runner, outbox)
         self._downloads = provisioner.downloads

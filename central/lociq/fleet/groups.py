@@ -32,8 +32,6 @@ class Group:
     """By role."""
     run: LatestRun = field(default_factory=LatestRun)
     last_state: str | None = None
-    lost_at: float | None = None
-    """Since when it has had no state."""
     shown: Report | None = None
     overruled: tuple[int, float] | None = None
     """A plug-in's state and confidence, shown while every role is present."""
@@ -62,9 +60,9 @@ class Group:
         """What its history lacks, now that it is in `state`. A group has no journal, so a stretch
         without a state is a gap, unless its members' journals show that nothing has changed."""
         if not state:
-            self.lost_at = now if self.lost_at is None else self.lost_at
+            self.run.lost_at = now if self.run.lost_at is None else self.run.lost_at
             return []
-        lost_at, self.lost_at, members = self.lost_at, None, self.members.values()
+        lost_at, self.run.lost_at, members = self.run.lost_at, None, self.members.values()
         if lost_at is not None and self.run.state:
             is_calm = not any(m.history.is_behind or m.run.changed_at >= lost_at for m in members)
             if not (is_calm and state == self.run.state and self.run.class_since is not None):

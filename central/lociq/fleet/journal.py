@@ -17,6 +17,8 @@ class LatestRun:
     first_state: str = ""
     first_since: float | None = None
     """With which class the run began, and when. Classes that share a name make one run."""
+    lost_at: float | None = None
+    """Since when no state has been on show, while the history has yet to say."""
 
     def note(self, state: str, at: float, name_of: Callable[[str], str]) -> float:
         """Return the time that the change gets. Delays on the way differ, and must not put it

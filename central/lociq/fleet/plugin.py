@@ -7,6 +7,7 @@ from lociq.common.arrays import Floats, Readings
 from lociq.fleet.events import Label, Report, Samples
 from lociq.fleet.host import PluginHost
 from lociq.fleet.shadow import DeviceShadow
+from lociq.model.model import Model
 
 
 class Plugin:
@@ -36,6 +37,10 @@ class Plugin:
 
     def judge(self, device: DeviceShadow, reading: Readings, now: float) -> Floats | None:
         """A raw reading has come. Return class probabilities, or None to leave it to the model."""
+        return None
+
+    def calibration_for(self, device: DeviceShadow, model: Model, now: float) -> bytes | None:
+        """The blob with which the device should start on a model, if the plug-in has one."""
         return None
 
     def on_samples(self, samples: Samples, now: float) -> None: ...

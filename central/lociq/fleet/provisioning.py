@@ -1,6 +1,6 @@
 """What each device should run, and telling it so: its model, its terms and its calibration."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 import numpy as np
@@ -15,6 +15,7 @@ from lociq.fleet.history import ChangeIntake
 from lociq.fleet.reporter import Reporter
 from lociq.fleet.settings import CentralSettings
 from lociq.fleet.shadow import DeviceShadow, LinkShadow, SiteRoster
+from lociq.model.model import Model
 from lociq.protocol import frames
 from lociq.protocol.terms import Policy, Terms, TermsFlags, Threshold, WatchedColumn, price_code
 
@@ -32,10 +33,11 @@ class Provisioner:
         changes: ChangeIntake,
         reporter: Reporter,
         downlinks: Downlinks,
+        calibration_for: Callable[[DeviceShadow, Model, float], bytes | None],
     ) -> None:
         self._settings, self._groups, self._catalog = settings, groups, catalog
         self._controller, self._reporter, self._downlinks = controller, reporter, downlinks
-        self._changes = changes
+        self._changes, self._calibration_for = changes, calibration_for
         self.downloads = Downloads()
         self._thresholds: tuple[Threshold, ...] = ()
         self._wishes = lru_cache(256)(self._make_wishes)
@@ -51,6 +53,14 @@ class Provisioner:
             device.remind_at = now
             self.downloads.offer_afresh(device)
         self.reconsider(device, now)
+        is_new = (
+            loaded := device.loaded_model
+        ) and loaded.part.id != device.calibration_wanted.model
+        if loaded and is_new and (blob := self._calibration_for(device, loaded.model, now)):
+            device.calibration_wanted, device.remind_at = (
+                frames.Calibrate(loaded.part.id, blob),
+                now,
+            )
 
     def reconsider(self, device: DeviceShadow, now: float) -> None:
         """Settle its kind, model, terms and place in its group."""
@@ -180,7 +190,9 @@ class Provisioner:
             if not is_calibrated:
                 self._send_calibration(device, now)
         lacks_model = device.wanted and device.wanted.part.id not in (own.model, own.refused_model)
-        if lacks_model and (offer := self.downloads.offer(device, now)):
+        if device.wanted and lacks_model and (offer := self.downloads.offer(device, now)):
+            if blob := self._calibration_for(device, device.wanted.model, now):
+                self._downlinks.queue(device, frames.Calibrate(offer.model, blob))
             self._downlinks.queue(device, offer)
         self._changes.recall(device, now)
         lacks_changes = device.history.announced > device.history.taken

@@ -123,6 +123,8 @@ def _save_device(device: DeviceShadow, saved: dict[str, Any]) -> None:
     saved["since"] = run.class_since
     if run.first_since != run.class_since:
         saved["run"] = run.first_state, run.first_since
+    if run.lost_at is not None:
+        saved["lost_at"] = run.lost_at
     if evidence.state != run.state:
         saved["last_state"] = evidence.state
     if history.ended_at is not None:

@@ -83,7 +83,7 @@ class Reporter:
         for at, state in group.changes(report.state, now):
             confidence = report.confidence if state else 0.0
             self.record(group, Change(group.subject, at, state, confidence, False, report.kind))
-        since = group.run.since(name_of) if report.state else group.lost_at
+        since = group.run.since(name_of) if report.state else group.run.lost_at
         last_state = report.last_state and name_of(report.last_state)
         self._announce(group, report._replace(last_state=last_state, since=since))
 
@@ -111,8 +111,12 @@ def _since(
     """The history says when a state began, or the lack of one. While it ends in something else,
     or is behind, the first report that showed it does."""
     run, shown = device.run, device.shown
+    if name:
+        run.lost_at = None
     if name_of(run.state or "") == name and not device.history.is_behind:
         return run.since(name_of)
-    if shown and (shown.state or "") == name and shown.since is not None:
-        return shown.since
-    return max(device.link.seen_until, run.changed_at) if status is Status.OFFLINE else now
+    if name:
+        return shown.since if shown and shown.state == name else now
+    if run.lost_at is None:
+        run.lost_at = device.link.seen_until if status is Status.OFFLINE else now
+    return max(run.lost_at, run.changed_at)

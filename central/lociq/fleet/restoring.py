@@ -54,7 +54,7 @@ def restore_group(group: Group, status: str, name: str, catalog: Catalog) -> Non
     group.last_state = (plan and plan.class_of(name)) or name or None
     since = max((member.group_since for member in group.members.values()), default=0.0) or None
     if status and not Status(status).has_state:
-        group.run, group.lost_at = LatestRun(group.last_state), since
+        group.run = LatestRun(group.last_state, lost_at=since)
     else:
         group.run = LatestRun(group.last_state, since or 0.0, since, group.last_state or "", since)
 
@@ -101,8 +101,10 @@ def _restore_device(
     device.kind = record.kind or ("" if "" in catalog.plans else None)
     device.history = HistoryPosition(taken, taken, taken, ended_at=saved.get("ended_at"))
     state = record.state or (None if since is None else "")
-    first = saved.get("run", (record.state, since))
-    device.run = LatestRun(state, saved["changed_at"], since, *first)
+    first_state, first_since = saved.get("run", (record.state, since))
+    device.run = LatestRun(
+        state, saved["changed_at"], since, first_state, first_since, saved.get("lost_at")
+    )
     device.evidence.state = saved.get("last_state", record.state or None)
     device.group_since = saved.get("group_since", 0.0)
     device.columns, device.problems = tuple(saved.get("columns", ())), saved.get("problems", {})

@@ -18,6 +18,7 @@ from lociq.fleet.host import PluginHost
 from lociq.fleet.outbox import Outbox
 from lociq.fleet.plugin import Plugin
 from lociq.fleet.shadow import DeviceShadow
+from lociq.model.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +63,10 @@ class PluginRunner:
             if verdict is not None and np.isfinite(verdict).all():
                 return verdict
         return None
+
+    def calibration_for(self, device: DeviceShadow, model: Model, now: float) -> bytes | None:
+        blobs = (self._call(p.calibration_for, now, device, model, now) for p in self._plugins)
+        return next(filter(None, blobs), None)
 
     def on_evidence(self, device: DeviceShadow, readings: int, now: float) -> None:
         for plugin in self._want_evidence:

@@ -5,6 +5,7 @@ Nothing here knows of the link. An agent has one of these, and a site one for ea
 
 import math
 import zlib
+from typing import NamedTuple
 
 from lociq.agent.decider import Columns, Decider
 from lociq.agent.pipeline import Scanned
@@ -20,6 +21,12 @@ from lociq.protocol.part import DevicePart
 from lociq.protocol.terms import Terms, TermsFlags
 
 MAX_PROBLEM_CHARS = 200
+
+
+class _Start(NamedTuple):
+    state: str | int
+    at: float
+    percent: int
 
 
 class LocalDevice:
@@ -41,7 +48,11 @@ class LocalDevice:
         self.read_until = -math.inf
         self._state, self._ring_bytes = state, ring_bytes
         self._meter: RunMeter | None = None
+        self._next_calibration = Calibrate(0)
+        """For a model that has been offered, so that it starts with it."""
         self._journalled: str | int = frames.NO_INPUT
+        self._provisional: _Start | None = None
+        """A state that may yet turn out to have lasted for no time, and then is no change."""
 
     @property
     def problem(self) -> str:
@@ -93,6 +104,9 @@ class LocalDevice:
         return False
 
     def calibrate(self, calibration: Calibrate, now: float) -> bool:
+        if self.part and calibration.model != self.part.id:
+            self._next_calibration = calibration
+            return False
         if calibration == self.saved.calibration:
             return False
         self.saved.calibration = calibration
@@ -104,6 +118,8 @@ class LocalDevice:
             return False
         self.part, self.saved.model = part, part.id if part else 0
         self._state.unsaved[self.source] = None
+        if part and part.id == self._next_calibration.model:
+            self.saved.calibration, self._next_calibration = self._next_calibration, Calibrate(0)
         if part:
             weights = part.codebook.class_weight
             is_alarm = weights > weights.min()
@@ -133,29 +149,37 @@ class LocalDevice:
         self.input_problem = "" if available else problem[:MAX_PROBLEM_CHARS]
         self.decider.set_available(available, now)
 
-    def note_decision(self, now: float) -> bool:
-        """Put the decision into the journal, if it is a new one. Return whether it is."""
+    def note_decision(self, now: float) -> None:
+        """Put the decision into the journal, if it is a new one."""
         decider, decision = self.decider, self.decider.decision
         is_unfamiliar = decider.verdict.condition == Condition.UNFAMILIAR
-        no_state = frames.UNFAMILIAR if is_unfamiliar else frames.NO_INPUT
-        if (state := decision.state if decision else no_state) == self._journalled:
-            return False
-        figures = self._meter.end_run(decider.since) if self._meter else []
-        ends_run, percent = isinstance(self._journalled, str), decision and decision.confidence
-        self.journal.add(
-            self._state.epoch,
-            decider.since,
-            state,
-            round(100 * (percent or 0)),
-            figures if ends_run else (),
-        )
-        self._journalled, self._state.changed_at = state, now
-        self._state.unsaved[self.source] = None
-        return True
+        start = _Start(frames.UNFAMILIAR if is_unfamiliar else frames.NO_INPUT, decider.since, 0)
+        if decision:
+            start = _Start(decision.state, decider.since, round(100 * decision.confidence))
+        if self._provisional and self._provisional.at < start.at:
+            self._add(self._provisional, now)
+        self._provisional = start if self._is_provisional else None
+        if not self._provisional:
+            self._add(start, now)
+
+    @property
+    def _is_provisional(self) -> bool:
+        decider = self.decider
+        return bool(decider.decision and decider.pipeline and decider.pipeline.is_provisional)
+
+    def _add(self, start: _Start, now: float) -> None:
+        if start.state != self._journalled:
+            figures = self._meter.end_run(start.at) if self._meter else []
+            figures = figures if isinstance(self._journalled, str) else []
+            self.journal.add(self._state.epoch, start.at, start.state, start.percent, figures)
+            self._journalled, self._state.changed_at = start.state, now
+            self._state.unsaved[self.source] = None
 
     def _count(self, scanned: Scanned) -> Scanned:
         self._state.account.readings += scanned.readings
         self.read_until = scanned.at
+        if self._provisional and not self._is_provisional:
+            return scanned._replace(eventful=True)
         return scanned
 
     def _calibration(self) -> bytes:

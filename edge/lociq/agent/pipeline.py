@@ -146,6 +146,10 @@ class Pipeline:
             times, readings = times[used:], readings[used:]
         self.at = previous.at
 
+    @property
+    def is_provisional(self) -> bool:
+        return bool(self._machine and self._machine.is_provisional)
+
     def set_terms(self, terms: Terms) -> None:
         self._terms = terms
         self.policy.set_price(0.0 if self._rules else terms.price)

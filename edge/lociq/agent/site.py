@@ -160,8 +160,10 @@ class LocalSite:
     def note_event(self, news: DeviceNews, now: float) -> None:
         device = news.device
         self._timers.set(device.source, device.decider.wake_at)
-        if device.note_decision(now):
-            news.note_change(now)
+        before = device.journal.last
+        device.note_decision(now)
+        news.note_change(now)
+        if device.journal.last != before:
             self.changes += 1
             if self.changes % MAX_CHANGES_PER_DEVICE == 0:
                 self._make_room()

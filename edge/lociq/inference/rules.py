@@ -60,6 +60,15 @@ class RuleMachine:
         self._is_on = self._is_met.copy()
         self._follows_until: dict[int, float] = {}
 
+    @property
+    def is_provisional(self) -> bool:
+        """The state began within its own `delay_off`, as another ended. Unless its condition holds
+        again in time, its end is dated back to its start."""
+        on = [
+            n for n, rule in enumerate(self._rules) if rule.state == self.state and self._is_on[n]
+        ]
+        return bool(on) and all(not self._is_met[n] and self._met_at[n] <= self.since for n in on)
+
     def scan(self, times: Floats, readings: Readings) -> tuple[int, float | None]:
         """Read up to a change of state. Return the readings used, and when it became known.
 
