@@ -63,3 +63,13 @@ def test_a_threshold_that_the_rules_lack_is_refused():
         ruled.calibrator.calibrate("p0", ruled.now)
     with pytest.raises(LociqError, match="runs no rules"):
         set_own(learned, {ABOVE: 1})
+
+
+def test_a_device_starts_on_new_rules_with_its_own_threshold():
+    pumps = Pumps(2, models=rules())
+    set_own(pumps, {ABOVE: 6})
+    assert states(pumps) == ["running", "running"]
+    changes = len(pumps.history)
+    pumps.editor().deploy(rules(50), Rollout(), pumps.now)
+    assert states(pumps) == ["running", "off"]
+    assert [change for change in pumps.history[changes:] if change.subject == "p0"] == []

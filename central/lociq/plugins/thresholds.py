@@ -8,7 +8,6 @@ from collections.abc import Mapping
 
 from lociq.common.bundle import Arrays, Format
 from lociq.common.errors import LociqError
-from lociq.fleet.events import Report
 from lociq.fleet.shadow import DeviceShadow
 from lociq.model.model import Model
 from lociq.model.rules import Threshold, own_thresholds, thresholds
@@ -39,16 +38,12 @@ class OwnThresholds(SavedPlugin):
         if not values:
             del self.by_device[device.id]
 
-    def on_report(self, report: Report, now: float) -> None:
-        if not (values := self.by_device.get(report.subject)):
-            return
-        device = self.host.devices[report.subject]
-        if device.loaded_model and device.loaded_model.part.id != device.calibration_wanted.model:
-            try:
-                self._send(device, values, now)
-            except LociqError as error:
-                self._send(device, {}, now)
-                self.host.notify(f"{device.id}: its own thresholds do not apply ({error})", now)
+    def calibration_for(self, device: DeviceShadow, model: Model, now: float) -> bytes | None:
+        try:
+            return _blob(model, self.by_device.get(device.id, {}))
+        except LociqError as error:
+            self.host.notify(f"{device.id}: its own thresholds do not apply ({error})", now)
+            return None
 
     def on_retire(self, subject: str, now: float) -> None:
         self.changed |= self.by_device.pop(subject, None) is not None
@@ -61,10 +56,13 @@ class OwnThresholds(SavedPlugin):
 
     def _send(self, device: DeviceShadow, values: Mapping[str, float], now: float) -> None:
         if (loaded := device.loaded_model or device.wanted) and loaded.part.rules:
-            named = _named(loaded.model)
-            own = {named[name][:3]: value for name, value in values.items() if name in named}
-            blob = own_thresholds(loaded.model, own) if own else b""
-            self.host.calibrate(device, loaded.part.id, blob, now)
+            self.host.calibrate(device, loaded.part.id, _blob(loaded.model, values), now)
+
+
+def _blob(model: Model, values: Mapping[str, float]) -> bytes:
+    named = _named(model) if values else {}
+    own = {named[name][:3]: value for name, value in values.items() if name in named}
+    return own_thresholds(model, own) if own else b""
 
 
 def _named(model: Model) -> dict[str, Threshold]:
