@@ -85,7 +85,7 @@ class Plot:
         at, dashed = self._x(x), {"stroke": "currentColor", "stroke_dasharray": "3 4"}
         add(self._parent, "path", "", d=f"M{at} 0V{self._height}", **dashed)
         half = _LETTER_WIDTH * len(words) / 2
-        middle, up = min(max(at, half), self._width - half), -6 - _LINE_HEIGHT * row
+        middle, up = min(max(at, half), self._width - half), -11 - _LINE_HEIGHT * row
         text(self._parent, middle, up, words, text_anchor="middle", font_size=11)
 
     def _x(self, value: float) -> float:

@@ -125,7 +125,8 @@ class Comparison:
             free = self.player.play(without_caps(own.options))
             point = Point.of(PUSH, "", free, own.options)
         own.add(PUSH, [point])
-        step = 2 if free.bill.messages > MANY_MESSAGES else 1
+        is_row_by_row = own.options.site and self.too_long  # as a site under such a budget is
+        step = 2 if free.bill.messages > MANY_MESSAGES or is_row_by_row else 1
         for share in _BUDGET_SHARES[::step]:
             budget = Budget(_rounded(share * point.bytes_per_reading), "reading")
             yield PUSH, f"--budget {budget}", {"budget": budget}
