@@ -487,3 +487,19 @@ def test_a_late_alert_that_the_last_release_had_yet_to_send_is_sent_once():
     for titles in (["Late alert: p: idle"], []):
         plant.restart()
         assert plant.wait(5) == titles
+
+
+def test_a_state_that_is_shown_before_its_backlog_takes_its_times_from_the_changes():
+    plant = Plant('state = "idle"', 'state = "pumping"')
+    plant.show("p", "idle")
+    plant.wait(100)
+    ahead = plant.reports["p"]._replace(last_state="pumping", since=plant.now)
+    plant.monitor.note_report(ahead, plant.now)
+    assert plant.wait(3) == []
+    plant.recall("p", "pumping", 53)
+    plant.wait(60)
+    _, ended, raised = plant.received
+    assert "after 50 s" in ended.text and raised.alerts[0]["since"] == ended.alerts[0]["ended"]
+
+    plant.monitor.note_report(ahead._replace(last_state="idle"), plant.now)  # no change follows
+    assert sorted(plant.wait(35)) == ["Alert: p: idle", "Resolved: p: pumping"]

@@ -29,6 +29,9 @@ from lociq.plugins.alerts.tracker import RuleTracker
 
 SETTLING_S = 35.0
 """After a restart every device is `stale` until it answers the roll call, which may take 30 s."""
+BACKLOG_S = 30.0
+"""A device that returns shows its state before it has told the changes that led there. Those have
+the true times, so the rules wait this long for them."""
 KEPT_ENDED_ALERTS = 100
 
 _Trackers = tuple[RuleTracker, ...]
@@ -71,6 +74,8 @@ class AlertMonitor:
         self._watched: dict[str, _Watched] = {}
         self._sites: dict[str, Observation] = {}
         self._unanswered: dict[str, Report] = {}
+        self._ahead: dict[str, Report] = {}
+        self._backlog_ends = Deadlines[str]()
         self._recounts, self._mute_ends = Deadlines[str](), Deadlines[str]()
         self._settled_at = -math.inf
         self._message_count = 0
@@ -109,6 +114,11 @@ class AlertMonitor:
                 self._unanswered[subject] = report
                 return
             self._unanswered.pop(subject, None)
+        if state and state != watched.last_state:
+            self._ahead[subject], state = report, None
+            self._backlog_ends.set(subject, now + BACKLOG_S)
+        elif self._ahead:
+            self._ahead.pop(subject, None)
         trackers = watched.on_state if state != seen.state or report.kind != seen.kind else ()
         if state != seen.state:
             seen.since = report.since or now
@@ -232,6 +242,10 @@ class AlertMonitor:
         """Call it a few times a second."""
         while self._unanswered and now >= self._settled_at:
             self.note_report(self._unanswered.popitem()[1], now)
+        for subject in self._backlog_ends.take_due(now):
+            if (report := self._ahead.pop(subject, None)) and subject in self._watched:
+                self._watched[subject].last_state = report.state
+                self.note_report(report, now)
         for subject in self._recounts.take_due(now):
             if watched := self._watched.get(subject):
                 self._tell(watched, watched.on_counts, now)

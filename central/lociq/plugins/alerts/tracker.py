@@ -76,6 +76,8 @@ class RuleTracker:
                 self._looks.set(slot, at + min(self.rule.hold_s, LOOK_S))
             return
         alert.interrupted_at = None
+        if change:  # the first report of a new device may have come before it
+            alert.since = min(alert.since, at)
         if alert.state != state:
             alert.state, alert.evidence = state, condition.evidence(seen)
         if alert.ended_at is not None:
