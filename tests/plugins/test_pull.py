@@ -166,7 +166,7 @@ def test_corrections_spend_no_more_units_than_the_readings_have_earned(monkeypat
     spent, ask = [], Fetcher.ask
 
     def counted(self, device, *words):
-        spent.append(device.dispute)
+        spent.append(device.evidence.dispute)
         return ask(self, device, *words)
 
     monkeypatch.setattr(Fetcher, "ask", counted)
