@@ -194,6 +194,13 @@ def test_the_values_of_quiet_devices_go_once_in_a_heartbeat():
     assert all(report.values[FEATURES[0]].at > 20 for report in hall.central.reports())
 
 
+def test_a_value_that_the_central_never_had_does_not_wait_for_a_heartbeat():
+    hall = Hall(values=((FEATURES[0], 0.0),))
+    hall.run(all_in((np.nan, *TYPICAL["idle"][1:]), "ab"), 2)
+    hall.run(all_in("idle", "ab"), 2)
+    assert [list(report.values) for report in hall.central.reports()] == 2 * [[FEATURES[0]]]
+
+
 def test_a_site_that_has_gone_is_retired_with_all_its_devices():
     hall = Hall(budget=Budget.parse("1GB/month"))
     hall.run(all_in("idle", "ab"))

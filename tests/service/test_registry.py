@@ -86,6 +86,8 @@ def test_an_export_is_imported_as_it_was_and_missing_columns_are_kept(lociq, pla
     assert " ".join(shown) == "p1 Inlet absent -x, north two lines"
     assert devices("--import", "all.csv") == before
     assert "no device 'p3'" in devices("p3", "--retire")
+    devices("hall.2.a", "--name", "Washer")
+    assert "hall.2 will be retired" in devices("hall.2", "--retire")
 
 
 def test_values_and_names_reach_home_assistant_and_retiring_clears_them(

@@ -152,6 +152,10 @@ class LinkState:
         if self.listening and self.answer_by == math.inf:
             self.seen_until = now
 
+    def forget_watch(self) -> None:
+        """An agent that has lost its disk cannot say whether it lost its power too."""
+        self.seen_until = self.heard_at
+
     def expect_answer(self, by: float) -> None:
         self.answer_by = by
 

@@ -113,6 +113,7 @@ class Receiver:
         if not link.is_behind(keyframe):
             return Place.NEXT
         if link.is_other_start(keyframe) or not link.keyframe:
+            link.forget_watch()
             self._downlinks.resync(link, now)  # which tells it the epoch to go beyond
         return Place.OLD
 

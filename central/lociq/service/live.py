@@ -7,7 +7,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
-from itertools import accumulate
 from typing import TypeVar
 
 from lociq.common.errors import LociqError
@@ -15,7 +14,7 @@ from lociq.common.systemd import Watchdog
 from lociq.fleet.central import ROLL_CALL_S, Central
 from lociq.fleet.events import Notice, Retired, Samples
 from lociq.model.model import Model
-from lociq.protocol.topics import SHARES, share_of
+from lociq.protocol.topics import SHARES, possible_links, share_of
 from lociq.service.calls import BusyError, CallQueue
 from lociq.service.clock import SteadyClock, elapsed_s
 from lociq.service.health import FILE_RESTORED, Health
@@ -375,15 +374,11 @@ class LiveCentral:
             central.events.append(Retired(subject))
 
     def _would_own(self, subject: str) -> bool:
-        """A group's member goes by its group's share, and a site's device by its site's.
-
-        Its id tells neither, but a site's id is the part before one of its dots.
-        """
+        """A group's member goes by its group's share, and a site's device by its site's."""
         shares, plans = self.central.settings.shares, self.central.catalog.plans
         name = subject.removeprefix("group/")
         may_be_member = name == subject and any(plan.current.fused for plan in plans.values())
-        links = accumulate(name.split("."), lambda site, rest: f"{site}.{rest}")
-        is_own = all(share_of(link) in shares for link in links)
+        is_own = all(share_of(link) in shares for link in possible_links(name))
         return len(shares) == SHARES or (is_own and not may_be_member)
 
     def _keep_notice(self, event: Samples | Notice) -> None:

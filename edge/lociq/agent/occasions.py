@@ -170,8 +170,9 @@ class DeviceNews:
 
     def _note_fault(self, heartbeat_s: float, now: float) -> None:
         """A fault is told at once. The end of one that keeps returning is told ever later, so a
-        flapping sensor shows no state, and costs no storm of packets."""
-        period_s = self.device.decider.gap_s / 16
+        flapping sensor shows no state, and costs no storm of packets. Only a model knows the
+        input's pace."""
+        period_s = (self.device.decider.gap_s if self.device.part else heartbeat_s) / 16
         is_back = now < self._calm_at + 8 * max(self._calm_s, 4 * period_s)
         self._calm_s = min(max(2 * self._calm_s, period_s), heartbeat_s) if is_back else 0.0
         self._calm_at = now + self._calm_s

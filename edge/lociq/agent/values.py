@@ -67,9 +67,9 @@ class ValueTracker:
         self.has_crossed = bool(self._limited and self._crossed(self._latest).any())
 
     def _moved(self, values: Floats | Readings) -> np.ndarray:
-        """A value that was never told has moved, if it has a step."""
+        """A value that was never told has moved, whatever its step."""
         near = np.abs(values - self._told) < self._steps
-        return np.asarray(np.isfinite(values) & np.isfinite(self._steps) & ~near)
+        return np.asarray(np.isfinite(values) & ~near)
 
     def _crossed(self, values: Floats | Readings) -> np.ndarray:
         values, told = values[..., self._limited], self._told[self._limited]

@@ -3,6 +3,7 @@
 import re
 import zlib
 from dataclasses import dataclass
+from itertools import accumulate
 
 from lociq.common.errors import LociqError
 
@@ -25,6 +26,11 @@ def checked_name(text: str, what: str) -> str:
             "starting with a letter or a digit"
         )
     return text
+
+
+def possible_links(device: str) -> list[str]:
+    """The id itself, and each part before one of its dots, which may be the id of its site."""
+    return list(accumulate(device.split("."), lambda site, rest: f"{site}.{rest}"))
 
 
 def share_of(device: str, group: str = "") -> int:

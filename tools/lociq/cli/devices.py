@@ -8,6 +8,7 @@ from pathlib import Path
 from lociq.cli.api_client import ApiClient, add_client_arguments, aligned
 from lociq.cli.store_options import add_db_argument, existing_store
 from lociq.common.errors import LociqError
+from lociq.protocol.topics import possible_links
 from lociq.service.registry import ListedEntry, LiveRegistry, RegistryChange, warn_of_strangers
 from lociq.service.registry_csv import MAX_BYTES
 from lociq.store.registry import split_tags
@@ -76,7 +77,8 @@ def _run(registry: LiveRegistry | _RemoteRegistry, args: argparse.Namespace) -> 
     if edits:
         registry.change(chosen, RegistryChange.model_validate(edits))
     listed = {entry.id: entry for entry in registry.listed()}
-    if unknown := [subject for subject in chosen if subject not in listed]:
+    known = {link for each in listed for link in possible_links(each)} if args.retire else listed
+    if unknown := [subject for subject in chosen if subject not in known]:
         raise LociqError(f"there is no device {unknown[0]!r}; `lociq devices` lists them")
     if args.retire:
         registry.retire(chosen)
