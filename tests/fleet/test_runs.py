@@ -1,6 +1,7 @@
 """The history is true: its gaps, its totals when a journal is full, and each run's figures."""
 
 from collections import Counter
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -38,7 +39,7 @@ def test_time_in_which_no_agent_ran_is_in_no_state(loses):
     for _ in range(12):
         fleet.show("pumping", 1)
         storage.sync(fleet.now)
-    saved, fleet.now = fleet.save(), fleet.now + 400
+    saved, heard_at, fleet.now = fleet.save(), fleet.central.links["a"].heard_at, fleet.now + 400
     fleet.restart(saved)
     clock = "first" if loses == "its process" else "second"
     state = AgentStorage(MemoryDisk() if loses == "its disk" else disk, clock, fleet.now).state
@@ -46,9 +47,9 @@ def test_time_in_which_no_agent_ran_is_in_no_state(loses):
     fleet.show("pumping", 1)
     assert [change.state for change in fleet.history] == ["idle", "pumping", "", "pumping"]
     # After a power cut only the device's last write counts, and those come at doubling intervals.
-    assert fleet.history[2].at - fleet.history[1].at == pytest.approx(
-        11, abs=3 * (loses == "power") + 0.2
-    )
+    # Without its disk, nothing shows that it ran after its last packet.
+    ended_at = heard_at if loses == "its disk" else fleet.history[1].at + 11
+    assert fleet.history[2].at == pytest.approx(ended_at, abs=3 * (loses == "power") + 0.2)
     assert fleet.report().since == pytest.approx(423, abs=0.2)
 
 
@@ -106,6 +107,7 @@ def test_figures_equal_those_of_the_held_signal(rows, data):
     times = np.cumsum([step for step, _ in rows]).astype(float)
     values = np.array([[value] for _, value in rows], np.float32)
     meter, held, signal = RunMeter(("x",), 12 * 16), None, []
+    meter.end_run(0.0)
     for index, (at, later) in enumerate(pairwise([*times, times[-1]])):
         meter.observe(times[index : index + 1], values[index : index + 1])
         held = held if rows[index][1] is None else rows[index][1]
@@ -115,6 +117,24 @@ def test_figures_equal_those_of_the_held_signal(rows, data):
         run = [value for second, value in signal if start <= second < stop]
         expected = [("x", pytest.approx(np.mean(run)), max(run), sum(run))] if run else []
         assert meter.end_run(stop) == expected
+
+
+def test_a_run_keeps_its_figures_when_another_column_is_watched_and_that_one_has_none():
+    fleet = DirectFleet(agent := new_agent(), values=((FEATURES[0], 0.0),))
+    fleet.show("idle")
+    fleet.show("pumping", 50)
+    both = replace(fleet.central.settings, values=((FEATURES[1], 0.0), (FEATURES[0], 0.0)))
+    fleet.restart(fleet.save(), both)
+    agent.disconnected(fleet.now)
+    fleet.connect(agent)
+    fleet.show("pumping", 50)
+    fleet.show("idle")
+    level = TYPICAL["pumping"][0]
+    assert fleet.history[-1].figures == {
+        FEATURES[0]: pytest.approx((level, level, 100 * level), rel=0.005)
+    }
+    fleet.show("pumping")
+    assert set(fleet.history[-1].figures) == set(FEATURES[:2])
 
 
 def test_a_limit_that_an_alert_watches_earns_a_packet_once_for_each_crossing():

@@ -201,10 +201,13 @@ def test_a_value_that_the_central_never_had_does_not_wait_for_a_heartbeat():
     assert [list(report.values) for report in hall.central.reports()] == 2 * [[FEATURES[0]]]
 
 
-def test_a_site_that_has_gone_is_retired_with_all_its_devices():
+@pytest.mark.parametrize("has_said_so", [True, False])
+def test_a_site_that_has_gone_is_retired_with_all_its_devices(has_said_so):
     hall = Hall(budget=Budget.parse("1GB/month"))
     hall.run(all_in("idle", "ab"))
-    hall.central.receive("hall", hall.agents.pop("hall").dial(hall.now), hall.now)
+    will = hall.agents.pop("hall").dial(hall.now)
+    if has_said_so:
+        hall.central.receive("hall", will, hall.now)
     hall.central.retire("hall", hall.now)
     hall.settle()
     assert [event.subject for event in hall.all_of(Retired)] == ["hall.a", "hall.b", "hall"]

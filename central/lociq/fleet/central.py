@@ -261,6 +261,8 @@ class Central:
             raise LociqError(f"there is no device or group {subject!r}")
         for device in members:
             self._members.retire(device, now)
+        if link:
+            link.disconnect()  # or a site would stay, with no devices
         for each in [link] if link else dict.fromkeys(device.link for device in members):
             self._members.drop_if_empty(each, now)
             self._provisioner.update(each, now)

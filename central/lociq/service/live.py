@@ -366,9 +366,7 @@ class LiveCentral:
 
     def _retire(self, subject: str, now: float) -> None:
         central = self.central
-        if central.host.members(subject) or (
-            subject in central.links and central.links[subject].devices
-        ):
+        if central.host.members(subject) or subject in central.links:
             central.retire(subject, now)
         elif self._would_own(subject):  # only its retained state may be left
             central.events.append(Retired(subject))

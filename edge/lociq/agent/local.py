@@ -92,9 +92,12 @@ class LocalDevice:
             self.saved.assignment = assignment
             self._state.unsaved[self.source] = None
         if (terms.watched, terms.thresholds) != (before.watched, before.thresholds):
-            self.values = ValueTracker(terms)
+            self.values.follow(terms)
         if [column.name for column in before.watched] != list(names := self.values.names):
+            former = self._meter
             self._meter = RunMeter(names, self._ring_bytes // 4) if names else None
+            if self._meter and former:
+                self._meter.take_over(former, now)
         if self.part and terms.flags & TermsFlags.UNKNOWN_MODEL:
             return self.run(None, now)
         if self.part and terms.policy != before.policy:

@@ -11,19 +11,27 @@ from lociq.protocol.terms import Terms
 
 class ValueTracker:
     def __init__(self, terms: Terms) -> None:
-        self.names = tuple(column.name for column in terms.watched)
+        self.names: tuple[str, ...] = ()
         self.has_moved = False
         """Some value is a step or more from what the central has, which earns a packet."""
         self.has_crossed = False
         """The same for a threshold, behind which an alert is waiting."""
         self.is_due = False
+        self._latest, self._told, self._read_at = np.zeros((3, 0))
+        self._is_fresh = np.zeros(0, bool)
+        self.follow(terms)
+
+    def follow(self, terms: Terms) -> None:
+        """What the central has been told still counts, unless it watches other columns."""
+        if self.names != (names := tuple(column.name for column in terms.watched)):
+            self.names, self.is_due = names, False
+            self._latest, self._told = np.full((2, len(names)), np.nan)
+            self._read_at, self._is_fresh = np.full(len(names), -np.inf), np.zeros(len(names), bool)
         self._steps = np.array([column.step or np.inf for column in terms.watched])
-        thresholds = [each for each in terms.thresholds if each.watched < len(self.names)]
+        thresholds = [each for each in terms.thresholds if each.watched < len(names)]
         self._limited = [threshold.watched for threshold in thresholds]
         self._low, self._high = np.array([(t.low, t.high) for t in thresholds]).reshape(-1, 2).T
-        self._latest, self._told = np.full((2, len(self.names)), np.nan)
-        self._read_at = np.full(len(self.names), -np.inf)
-        self._is_fresh = np.zeros(len(self.names), bool)
+        self._compare()
 
     def rows_until_news(self, rows: Readings) -> int:
         """How many rows to take so as to end on the first that earns a packet."""
@@ -91,6 +99,21 @@ class RunMeter:
         self._summed_until = -np.inf
         self._seconds, self._integral, self._peak = np.zeros((3, len(names)))
         self._peak -= np.inf
+        self._saw_start = np.zeros(len(names), bool)
+        """A column that was not watched when the run began has no figures for it."""
+
+    def take_over(self, former: "RunMeter", now: float) -> None:
+        """Go on with the present run, in the columns that both have."""
+        former._sum_until(now)
+        self._summed_until = former._summed_until
+        kept = [name for name in self._names if name in former._names]
+        new, old = ([each._names.index(name) for name in kept] for each in (self, former))
+        for own, theirs in zip(self._sums, former._sums, strict=True):
+            own[new] = theirs[old]
+
+    @property
+    def _sums(self) -> tuple[np.ndarray, ...]:
+        return self._seconds, self._integral, self._peak, self._held, self._saw_start
 
     def observe(self, times: Floats, rows: Readings) -> None:
         for start in range(0, len(rows), step := self._most_rows // 2):
@@ -101,6 +124,7 @@ class RunMeter:
 
     def end_run(self, at: float) -> list[ColumnFigures]:
         self._sum_until(at)
+        self._seconds[~self._saw_start], self._saw_start[:] = 0, True
         sums = zip(
             self._seconds.tolist(), self._peak.tolist(), self._integral.tolist(), strict=True
         )
