@@ -5,6 +5,7 @@ import pytest
 
 from lociq.agent.storage import AgentStorage
 from lociq.budget.limit import Budget
+from lociq.fleet.central import Central
 from lociq.fleet.events import Retired, Status
 from lociq.protocol import frames
 from lociq.protocol.packets import UplinkPacket, encode_uplink
@@ -192,6 +193,15 @@ def test_the_values_of_quiet_devices_go_once_in_a_heartbeat():
     told = [frame for packet in hall.uplinks[before:] for frame in packet.frames]
     assert 100 <= sum(isinstance(frame, frames.Values) for frame in told) <= 210
     assert all(report.values[FEATURES[0]].at > 20 for report in hall.central.reports())
+
+
+def test_a_central_on_a_new_database_gets_the_values_at_once():
+    hall = Hall(values=((FEATURES[0], 0.0),))
+    hall.run(all_in("idle", "ab"))
+    hall.central = Central(small_model(), hall.central.settings, hall.now)
+    hall.central.receive("hall", encode_uplink(UplinkPacket(0, [], 0)), hall.now)
+    hall.run(all_in("idle", "ab"), 2)
+    assert [list(report.values) for report in hall.central.reports()] == 2 * [[FEATURES[0]]]
 
 
 def test_a_value_that_the_central_never_had_does_not_wait_for_a_heartbeat():

@@ -28,6 +28,8 @@ class Orders:
     ) -> None:
         self._state, self._connection, self._sender = state, connection, sender
         self._packer, self._site, self._replan = packer, site, replan
+        self._may_be_new_central = False
+        """One that does not know the terms cannot read any values until it has set others."""
 
     def obey(self, packet: DownlinkPacket, now: float) -> None:
         connection, news = self._connection, self._site.sources.get(ALONE)
@@ -95,6 +97,7 @@ class Orders:
             self._connection.begin_epoch(frame.epoch + 1)
             state.revision += 1
         self._packer.demand_keyframe(columns_too=True)
+        self._may_be_new_central = True
 
     def _welcome(self, frame: frames.Welcome, now: float) -> None:
         if self._connection.is_welcome:
@@ -117,7 +120,10 @@ class Orders:
         self._state.account.recall(terms.spent, now)
         self._sender.review_soon()
         for news in self._site.sources.values():
+            if self._may_be_new_central:
+                news.device.values.forget_told()
             self._site.assign(news, None, now)
+        self._may_be_new_central = False
 
     def _consider(self, news: DeviceNews, offer: frames.ModelOffer, now: float) -> None:
         models = self._state.models

@@ -69,6 +69,7 @@ class ValueTracker:
 
     def forget_told(self) -> None:
         self._told[:], self._is_fresh = np.nan, np.isfinite(self._latest)
+        self._compare()
 
     def _compare(self) -> None:
         self.has_moved = bool(self._moved(self._latest).any())
