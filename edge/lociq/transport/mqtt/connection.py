@@ -13,7 +13,7 @@ from lociq.transport.endpoints import in_background
 from lociq.transport.link import ANSWER_S as ANSWER_S
 from lociq.transport.link import HANG_UP_S, Signal
 from lociq.transport.mqtt import wire
-from lociq.transport.mqtt.dialler import HANDSHAKE_S, Dialler
+from lociq.transport.mqtt.dialler import Dialler
 from lociq.transport.mqtt.wire import Message as Message
 from lociq.transport.waiter import Waiter
 
@@ -165,7 +165,7 @@ class MqttConnection:
             self._end(str(error))
         else:
             self.reached = True
-            self._ask(_Phase.LOGGING_IN, self._connect, V5_CONNACK_S if self.v5 else HANDSHAKE_S)
+            self._ask(_Phase.LOGGING_IN, self._connect, V5_CONNACK_S if self.v5 else ANSWER_S)
 
     def _serve(self, timeout_s: float) -> None:
         stream = self.stream
@@ -224,7 +224,7 @@ class MqttConnection:
             for start in range(0, len(self._filters), FILTERS_PER_SUBSCRIBE):
                 filters = self._filters[start : start + FILTERS_PER_SUBSCRIBE]
                 request = wire.encode_subscribe(next(self._packet_ids), filters, self.v5)
-                self._ask(_Phase.SUBSCRIBING, request, HANDSHAKE_S)
+                self._ask(_Phase.SUBSCRIBING, request, ANSWER_S)
                 self._awaited_subacks += 1
         elif kind == wire.SUBACK:
             self._awaited_subacks -= 1

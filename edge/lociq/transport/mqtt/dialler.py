@@ -7,15 +7,15 @@ from contextlib import suppress
 from functools import reduce
 
 from lociq.transport.endpoints import Resolver
-from lociq.transport.link import LinkMemory
+from lociq.transport.link import ANSWER_S, LinkMemory
 from lociq.transport.mqtt.broker import Broker
 from lociq.transport.mqtt.meter import TcpMeter
 from lociq.transport.round_trip import RoundTrip
 from lociq.transport.tariff import Traffic
 
 CONNECT_S = 20.0
-HANDSHAKE_S = 60.0
-"""For each step after TCP's own: TLS, the WebSocket, CONNECT and SUBSCRIBE."""
+"""For TCP's own handshake. TLS, the WebSocket, CONNECT and SUBSCRIBE get `ANSWER_S` each: one lost
+packet makes such a step take four round trips, as TCP's first timeout is three."""
 
 
 class Dialler:
@@ -77,7 +77,7 @@ class BrokerStream:
 
     def open(self) -> None:
         self._connect()
-        self.socket.settimeout(HANDSHAKE_S)
+        self.socket.settimeout(ANSWER_S)
         # Nagle's algorithm and delayed ACKs together would add some 40 ms to a small message.
         self.set_tcp_option("TCP_NODELAY", 1)
         if self._context:
