@@ -121,7 +121,7 @@ class Orders:
         self._sender.review_soon()
         for news in self._site.sources.values():
             if self._may_be_new_central:
-                news.device.values.forget_told()
+                news.device.values.tell_again()
             self._site.assign(news, None, now)
         self._may_be_new_central = False
 

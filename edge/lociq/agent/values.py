@@ -69,6 +69,10 @@ class ValueTracker:
 
     def forget_told(self) -> None:
         self._told[:], self._is_fresh = np.nan, np.isfinite(self._latest)
+
+    def tell_again(self) -> None:
+        """In a packet of their own, if none goes anyway."""
+        self.forget_told()
         self._compare()
 
     def _compare(self) -> None:
