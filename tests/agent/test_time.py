@@ -176,3 +176,12 @@ def test_rules_find_out_how_their_input_is_sent():
         assert device.history[-1] == (rows * 10, None)
     gapped = np.delete(np.arange(400), np.s_[100:200])
     assert stream_starts(part, signal[0][gapped], signal[1][gapped, None]).tolist() == [100]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_repeats_at_uneven_times_are_no_schedule(seed):
+    """An idle Zigbee plug says `power: 0` again whenever its voltage changes."""
+    random = np.random.default_rng(seed)
+    steps = np.where(random.random(1000) < 0.2, 3000, random.uniform(5, 30, 1000))
+    model = parse_rules(simple_rules("power", 10))
+    assert Device(model).feed(steps.cumsum(), np.zeros(1000)).history == [(steps[0], "off")]

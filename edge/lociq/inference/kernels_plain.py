@@ -26,13 +26,16 @@ HABIT, HOLD_S, VALUE, EXPIRES_AT, COUNTED_AT, USUAL_S, SCORE, LEVEL = range(8)
 COLUMN_FIELDS = 8
 
 _REGULAR, _EITHER, _UNKNOWN = map(int, (Habit.REGULAR, Habit.EITHER, Habit.UNKNOWN))
-_SAME_STEP_S, _FAST_STEP_S, _EVEN = 0.25, 4.0, 1.5
+_SAME_STEP_S, _FAST_STEP_S = 0.25, 4.0
 """Rows closer than the first are one step. Steps below the second are all alike, as arrival times
-jitter. A step is even if it is within this factor of the usual one."""
+jitter."""
+_EVEN, _SKIPPED = 1.2, 1.5
+"""A step is even within the first factor of the usual one, and skipped beyond the second."""
 _EVEN_GAIN, _REPEAT_GAIN, _SKIP_LOSS, _LOWEST, _HIGHEST = 1.0, 4.0, 16.0, -64.0, 31.0
 _SURELY_REGULAR, _SURELY_NOT = 16.0, -48.0
-"""So 16 even steps or 4 repeats prove a schedule, one skipped step casts doubt on it, and three
-without a repeat overrule training."""
+"""So 16 even steps prove a schedule, or 4 that repeat the row. One skipped step casts doubt on it,
+and three overrule training. A repeat after an uneven step proves nothing: Zigbee2MQTT sends every
+column whenever one of them changes."""
 
 
 def hold(
@@ -87,14 +90,14 @@ def take_value(column: Floats, value: float, now: float, repeats: bool, stale_s:
     """Hold a value for as long as its column's habit allows. `repeats` is said of the whole row."""
     habit, step_s = column[HABIT], now - column[COUNTED_AT]
     if habit >= _EITHER and step_s >= _SAME_STEP_S:
-        step_s, score = max(step_s, _FAST_STEP_S), column[SCORE]
+        step_s, usual_s, score = max(step_s, _FAST_STEP_S), column[USUAL_S], column[SCORE]
         if math.isinf(step_s):  # the first value
             step_s = 0.0
-        elif step_s > _EVEN * column[USUAL_S] > 0:
+        elif step_s > _SKIPPED * usual_s > 0:
             score -= _SKIP_LOSS
-        elif _EVEN * step_s >= column[USUAL_S]:
+        elif not usual_s or usual_s / _EVEN <= step_s <= usual_s * _EVEN:
             score += _REPEAT_GAIN if repeats else _EVEN_GAIN * (habit == _UNKNOWN)
-        score = min(max(score, 0.0 if repeats else _LOWEST), _HIGHEST)
+        score = min(max(score, _LOWEST), _HIGHEST)
         column[USUAL_S] = step_s if score < _SURELY_REGULAR else column[USUAL_S]
         column[SCORE], column[COUNTED_AT] = score, now
     # A busy machine's power changes with every step. Its plug falls silent when it stops.
