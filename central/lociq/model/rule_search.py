@@ -3,6 +3,7 @@
 Both are judged by the history that they give: the time in a wrong state, and the number of starts.
 """
 
+import math
 from collections.abc import Iterable
 from itertools import combinations, product
 from typing import NamedTuple
@@ -19,12 +20,14 @@ from lociq.model.rules_file import ColumnTest, StateEntry, write_rules
 from lociq.traces.trace import UNLABELLED, Trace
 
 _MOST_CLASSES, _LEAST_ROWS, _MOST_ROWS, _LEVELS = 4, 300, 200_000, 20
-_DELAYS = np.array([0, 2, 3, 6, 12, 18, 30, 45, 60, 90, 120, 180, 360])
-"""In readings."""
+_DELAYS = (0, 2, 3, 6, 12, 18, 30, 45, 60, 90, 120, 180, 360, 720, 1800, 3600)
+_LONGEST_DELAY_S, _LONGEST_DELAY = 3600, 360
+"""Delays are in readings. One is tried if it is within either limit."""
 _START_WEIGHT = 0.25
 """Twice the true number of starts is as bad as this share of the smaller class's time."""
-_DELAY_MARGIN = 3
-"""The next unit's pauses may be so many times as long as any in training."""
+_DELAY_MARGIN, _SPARE_S, _SPARE_SHARE = 3, 300, 0.25
+"""The next unit's pauses may be three times as long as any in training. But the end of each run is
+told late by the whole delay, so it outlasts the longest pause by 5 minutes or a quarter at most."""
 _WORTH_A_DELAY = 1.5
 _PAUSE_SHARE = 0.1
 _DRAW = 0.02
@@ -45,9 +48,7 @@ class _Truth:
 
     def losses(self, is_above: Mask, delays: Iterable[tuple[float, float]]) -> list[float]:
         """For each pair of delays. In hindsight, a run that is shorter joins the one before."""
-        edges = np.concatenate([[0], np.flatnonzero(np.diff(is_above)) + 1, [len(is_above)]])
-        lasts, upper, lower = (np.diff(x[edges]) for x in (self._clock, self._upper, self._lower))
-        side, found = is_above[edges[:-1]], []
+        (side, lasts, upper, lower), found = self._runs(is_above), []
         for on, off in delays:
             counts = lasts >= np.where(side, on, off)
             said = (side & counts)[np.maximum.accumulate(counts * np.arange(len(side)))]
@@ -55,6 +56,17 @@ class _Truth:
             extra = int(np.count_nonzero(np.diff(said[upper + lower > 0])) - self._changes)
             found.append(float(wrong + _START_WEIGHT * abs(extra) / max(self._changes, 1)))
         return found
+
+    def longest_pause(self, is_above: Mask, delay: int) -> float:
+        """In readings, of the breaks within the upper classes that this delay bridges."""
+        side, lasts, upper, lower = self._runs(is_above)
+        return float(lasts[~side & (upper > lower) & (lasts < delay)].max(initial=0))
+
+    def _runs(self, is_above: Mask) -> tuple[Mask, Floats, Floats, Floats]:
+        """Each run's side, its length, and its time in the upper and in the lower classes."""
+        edges = np.concatenate([[0], np.flatnonzero(np.diff(is_above)) + 1, [len(is_above)]])
+        lasts, upper, lower = (np.diff(x[edges]) for x in (self._clock, self._upper, self._lower))
+        return is_above[edges[:-1]], lasts, upper, lower
 
 
 class _Setting(NamedTuple):
@@ -115,7 +127,8 @@ def _best(trace: Trace) -> _Found | None:
     logarithmic = margins.is_logarithmic(column[known], labels)
     states, settings = [StateEntry(even.classes[order[0]])], []
     for step in range(1, len(order)):
-        best = _search(column, _Truth(even, np.isin(even.label, order[step:])), logarithmic)
+        truth = _Truth(even, np.isin(even.label, order[step:]))
+        best = _search(column, truth, logarithmic, even.period_s)
         on_s, off_s = (float(f"{delay * even.period_s:.3g}") for delay in (best.on, best.off))
         when = (ColumnTest(name, "above", best.threshold),)
         states.insert(0, StateEntry(even.classes[order[step]], when, on_s, off_s))
@@ -126,7 +139,7 @@ def _best(trace: Trace) -> _Found | None:
     return _Found(states, loss, any(each.has_pauses and each.off for each in settings))
 
 
-def _search(column: Floats, truth: _Truth, logarithmic: bool) -> _Setting:
+def _search(column: Floats, truth: _Truth, logarithmic: bool, period_s: float) -> _Setting:
     """The shortest delays that do as well as any.
 
     Longer ones are taken where they widen a narrow gap: a blip may draw nearly as much as a run,
@@ -136,7 +149,8 @@ def _search(column: Floats, truth: _Truth, logarithmic: bool) -> _Setting:
     by_rank = np.geomspace(1, len(levels), _LEVELS) - 1, at * len(levels)
     places = np.concatenate([*by_rank, levels.searchsorted(np.quantile(column, at))])
     tried = np.unique(places.astype(int).clip(0, len(levels) - 2))
-    pairs = list(product(_DELAYS[:7].tolist(), _DELAYS.tolist()))
+    longest = max(_LONGEST_DELAY, _LONGEST_DELAY_S / period_s)
+    pairs = list(product(_DELAYS[:7], (delay for delay in _DELAYS if delay <= longest)))
     grid = np.array([truth.losses(column > level, pairs) for level in levels[tried]]).T
     gaps = {}
     for pair, losses in zip(pairs, grid, strict=True):
@@ -158,7 +172,9 @@ def _search(column: Floats, truth: _Truth, logarithmic: bool) -> _Setting:
     exact = margins.middle(low, high, logarithmic)
     rounded = (float(f"{exact:.{digits}g}") for digits in range(2, 8))
     threshold = next((each for each in rounded if abs(each - exact) <= (exact - low) / 8), exact)
-    return _Setting(threshold, on, off, grid[pairs.index((on, off))].min(), bool(has_pauses))
+    loss, pause = grid[pairs.index((on, off))].min(), truth.longest_pause(column > threshold, off)
+    off = min(off, math.ceil(pause + max(_SPARE_S / period_s, _SPARE_SHARE * pause)))
+    return _Setting(threshold, on, off, loss, bool(has_pauses))
 
 
 def _is_wider(gap: tuple[float, float], narrow: tuple[float, float]) -> bool:
