@@ -31,6 +31,22 @@ def test_a_machines_runs_are_one_state_with_their_pauses(name, unit):
     assert starts(on) == starts(truth.label)
 
 
+def test_a_machine_that_idles_before_and_after_its_work_is_no_programme(monkeypatch):
+    monkeypatch.setitem(APPLIANCES, "lathe", ([(200, 20), (1500, 60), (200, 10)], 3))
+    assert len(discover(unlabelled(appliance("lathe", 0, days=3))).classes) == 3
+
+
+def test_columns_that_only_drift_beside_a_load_make_no_states():
+    truth = appliance("television", 0, days=3)
+    power, noise = truth.values[:, 0], np.random.default_rng(0).normal(size=(2, len(truth)))
+    volts = 230 + lfilter([0.08], [1, -0.9995], noise[0]) + 0.3 * noise[1]
+    warmth = 25 + lfilter([0.005], [1, -0.995], power / 15) + 2 * np.sin(truth.times_s / 13_750)
+    values = np.column_stack([power, volts.round(), power / volts, warmth.round(1)]).astype("f4")
+    found = discover(unlabelled(replace(truth, features=tuple("PUIT"), values=values))).label
+    assert found.max() < 3
+    assert np.mean((found == found[power.argmax()]) == truth.label) > 0.999
+
+
 def test_a_wash_can_be_split_into_phases_and_named_by_one_label():
     truth = appliance("dishwasher", 0, days=5)
     label = np.full(len(truth), UNLABELLED)

@@ -35,6 +35,8 @@ _JUMP_WEIGHT = 0.8
 states that differ only between streams."""
 _LEAST_PERSISTENCE = 0.25
 """If no feature is this correlated with itself `_LAG` readings later, the order means nothing."""
+_CLEAR_JUMP = 8
+"""Times a column's usual step. Normal noise stays below 6."""
 _WILD_SPREADS = 5
 _CLUSTERED_ROWS, _FITTED_ROWS = 5000, 20_000
 _ROUNDS = 8
@@ -89,6 +91,19 @@ def embed(values: Readings, stream: Ints) -> Embedding:
     jumping = jumps.T @ jumps * np.trace(spread) / max(np.square(jumps).sum(), 1e-12)
     points = against(noise, (1 - _JUMP_WEIGHT) * spread + _JUMP_WEIGHT * jumping)
     return Embedding(points, _smoothed(points, stream), stream, _CHANGE_NATS)
+
+
+def without_drifters(values: Readings) -> Readings:
+    """Where some column clearly jumps, leave out those that only drift, as a mains voltage does.
+
+    A column drifts if no change within a few readings is as large as its spread.
+    """
+    scaler = fit_scaler(values, "standard")
+    smoothed = uniform_filter1d(in_spreads(scaler.apply(values)), _SMOOTHED_READINGS, axis=0)
+    steps = np.abs(smoothed[_SMOOTHED_READINGS:] - smoothed[:-_SMOOTHED_READINGS])
+    largest = steps.max(axis=0)
+    jumps = largest > np.maximum(_CLEAR_JUMP * np.sqrt(np.mean(steps**2, axis=0)), 1)
+    return values[:, scaler.used[largest > 1]] if jumps.any() else values
 
 
 def _smoothed(points: Floats, stream: Ints) -> Floats:

@@ -13,7 +13,7 @@ from sklearn.metrics.cluster import contingency_matrix
 
 from lociq.common.arrays import Ints
 from lociq.common.errors import LociqError
-from lociq.model.clustering import Embedding, cluster, embed, merge_alike, refine
+from lociq.model.clustering import Embedding, cluster, embed, merge_alike, refine, without_drifters
 from lociq.model.features import carried_over, usual_period_s, window_indices, windowed
 from lociq.model.levels import in_streams, runs
 from lociq.model.loads import LEAST_REST_S, load_states
@@ -101,6 +101,8 @@ def _states(trace: Trace, stream: Ints, count: int | None) -> Ints:
         loads[loads > 0] = 1 + cluster(embed(values[loads > 0], stream[loads > 0]), count - 1)
     if (states := _by_majority(loads, given, classes, count)) is not None:
         return states
+    if not (count or classes):
+        values = without_drifters(values)
     embedding, rhythms = embed(values, stream), rhythm_states(values, stream, None)
     if rhythms is not None or not count:
         most = min(MOST_STATES_UNASKED, max(len(given) // _ROWS_PER_STATE, 2))

@@ -104,7 +104,7 @@ def _by_time(labels: Ints, stream: Ints, classes: int) -> Ints:
     return np.asarray(place * FOLDS // total[labels])
 
 
-def episodes(labels: Ints, stream: Ints) -> Ints:
+def episodes(labels: Ints | Mask, stream: Ints) -> Ints:
     """Number each unbroken run of one label in one stream."""
     begins = (labels[1:] != labels[:-1]) | (stream[1:] != stream[:-1])
     return np.append(0, np.cumsum(begins))

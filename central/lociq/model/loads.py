@@ -5,10 +5,14 @@ and a break that is short beside both the runs and the rests is a pause within a
 is a ratio that holds for household and workshop machines, whatever the unit.
 """
 
+from collections import Counter
+from itertools import groupby
+
 import numpy as np
 
 from lociq.common.arrays import Floats, Ints, Mask
 from lociq.model.features import carried_over, spans, usual_period_s
+from lociq.model.folds import episodes
 from lociq.model.levels import above_blips, otsu, runs, two_levels, usual_length
 from lociq.traces.trace import Trace
 
@@ -21,12 +25,15 @@ LEAST_REST_S, _LEAST_REST_READINGS = 300.0, 500
 """A column whose rests are shorter than both has a rhythm, and no runs."""
 _PAUSE_SHARE, _LONGEST_PAUSE_S, _LONGEST_BLIP_S = 0.1, 600.0, 120.0
 _MOST_LEVELS, _LEVEL_RATIO, _LEVEL_EXPLAINED, _LEVEL_READINGS = 4, 1.4, 0.85, 10
+_LONGEST_SOAK_S, _LEAST_PHASE_S, _LEAST_PHASES, _LEAST_REPEATS = 3600.0, 60.0, 4, 3
+"""Of a programme. Three phases may be no more than idling before and after the work."""
 
 
 def load_states(trace: Trace) -> Ints | None:
     """0 where the machine is off, for rows that stand stream by stream. None if there is no load.
 
-    A programme with pauses is one state. Any other machine has one for each level that lasts.
+    A programme is one state: its runs have pauses, or go through the same phases each time. Any
+    other machine has a state for each level that lasts.
     """
     if len(trace.features) > MOST_COLUMNS:
         return None
@@ -49,9 +56,24 @@ def load_states(trace: Trace) -> Ints | None:
     pauses = high[:-1] & (on & ~high)[1:] & (column[1:] < column[:-1] / 2)
     if pauses.sum() >= on[runs(on, stream)[0]].sum():
         return on.astype(np.int64)
-    if values.shape[1] > 1:  # with no pauses to bridge, the other columns may tell more
-        return None
-    return np.asarray(on * _levels(np.where(on & high, column - np.nanmin(column), np.nan), stream))
+    level = _levels(np.where(on & high, column - np.nanmin(column), np.nan), stream) * on
+    for whole in (on, _bridged(on, stream, min(_PAUSE_SHARE * rest, _LONGEST_SOAK_S / period_s))):
+        if _is_programme(whole, level, stream, _LEAST_PHASE_S / period_s):
+            return whole.astype(np.int64)
+    return level if values.shape[1] == 1 else None  # other columns may tell more
+
+
+def _is_programme(on: Mask, level: Ints, stream: Ints, least_readings: float) -> bool:
+    """Whether most runs go through the same levels in the same order, of those that last."""
+    begins, lengths = runs(level, stream)
+    phases = begins[on[begins] & (lengths >= least_readings)]
+    run = episodes(on, stream)[phases]
+    orders = Counter(
+        tuple(each for each, _ in groupby(own))
+        for own in np.split(level[phases], np.flatnonzero(np.diff(run)) + 1)
+    )
+    ((order, count),) = orders.most_common(1)
+    return len(order) >= _LEAST_PHASES and count >= max(_LEAST_REPEATS, orders.total() * 2 / 3)
 
 
 def _threshold(values: Floats) -> float:
