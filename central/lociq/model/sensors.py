@@ -10,6 +10,7 @@ from lociq.inference.checks import LEAST_HOLD
 from lociq.inference.encoder import Encoder
 from lociq.model.examples import MAX_COLUMNS, thin
 from lociq.model.levels import runs, two_levels
+from lociq.model.margins import MOST_COLUMNS
 from lociq.model.scaling import Scaler
 from lociq.protocol.codebook import Codebook
 from lociq.protocol.limits import ANYWHERE, AT_REST, NEVER, TOLERATED_IMPORTANCE, SensorLimits
@@ -73,6 +74,13 @@ def fit_sensor_limits(
 
     columns = zip(recorded.T, rest, bands, strict=True)
     rests = np.transpose([_rests(*each, stream, labels, classes) for each in columns])
+    # A machine on standby may be switched off, and its load then reads exactly 0.
+    near_zero = np.abs(known) <= bands
+    idles = np.array([_nearly_always(near_zero[labels[labels >= 0] == c]) for c in range(classes)])
+    if len(width) <= MOST_COLUMNS:
+        rests[idles] = ANYWHERE
+    may_be_zeros = (idles | may_rest | (width == 0)).all(axis=1).any()
+    may_be_zeros |= np.count_nonzero(width) < 2 or _is_often_zero(known, labels[labels >= 0])
     varies = (width > 0) & ~may_rest & (rests < ANYWHERE).any(axis=0)
     companion, with_companion = _companions(recorded, stream)
     # In a state where only the feature rests, its companion may change for any length of time.
@@ -103,10 +111,13 @@ def fit_sensor_limits(
             companion_rise=rise,
             rests=np.ascontiguousarray(rests, np.uint8),
             importance=importance.astype(np.uint16),
-            zeros_are_faulty=np.array(
-                np.count_nonzero(width) > 1 and not _is_often_zero(known, labels[labels >= 0])
-            ),
+            zeros_are_faulty=np.array(not may_be_zeros),
         )
+
+
+def _nearly_always(holds: Mask) -> Mask:
+    """By column. False without rows."""
+    return np.asarray(holds.sum(axis=0) > _STEADY_PRESENCE * len(holds))
 
 
 def _is_often_zero(known: Floats, labels: Ints) -> bool:
