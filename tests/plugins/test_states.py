@@ -12,6 +12,7 @@ from lociq.common.errors import LociqError
 from lociq.fleet.events import Renamed, Send, Status
 from lociq.plugins.states import sampler
 from lociq.plugins.states.export import sample_rows
+from lociq.plugins.states.rollout import Rollout
 from lociq.protocol import frames
 from lociq.protocol.packets import encode_uplink
 from lociq.sim.pumps import FEATURES
@@ -44,6 +45,22 @@ def name_the_states(pumps):
 def shown_after(pumps, state):
     pumps.run(30, state)
     return {pumps.shown(name) for name in pumps.agents}
+
+
+def test_a_merge_can_be_undone_after_the_first_rollout():
+    pumps = sampled()
+    pumps.states.find(KIND, None, pumps.now)
+    name_the_states(pumps)
+    pumps.editor(KIND).merge(["pumping", "cavitating"], "on", pumps.now)
+    pumps.editor(KIND).roll_out(Rollout(), pumps.now)
+    assert shown_after(pumps, "cavitating") == {(Status.LIVE, "on")}
+    pumps.restart_with_plugins()
+    assert pumps.view().undo == "merging pumping and cavitating to on"
+    pumps.undo(KIND)
+    assert not pumps.view().rolled_out
+    pumps.editor(KIND).roll_out(Rollout(), pumps.now)
+    for state in SEEN:
+        assert shown_after(pumps, state) == {(Status.LIVE, state)}
 
 
 def test_from_no_model_to_named_states_and_then_to_a_new_one_with_restarts_between():

@@ -247,7 +247,14 @@ class StateEditor:
         edit = Edit(f"rolling out model {model.id}", draft, marks=plain, model_id=model.id)
         self._apply(edit, now)
         if not before:
-            self.edits.clear()  # a kind cannot return to having no model
+            # Devices cannot unload a model. So this stays, and the edits before it can be undone.
+            self.edits.pop()
+            earlier = [
+                each._replace(draft=replace(each.draft, parent_ids=(model.id,)))
+                for each in self.edits
+                if each.draft and draft and draft.model_id == model.id
+            ]
+            self.edits = deque(earlier, MAX_UNDOS)
         elif before.candidate and before.candidate.id == model.id:
             self.edits.pop()  # a wider stage is the same rollout
         states = ", ".join(dict.fromkeys(map(plan.name_of, model.classes)))
