@@ -6,16 +6,19 @@ import pytest
 from lociq.inference.backend import load_backend
 from lociq.inference.encoder import Encoder
 from lociq.model.fit import fit_codebook
-from lociq.model.folds import LabelledRows
 from lociq.model.forest import rival_forest
 from lociq.model.fusion import fuse, group_prior
 from lociq.model.hyperparameters import recipe_of
 from lociq.model.imported import probability_codebook
+from lociq.model.levels import runs
 from lociq.model.model import Model
-from lociq.model.patience import fit_patience, leads, simulate_regret
 from lociq.model.prices import HeldOutDevice
+from lociq.model.rules_file import RulesFile
+from lociq.model.scoring import leads, simulate_regret
 from lociq.model.train import TrainOptions, train
+from tests.agent.test_time import Device
 from tests.model.problems import accuracy, blobs, posteriors, trace_of
+from tests.model.signals import appliance
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -60,23 +63,9 @@ def test_the_searchs_quick_rule_is_the_devices():
     codebook = probability_codebook(probabilities, np.full(3, 1 / 3), np.array([1.0, 2.0, 1.0]))
     states, frames = pushed(codebook, probabilities, 0.5)
     lead = leads(np.log(posteriors(codebook, probabilities)), codebook.class_weight)
-    right, changes = simulate_regret(lead, one_stream(states, codebook.class_weight), 0.5)
-    assert right.sum() > 0.97
-    assert 2000 * changes.sum() == pytest.approx(frames, rel=0.03)
-
-
-def one_stream(labels, class_weight):
-    rows = np.arange(len(labels))
-    fold = 4 * rows // len(rows)
-    return LabelledRows(rows[:, None], labels, 0 * rows, fold, np.ones(len(rows)), class_weight)
-
-
-def test_a_brief_state_is_waited_out_and_a_lasting_one_is_not():
-    labels = np.tile(np.repeat([0, 1, 0, 2], [30, 3, 30, 60]), 40)
-    scores = 9.0 * np.eye(3)[labels]
-    patience = fit_patience(scores, one_stream(labels, np.ones(3)))
-    assert patience[0, 1] > patience[0, 2]
-    assert not fit_patience(scores[:500], one_stream(labels[:500], np.ones(3))).any()
+    quick, changes = simulate_regret(lead, 0 * states, 0.5 / codebook.class_weight)
+    assert np.mean(quick == states) > 0.97
+    assert changes == pytest.approx(frames, rel=0.03)
 
 
 def test_the_stored_recipe_and_sample_give_the_codebook_again(model):
@@ -107,6 +96,25 @@ def test_an_offset_common_to_a_sources_columns_is_seen_through():
     model, later = train(offset([-3, -1, 0, 2, 3], 0)), offset([7], 1)
     assert accuracy(model.roles[0].part.codebook, later.values, later.label) > 0.9
     assert np.mean(rival_forest(model).posteriors(later.values).argmax(axis=1) == later.label) < 0.7
+
+
+@pytest.mark.parametrize("period_s", [2, 10, 60])
+def test_a_runs_end_is_told_little_later_than_its_longest_pause(period_s):
+    trace = appliance("dishwasher that soaks", 0, days=2, period_s=period_s)
+    begins, lengths = runs(is_pause := (trace.label == 1) & (trace.values[:, 0] < 10), trace.source)
+    longest_s = lengths[is_pause[begins]].max() * period_s
+    running, _ = RulesFile(train(trace).rules_text).states()
+    assert longest_s < running.delay_off_s < 1.3 * longest_s
+
+
+@pytest.mark.parametrize("columns", [2, 6])
+def test_a_machine_that_only_stood_by_in_training_may_be_switched_off(columns):
+    random, label = np.random.default_rng(0), np.arange(3000) // 50 % 3 // 2
+    power = np.where(label, random.normal(900, 30, 3000), random.uniform(1, 3, 3000))
+    values = power[:, None] * random.normal(1, 0.02, (3000, columns)) * np.arange(1, columns + 1)
+    model = train(trace_of(values.astype("f4"), label))
+    device = Device(model).feed(np.arange(2000.0), np.zeros((2000, columns)))
+    assert device.history == [(0, model.classes[0])]
 
 
 def test_a_weighted_alarm_is_not_smoothed_away():

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lociq.common.arrays import Floats, Mask
+from lociq.common.arrays import Floats
 from lociq.common.bundle import Arrays
 from lociq.model.examples import thin
 from lociq.model.features import feature_mask
 from lociq.model.fit import fit_codebook
 from lociq.model.folds import LabelledRows
-from lociq.model.forest import DEFERRED, fit_forest
 from lociq.model.fusion import fuse
 from lociq.model.groups import weigh
 from lociq.model.hyperparameters import Hyperparameters
@@ -25,7 +24,6 @@ from lociq.protocol.part import DevicePart
 from lociq.protocol.timing import Memory, Timing
 
 _SAMPLE_ROWS = 4000
-_DEFERRED_ROWS = 500
 _SAMPLE_BYTES = 2 << 20
 
 
@@ -44,7 +42,7 @@ class RoleSpec(NamedTuple):
 def fit_classifiers(
     rows: LabelledRows, classes: tuple[str, ...], inputs: tuple[str, ...], specs: Sequence[RoleSpec]
 ) -> tuple[Model, LabelledRows, list[HeldOutDevice]]:
-    """A model without input checks, and the rows and the devices that its prices came from."""
+    """A model without input checks or a rival, and the rows and devices that gave its prices."""
     masks = [feature_mask(inputs, spec.columns, rows.values.shape[1]) for spec in specs]
     few = rows_for_search(rows)
     chosen = [choose(few.only(mask)) for mask in masks]
@@ -55,8 +53,9 @@ def fit_classifiers(
 
     roles, devices, priced = [], [], rows_for_prices(rows)
     for spec, mask, best, weight in zip(specs, masks, chosen, weights, strict=True):
-        device = _held_out_device(priced.only(mask), few.only(mask), best.recipe, weight)
-        devices.append(device if spec.name else device.with_patience(priced))
+        seen = {fold: few.only(mask).take(few.fold != fold) for fold in set(priced.fold.tolist())}
+        codebooks = {fold: _fit(own, best.recipe) for fold, own in seen.items()}
+        devices.append(HeldOutDevice(priced.only(mask).values, codebooks, weight))
         part = DevicePart(
             spec.columns,
             classes,
@@ -64,19 +63,22 @@ def fit_classifiers(
             spec.period_s,
             spec.window_rows,
             member=bool(spec.name),
-            patience=devices[-1].patience,
             window_bands=spec.window_bands,
             timing=spec.timing,
             memory=spec.memory,
         )
         roles.append(Role(spec.name, part, float(weight)))
-    names = [spec.name for spec in specs]
     notes = {
-        "recipes": {name: asdict(best.recipe) for name, best in zip(names, chosen, strict=True)},
+        "recipes": {s.name: asdict(best.recipe) for s, best in zip(specs, chosen, strict=True)},
         "validation": _validation(few, chosen, weights),
         "rows": np.bincount(rows.labels, rows.weight, rows.classes).round().astype(int).tolist(),
     }
-    arrays = _central_arrays(rows, dict(zip(names, masks, strict=True)), roles[0].part)
+    sample, _ = thin(rows.labels, min(_SAMPLE_ROWS, _SAMPLE_BYTES // rows.values[0].nbytes))
+    arrays: Arrays = {
+        "fusion.log_prior": rows.log_prior,
+        "sample.values": rows.values[sample],
+        "sample.label": rows.labels[sample],
+    }
     curve = measure_prices(priced, devices)
     return Model(tuple(roles), curve, inputs, notes=notes, arrays=arrays), priced, devices
 
@@ -85,14 +87,6 @@ def _fit(rows: LabelledRows, recipe: Hyperparameters) -> Codebook:
     return fit_codebook(
         rows.values, rows.labels, rows.classes, recipe, rows.weight, rows.class_weight
     )
-
-
-def _held_out_device(
-    priced: LabelledRows, few: LabelledRows, recipe: Hyperparameters, weight: float
-) -> HeldOutDevice:
-    folds = np.unique(priced.fold).tolist()
-    codebooks = {fold: _fit(few.take(few.fold != fold), recipe) for fold in folds}
-    return HeldOutDevice(priced.values, codebooks, weight)
 
 
 def _validation(rows: LabelledRows, chosen: list[Candidate], weights: Floats) -> dict[str, Any]:
@@ -111,18 +105,3 @@ def _validation(rows: LabelledRows, chosen: list[Candidate], weights: Floats) ->
         "recall": [hit / total if total else None for hit, total in zip(hits, totals, strict=True)],
         "alone": [right(scores).sum() / totals.sum() for scores in alone],
     }
-
-
-def _central_arrays(rows: LabelledRows, masks: dict[str, Mask], part: DevicePart) -> Arrays:
-    sample, _ = thin(rows.labels, min(_SAMPLE_ROWS, _SAMPLE_BYTES // rows.values[0].nbytes))
-    arrays: Arrays = {
-        "fusion.log_prior": rows.log_prior,
-        "sample.values": rows.values[sample],
-        "sample.label": rows.labels[sample],
-    }
-    if len(sample) == len(rows.labels) < _DEFERRED_ROWS and not (part.member or part.memory):
-        return arrays | {DEFERRED: np.ones(1, bool)}
-    plain = np.arange(rows.values.shape[1]) < (part.base_features if part.memory else np.inf)
-    for role, mask in (masks | {"": plain}).items():
-        arrays |= fit_forest(rows.only(mask).values, rows.labels, rows.classes).to_arrays(role)
-    return arrays

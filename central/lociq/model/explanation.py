@@ -11,7 +11,7 @@ from lociq.model.description import StateProfile, Typical, profiles
 from lociq.model.examples import thin
 from lociq.model.features import feature_mask
 from lociq.model.model import Model
-from lociq.protocol.codebook import STEPS_PER_NAT
+from lociq.model.prices import log_scores
 from lociq.protocol.part import DevicePart
 
 _BACKGROUND_ROWS = 16
@@ -85,10 +85,9 @@ def _evidence(part: DevicePart, state: int, row: Readings, background: Readings)
     book, encoder = part.codebook, Encoder(part.codebook, load_backend("numpy"))
 
     def log_odds(rows: Readings) -> float:
-        bins = encoder.encode(rows)
-        scores = book.log_likelihood[np.arange(book.components), bins].sum(axis=1) + book.log_prior
+        scores = log_scores(book, encoder.encode(rows))
         lead = scores[:, state] - np.delete(scores, state, axis=1).max(axis=1)
-        return float(lead.mean() / STEPS_PER_NAT)
+        return float(lead.mean())
 
     whole, nats = log_odds(row[None]), np.zeros(len(row))
     for feature in np.flatnonzero(book.gain):

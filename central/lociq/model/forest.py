@@ -1,6 +1,7 @@
 """The rival: a random forest, kept in the model as plain arrays so that a replay can run it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,11 +11,13 @@ from lociq.common.bundle import Arrays
 from lociq.common.errors import LociqError, MalformedError
 from lociq.inference.jit import lazy_kernel
 from lociq.model.examples import thin
+from lociq.model.features import feature_mask
+from lociq.model.folds import LabelledRows
 from lociq.model.model import Model
 from lociq.model.trees import FlatTree, flatten_tree
 
-DEFERRED = "rival.deferred"
-"""Marks a model of so few rows that its forest is grown from its sample, when one is wanted."""
+_DEFERRED = "rival.deferred"
+"""Marks a model whose sample has all its training rows. Its forest is grown when one is wanted."""
 TREES = 50
 MAX_ROWS = 50_000
 MAX_LEAF_CELLS = 4_000_000
@@ -52,19 +55,36 @@ class Forest:
         rows = np.ascontiguousarray(values, np.float32)
         return _vote(rows, self.roots, self.feature, self.threshold, self.links, self.leaves)
 
-    def to_arrays(self, role: str = "") -> Arrays:
-        return {f"rival.{role}.{field.name}": getattr(self, field.name) for field in fields(self)}
+
+def with_rival(model: Model, rows: LabelledRows) -> Model:
+    """`rows` are those that the model was trained on."""
+    arrays: Arrays = {_DEFERRED: np.ones(1, bool)}
+    if len(model.arrays["sample.label"]) < len(rows.labels):
+        arrays = {
+            f"rival.{role}.{name}": array
+            for role in dict.fromkeys(["", *(each.name for each in model.roles)])
+            for name, array in vars(_grown(model, role, rows.values, rows.labels)).items()
+        }
+    return replace(model, arrays=model.arrays | arrays)
 
 
+@lru_cache(maxsize=8)
 def rival_forest(model: Model, role: str = "") -> Forest:
     """The forest on one role's columns, or with no role on all of `model.inputs`. No memory."""
-    if DEFERRED in model.arrays:
-        values, labels = model.arrays["sample.values"], model.arrays["sample.label"]
-        return fit_forest(values, labels, len(model.classes))
+    if _DEFERRED in model.arrays:
+        return _grown(model, role, model.arrays["sample.values"], model.arrays["sample.label"])
     try:
         return Forest(*(model.arrays[f"rival.{role}.{field.name}"] for field in fields(Forest)))
     except KeyError as error:
         raise LociqError("this model holds no rival forest; `lociq train` stores one") from error
+
+
+def _grown(model: Model, role: str, values: Readings, labels: Ints) -> Forest:
+    part = next((each.part for each in model.roles if each.name == role), None)
+    if part:
+        own = feature_mask(model.inputs, part.columns, values.shape[1])
+        values = values[:, own][:, : part.base_features]
+    return fit_forest(values, labels, len(model.classes))
 
 
 def fit_forest(values: Readings, labels: Ints, classes: int) -> Forest:
@@ -77,6 +97,7 @@ def fit_forest(values: Readings, labels: Ints, classes: int) -> Forest:
         TREES,
         min_samples_leaf=2,
         random_state=0,
+        n_jobs=-1,
         max_leaf_nodes=most_leaves if len(labels) > 4 * most_leaves else None,
     ).fit(
         np.where(np.isfinite(values), values, np.float32("nan")),
@@ -92,9 +113,7 @@ def _join(trees: list[FlatTree]) -> Forest:
     starts = np.cumsum([0, *sizes[:-1]])
     nodes = FlatTree(*map(np.concatenate, zip(*trees, strict=True)))
     inner = nodes.feature >= 0
-    link = np.where(inner, np.cumsum(inner) - 1, -np.cumsum(~inner, dtype=np.int64)).astype(
-        np.int32
-    )
+    link = np.where(inner, np.cumsum(inner) - 1, -np.cumsum(~inner)).astype(np.int32)
     return Forest(
         link[starts],
         nodes.feature[inner].astype(np.int32),

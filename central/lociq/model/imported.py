@@ -46,8 +46,7 @@ class Imported:
         codebook = probability_codebook(probabilities, np.exp(rows.log_prior), rows.class_weight)
         part = replace(model.roles[0].part, onnx_codebook=codebook, attachments={"onnx": self.blob})
         codebooks = dict.fromkeys(np.unique(rows.fold).tolist(), codebook)
-        device = HeldOutDevice(probabilities.astype(np.float32), codebooks).with_patience(rows)
-        part, curve = replace(part, patience=device.patience), measure_prices(rows, [device])
+        curve = measure_prices(rows, [HeldOutDevice(probabilities.astype(np.float32), codebooks)])
         notes = model.notes | _note("device", probabilities, rows)
         return replace(model, roles=(Role("", part),), curve=curve, notes=notes)
 

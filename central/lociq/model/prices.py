@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lociq.common.arrays import Bins, Floats, Ints, Readings
 from lociq.inference.backend import load_backend
@@ -15,7 +13,6 @@ from lociq.inference.regret import Regret
 from lociq.model.folds import LabelledRows, episodes
 from lociq.model.fusion import fuse
 from lociq.model.model import PriceCurve
-from lociq.model.patience import fit_patience
 from lociq.protocol.codebook import STEPS_PER_NAT, Codebook
 
 PRICES: Floats = np.geomspace(0.025, 500, 16)
@@ -36,21 +33,11 @@ class HeldOutDevice:
     values: Readings
     codebooks: dict[int, Codebook]
     weight: float = 1.0
-    patience: NDArray[np.int8] | None = None
-
-    def with_patience(self, rows: LabelledRows) -> Self:
-        """With the patience that suits these rows, if there is one."""
-        scores = np.empty((len(rows.labels), rows.classes))
-        for fold, book in self.codebooks.items():
-            bins = Encoder(book, load_backend()).encode(self.values[rows.fold == fold])
-            scores[rows.fold == fold] = _scores(book, bins)
-        patience = fit_patience(scores, rows)
-        return replace(self, patience=patience) if patience.any() else self
 
     def frames(self, encoder: Encoder, stream: Ints, price: float) -> tuple[Floats, Ints]:
         """Run the rows of one stream. For each frame, return the log score that the central then
         holds, and for how many rows."""
-        values, regret = self.values[stream], Regret(encoder, price, self.patience)
+        values, regret = self.values[stream], Regret(encoder, price)
         row, sent, sent_at = 0, [], []
         while row < len(values):
             used, bins = regret.scan(values[row:])
@@ -58,7 +45,7 @@ class HeldOutDevice:
             if bins is not None:
                 sent.append(bins)
                 sent_at.append(row - 1)
-        return _scores(encoder.codebook, np.array(sent)), np.diff([*sent_at, len(values)])
+        return log_scores(encoder.codebook, np.array(sent)), np.diff([*sent_at, len(values)])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,11 +62,9 @@ class SecondOpinionDevice(HeldOutDevice):
         return np.log(np.array(held) + 1e-12), np.diff([*sent_at, len(own)])
 
 
-def _scores(book: Codebook, bins: Bins) -> Floats:
-    steps = sum(
-        table[column].astype(np.int32)
-        for table, column in zip(book.log_likelihood, bins.T, strict=True)
-    )
+def log_scores(book: Codebook, bins: Bins) -> Floats:
+    """Of each row and class, in nats."""
+    steps = book.log_likelihood[np.arange(book.components), bins].sum(axis=1)
     return np.asarray((steps + book.log_prior) / STEPS_PER_NAT)
 
 

@@ -15,6 +15,7 @@ from lociq.inference.check_tables import lay_out_novelty
 from lociq.inference.checks_numpy import levels_and_residuals, signals
 from lociq.model.classifiers import RoleSpec, fit_classifiers
 from lociq.model.folds import LabelledRows, assign_folds
+from lociq.model.forest import with_rival
 from lociq.model.input_checks import with_input_checks
 from lociq.model.intake import ALARM_WEIGHT, TrainingStreams
 from lociq.model.model import Model
@@ -36,7 +37,11 @@ def refit(
     alarms: Collection[str] | None = None,
 ) -> Model:
     """A model of the same columns and windows. Without `alarms`, weights stay with their names."""
-    _check_refittable(model)
+    if "sample.values" not in model.arrays or "onnx" in model.notes:
+        raise LociqError(
+            "this model's states are those of its ONNX classifier; "
+            "train that on the new states, and then run `lociq train` again"
+        )
     if len(classes) > MAX_CLASSES:
         raise LociqError(f"a model has at most {MAX_CLASSES} states; merge some")
     first, weights = model.roles[0], _class_weights(model, classes, alarms)
@@ -57,8 +62,9 @@ def refit(
     fitted.notes["validation"]["held_out"] = held_out
     streams = TrainingStreams(rows, stream, labels >= 0, labelled, held_out)
     fitted = with_input_checks(fitted, streams, model.notes.get("false_alarms"), ())
+    fitted = with_rival(fitted, labelled)
     roles = tuple(
-        replace(new, part=_with_timing_of(old.part, new.part))
+        replace(new, part=replace(new.part, sensor_limits=with_timing_of(old.part, new.part)))
         for old, new in zip(model.roles, fitted.roles, strict=True)
     )
     curve = model.curve if len(model.classes) > 1 and not first.part.rules else fitted.curve
@@ -89,14 +95,6 @@ def _raised(limit: Readings, columns: Floats) -> Readings:
     return raised
 
 
-def _check_refittable(model: Model) -> None:
-    if "sample.values" not in model.arrays or "onnx" in model.notes:
-        raise LociqError(
-            "this model's states are those of its ONNX classifier; "
-            "train that on the new states, and then run `lociq train` again"
-        )
-
-
 def _class_weights(
     model: Model, classes: tuple[str, ...], alarms: Collection[str] | None
 ) -> Floats:
@@ -106,8 +104,3 @@ def _class_weights(
         return weights
     raised = np.where(weights > 1, weights, ALARM_WEIGHT)
     return np.where(np.isin(classes, list(alarms)), raised, np.minimum(weights, 1))
-
-
-def _with_timing_of(old: DevicePart, new: DevicePart) -> DevicePart:
-    patience = old.patience if old.classes == new.classes else None
-    return replace(new, sensor_limits=with_timing_of(old, new), patience=patience)

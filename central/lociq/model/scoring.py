@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 
+from lociq.common.arrays import Floats, Ints
+from lociq.inference.jit import lazy_kernel
 from lociq.inference.softmax import softmax
+from lociq.inference.tables import SURE_NATS
 from lociq.model.examples import thin
 from lociq.model.folds import LabelledRows
-from lociq.model.patience import leads, simulate_regret
 from lociq.model.regression import NEGLIGIBLE_NATS
 
 Evidence = NDArray[np.float32]
@@ -52,12 +54,13 @@ class Scorer:
         The first is what the user gets. It moves in steps of whole episodes, and the second
         steadies it.
         """
-        rows = self._rows
+        rows, worth = self._rows, self._rows.worth
         lead = leads(evidence + self._log_prior.T, rows.class_weight)
         gains = []
         for price in _PRICES:
-            right, frames = simulate_regret(lead, rows, price)
-            gains.append(right.sum() - price * frames.sum())
+            states, changes = simulate_regret(lead, rows.stream, price / rows.class_weight)
+            accuracy = np.average(states == rows.labels, weights=worth)
+            gains.append(accuracy - price * changes / len(lead))
         return float(np.mean(gains)) - self.brier(evidence) / 2
 
     def _brier(self, sample_by_class: Evidence) -> float:
@@ -65,3 +68,32 @@ class Scorer:
         errors = softmax(np.maximum(scores - scores.max(axis=0), -NEGLIGIBLE_NATS), axis=0)
         errors[self._rows.labels[self._sample], np.arange(len(self._sample))] -= 1
         return float((errors * errors).sum(axis=0) @ self._share)
+
+
+def leads(scores: NDArray[np.floating], class_weight: Floats) -> Floats:
+    """From log scores in nats: how far each class is behind the best, from 0 down to −1."""
+    weighted = scores + np.log(class_weight)
+    behind = (weighted - weighted.max(axis=1, keepdims=True)) / SURE_NATS
+    return np.ascontiguousarray(np.maximum(behind, -1), np.float64)
+
+
+@lazy_kernel
+def simulate_regret(lead: Floats, stream: Ints, limits: Floats) -> tuple[Ints, int]:
+    """The rule of `Regret` on bare `leads`, quick enough to compare hundreds of candidates.
+
+    Return each row's state, and the number of changes.
+    """
+    states, regret, held, changes = np.empty(len(lead), np.int64), np.zeros(lead.shape[1]), 0, 0
+    for i in range(len(stream)):
+        leader, most = held, 0.0
+        for c in range(len(regret)):
+            gain = lead[i, c] - lead[i, held]
+            regret[c] = max(regret[c] + gain, 0.0)
+            if gain > 0.0 and regret[c] > max(limits[c], most):
+                leader, most = c, regret[c]
+        if i == 0 or stream[i] != stream[i - 1]:
+            held, regret[:] = int(lead[i].argmax()), 0.0
+        elif leader != held:
+            held, regret[:], changes = leader, 0.0, changes + 1
+        states[i] = held
+    return states, changes

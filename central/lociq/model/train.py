@@ -14,6 +14,7 @@ from lociq.model.classifiers import RoleSpec, fit_classifiers
 from lociq.model.feature_search import choose_bands, promising_memory
 from lociq.model.features import EvenTrace, evenly, memory_for, remembered, usual_period_s, windowed
 from lociq.model.folds import LabelledRows
+from lociq.model.forest import with_rival
 from lociq.model.groups import matching_columns, split_columns
 from lociq.model.input_checks import with_input_checks
 from lociq.model.model import Model
@@ -122,11 +123,10 @@ def train(trace: Trace, options: TrainOptions = DEFAULTS) -> Model:
     curve = without_waiting(model.curve) if is_held else model.curve
     model = replace(model, columns=trace.columns, curve=curve)
     model = with_input_checks(model, recording, options.false_alarms, may_rest)
+    model = with_rival(model, recording.labelled)
     if onnx and options.onnx_at == "device":
         model = onnx.on_device(model, priced_rows)
     elif onnx:
-        (role,) = model.roles
-        model = replace(model, roles=(replace(role, part=replace(role.part, patience=None)),))
         model = onnx.at_central(model, priced_rows, devices[0])
     elif is_free:
         model = with_rules_if_better(model, trace)
