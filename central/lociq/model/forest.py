@@ -113,7 +113,8 @@ def _join(trees: list[FlatTree]) -> Forest:
     starts = np.cumsum([0, *sizes[:-1]])
     nodes = FlatTree(*map(np.concatenate, zip(*trees, strict=True)))
     inner = nodes.feature >= 0
-    link = np.where(inner, np.cumsum(inner) - 1, -np.cumsum(~inner)).astype(np.int32)
+    leaves_so_far = np.cumsum(~inner, dtype=np.int32)
+    link = np.where(inner, np.cumsum(inner, dtype=np.int32) - 1, -leaves_so_far)
     return Forest(
         link[starts],
         nodes.feature[inner].astype(np.int32),
