@@ -1,4 +1,4 @@
-"""Workbooks and Parquet. Their libraries are imported only for such a file, to start sooner."""
+"""Workbooks and Parquet. Each library is imported only for its kind of file, to start sooner."""
 
 import csv
 import io
@@ -8,24 +8,27 @@ import zipfile
 from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lociq.common.arrays import Floats
 from lociq.common.errors import LociqError
 from lociq.parsing.names import tidy
-from lociq.parsing.rows import BETWEEN_CELLS
 from lociq.traces.limits import check_size, check_unpacked
 from lociq.traces.names import listed
-from lociq.traces.table import Table
+from lociq.traces.table import Packed, Table, packed
 from lociq.traces.text import text_table
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyRelation
 
 log = logging.getLogger(__name__)
 
 _SHEET_SIZE = re.compile(rb'<dimension ref="(?:\w+:)?([A-Z]{1,3})(\d{1,9})"')
 
 
-def workbook_text(name: str, content: bytes, sheet: str) -> str:
+def workbook_text(name: str, content: Packed, sheet: str) -> str:
     """The sheet of that name, or else the one with the most cells."""
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -52,7 +55,7 @@ def workbook_text(name: str, content: bytes, sheet: str) -> str:
     return lines.getvalue()
 
 
-def _check_sheets(path: Path, content: bytes) -> None:
+def _check_sheets(path: Path, content: Packed) -> None:
     """One stray cell in a far corner makes the library fill all the cells before it."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         check_unpacked(path, len(content), sum(member.file_size for member in archive.infolist()))
@@ -70,7 +73,7 @@ def _cell_text(cell: Any) -> str:
     return str(cell.total_seconds() if isinstance(cell, timedelta) else cell)
 
 
-def parquet_table(path: Path, content: bytes) -> Table:
+def parquet_table(path: Path, content: Packed) -> Table:
     """DuckDB reads a copy without a name. It would take a path for a pattern or a URL."""
     import duckdb
 
@@ -87,15 +90,28 @@ def parquet_table(path: Path, content: bytes) -> Table:
                     "json_merge_patch('{}', to_json(lociq_row))"
                 ).fetchall()  # no nulls
                 return text_table(path, "\n".join(line for (line,) in objects))
-            cell = "replace(trim(coalesce(columns(*)::varchar, '')), chr(31), ' ')"
-            columns = file.aggregate(f"string_agg({cell}, chr(31))").fetchall()[0]
-            names, rows = tuple(map(tidy, file.columns)), len(file)
+            names, rows, columns = tuple(map(tidy, file.columns)), len(file), _columns(file)
         except duckdb.Error as error:
             raise LociqError(
                 f"{path} is not sound Parquet ({str(error).splitlines()[0]})"
             ) from error
     if not rows:
         raise LociqError(f"{path} has no rows of data; record or export it again")
-    return Table(
-        path, names, tuple(text + BETWEEN_CELLS for text in columns), np.arange(1, rows + 1)
-    )
+    return Table(path, names, columns, np.arange(1, rows + 1))
+
+
+def _columns(file: "DuckDBPyRelation") -> tuple[bytes | Floats, ...]:
+    """Floats stay numbers, as printing and reading them again would take most of the time."""
+    are_floats = [kind.id in ("float", "double") for kind in file.types]
+    as_numbers, as_texts = ["0"], ["count(*)"]  # so that neither query is empty
+    for at, is_float in enumerate(are_floats, 1):
+        if is_float:
+            as_numbers.append(
+                f"if(isfinite(#{at}), #{at}, if(#{at} is null, 'nan', 'inf')::double)"
+            )
+        else:
+            cell = f"replace(trim(coalesce(#{at}::varchar, '')), chr(31), ' ')"
+            as_texts.append(f"coalesce(string_agg({cell}, chr(31)), '')")
+    _, *numbers = file.select(", ".join(as_numbers)).fetchnumpy().values()
+    _, *texts = file.aggregate(", ".join(as_texts)).fetchall()[0]
+    return tuple(np.asarray(numbers.pop(0)) if f else packed([texts.pop(0)]) for f in are_floats)

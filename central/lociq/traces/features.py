@@ -4,8 +4,10 @@ import logging
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lociq.common.arrays import Floats
 from lociq.common.errors import LociqError
@@ -37,8 +39,11 @@ def with_features(trace: Trace, files: list[FileContents], request: ReadRequest)
     else:
         features, left_out = {name: reader.named(name) for name in request.features}, {}
     check_size(first.path, len(trace), len(features))
-    values = np.array(list(features.values())).reshape(-1, len(trace)).T
-    trace = replace(trace, features=tuple(features), values=values, left_out=left_out)
+    names = tuple(features)
+    values: NDArray[Any] = np.empty((len(names), len(trace)))
+    for row, name in zip(values, names, strict=True):
+        row[:] = features.pop(name)  # one by one, so that no column is held twice
+    trace = replace(trace, features=names, values=values.T, left_out=left_out)
     if request.features is not None:
         return trace
     if not (trace := with_measurements_only(trace, request.include)).features:

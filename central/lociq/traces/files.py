@@ -7,9 +7,8 @@ from pathlib import Path
 from charset_normalizer import from_bytes
 
 from lociq.common.errors import LociqError
-from lociq.traces.binary import parquet_table, workbook_text
 from lociq.traces.limits import check_unpacked
-from lociq.traces.table import Table
+from lociq.traces.table import Packed, Table
 from lociq.traces.text import text_table
 
 _BLOCK_BYTES = 1 << 20
@@ -29,15 +28,19 @@ def load_table(path: Path, encoding: str | None = None) -> Table:
     except OSError as error:
         raise LociqError(f"{path}: {error.strerror}") from error
     if content.startswith(b"PAR1"):
+        from lociq.traces.binary import parquet_table
+
         return parquet_table(path, content)
     text = text_of(content, str(path), encoding, sheet)
     del content
     return text_table(path, text)
 
 
-def text_of(content: bytes, name: str, encoding: str | None = None, sheet: str = "") -> str:
+def text_of(content: Packed, name: str, encoding: str | None = None, sheet: str = "") -> str:
     """A workbook's sheet becomes lines with tabs between their cells."""
     if content.startswith(_WORKBOOKS):
+        from lociq.traces.binary import workbook_text
+
         return workbook_text(name, content, sheet)
     # The first encoding that decodes it all is taken. The library would otherwise judge by how much
     # a sample looks like prose, and turn a column of figures with a − into Windows-1252.
@@ -56,12 +59,11 @@ def text_of(content: bytes, name: str, encoding: str | None = None, sheet: str =
     return str(text.best())
 
 
-def _content(path: Path) -> bytes:
-    blocks, size = [], 0
+def _content(path: Path) -> bytearray:
+    content = bytearray()
     with path.open("rb") as file:
         stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
         while block := stream.read(_BLOCK_BYTES):
-            blocks.append(block)
-            size += len(block)
-            check_unpacked(path, file.tell() if file.seekable() else size, size)
-    return b"".join(blocks)
+            content += block
+            check_unpacked(path, file.tell() if file.seekable() else len(content), len(content))
+    return content

@@ -13,6 +13,8 @@ from lociq.traces.trace import Trace
 
 FEWEST_ROWS = 10
 """Fewer rows than this show nothing about their column."""
+_MOST_JUDGED = 100_000
+"""So many rows show whether a column follows the clock."""
 _SPELLS = 0.4
 """Noise seldom correlates so well with its own past, even in 20 rows."""
 _SAME_STORY = 0.9
@@ -22,13 +24,14 @@ _SAME_STORY = 0.9
 def why_no_feature(values: Floats, trace: Trace) -> str | None:
     """Row numbers and clocks tell the order of a recording, and a model would learn just that."""
     known = np.isfinite(values)
-    if known.sum() < FEWEST_ROWS:
+    if np.count_nonzero(known) < FEWEST_ROWS:
         return None if known.any() else "empty"
-    values, steps = values[known], np.diff(values[known])
+    rows = np.flatnonzero(known)[:_MOST_JUDGED]
+    values, steps = values[rows], np.diff(values[rows])
     # A count may start again with each recording, and skip rows that were lost or filtered out.
     if (steps == 1).mean() > 0.6 and np.isin(steps, (1, 2, 3)).mean() > 0.9 and steps.all():
         return "a row number"
-    unit_s, times_s = epoch_unit_s(values.min()), trace.times_s[known]
+    unit_s, times_s = epoch_unit_s(values.min()), trace.times_s[rows]
     if unit_s and np.median(np.abs(values * unit_s - times_s)) < 7 * UNITS_S["d"]:
         return "a time"
     return "a time" if not trace.pace_is_guessed and _keeps_time(steps, np.diff(times_s)) else None

@@ -1,7 +1,7 @@
 """A table's columns as numbers: plain cells at once, and the others through `lociq.parsing`."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
@@ -20,9 +20,8 @@ from lociq.parsing.numbers import (
 )
 from lociq.parsing.rows import BETWEEN_CELLS
 from lociq.parsing.selection import UNAVAILABLE
-from lociq.traces.table import Table, coded
+from lociq.traces.table import CELL_END, Packed, Table, coded, parts_of
 
-_PART_CHARS = 1 << 16
 _MOST_TRIED = 2000
 """A column is text if none of its first so many different cells is a number."""
 
@@ -36,11 +35,12 @@ class NumberColumns:
         """NaN for an empty cell, and UNAVAILABLE for any other that says that there is no value.
         None if the column is text and not `needed`."""
         table = self._table
+        if isinstance(text := table.columns[column], np.ndarray):
+            return text.copy()
         plain_mark = (table.separator and self._file_mark) or "."
         with suppress(ValueError):
-            values = np.concatenate([*_plain_parts(table.columns[column], plain_mark)])
-            return np.where(np.isfinite(values), values, UNAVAILABLE)
-        cells, codes = coded(table.cells(column))
+            return np.concatenate([_plain_part(part, plain_mark) for part in parts_of(text)])
+        cells, codes = coded(table.each(column))
         numbers = self._numbers(column, cells, plain_mark, needed)
         is_word = np.array([number is None for number in numbers])
         values = np.array(numbers, np.float64)
@@ -100,7 +100,9 @@ class NumberColumns:
         if self._decimal or not table.separator:
             return self._decimal or "."
         cells = chain.from_iterable(table.sample)
-        return decimal_mark(cells, table.separator) if any("," in t for t in table.columns) else "."
+        return (
+            decimal_mark(cells, table.separator) if any(b"," in t for t in table.columns) else "."
+        )
 
 
 def _with_points(text: str, mark: str) -> str:
@@ -109,13 +111,17 @@ def _with_points(text: str, mark: str) -> str:
     return text.replace(".", "!").replace(",", ".") if mark == "," else text
 
 
-def _plain_parts(column: str, mark: str) -> Iterator[Floats]:
-    """In parts that stay in the processor's cache. Raise ValueError at any other cell."""
-    start = 0
-    while start < len(column):
-        end = column.find(BETWEEN_CELLS, start + _PART_CHARS) + 1 or len(column)
-        line, start = _with_points(column[start:end], mark) + "0", end  # after the last separator
-        yield np.loadtxt([line], comments=None, delimiter=BETWEEN_CELLS)[:-1]
+def _plain_part(part: Packed, mark: str) -> Floats:
+    """Raise ValueError at a cell that is neither a plain number nor empty."""
+    line = _with_points(part.decode(), mark) + "0"  # after the last separator
+    ends = np.flatnonzero(np.frombuffer(part, np.uint8) == ord(CELL_END))
+    is_given = np.diff(ends, prepend=-1) > 1
+    if not is_given.all():
+        line = BETWEEN_CELLS.join(filter(None, line.split(BETWEEN_CELLS)))
+    given = np.loadtxt([line], comments=None, delimiter=BETWEEN_CELLS, ndmin=1)[:-1]
+    values = np.full(len(ends), np.nan)
+    values[is_given] = np.where(np.isfinite(given), given, UNAVAILABLE)
+    return values
 
 
 def _plain(cell: str, mark: str) -> float | None:

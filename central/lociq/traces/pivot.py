@@ -139,7 +139,7 @@ def _pivot(
     mapping: Sequence[tuple[str, str]],
 ) -> tuple[Table, Floats]:
     """A row for each time and each value of the kept columns. A later cell replaces an earlier."""
-    keys = np.stack([times_s, *(coded(table.cells(column))[1] for column in long.kept)])
+    keys = np.stack([times_s, *(coded(table.each(column))[1] for column in long.kept)])
     order = np.lexsort(keys[::-1])
     is_first = np.concatenate(([True], np.diff(keys[:, order]).any(axis=0)))
     firsts, row = order[is_first], np.empty(table.rows, np.int64)

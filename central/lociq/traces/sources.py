@@ -83,7 +83,7 @@ def _by_times(
 
 
 def _recurring(table: Table, column: int, most: int = MAX_NAMES) -> CodedColumn | None:
-    count = len({*table.cells(column)} - {""})
+    count = len({*table.each(column)} - {""})
     return table.coded(column) if 1 < count <= min(table.rows // 2, most, MAX_NAMES) else None
 
 

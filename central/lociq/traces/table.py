@@ -1,7 +1,8 @@
 """One file's cells, before anyone knows what they mean."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from lociq.common.arrays import Ints, Mask
+from lociq.common.arrays import Floats, Ints, Mask
 from lociq.common.errors import LociqError
 from lociq.parsing.names import named_like, position
 from lociq.parsing.numbers import is_same
@@ -20,25 +21,60 @@ from lociq.traces.names import listed
 
 CodedColumn = tuple[list[str], Ints]
 """A column's distinct texts, and each row's index into them."""
+Packed = bytes | bytearray
+CELL_END = BETWEEN_CELLS.encode()
 _SAMPLE_CELLS = 20_000
+_PART_BYTES = 1 << 16
 
 
-def packed(cells: Iterable[str]) -> str:
-    """A column as one text, which takes an eighth of the memory of a list."""
-    return BETWEEN_CELLS.join([*cells, ""])
+def packed(cells: Iterable[str]) -> bytes:
+    """A column as one text in UTF-8, which takes an eighth of the memory of a list."""
+    return BETWEEN_CELLS.join([*cells, ""]).encode()
 
 
-def coded(cells: Sequence[str]) -> CodedColumn:
-    codes = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
-    return list(codes), np.fromiter(map(codes.__getitem__, cells), np.int64, len(cells))
+def unpacked(column: Packed) -> list[str]:
+    return column.decode().split(BETWEEN_CELLS)[:-1]
+
+
+def parts_of(column: Packed) -> Iterator[Packed]:
+    """Parts that stay in the processor's cache."""
+    start = 0
+    while start < len(column):
+        end = column.find(CELL_END, start + _PART_BYTES) + 1 or len(column)
+        yield column[start:end]
+        start = end
+
+
+def coded(cells: Iterable[str]) -> CodedColumn:
+    codes: defaultdict[str, int] = defaultdict(itertools.count().__next__)
+    rows = np.fromiter(map(codes.__getitem__, cells), np.int64)
+    return list(codes), rows
+
+
+def _as_text(column: Packed | Floats) -> Packed:
+    if isinstance(column, np.ndarray):
+        return packed(map(repr, column.tolist())).replace(b"nan", b"")
+    return column
+
+
+def _ends(column: Packed | Floats, count: int) -> list[str]:
+    """So many cells from either end."""
+    if isinstance(column, np.ndarray):
+        return unpacked(_as_text(np.r_[column[:count], column[-count:]]))
+    size = 64 * count
+    while min(column.count(CELL_END, 0, size), column.count(CELL_END, -size)) <= count:
+        size *= 2
+    first, last = (end.decode(errors="replace") for end in (column[:size], column[-size:]))
+    return first.split(BETWEEN_CELLS, count)[:-1] + last.rsplit(BETWEEN_CELLS, count + 1)[1:-1]
 
 
 @dataclass(frozen=True)
 class Table:
     path: Path
     names: tuple[str, ...]
-    columns: tuple[str, ...]
-    """Each is `packed`. A cell has no outer spaces, and is empty where the row has none."""
+    columns: tuple[Packed | Floats, ...]
+    """A cell has no outer spaces, and is empty where the row has none. Only Parquet gives numbers,
+    which are NaN there."""
     row_numbers: Ints
     """In the file, from 1, for messages."""
     separator: str = ""
@@ -55,15 +91,14 @@ class Table:
         return len(self.row_numbers)
 
     def cells(self, column: int) -> list[str]:
-        return self.columns[column].split(BETWEEN_CELLS)[:-1]
+        return list(self.each(column))
 
     def texts(self, column: int) -> NDArray[Any]:
         return np.array(self.cells(column), object)
 
     def example(self, column: int) -> str:
-        return (
-            next(filter(None, self.sample[column]), "")
-            or (self.columns[column].lstrip(BETWEEN_CELLS).partition(BETWEEN_CELLS)[0])
+        return next(filter(None, self.sample[column]), "") or next(
+            filter(None, self.each(column)), ""
         )
 
     @cached_property
@@ -72,13 +107,17 @@ class Table:
         count = max(_SAMPLE_CELLS // len(self.names) // 2, 10)
         if self.rows <= 2 * count:
             return [self.cells(column) for column in range(len(self.names))]
-        return [
-            text.split(BETWEEN_CELLS, count)[:-1] + text.rsplit(BETWEEN_CELLS, count + 1)[1:-1]
-            for text in self.columns
-        ]
+        return [_ends(column, count) for column in self.columns]
+
+    def each(self, column: int) -> Iterator[str]:
+        """The cells, without the memory for all of them at once."""
+        return itertools.chain.from_iterable(
+            map(unpacked, parts_of(_as_text(self.columns[column])))
+        )
 
     def coded(self, column: int) -> CodedColumn:
-        cells, codes = coded(self.cells(column))
+        """For a column of names, of which there may be only so many."""
+        cells, codes = coded(self.each(column))
         if len(cells) > MAX_NAMES:
             raise LociqError(
                 f"{self.path}: {self.names[column]!r} has over {MAX_NAMES:,} different values; "
@@ -92,7 +131,7 @@ class Table:
 
     def only(self, name: str, value: str) -> Self:
         """The rows in which the named column holds this text or number."""
-        cells, codes = coded(self.cells(self.require(name, "--where")))
+        cells, codes = coded(self.each(self.require(name, "--where")))
         if not (fits := np.array([is_same(cell, value) for cell in cells])).any():
             raise LociqError(f"{self.path} has no row with {name}={value}; check --where")
         return self.take(fits[codes])

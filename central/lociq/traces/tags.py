@@ -164,7 +164,11 @@ def _beside(table: Table, column: int, free: list[int]) -> tuple[list[int], int 
     sample, tags = table.sample, table.sample[column]
     general = [at for at in free if _is_any_value(table.names[at])]
     recurs = 2 * len({*tags}) <= len(tags) and tags.count("") <= len(tags) / 10
-    if column in general or not recurs or any(re.fullmatch(r"-?\d*[.,]\d+", tag) for tag in tags):
+    if (
+        column in general
+        or not recurs
+        or any(re.fullmatch(r"-?\d*[.,]\d+", tag) for tag in {*tags})
+    ):
         return None
     rest = [
         at

@@ -15,13 +15,14 @@ from lociq.parsing.headers import TableHeader, is_value, split_cells
 from lociq.parsing.names import fold
 from lociq.parsing.numbers import MISSING
 from lociq.parsing.objects import SkippedLine, starts_object
-from lociq.parsing.rows import BETWEEN_CELLS, FEWER_CELLS, NO_READING, Rows, TextReader
+from lociq.parsing.rows import FEWER_CELLS, NO_READING, Rows, TextReader
 from lociq.traces.limits import check_size
-from lociq.traces.table import Table, packed
+from lociq.traces.table import CELL_END, Table, packed, unpacked
 
 log = logging.getLogger(__name__)
 
-_BATCH_CHARS = 1 << 19
+_BATCH_CHARS = 1 << 17
+_LONGEST_CELL = 1 << 19
 _QUOTED_CELL = re.compile(r'(?<![^,;\t|\n])"(?:[^"]|"")*+"(?![^,;\t|\n])')
 
 _ColumnKey = tuple[str, int]
@@ -30,7 +31,8 @@ _ColumnKey = tuple[str, int]
 
 def text_table(path: Path, text: str) -> Table:
     # A power failure leaves zero bytes, and files that were joined a byte order mark each.
-    text = text.replace("\0", "").replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\0", "").replace("\ufeff", "")
+    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
     if not text or text.isspace():
         raise LociqError(f"{path} is empty; record or export it again")
     reader, builder = TextReader(), _TableBuilder(path, text.count("\n"))
@@ -49,11 +51,12 @@ def _batches(text: str) -> Iterator[list[str]]:
     start = 0
     while start < len(text):
         end = text.find("\n", start + _BATCH_CHARS) + 1 or len(text)
-        if not is_json and text.count('"', start, end) % 2:  # it would end within a cell
-            closing = text.find('"', end, end + _BATCH_CHARS)
+        has_quotes = not is_json and text.find('"', start, end) >= 0
+        if has_quotes and text.count('"', start, end) % 2:  # it would end within a cell
+            closing = text.find('"', end, end + _LONGEST_CELL)
             end = end if closing < 0 else text.find("\n", closing) + 1 or len(text)
         batch, start = text[start:end], end
-        if not is_json and '"' in batch and any(row.count('"') % 2 for row in batch.split("\n")):
+        if has_quotes and any(row.count('"') % 2 for row in batch.split("\n")):
             batch = _QUOTED_CELL.sub(lambda cell: cell[0].replace("\n", " "), batch)
         yield batch.split("\n")
 
@@ -64,46 +67,44 @@ class _TableBuilder:
     def __init__(self, path: Path, lines: int) -> None:
         self._path, self._lines, self._rows = path, lines, 0
         self._header: TableHeader | None = None
-        self._pieces: dict[_ColumnKey, list[str]] = {}
+        self._columns: dict[_ColumnKey, bytearray] = {}
         self._broken: SkippedLine | None = None
         """It is an error, unless nothing follows it."""
         self._other_text = ""
 
     def add(self, parts: Iterator[Rows | SkippedLine]) -> None:
-        alike: dict[tuple[TableHeader, str], tuple[list[str], list[int]]]
-        alike, start = defaultdict(lambda: ([], [])), self._rows
+        alike: defaultdict[tuple[TableHeader, str], tuple[int, list[str]]]
+        alike, start = defaultdict(lambda: (len(alike), [])), self._rows
+        kinds, counts = [], []
         for part in parts:
             if self._broken:
                 raise self._refusal(self._broken)
             if isinstance(part, Rows):
                 self._header = self._header or self._checked(part)
-                lines, places = alike[part.header, part.separator]
+                kind, lines = alike[part.header, part.separator]
                 lines += part.lines
-                places += range(self._rows - start, self._rows - start + len(part.lines))
+                kinds.append(kind)
+                counts.append(len(part.lines))
                 self._rows += len(part.lines)
             elif part.reason == NO_READING:
                 self._other_text = self._other_text or part.text
             else:
                 self._broken = part
-        keys = [key for header, _ in alike for key in _keys(header.names)]
-        check_size(self._path, self._rows, len(self._pieces.keys() | keys))
-        count, columns = self._rows - start, {}
-        for (header, separator), (lines, places) in alike.items():
-            cells = Rows(header, lines, separator).cells()
-            for at, key in enumerate(_keys(header.names)):
-                own = cells[at :: len(header.names)]
-                if len(alike) == 1:
-                    columns[key] = own
-                    continue
-                column = columns.get(key) or columns.setdefault(key, [""] * count)
-                for place, cell in zip(places, own, strict=True):
-                    column[place] = cell
-        for key in columns:
-            self._pieces.setdefault(key, [BETWEEN_CELLS * start])
-        for key, pieces in self._pieces.items():
-            piece = packed(columns[key]) if key in columns else BETWEEN_CELLS * count
-            has_spaces = " " in piece or "\t" in piece
-            pieces.append(packed(map(str.strip, columns[key])) if has_spaces else piece)
+        keys = dict.fromkeys(key for header, _ in alike for key in _keys(header.names))
+        check_size(self._path, self._rows, len(self._columns.keys() | keys))
+        count, kind_of_row = self._rows - start, np.repeat(kinds, counts)
+        cells = {key: np.full(count, "", object) for key in keys if len(alike) > 1}
+        columns: dict[_ColumnKey, bytes] = {}
+        for (header, separator), (kind, lines) in alike.items():
+            columns = dict(zip(_keys(header.names), _columns(lines, separator), strict=True))
+            rows = np.flatnonzero(kind_of_row == kind)
+            for key in columns.keys() & cells:
+                cells[key][rows] = unpacked(columns[key])
+        columns |= {key: packed(column.tolist()) for key, column in cells.items()}
+        for key in keys:
+            self._columns[key] = self._columns.get(key) or bytearray(CELL_END * start)
+        for key, column in self._columns.items():
+            column += columns.get(key) or CELL_END * count
 
     def finish(self) -> Table:
         path, header, broken = self._path, self._header, self._broken
@@ -117,11 +118,11 @@ class _TableBuilder:
             log.warning(
                 "%s has other text, such as %r; it is left out", path, self._other_text[:40]
             )
-        names = tuple(name for name, _ in self._pieces)
-        columns = tuple("".join(self._pieces.pop(key)) for key in list(self._pieces))
+        names = tuple(name for name, _ in self._columns)
+        columns = tuple(self._columns.values())
         # If no row at all reaches the header's last name, the names may be over the wrong cells.
         is_short = any(header.names[header.width :]) and header.names[0] != "entity_id"
-        if is_short and not any(text.strip(BETWEEN_CELLS) for text in columns[header.width :]):
+        if is_short and not any(text.strip(CELL_END) for text in columns[header.width :]):
             raise LociqError(
                 f"{path}: {FEWER_CELLS.format(len(names))} in every row; mend its header"
             )
@@ -151,6 +152,21 @@ class _TableBuilder:
             f"{self._path}, data row {self._rows + 1}: {line.reason}; "
             f"mend the row that starts {line.text[:40]!r}"
         )
+
+
+def _columns(lines: list[str], separator: str) -> list[bytes]:
+    """Each is `packed`. Moving the bytes at once takes a third of the time of splitting them."""
+    chars = np.frombuffer(bytearray(separator.join([*lines, ""]), "utf-8", "replace"), np.uint8)
+    ends = np.flatnonzero(chars == ord(separator))
+    chars[ends] = ord(CELL_END)
+    sizes = np.diff(ends, prepend=-1).reshape(len(lines), -1).T.ravel()
+    moved_ends = np.cumsum(sizes)
+    places = np.repeat(ends.reshape(len(lines), -1).T.ravel() - moved_ends, sizes)
+    places += np.arange(1, len(chars) + 1)
+    moved = chars.take(places).tobytes()
+    edges = itertools.pairwise([0, *moved_ends[len(lines) - 1 :: len(lines)].tolist()])
+    columns = (moved[start:end] for start, end in edges)
+    return [packed(map(str.strip, unpacked(c))) if b" " in c or b"\t" in c else c for c in columns]
 
 
 @lru_cache(1024)

@@ -22,7 +22,8 @@ from lociq.traces.numbers import NumberColumns
 from lociq.traces.table import Table
 from lociq.traces.trace import Columns
 
-_BATCH = 50_000
+_BATCH = 10_000
+_HEAD_CELLS = 500
 _REMEDY = "write it like 2026-03-01T18:26:49Z or in seconds, or name another column with --time"
 
 
@@ -82,7 +83,7 @@ def read_times(
     if isinstance(format, DatedTimes) and not (
         format.header_zone or hints.zone or (date and date.zone)
     ):
-        zone = zone_that_repeats(seconds[::-1] if seconds[0] > seconds[-1] else seconds)
+        zone = zone_that_repeats(seconds[:: _direction(seconds)])
     return TableTimes(seconds, format, example, zone)
 
 
@@ -96,10 +97,15 @@ def _check_part(table: Table, part: int) -> None:
 
 def _read_texts(cells: list[str], name: str, hints: TimeHints) -> tuple[TimeFormat, Floats]:
     format = time_format(name, cells, hints)
-    order = 1
-    if isinstance(format, DatedTimes):  # only in their order do local times show the repeated hour
-        first_s, last_s = replace(format).read([cells[0], cells[-1]])
-        order = -1 if first_s > last_s else 1
+    # Only in their order do local times show the repeated hour.
+    is_dated = isinstance(format, DatedTimes)
+    order = _direction(replace(format).read(cells[:_HEAD_CELLS])) if is_dated else 1
     cells = cells[::order]
     parts = (format.read(cells[at : at + _BATCH]) for at in range(0, len(cells), _BATCH))
     return format, np.concatenate(list(parts))[::order]
+
+
+def _direction(seconds: Floats) -> int:
+    """-1 if the newest rows come first."""
+    steps_s = np.diff(seconds)
+    return -1 if np.count_nonzero(steps_s < 0) > np.count_nonzero(steps_s > 0) else 1

@@ -92,7 +92,8 @@ class Trace:
 
     def rows_by_source(self) -> list[Ints]:
         """For each of `sources`, its row numbers in time order."""
-        order = np.lexsort((self.times_s, self.source)).astype(np.int64, copy=False)
+        source = self.source.astype(np.min_scalar_type(len(self.sources)))  # quicker to sort
+        order = np.lexsort((self.times_s, source)).astype(np.int64, copy=False)
         ends = np.cumsum(np.bincount(self.source, minlength=len(self.sources)))
         return np.split(order, ends[:-1])
 

@@ -41,7 +41,7 @@ def is_code(value: float, code: float) -> bool:
 def _edges(own: tuple[str, ...]) -> Floats:
     """Where each code's range starts and ends, so that a code has an odd place among them."""
     numbers = [read_number(text, ".") for text in own] if own else USUAL_CODES
-    codes = np.unique(np.array([n for n in numbers if n is not None and np.isfinite(n)]))
+    codes = np.sort([n for n in numbers if n is not None and np.isfinite(n)])
     codes = codes[np.diff(codes, prepend=-np.inf) > 2 * _PRECISION * np.abs(codes)]
     slack = _PRECISION * np.abs(codes) + np.finfo(np.float64).tiny
     return np.stack((codes - slack, codes + slack), axis=1).ravel()
@@ -52,12 +52,16 @@ def likely_code(values: Floats) -> float | None:
 
     It may be a real value, so it is only worth a warning. Zero is real too often even for that.
     """
-    known = values[np.isfinite(values)]
-    for extreme in (known.min(), known.max()) if len(known) else ():
-        others = known[known != extreme]
-        if extreme and extreme % 1 == 0 and len(others) > max(0.8 * len(known), _FEWEST_OTHERS):
-            low, high = others.min(), others.max()
-            if max(low - extreme, extreme - high) > 3 * (high - low) > 0:
+    known = np.isfinite(values)
+    for extreme in _span(values).tolist():
+        if extreme and extreme % 1 == 0:
+            others = known & (values != extreme)
+            low, high = (
+                values.min(where=others, initial=np.inf),
+                values.max(where=others, initial=-np.inf),
+            )
+            is_rare = np.count_nonzero(others) > max(0.8 * np.count_nonzero(known), _FEWEST_OTHERS)
+            if is_rare and max(low - extreme, extreme - high) > 3 * (high - low) > 0:
                 return float(extreme)
     return None
 

@@ -24,7 +24,7 @@ _MONITOR_TIME = re.compile(r"^\d\d:\d\d:\d\d\.\d{3} -> ")
 _IN_BRACKETS = re.compile(r"^\s*[(\[]([-+\d][-+\w.,\s]*,[-+\w.,\s]*)[)\]]\s*$")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TableHeader:
     separator: str
     """Empty where each cell has its name beside it, as in JSON."""

@@ -20,6 +20,9 @@ _C_NON_FINITE = re.compile(r"(?<=[:,\[\s])-?(?:nan|inf|ovf)(?=\s*[,}\]])")
 _LAST_COMMA = re.compile(r",\s*(?=[}\]])")
 # Numbers stay text, so that a label or a source of 1 does not turn into "1.0".
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*"(?:\s*:)?|[-+.\w]+)')
+_TEXT = r'"([^"\\\0-\x1f]*+)"'
+_NUMBER_OR_LITERAL = r"(-?\d++(?:\.\d++)?+(?:[eE][-+]?\d++)?+|true|false|null)"
 _LITERALS = {None: "null", True: "true", False: "false"}
 
 
@@ -38,6 +41,17 @@ def json_readings(text: str) -> list[dict[str, str]]:
         readings.append({})
         _flatten(branch.items(), "", readings[-1], MAX_DEPTH)
     return readings
+
+
+def shape_of(line: str) -> re.Pattern[str]:
+    """It fits the lines that differ from this one only in their values, which are its groups."""
+    parts = _TOKEN.split(line)
+    for at, part in enumerate(parts):
+        is_value = at % 2 and part[-1] != ":"
+        parts[at] = (
+            (_TEXT if part[0] == '"' else _NUMBER_OR_LITERAL) if is_value else re.escape(part)
+        )
+    return re.compile("".join(parts), re.ASCII)
 
 
 def _decode(text: str) -> Any:
@@ -78,20 +92,19 @@ class ObjectJoiner:
         self.unfinished: list[str] = []
         self._depth = self._size = 0
 
-    def add(self, lines: Iterable[str]) -> Iterator[str | SkippedLine]:
-        for line in lines:
-            is_whole = line[-1] == "}" and line.count("{") == line.count("}") and "}{" not in line
-            if not self.unfinished and (is_whole or not _opens_object(line)):
-                yield line
-                continue
-            for piece in line.replace("}{", "}\n{").split("\n"):
-                if self.unfinished and (piece[0] not in ' \t"]}' or self._size > MAX_LINE_CHARS):
-                    yield self.give_up()
-                self.unfinished.append(piece)
-                self._depth += _nesting(piece)
-                self._size += len(piece)
-                if self._depth <= 0 or not self.unfinished[0].lstrip().startswith("{"):
-                    yield self._take().strip()
+    def add(self, line: str) -> Iterator[str | SkippedLine]:
+        is_whole = line[-1] == "}" and line.count("{") == line.count("}") and "}{" not in line
+        if not self.unfinished and (is_whole or not _opens_object(line)):
+            yield line
+            return
+        for piece in line.replace("}{", "}\n{").split("\n"):
+            if self.unfinished and (piece[0] not in ' \t"]}' or self._size > MAX_LINE_CHARS):
+                yield self.give_up()
+            self.unfinished.append(piece)
+            self._depth += _nesting(piece)
+            self._size += len(piece)
+            if self._depth <= 0 or not self.unfinished[0].lstrip().startswith("{"):
+                yield self._take().strip()
 
     def give_up(self) -> SkippedLine:
         reason = TOO_LONG if self._size > MAX_LINE_CHARS else "it is cut short"

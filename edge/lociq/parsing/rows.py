@@ -5,12 +5,13 @@ ahead only within a batch. Whether a line that it skips is an error is for the c
 """
 
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import groupby, repeat
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lociq.parsing.headers import (
     HEAD_LINES,
@@ -30,6 +31,7 @@ from lociq.parsing.objects import (
     ObjectJoiner,
     SkippedLine,
     json_readings,
+    shape_of,
     starts_object,
 )
 
@@ -40,6 +42,12 @@ FEWER_CELLS = "it has fewer cells than the table's {} columns"
 _SETTLING_LINES = 5
 _MOST_WAITING = 20
 """Lines kept while no row of data has come, as the header is among the last of them."""
+_LINES_PER_SHAPE = 200
+"""Compiling a shape takes as long as decoding about so many lines."""
+_MOST_SHAPES = 8
+_DECORATED = re.compile(r"[)\]]\s*\n").search
+_QUOTED_PLAINLY = r'(?:[^"]*+(?<![^{0}\n])"[^"{0}\n]*+"(?![^{0}\n]))*+[^"]*+'
+"""Quotes that stand only around whole cells, in which there is no separator."""
 _COMMENT = re.compile(r"# |#(group|datatype|default)\b")
 
 
@@ -49,10 +57,6 @@ class Rows(NamedTuple):
     header: TableHeader
     lines: list[str]
     separator: str = BETWEEN_CELLS
-
-    def cells(self) -> list[str]:
-        """Row after row."""
-        return self.separator.join(self.lines).split(self.separator)
 
     def column(self, at: int) -> list[str]:
         after = len(self.header.names) - at
@@ -95,40 +99,54 @@ class TextReader:
     def __init__(self, names: Sequence[str] = (), headed: bool = True) -> None:
         """`headed` is false where the reader may join after the header, and so cannot use it."""
         self._csv, self._joiner = _CsvReader(tuple(names), headed and not names), ObjectJoiner()
-        self._is_json, self._labelled_lines = False, 0
+        self._is_json, self._labelled_lines, self._decoded_lines = False, 0, 0
+        self._shapes: deque[tuple[re.Pattern[str], TableHeader]] = deque(maxlen=_MOST_SHAPES)
+        """Matching a line against these takes a quarter of the time of decoding it."""
 
     def read(self, lines: list[str]) -> Iterator[Rows | SkippedLine]:
         """None of `lines` may be blank."""
-        text = "".join(lines)
-        if ">" in text or ")" in text or "]" in text:
+        text = "\n".join([*lines, ""])
+        if ">" in text or ((")" in text or "]" in text) and _DECORATED(text)):
             lines = list(filter(str.strip, map(undecorated, lines)))
         if not (self._is_json or self._joiner.unfinished or "{" in text):
             yield from self._plain_text(lines)
             return
-        for is_json, run in groupby(self._joiner.add(lines), self._belongs_to_json):
-            if is_json:
-                yield from _grouped(self._objects(run))
-            else:
-                yield from self._plain_text(list(map(str, run)))
+        for is_text, run in groupby(self._objects(lines), lambda row: isinstance(row, str)):
+            rows: list[Any] = list(run)
+            yield from self._plain_text(rows) if is_text else _grouped(rows)
 
     def finish(self) -> list[SkippedLine]:
         return [self._joiner.give_up()] if self._joiner.unfinished else []
 
-    def _belongs_to_json(self, record: str | SkippedLine) -> bool:
-        return self._is_json or isinstance(record, SkippedLine) or bool(starts_object(record))
+    def _objects(self, lines: list[str]) -> Iterator[_Row | SkippedLine | str]:
+        """Until JSON has begun, any other line is passed on as it is."""
+        for line in lines:
+            for shape, header in () if self._joiner.unfinished else self._shapes:
+                if cells := shape.fullmatch(line):
+                    yield header, BETWEEN_CELLS.join(cells.groups())
+                    break
+            else:
+                for record in self._joiner.add(line):
+                    yield from self._decoded(record, record is line)
 
-    def _objects(self, records: Iterable[str | SkippedLine]) -> Iterator[_Row | SkippedLine]:
-        for record in records:
-            if isinstance(record, SkippedLine):
-                yield record
-            elif starts_object(record):
-                try:
-                    yield from map(named_row, filter(None, json_readings(record)))
-                    self._is_json = True
-                except ValueError as reason:
-                    yield SkippedLine(record, str(reason))
-            elif record.strip() not in ("[", "]", ",") and record[0] != "#":
-                yield SkippedLine(record, NO_READING)
+    def _decoded(
+        self, record: str | SkippedLine, is_line: bool
+    ) -> Sequence[_Row | SkippedLine | str]:
+        if isinstance(record, SkippedLine) or not (self._is_json or starts_object(record)):
+            return [record]
+        if not starts_object(record):
+            is_noise = record.strip() not in ("[", "]", ",") and record[0] != "#"
+            return [SkippedLine(record, NO_READING)] if is_noise else []
+        try:
+            rows = list(map(named_row, filter(None, json_readings(record))))
+        except ValueError as reason:
+            return [SkippedLine(record, str(reason))]
+        self._is_json, self._decoded_lines = True, self._decoded_lines + 1
+        if self._decoded_lines % _LINES_PER_SHAPE == 0 and is_line and len(rows) == 1:
+            shape, (header, _) = shape_of(record), rows[0]
+            if shape.groups == header.width and shape.fullmatch(record):
+                self._shapes.appendleft((shape, header))
+        return rows
 
     def _plain_text(self, lines: list[str]) -> Iterator[Rows | SkippedLine]:
         # A line such as `Serial: 1042` may be a table's title, so one alone settles nothing.
@@ -164,24 +182,11 @@ class _CsvReader:
             yield from self.read(lines[:HEAD_LINES])
             rest = lines[HEAD_LINES:]
             yield from self.read(rest) if self.started else _grouped(self._one_by_one(rest[::-1]))
-        elif self._header and self._are_regular(lines, self._header):
+        elif self._header and (regular := _regular(lines, self._header)):
             self.started, self._odd_width = True, 0
-            yield Rows(self._header, lines, self._header.separator)
+            yield Rows(self._header, regular, self._header.separator)
         else:
             yield from _grouped(self._one_by_one(lines[::-1]))
-
-    @staticmethod
-    def _are_regular(lines: list[str], header: TableHeader) -> bool:
-        """Whether `_one_by_one` would change nothing, which is much quicker to find out."""
-        separator, text = header.separator, "".join(lines)
-        if separator == " " or '"' in text or "#" in text or BETWEEN_CELLS in text:
-            return False
-        widths = set(map(str.count, lines, repeat(separator))) if separator in text else {0}
-        if widths != {len(header.names) - 1}:
-            return False
-        # A header and an empty row have no number. Most lines show theirs at the start.
-        has_number = re.compile(rf"(?:^|\{separator}) ?-?\d").search
-        return set(map(itemgetter(0), lines)) <= {*"-0123456789"} or all(map(has_number, lines))
 
     def _one_by_one(self, unread: list[str]) -> Iterator[_Row | SkippedLine]:
         """`unread` has the next line last."""
@@ -255,6 +260,24 @@ class _CsvReader:
             self._header = None
         reason = FEWER_CELLS.format(len(header.names))
         raise ValueError(reason if width < len(header.names) else reason.replace("fewer", "more"))
+
+
+def _regular(lines: list[str], header: TableHeader) -> list[str]:
+    """The lines without their quotes, if reading them one by one would change nothing else. That is
+    much quicker to find out."""
+    separator, text = header.separator, "\n".join(lines)
+    if separator == " " or BETWEEN_CELLS in text:
+        return []
+    if '"' in text:
+        if not re.fullmatch(_QUOTED_PLAINLY.format(separator), text):
+            return []
+        lines = text.replace('"', "").split("\n")
+    if set(map(str.count, lines, repeat(separator))) != {len(header.names) - 1} or "" in lines:
+        return []
+    # A header and an empty row have no number. Most lines show theirs at the start.
+    firsts, has_number = set(map(itemgetter(0), lines)), re.compile(rf"(?:^|\{separator}) ?-?\d")
+    are_data = firsts <= {*"-0123456789"} or all(map(has_number.search, lines))
+    return lines if are_data and "#" not in firsts else []
 
 
 def _heads_another_table(cells: list[str], header: TableHeader) -> bool:

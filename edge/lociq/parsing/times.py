@@ -7,9 +7,9 @@ ways it raises LociqError, whose message ends with the flag to give.
 import math
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
+from itertools import groupby
 
 import numpy as np
 
@@ -26,9 +26,13 @@ _SERIAL_DAYS = (36526, 55000)  # A spreadsheet's numbers for 2000 to 2050
 _SERIAL_1970 = 25569
 _COUNT = re.compile(r"[-+−]?[\d.,' \u00a0\u202f]*([eE][-+]?\d+)?")
 _STOPWATCH = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:[.,]\d+)?)")
-_ISO = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.\d]*+"
-_starts_like_iso = re.compile(_ISO).match
-_ALL_IN_UTC, _ALL_PLAIN = re.compile(rf"(?:{_ISO}Z\n)++"), re.compile(rf"(?:{_ISO}Z?\n)++")
+_starts_like_iso = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d").match
+_AFTER_THE_HOUR = re.compile(r"[^:]*\d(:[0-5]\d(?::[0-5]\d(?:[.,]\d{1,9})?)?)")
+_DIGITS_S = np.array([0, 600, 60, 0, 10, 1, 0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 0, 0, 0])
+_HIGHEST_DIGITS = np.array([0, 5, 9, 0, 5, 9, 0, 9, 9, 9, 9, 9, 9, 9, 9, 9], np.uint8)
+"""For each character of `:59:59.999999999`: the seconds that 1 is there, and its highest value."""
+_CELLS_WORTH_A_PASS = 50
+_SAMPLE_DATES = 500
 _DAWN_H = 6
 """Recordings seldom start before it, so 03:10 may well be a stopwatch's and 08:10 is a clock's."""
 
@@ -100,13 +104,27 @@ class DatedTimes:
     """Several rows have one time, so a repeated 02:00 is no sign that summer time has ended."""
 
     def read(self, cells: Sequence[str]) -> Floats:
-        text = "\n".join(cells) + "\n"
-        has_zone = self.header_zone or self.given_zone
-        if (_ALL_IN_UTC if has_zone else _ALL_PLAIN).fullmatch(text):
-            with suppress(ValueError):
-                moments = np.array(text.replace("Z", "").split("\n")[:-1], "datetime64[us]")
-                return (moments.astype(np.int64) / 1e6).round(6)
-        return np.array([self._read(cell) for cell in cells], np.float64).round(6)
+        runs = (self._read_aligned(list(run)) for _, run in groupby(cells, len))
+        return np.concatenate([np.empty(0), *runs]).round(6)
+
+    def _read_aligned(self, cells: list[str]) -> Floats:
+        """Cells of one length. Of those that differ only in their minutes and seconds, the first
+        and the last are read in full, and the digits of the others are added to that hour."""
+        if len(cells) < _CELLS_WORTH_A_PASS or not (clock := _AFTER_THE_HOUR.match(cells[0])):
+            return np.array(list(map(self._read, cells)))
+        text = bytearray("".join(cells), "latin-1", "replace")
+        chars, width = np.frombuffer(text, np.uint8).reshape(len(cells), -1), len(clock[1])
+        zeros = np.frombuffer(re.sub(r"\d", "0", clock[1]).encode(), np.uint8)
+        digits = chars[:, slice(*clock.span(1))] - zeros
+        if (digits > _HIGHEST_DIGITS[:width]).any() or text.count(b":") % len(cells):
+            return np.array(list(map(self._read, cells)))
+        within_s = digits @ _DIGITS_S[:width]
+        chars[:, slice(*clock.span(1))] = zeros
+        hours = np.frombuffer(text, f"S{len(cells[0])}")
+        is_new = np.r_[True, (hours[1:] != hours[:-1]) | (np.diff(within_s) < 0), True]
+        read = np.flatnonzero(is_new[:-1] | is_new[1:])
+        hours_s = np.rint([self._read(cells[row]) for row in read.tolist()] - within_s[read])
+        return np.asarray(np.repeat(hours_s, np.diff(read, append=len(cells))) + within_s)
 
     def _read(self, cell: str) -> float:
         try:  # ten times as quick as the general way
@@ -167,8 +185,8 @@ def time_format(name: str, cells: Sequence[str], hints: TimeHints) -> TimeFormat
         return CountedTimes(counted.unit_s, counted.dated, mark)
     if is_clock(example):
         return ClockTimes(_last_field_s(name, cells, hints))
-    cells = [example] if _starts_like_iso(example) else cells
-    dates = [date for cell in cells if (date := split_date(cell))]
+    sample = [*cells[: -1 : len(cells) // _SAMPLE_DATES + 1], *cells[-1:]]
+    dates = list(filter(None, map(split_date, [example] if _starts_like_iso(example) else sample)))
     order = date_order(dates, example, hints.dates)
     return DatedTimes(order, zone_in_header(name, hints.heading), hints.zone)
 
