@@ -26,6 +26,7 @@ def away_from_home(tmp_path, monkeypatch):
     """Whatever a command stores by default lands in the test's own folder."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("lociq.inference.backend._preferred", None)  # by an earlier test's replay
 
 
 @pytest.fixture

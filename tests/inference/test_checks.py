@@ -17,6 +17,7 @@ from lociq.model.novelty import fit_novelty_limits
 from lociq.model.sensors import fit_sensor_limits, measure_importance
 from lociq.protocol.conditions import SOUND, Condition, Reason
 from lociq.protocol.part import DevicePart
+from tests.support.monitor import take_all
 
 COLUMNS = ("flow", "load", "echo", "air", "lamp", "battery", "hum")
 FLOW, LOAD, ECHO, AIR, LAMP, BATTERY, HUM = range(len(COLUMNS))
@@ -57,12 +58,11 @@ def changes(values, part=None, backend="numba", block=10_000):
     monitor, found, row = InputMonitor(part or trained(), load_backend(backend)), [], 0
     while row < len(values):
         before, offered = monitor.verdict, values[row : row + block]
-        unchanged = monitor.lookahead(offered)
-        monitor.advance(offered[: unchanged or 1])
+        taken = len(monitor.take(offered))
         if monitor.verdict != before:
-            assert not unchanged
+            assert taken == 1
             found.append((row, monitor.verdict))
-        row += unchanged or 1
+        row += taken
     return found
 
 
@@ -183,24 +183,25 @@ def test_a_flapping_column_changes_the_verdict_a_few_times_only(period):
 def test_what_is_usable_holds_no_failed_value():
     monitor, values = InputMonitor(trained(), load_backend()), spoiled(AIR, -9999)
     values[100, FLOW] = 1e6
-    assert monitor.lookahead(values) == 302
-    assert np.isnan(monitor.usable(values[:302])[[100, 300], [FLOW, AIR]]).all()
-    monitor.advance(values[:400])
-    usable = monitor.usable(values[400:])
+    usable = monitor.take(values)
+    assert len(usable) == 302
+    assert np.isnan(usable[[100, 300], [FLOW, AIR]]).all()
+    take_all(monitor, values[302:400])
+    usable = monitor.take(values[400:600])
     assert usable[:, AIR] == pytest.approx(50, abs=0.1)
-    np.testing.assert_array_equal(np.delete(usable, AIR, 1), np.delete(values[400:], AIR, 1))
+    np.testing.assert_array_equal(np.delete(usable, AIR, 1), np.delete(values[400:600], AIR, 1))
 
 
 def test_after_a_gap_the_first_reading_decides():
     monitor, values = InputMonitor(trained(), load_backend()), spoiled(FLOW, np.nan)
-    monitor.advance(values[:300])
+    take_all(monitor, values[:300])
     for row, condition in (
         (300, Condition.UNSOUND),
         (301, Condition.UNSOUND),
         (0, Condition.SOUND),
     ):
         monitor.restart()
-        monitor.advance(values[row : row + 1])
+        monitor.take(values[row : row + 1])
         assert monitor.verdict.condition == condition
 
 
@@ -217,16 +218,16 @@ def test_verdicts_and_sums_are_the_same_on_both_back_ends_and_in_any_blocks(seed
         assert changes(values, backend=backend, block=block) == expected
     compiled, plain = (InputMonitor(trained(), load_backend(name)) for name in ("numba", "numpy"))
     for block in np.array_split(values, 50):
-        compiled.advance(block)
-        plain.advance(block)
+        take_all(compiled, block)
+        take_all(plain, block)
         for one, other in zip(compiled._state, plain._state, strict=True):
             np.testing.assert_array_equal(one, other)
 
 
-def test_a_lookahead_changes_nothing():
+def test_readings_that_were_not_taken_change_nothing():
     monitor = InputMonitor(trained(), load_backend())
-    assert monitor.lookahead(spoiled(FLOW, np.nan)) == 307
-    monitor.advance(machine(308)[0])
+    assert len(monitor.take(spoiled(FLOW, np.nan))) == 307
+    take_all(monitor, machine(308)[0])
     assert monitor.verdict == SOUND
 
 

@@ -12,7 +12,7 @@ from lociq.inference import compiled
 from lociq.protocol.terms import Policy, Terms, price_code
 from tests.agent.talking import agent_with, packets_for
 from tests.protocol.books import part_of, random_codebook, wandering
-from tests.support.fleet import sensor_trace, small_model
+from tests.support.fleet import sensor_trace, small_model, write_csv
 from tests.support.needs import program
 from tests.support.processes import eventually
 
@@ -68,3 +68,33 @@ def test_the_module_needs_no_more_than_the_oldest_processor_has(backend):
     assert not {name for name in used if name.startswith(("v", "round", "pmin", "blend"))} - {
         *("pminub", "pminsw")  # SSE2
     }
+
+
+REPLAY = """
+import sys
+from lociq.cli.main import main
+assert main(["replay", "m.model", "t.csv", "--json", *sys.argv[1:]]) == 0
+print("numba" in sys.modules)
+"""
+
+
+def replayed(*flags, **environment):
+    command = [sys.executable, "-c", REPLAY, *flags]
+    return subprocess.check_output(command, text=True, env=os.environ | environment).splitlines()
+
+
+def test_a_replay_takes_them_or_else_numba_and_tries_one_build_only(backend, tmp_path):
+    small_model().save(tmp_path / "m.model")
+    write_csv(sensor_trace(1, 5000, 1), tmp_path / "t.csv")
+    outcome, has_numba = replayed()
+    assert has_numba == "False"
+    assert replayed("--backend", "numpy") == [outcome, "False"]
+
+    compiler = tmp_path / "cc"
+    compiler.write_text("#!/bin/sh\necho >> calls\nexit 1\n")
+    compiler.chmod(0o755)
+    broken = {"CC": os.fspath(compiler), "XDG_CACHE_HOME": os.fspath(tmp_path)}
+    assert replayed(**broken) == [outcome, "True"]
+    (tmp_path / "calls").unlink()
+    assert replayed(**broken) == [outcome, "True"]
+    assert not (tmp_path / "calls").exists()

@@ -30,9 +30,7 @@ def normal(values):
 def verdicts(model, values):
     monitor, found = InputMonitor(model.roles[0].part, load_backend()), []
     while len(found) < len(values):
-        block = values[len(found) :][:500]
-        block = block[: monitor.lookahead(block) or 1]
-        monitor.advance(block)
+        block = monitor.take(values[len(found) :][:500])
         found += [monitor.verdict] * len(block)
     return found
 

@@ -15,6 +15,7 @@ from lociq.model.refit import refit, widened
 from lociq.model.train import TrainOptions, train
 from lociq.protocol.conditions import Condition
 from tests.model.problems import accuracy, blobs, trace_of
+from tests.support.monitor import take_all
 
 
 def with_states(model, rows, names):
@@ -38,7 +39,7 @@ def trained():
 
 def condition(part, values):
     monitor = InputMonitor(part, load_backend())
-    monitor.advance(values)
+    take_all(monitor, values)
     return monitor.verdict.condition
 
 

@@ -13,6 +13,7 @@ from lociq.inference.encoder import Encoder
 from lociq.model.features import readings_of
 from lociq.model.levels import runs
 from lociq.model.train import train
+from tests.support.monitor import take_all
 
 NAMES = ("occupancy", "room_occupancy", "hydraulic", "wall_robot", "arem", "elec2", "gas_drift")
 NAMES += ("dsa", "dsa_raw", "bearing")
@@ -108,7 +109,7 @@ def _report_speed(name):
     readings = readings_of(public_trace(name, "train"), part).values
     for backend in map(load_backend, ("numba", "numpy")):
         monitor, encoder = InputMonitor(part, backend), Encoder(part.codebook, backend)
-        checking = cpu_seconds(lambda: monitor.advance(values))  # noqa: B023
+        checking = cpu_seconds(lambda: take_all(monitor, values))  # noqa: B023
         classifying = cpu_seconds(lambda: encoder.posteriors(encoder.encode(readings)))  # noqa: B023
         report(f"{name}, {backend.name}: µs to check a reading", 1e6 * checking / len(values))
         report("  against classifying it", checking / classifying)

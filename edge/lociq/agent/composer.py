@@ -16,6 +16,7 @@ from lociq.protocol.reference import Reference
 from lociq.protocol.terms import Policy, TermsFlags
 
 _CHANGES_FRAME_BYTES = 16
+_TELL_COLUMNS = TermsFlags.TELL_COLUMNS.value
 
 Request = frames.Ask | frames.Poll
 
@@ -48,8 +49,8 @@ class Composer:
 
     @property
     def owes_columns(self) -> bool:
-        wanted = self._device.terms.flags & TermsFlags.TELL_COLUMNS.value
-        return bool(wanted) and self._decider.columns != self.told_columns
+        is_wanted = self._device.terms.flags & _TELL_COLUMNS > 0
+        return is_wanted and self._decider.columns != self.told_columns
 
     def start_over(self, columns_too: bool = False) -> None:
         """An introduction is next, so nothing that the central had counts any more."""

@@ -42,7 +42,6 @@ _MOVES = {
     (Phase.AWAY, Move.LAPSE): Phase.OFFLINE,
 }
 """Any other move leaves the phase as it is."""
-_CONNECTED, _WELCOME = (Phase.GREETING, Phase.ONLINE), (Phase.ONLINE, Phase.AWAY)
 
 FIRST_RETRY_S = 8.0
 """A request that is not answered by this long after its round trip is repeated, ever later."""
@@ -58,6 +57,7 @@ then twice as long each time. It may have a cap by now that it has not heard of.
 class Connection:
     def __init__(self, state: AgentState, boot: int, now: float) -> None:
         self.phase, self.boot = Phase.OFFLINE, boot
+        self.is_up = self.is_welcome = False
         self.number = 0
         """Counts this start's connections."""
         self.stamp = Stamp(state.epoch, 0)
@@ -74,14 +74,6 @@ class Connection:
         self._connected_at = self._heard_at = self._reached_at = now
 
     @property
-    def is_up(self) -> bool:
-        return self.phase in _CONNECTED
-
-    @property
-    def is_welcome(self) -> bool:
-        return self.phase in _WELCOME
-
-    @property
     def seq(self) -> int:
         return packets.short_seq(self.stamp, self.boot)
 
@@ -94,6 +86,8 @@ class Connection:
 
     def move(self, move: Move) -> None:
         self.phase = _MOVES.get((self.phase, move), self.phase)
+        self.is_up = self.phase in (Phase.GREETING, Phase.ONLINE)
+        self.is_welcome = self.phase in (Phase.ONLINE, Phase.AWAY)
 
     def connected(self, now: float) -> None:
         if now >= self._reached_at + frames.lease_s(self._account.upkeep.heartbeat_s):

@@ -57,6 +57,14 @@ class Decider:
         self._unmodelled = _NO_RING
 
     @property
+    def state(self) -> str | int:
+        """As the journal has it."""
+        if self.decision:
+            return self.decision.state
+        is_unfamiliar = self.verdict.condition == Condition.UNFAMILIAR
+        return frames.UNFAMILIAR if is_unfamiliar else frames.NO_INPUT
+
+    @property
     def ring(self) -> Ring:
         """The model's features or, without a model, `columns`."""
         return self.pipeline.ring if self.pipeline else self._unmodelled
@@ -94,7 +102,8 @@ class Decider:
 
     def stop(self, now: float) -> None:
         """The input has ended, and there is no state from `now` on."""
-        self._set(SILENT, None, now)
+        if self._set(SILENT, None):
+            self.since = max(self.since, now)
         self._silent_at = self.wake_at = math.inf
         if self.pipeline:
             self.pipeline.break_off()
@@ -175,8 +184,9 @@ class Decider:
             else:
                 verdict = SILENT
         is_dated = decision and self.verdict.condition != Condition.UNFAMILIAR
-        began_at = pipeline.began_at if is_dated else self.ring.time_back(1, 0.0)
-        self._set(verdict, decision, max(began_at, earliest))
+        if self._set(verdict, decision):
+            began_at = pipeline.began_at if is_dated else self.ring.time_back(1, 0.0)
+            self.since = max(self.since, began_at, earliest)
         self.wake_at = min(self._silent_at, pipeline.wake_at)
 
     def _concluded(self, scanned: Scanned) -> Scanned:
@@ -187,15 +197,10 @@ class Decider:
             self.wake_at = min(self._silent_at, self.pipeline.wake_at)
         return scanned
 
-    def _set(self, verdict: InputVerdict, decision: Decision | None, began_at: float) -> None:
-        def in_history() -> object:
-            is_unfamiliar = self.verdict.condition == Condition.UNFAMILIAR
-            return self.decision.state if self.decision else is_unfamiliar
-
-        before = in_history()
-        self.verdict, self.decision = verdict, decision
-        if in_history() != before:
-            self.since = max(self.since, began_at)
+    def _set(self, verdict: InputVerdict, decision: Decision | None) -> bool:
+        """Return whether that is a change for the history."""
+        before, self.verdict, self.decision = self.state, verdict, decision
+        return self.state != before
 
     def fetch(self, asked: frames.Fetch, now: float) -> frames.Fetched:
         ages_s = np.array(asked.ages_ms[: max_fetch(self.ring.features)]) / 1000

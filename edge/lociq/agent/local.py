@@ -15,7 +15,6 @@ from lociq.common.arrays import Floats, Readings
 from lociq.inference.checks import describe
 from lociq.parsing.selection import select
 from lociq.protocol import frames
-from lociq.protocol.conditions import Condition
 from lociq.protocol.frames import Assignment, Calibrate, Flags
 from lociq.protocol.part import DevicePart
 from lociq.protocol.terms import Terms, TermsFlags
@@ -155,10 +154,10 @@ class LocalDevice:
     def note_decision(self, now: float) -> None:
         """Put the decision into the journal, if it is a new one."""
         decider, decision = self.decider, self.decider.decision
-        is_unfamiliar = decider.verdict.condition == Condition.UNFAMILIAR
-        start = _Start(frames.UNFAMILIAR if is_unfamiliar else frames.NO_INPUT, decider.since, 0)
-        if decision:
-            start = _Start(decision.state, decider.since, round(100 * decision.confidence))
+        if decider.state == self._journalled and not self._provisional:
+            return
+        percent = round(100 * decision.confidence) if decision else 0
+        start = _Start(decider.state, decider.since, percent)
         if self._provisional and self._provisional.at < start.at:
             self._add(self._provisional, now)
         self._provisional = start if self._is_provisional else None

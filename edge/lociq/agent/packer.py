@@ -25,6 +25,8 @@ class Packer:
         self.pending: dict[DeviceNews, None] = {}
         """Those that may have something to say, the longest waiting first."""
         self.throttle = Throttle(state, self.devices, settings.site, now)
+        self.alone: DeviceNews | None = None
+        """The device that has the link to itself. A site has none."""
         self.owes_keyframe = True
         self.problem = ""
         self.dropped = 0
@@ -35,10 +37,6 @@ class Packer:
         self._values_at = -math.inf
 
     @property
-    def alone(self) -> DeviceNews | None:
-        return None if self._is_site else self.devices[0]
-
-    @property
     def owes_terms(self) -> bool:
         return self._told_serial != self._state.terms.serial
 
@@ -47,7 +45,10 @@ class Packer:
         return self._told_problem != self.problem
 
     def note(self, news: DeviceNews) -> None:
-        self.devices[news.number], self.pending[news] = news, None
+        self.pending[news] = None
+
+    def admit(self, news: DeviceNews) -> None:
+        self.devices[news.number], self.alone = news, None if self._is_site else news
 
     def forget(self, news: DeviceNews) -> None:
         del self.devices[news.number]

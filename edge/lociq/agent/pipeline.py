@@ -176,14 +176,10 @@ class Pipeline:
             if self._calibration:
                 readings = self._calibration.apply(readings)
             base = readings[:, : self.part.base_features] if self.part.memory else readings
-            if len(base) > 1:
-                base = base[: monitor.lookahead(base) or 1]
-            monitor.advance(base)
+            usable = monitor.take(base)
             if before.condition == Condition.UNSOUND != monitor.verdict.condition:
                 self._decide_afresh()
-            self._checked = monitor.usable(base)
-            if self.part.memory:
-                self._checked = self._with_memory(self._checked, readings[: len(base)])
+            self._checked = self._with_memory(usable, readings) if self.part.memory else usable
         used, is_new = self._decide(times, self._checked[: len(readings)])
         self._checked = self._checked[used:]
         if is_new and (decided := self.policy.decide()):
@@ -194,7 +190,7 @@ class Pipeline:
 
     def _with_memory(self, usable: Readings, readings: Readings) -> Readings:
         """Where the checks have put a feature's mean in its place, its summaries get theirs."""
-        width = usable.shape[1]
+        readings, width = readings[: len(usable)], usable.shape[1]
         is_replaced = np.isfinite(usable) & (usable != readings[:, :width])
         whole = np.hstack([usable, readings[:, width:]])
         if is_replaced.any():
@@ -270,5 +266,6 @@ class Pipeline:
 
 
 def _only_lacks_columns(verdict: InputVerdict) -> bool:
-    reasons = {fault.reason for fault in verdict.faults}
-    return verdict.condition == Condition.UNSOUND and reasons == {Reason.MISSING}
+    if verdict.condition != Condition.UNSOUND:
+        return False
+    return {fault.reason for fault in verdict.faults} == {Reason.MISSING}

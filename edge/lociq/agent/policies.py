@@ -1,12 +1,10 @@
 """The device's side of each policy: what it decides, and what evidence the central gets."""
 
+import math
 from collections.abc import Sequence
-from functools import lru_cache
-
-import numpy as np
 
 from lociq.common.arrays import Bins, Readings
-from lociq.inference.bayes import Classifier
+from lociq.inference.bayes import shared_classifier
 from lociq.inference.doubt import Doubt, needs_opinion
 from lociq.inference.encoder import Encoder
 from lociq.inference.regret import Regret
@@ -14,8 +12,6 @@ from lociq.inference.selection import worth_sending
 from lociq.protocol.part import DevicePart
 from lociq.protocol.reference import Reference
 from lociq.protocol.terms import Policy
-
-_classifier = lru_cache(64)(Classifier)  # the devices of a site share one
 
 
 class SendPolicy:
@@ -28,7 +24,7 @@ class SendPolicy:
 
     def __init__(self, part: DevicePart, encoder: Encoder, price: float) -> None:
         self.part, self.encoder, self.price = part, encoder, price
-        self.classifier = _classifier(encoder.codebook)
+        self.classifier = shared_classifier(encoder.codebook)
         self.decided: Bins | None = None
         """The vector that the device's own decision rests on."""
         self.bins: Bins | None = None
@@ -64,9 +60,7 @@ class SendPolicy:
 
     def decide(self) -> tuple[int, float] | None:
         """The device's own state, and its confidence."""
-        if self.decided is None:
-            return None
-        return self.classifier.decide(self.classifier.score(self.decided))
+        return None if self.decided is None else self.classifier.decide_vector(self.decided)
 
     def set_price(self, price: float) -> None:
         self.price = price
@@ -80,7 +74,7 @@ class PolledPolicy(SendPolicy):
 
     def scan(self, rows: Readings) -> tuple[int, bool]:
         used, is_new = super().scan(rows)
-        self.bins = self.encoder.encode(rows[used - 1 : used])[0]
+        self.bins = self._regret.latest_bins()
         return used, is_new
 
     def choose(self, bins: Bins, reference: Reference) -> tuple[int, Sequence[int]]:
@@ -108,7 +102,8 @@ class RawPolicy(SendPolicy):
 
     def scan(self, rows: Readings) -> tuple[int, bool]:
         super().scan(rows[:1])
-        if self.reading is None or np.isfinite(rows[0]).any():  # or else the last one stands
+        # After a blank reading the last one stands.
+        if self.reading is None or any(map(math.isfinite, rows[0].tolist())):
             self.reading = rows[0].copy()
         self.has_news = True
         return 1, True

@@ -124,7 +124,7 @@ class LocalSite:
             self._timers.set(news.device.source, decider.wake_at)
             return scanned
         self.note_event(news, scanned.at)
-        return scanned._replace(eventful=True)
+        return Scanned(scanned.rows, scanned.readings, True, scanned.at)
 
     def next_wake(self) -> float:
         return self._timers.next_wake()
@@ -187,6 +187,7 @@ class LocalSite:
         self.sources[source] = news = DeviceNews(
             number, device, settings.max_delay_s, packer.throttle.wait
         )
+        packer.admit(news)
         state.unsaved[source] = None
         self.assign(news, None, now)
         models, model = state.models, device.saved.model

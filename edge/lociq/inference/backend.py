@@ -22,6 +22,7 @@ FEW_ROWS = 4000
 """NumPy gets through so many before Numba has loaded."""
 
 _expected_rows = FEW_ROWS
+_preferred: "Backend | None" = None
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,10 @@ class Backend:
     decimals: Callable[[Bins, int, int, Mask], Floats]
 
 
-def expect_rows(count: int) -> None:
-    """Tell `auto` how much work this process has."""
-    global _expected_rows
-    _expected_rows = count
+def expect_rows(count: int, preferred: Backend | None = None) -> None:
+    """Tell `auto` how much work this process has, and any kernels that it is to take."""
+    global _expected_rows, _preferred
+    _expected_rows, _preferred = count, preferred
 
 
 def has_few_rows() -> bool:
@@ -53,7 +54,7 @@ def has_few_rows() -> bool:
 def load_backend(name: str = "auto") -> Backend:
     """`auto` is Numba where it loads, there is memory for it and it pays; else NumPy."""
     if name == "auto":
-        return _load("numpy") if has_few_rows() else _best_backend()
+        return _preferred or (_load("numpy") if has_few_rows() else _best_backend())
     return _load(name)
 
 

@@ -1,6 +1,6 @@
 """LOCI's progressive naive Bayes, which classifies from values and from negative knowledge."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from lociq.protocol.codebook import IMPOSSIBLE, STEPS_PER_NAT, Codebook
 from lociq.protocol.reference import Knowledge
 
 _ODDS: list[float] = ODDS.tolist()
+_REMEMBERED_VECTORS = 64
 
 
 class Classifier:
@@ -31,6 +32,13 @@ class Classifier:
         self._prior = codebook.log_prior.astype(np.int64)
         weight = codebook.class_weight.astype(np.float64)
         self._weight = weight if np.ptp(weight) else None
+        self._decide_bins = lru_cache(_REMEMBERED_VECTORS)(
+            lambda bins: self.decide(self.score(np.frombuffer(bins, np.uint8)))
+        )
+
+    def decide_vector(self, bins: Bins) -> tuple[int, float]:
+        """As `decide`, with every value known. One vector is asked about several times."""
+        return self._decide_bins(bins.tobytes())
 
     def score(self, knowledge: Knowledge | Bins | Ints) -> Ints:
         """From the first `len(knowledge)` components."""
@@ -69,6 +77,10 @@ class Classifier:
         prior = np.exp((self._prior - self._prior.max()) / STEPS_PER_NAT)
         joint: Floats = self.likelihood * prior / prior.sum()
         return joint
+
+
+shared_classifier = lru_cache(64)(Classifier)
+"""One for all the devices of a site."""
 
 
 def posterior_of(scores: Ints) -> Floats:

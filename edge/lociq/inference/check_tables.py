@@ -75,6 +75,7 @@ class CheckState(NamedTuple):
     previous: Floats  # (d + m,): the last reading's levels and residuals; NaN where it had none
     countdown: Ints  # (d + 2,): values until a feature recovers; then `UNFAMILIAR` and `IN_DOUBT`
     hold: Ints  # (d + 2,): what an alarm sets the countdown to
+    invalid: Ints  # (1,): how many values so far were missing or out of range
 
 
 def lay_out_sensors(limits: SensorLimits) -> tuple[SensorTables, Floats]:

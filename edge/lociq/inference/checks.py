@@ -6,7 +6,6 @@ do not know the state, since they run ahead of the decision. So it is also here 
 holds still is excused, if it rests in the present state.
 """
 
-from copy import copy
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -128,6 +127,7 @@ class InputMonitor:
             previous=np.empty(len(self._tables.novelty.limit) // 3),
             countdown=np.zeros(features + 2, np.int64),
             hold=np.array([LEAST_HOLD] * (features + 1) + [len(part.classes) > 1], np.int64),
+            invalid=np.zeros(1, np.int64),
         )
         self._failed: Mask = np.zeros(features + 2, bool)
         self._reasons: dict[int, Reason] = {}
@@ -137,7 +137,6 @@ class InputMonitor:
         """The last reading at which a feature recovered, and at which readings became familiar."""
         self._left_at = np.full(len(self._tables.limits.rests), -np.inf)
         """By class, the last reading in it. Infinite for the present one."""
-        self._ahead: tuple[bytes, InputMonitor] | None = None
         self.restart()
 
     @property
@@ -151,27 +150,28 @@ class InputMonitor:
         np.minimum(self._left_at, self._readings - unread, out=self._left_at)
         self._left_at[state % len(self._left_at)] = np.inf
 
-    def lookahead(self, readings: Readings) -> int:
-        """How many leading readings would change nothing, whatever the state."""
-        readings, twin = self._checked(readings), self._twin()
-        unchanged = twin._advance_to_change(readings)
-        # Usually `advance` is called with the same readings next, and need not check them again.
-        self._ahead = (readings.tobytes(), twin) if unchanged == len(readings) else None
-        return unchanged
+    def take(self, readings: Readings) -> Readings:
+        """Take the leading readings that change nothing whatever the state, or else the first.
 
-    def advance(self, readings: Readings) -> None:
-        readings, ahead, self._ahead = self._checked(readings), self._ahead, None
-        if ahead and ahead[0] == readings.tobytes():
-            vars(self).update(vars(ahead[1]))
-            return
-        while len(readings):
-            readings = readings[self._advance_to_change(readings) + 1 :]
-
-    def usable(self, readings: Readings) -> Readings:
-        """A failed column gets its mean in training. A lone value out of range becomes missing."""
-        valid = in_range(readings, self._tables.sensors)
-        if not valid.all():
-            readings = np.where(valid, readings, np.float32("nan"))
+        They are returned as a model may read them: a failed column has its mean in training, and a
+        lone value out of range is missing.
+        """
+        if readings.shape[1:] != (self._features,):  # compiled kernels check no bounds
+            raise ValueError(f"expected rows of {self._features} features, got {readings.shape}")
+        readings, state = np.ascontiguousarray(readings, np.float32), self._state
+        _, sensors, novelty, thresholds, _, _ = self._tables
+        before = [array.copy() for array in state] if len(readings) > 1 else []
+        invalid = state.invalid.item()
+        unchanged = self._kernel(readings, sensors, novelty, thresholds, state)
+        is_past_change, readings = 0 < unchanged < len(readings), readings[: unchanged or 1]
+        if is_past_change:
+            self._state = state = CheckState._make(before)
+            self._kernel(readings, sensors, novelty, thresholds, state)
+        self._readings += len(readings)
+        if not unchanged:
+            self._take_change(readings[0])
+        if state.invalid.item() > invalid:
+            readings = np.where(in_range(readings, sensors), readings, np.float32("nan"))
         if self._reasons:
             failed = np.isin(np.arange(self._features) // self._per_column, list(self._reasons))
             readings = np.where(failed, self._tables.means, readings)
@@ -187,31 +187,9 @@ class InputMonitor:
         sums[LEFT_BEHIND:] = 0.0
         np.minimum(state.countdown, 1, out=state.countdown)
         state.previous.fill(np.nan)
-        self._ahead = None
 
     def _by_check(self, sums: Floats) -> Floats:
         return sums[: SENSOR_SUMS * self._features].reshape(SENSOR_SUMS, self._features)
-
-    def _checked(self, readings: Readings) -> Readings:
-        """Compiled kernels check no bounds."""
-        if readings.ndim != 2 or readings.shape[1] != self._features:
-            raise ValueError(f"expected rows of {self._features} features, got {readings.shape}")
-        return np.ascontiguousarray(readings, np.float32)
-
-    def _twin(self) -> "InputMonitor":
-        twin = copy(self)
-        twin._state, twin._ahead = CheckState._make([array.copy() for array in self._state]), None
-        return twin
-
-    def _advance_to_change(self, readings: Readings) -> int:
-        """Take readings up to and including the first that starts or ends a countdown. Return its
-        row."""
-        _, sensors, novelty, thresholds, *_ = self._tables
-        row = self._kernel(readings, sensors, novelty, thresholds, self._state)
-        self._readings += min(row + 1, len(readings))
-        if row < len(readings):
-            self._take_change(readings[row])
-        return row
 
     def _take_change(self, reading: Readings) -> None:
         state, features = self._state, self._features

@@ -43,7 +43,7 @@ def _check_sensors(
     sensors, _, thresholds = tables
     low, high, rest_low, rest_high, still_step, rest_step, frozen_step = sensors[:7]
     companion, companion_step, rise_step, split, lasting_steps, zeros_are_faulty = sensors[7:]
-    sums, last_value, _, countdown, _ = state
+    sums, last_value, _, countdown, _, invalid = state
     values, rises, alarms, valid, moved = numbers[0], numbers[1], flags[0], flags[1], flags[2]
     d, plausible, frozen, too_long = len(row), not zeros_are_faulty, True, False
     for j in range(d):
@@ -53,6 +53,7 @@ def _check_sensors(
         valid[j] = plausible & (value >= low[j]) & (value <= high[j])
         moved[j] = valid[j] & (value != last)
         frozen &= not moved[j]
+        invalid[0] += not valid[j]
         rises[j] = value - last if moved[j] & (not math.isnan(last)) else 0.0
         last_value[j] = value if valid[j] else last
         values[j] = value if valid[j] & (countdown[j] == 0) else np.nan
@@ -148,7 +149,7 @@ def _check_rows(
     rows: Readings, tables: tuple[Any, ...], state: tuple[Any, ...], scratch: tuple[Any, ...]
 ) -> int:
     _, novelty, thresholds = tables
-    sums, _, previous, countdown, hold = state
+    sums, _, previous, countdown, hold, _ = state
     numbers, flags, signals, distances = scratch
     features, limit = rows.shape[1], novelty[-1]
     alarms, counts = flags[0], flags[1]

@@ -117,6 +117,7 @@ def _check_block(
     last = int(changes[0]) if len(changes) else count - 1
     state.sums[:], state.countdown[:] = sums[last], countdowns[last]
     state.last_value[:], state.previous[:] = last_values[last + 1], history[last + 1]
+    state.invalid[:] += np.count_nonzero(~valid[: last + 1])
     return last if len(changes) else count
 
 

@@ -13,20 +13,23 @@ import sys
 import threading
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import fields
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lociq.common.errors import LociqError
-from lociq.inference.backend import NUMBA_NEEDS_BYTES, Backend, load_backend
+from lociq.inference.backend import FEW_ROWS, NUMBA_NEEDS_BYTES, Backend, load_backend
 from lociq.inference.child import run_python
 from lociq.inference.kernel_calls import call_each_kernel
 
 log = logging.getLogger(__name__)
 
+MANY_VALUES = 20_000_000
+"""Numba compiles for the very processor, which on so many values makes up for loading it."""
 _MODULE = "lociq_kernels"
 _KERNELS = [field.name for field in fields(Backend)[1:]]
 
@@ -43,6 +46,21 @@ def agent_backend(name: str) -> Backend:
     if can_build():
         threading.Thread(target=_build_for_next_start, daemon=True).start()
     return load_backend("numpy")
+
+
+def replay_backend(rows: int, values: int) -> Backend | None:
+    """The compiled kernels, if they are the quickest way through a trace. Loading Numba would take
+    as long as most replays. The first long one builds them, and a failed build is not repeated."""
+    if values >= MANY_VALUES or "numba" in sys.modules:
+        return None
+    failed = module_path().with_suffix(".failed")
+    if (built := load_compiled()) or rows < FEW_ROWS or failed.exists() or not can_build():
+        return built
+    with suppress(LociqError):
+        return build_compiled()
+    with suppress(OSError):
+        failed.touch()
+    return None
 
 
 def can_build() -> bool:
@@ -93,11 +111,15 @@ def _gathered(kernel: Callable[..., Any]) -> Callable[[tuple[object, ...]], Any]
 
 def module_path() -> Path:
     """Named for all that would outdate it."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()) / "lociq"
+    return Path(os.environ.get("NUMBA_CACHE_DIR") or folder, f"kernels-{_source_key():08x}.so")
+
+
+@cache
+def _source_key() -> int:
     sources = sorted(Path(__file__).parent.glob("*.py"))
     facts = f"{sys.version} {np.__version__} {os.uname().machine}".encode()
-    key = zlib.crc32(facts + b"".join(path.read_bytes() for path in sources))
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()) / "lociq"
-    return Path(os.environ.get("NUMBA_CACHE_DIR") or cache, f"kernels-{key:08x}.so")
+    return zlib.crc32(facts + b"".join(path.read_bytes() for path in sources))
 
 
 def _build(path: Path) -> None:

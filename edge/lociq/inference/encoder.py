@@ -32,21 +32,17 @@ class Encoder:
         return self.backend.rotate(self.checked(rows), self.carried, self.transform)
 
     def cut(self, rotated: Floats) -> Bins:
-        return self.backend.cut(rotated, self.cuts)
+        return self.backend.cut(np.ascontiguousarray(rotated, np.float64), self.cuts)
 
     def encode(self, rows: Readings) -> Bins:
         return self.cut(self.rotate(rows))
 
     def posteriors(self, bins: Bins) -> Floats:
         """With every value known."""
-        return self.backend.posteriors(bins, self.scores)
-
-    def decide(self, bins: Bins) -> int:
-        """The class that one fully known vector stands for."""
-        return int((self.posteriors(bins[None])[0] * self.scores.class_weight).argmax())
+        return self.backend.posteriors(np.ascontiguousarray(bins, np.uint8), self.scores)
 
     def checked(self, rows: Readings) -> Readings:
         """Compiled kernels check no bounds, and compile anew for each layout of array."""
-        if rows.ndim != 2 or rows.shape[1] != len(self.carried):
+        if rows.shape[1:] != self.carried.shape:
             raise ValueError(f"expected rows of {len(self.carried)} features, got {rows.shape}")
         return np.ascontiguousarray(rows, np.float32)

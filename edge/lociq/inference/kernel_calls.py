@@ -27,11 +27,13 @@ def call_each_kernel(backend: Backend) -> None:
         log_prior=np.zeros(2, np.int16),
         class_weight=np.ones(2, np.float32),
     )
-    regret, row = Regret(Encoder(codebook, backend), 1.0), np.zeros((1, 1), np.float32)
+    encoder, row = Encoder(codebook, backend), np.zeros((1, 1), np.float32)
+    encoder.posteriors(encoder.encode(row))
+    regret = Regret(encoder, 1.0)
     regret.scan(row)  # the first reading takes another path than those after it
     regret.scan(row)
     backend.pack_changes(np.zeros(1, np.uint8), np.zeros(1, np.uint8))
-    InputMonitor(DevicePart(("x",), ("a", "b"), codebook, 1.0), backend).advance(row)
+    InputMonitor(DevicePart(("x",), ("a", "b"), codebook, 1.0), backend).take(row)
     Hold(Timing((Habit.UNKNOWN,), (1.0,)), 1.0, backend).take(np.zeros(1), row, 0.0, 1)
     Recall(Memory((Summary("mean", 1),), np.ones((2, 1), np.float32)), backend).take(row)
     backend.decimals(np.frombuffer(b"1\n", np.uint8), ord(","), ord("."), np.ones(1, bool))

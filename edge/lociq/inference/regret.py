@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lociq.common.arrays import Bins, Floats, Readings
+from lociq.inference.bayes import shared_classifier
 from lociq.inference.encoder import Encoder
 from lociq.inference.tables import SURE_STEPS, RegretTotals
 
@@ -19,22 +20,19 @@ class Regret:
         self, encoder: Encoder, price: float, patience: NDArray[np.int8] | None = None
     ) -> None:
         classes, axes = encoder.codebook.classes, encoder.codebook.projection.shape[1]
-        self._encoder = encoder
+        self._encoder, self._decide = encoder, shared_classifier(encoder.codebook).decide_vector
         self._totals = RegretTotals(
             np.zeros(classes), np.zeros(classes), np.zeros((classes, axes)), np.zeros(axes)
         )
         self._patience = np.zeros((classes, classes), np.int8) if patience is None else patience
-        self._price = price
-        self._limits = np.zeros(classes)
+        self.set_price(price)
         self.held: int | None = None
         self.age = 1
         """When `held` last changed: the readings since the regret began, the last included."""
 
     def set_price(self, price: float) -> None:
-        self._price = price
-        if self.held is not None:
-            steps = np.ldexp(price * SURE_STEPS, self._patience[self.held])
-            self._limits = steps / self._encoder.scores.class_weight
+        steps = np.ldexp(price * SURE_STEPS, self._patience)
+        self._limits = steps / self._encoder.scores.class_weight
 
     def scan(self, rows: Readings) -> tuple[int, Bins | None]:
         """Read up to the first row at which a frame is due, and take that frame as sent.
@@ -45,7 +43,7 @@ class Regret:
         encoder = self._encoder
         if self.held is None:
             self._totals.latest[:] = encoder.rotate(rows[:1])[0]
-            return 1, self._hold(self._binned(self._totals.latest))
+            return 1, self._hold(self.latest_bins())
         used, leader = encoder.backend.scan(
             encoder.checked(rows),
             encoder.carried,
@@ -54,14 +52,14 @@ class Regret:
             encoder.scores,
             self._totals,
             self.held,
-            self._limits,
+            self._limits[self.held],
         )
         if leader < 0:
             return used, None
         typical = self._mean_for(leader)
-        if encoder.decide(typical) != leader:
+        if self._decide(typical)[0] != leader:
             # A mean can fall outside a curved class. The last reading at least beats `held`.
-            typical = self._binned(self._totals.latest)
+            typical = self.latest_bins()
         return used, self._hold(typical)
 
     def summarise(self) -> Bins | None:
@@ -71,10 +69,13 @@ class Regret:
         """
         if self.held is None or not self._totals.counts[self.held]:
             return None
-        leader = int(self._totals.regret.argmax())
-        state = leader if self._totals.regret[leader] > self._limits[leader] / 4 else self.held
+        leader, limits = int(self._totals.regret.argmax()), self._limits[self.held]
+        state = leader if self._totals.regret[leader] > limits[leader] / 4 else self.held
         typical = self._mean_for(state)
-        return self._hold(typical) if self._encoder.decide(typical) == state else None
+        return self._hold(typical) if self._decide(typical)[0] == state else None
+
+    def latest_bins(self) -> Bins:
+        return self._binned(self._totals.latest)
 
     def _mean_for(self, state: int) -> Bins:
         return self._binned(self._totals.sums[state] / self._totals.counts[state])
@@ -84,10 +85,9 @@ class Regret:
         return bins
 
     def _hold(self, bins: Bins) -> Bins:
-        before, self.held = self.held, self._encoder.decide(bins)
+        before, self.held = self.held, self._decide(bins)[0]
         if self.held != before:
             self.age = max(int(self._totals.counts[self.held]), 1)
-        self.set_price(self._price)
         for array in (self._totals.regret, self._totals.counts, self._totals.sums):
             array.fill(0.0)
         return bins

@@ -54,7 +54,7 @@ class Hold:
     def __init__(
         self, timing: Timing, period_s: float, backend: Backend, most_ticks: int = MOST_TICKS
     ) -> None:
-        self._kernel, self._width = backend.hold, len(timing.habits)
+        self._kernel, self._width, self._period_s = backend.hold, len(timing.habits), period_s
         self.state = np.zeros(fields.STREAM_FIELDS + fields.COLUMN_FIELDS * self._width)
         self.state[[fields.PERIOD_S, fields.BURST_S]] = period_s, timing.burst_s
         self.state[[fields.MOST_TICKS, fields.ROW_AT]] = most_ticks, -math.inf
@@ -69,10 +69,10 @@ class Hold:
     @property
     def wake_at(self) -> float:
         """Ticks are taken in ever larger batches, each a quarter of the silence so far."""
-        period_s, _, _, _, due_at, _, ticks = self.state[: fields.TICKS + 1].tolist()
-        if not ticks:
-            return float(due_at)
-        return float(due_at + max(period_s * (ticks // 4), _LEAST_WAIT_S - period_s))
+        due_at: float = self.state.item(fields.DUE_AT)
+        if ticks := self.state.item(fields.TICKS):
+            due_at += max(self._period_s * (ticks // 4), _LEAST_WAIT_S - self._period_s)
+        return due_at
 
     def take(
         self, times: Floats, rows: Readings, until: float, most: int
@@ -170,6 +170,7 @@ class Stage:
             most_rows = min(most, MOST_AHEAD) * self._part.window_rows or most
             values, marks, count = self._hold.take(times, rows, until, most_rows)
             stamps, taken_at = marks[0], marks[1]
+            self._ends_on_reading = len(values) == most_rows
         else:
             count = len(rows) if self._windower else min(len(rows), most)
             if count > 1 and times.item(count - 1) >= times.item(0) + self._silence_s:
@@ -199,7 +200,7 @@ class Stage:
                 count = ends[-1]
             self._windower.advance(held[:count])
         if self._hold:
-            if count is not None:
+            if count is not None and not (count == len(held) and self._ends_on_reading):
                 self._hold.state = self._hold_before
                 used = self._hold.take(times, rows, until, count)[2]
             self._row_at = self._hold.state.item(fields.ROW_AT)

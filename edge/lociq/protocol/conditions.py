@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 MAX_NAMED_COLUMNS = 8
@@ -18,7 +19,7 @@ class Condition(IntEnum):
     SILENT = 4
     """No readings arrive."""
 
-    @property
+    @cached_property
     def has_state(self) -> bool:
         return self <= Condition.DEGRADED
 
@@ -64,6 +65,8 @@ class InputVerdict(NamedTuple):
     """Further faulty columns, which were left out to save bytes."""
 
     def shortened(self) -> "InputVerdict":
+        if len(self.faults) <= MAX_NAMED_COLUMNS:
+            return self
         named = self.faults[:MAX_NAMED_COLUMNS]
         return InputVerdict(self.condition, named, self.unnamed + len(self.faults) - len(named))
 

@@ -7,7 +7,8 @@ A frame starts with one byte: its kind in the high five bits, and its length in 
 length of 7 means that a varint follows with the true one. A frame of an unknown kind is skipped.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from lociq.common.errors import MalformedError
@@ -74,11 +75,12 @@ def encode_uplink(packet: UplinkPacket) -> bytes:
     out = bytearray((VERSION << 4 | flags, seq >> 8, seq & 0xFF))
     if readings >= _MANY_READINGS:
         codec.write(readings, out)
-    return _with_frames(out, contents)
+    return b"".join([out, *map(_encoded, contents)])
 
 
 def encode_downlink(packet: DownlinkPacket) -> bytes:
-    return _with_frames(bytearray([VERSION << 4 | packet.seen % SEEN_MODULUS]), packet.frames)
+    header = bytes([VERSION << 4 | packet.seen % SEEN_MODULUS])
+    return b"".join([header, *map(_encoded, packet.frames)])
 
 
 def decode_uplink(payload: bytes) -> UplinkPacket:
@@ -109,7 +111,7 @@ def is_upkeep(uplink: bytes) -> bool:
 
 def frame_bytes(frame: Uplink | Downlink) -> int:
     """What the frame adds to a packet."""
-    return len(_with_frames(bytearray(), [frame]))
+    return len(_encoded(frame))
 
 
 def _first_byte(payload: bytes) -> int:
@@ -120,15 +122,15 @@ def _first_byte(payload: bytes) -> int:
     return payload[0]
 
 
-def _with_frames(out: bytearray, contents: Iterable[Uplink | Downlink]) -> bytes:
-    for frame in contents:
-        body = bytearray()
-        codec.write_body(frame, body)
-        out.append(_KINDS[type(frame)] << 3 | min(len(body), _LONG))
-        if len(body) >= _LONG:
-            codec.write(len(body), out)
-        out += body
-    return bytes(out)
+@lru_cache(16, typed=True)
+def _encoded(frame: Uplink | Downlink) -> bytes:
+    """Cached, as an agent measures a frame several times before it sends it."""
+    body = bytearray()
+    codec.write_body(frame, body)
+    head = bytearray([_KINDS[type(frame)] << 3 | min(len(body), _LONG)])
+    if len(body) >= _LONG:
+        codec.write(len(body), head)
+    return bytes(head + body)
 
 
 def _read_frames(payload: bytes, at: int, readers: list[Callable[[bytes], Any]]) -> list[Any]:

@@ -31,7 +31,7 @@ class RepeatGuard:
 
         Packets with the same contents are no repeats if their `occasion` differs.
         """
-        gist = hash((occasion, *(_gist(f) for f in contents if type(f) not in _BOOKKEEPING)))
+        gist = hash((occasion, *[_gist(f) for f in contents if type(f) not in _BOOKKEEPING]))
         excess = self._count - FREE_REPEATS
         pause_s = min(2.0 ** min(excess, 20), LONGEST_PAUSE_S) if excess >= 0 else 0.0
         if gist not in (self._last, self._before) or now > self._sent_at + QUIET_S + 2 * pause_s:

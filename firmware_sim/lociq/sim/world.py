@@ -97,34 +97,38 @@ class World(Scheduler):
 
     def run(self, until: float = math.inf, progress: Callable[[int], object] | None = None) -> None:
         """Go on until that time or, without one, until every track is played."""
-        turns = self._turns
+        turns, (central_at, quiet_until) = self._turns, self._central_timers()
         while True:
             while turns and turns[0][1] != self._turn_of[turns[0][2]]:
                 heapq.heappop(turns)
             action_at = self.next_action_at
             turn_at = turns[0][0] if turns else math.inf
-            now = min(action_at, turn_at, self._in_world_time(self.central.next_wake()))
+            now = min(action_at, turn_at, central_at)
             if now > until or (until == math.inf and not turns and action_at > self.now):
                 return
             self.now = now
-            if now == action_at:
-                self.run_next_action()
-            elif now == turn_at:
+            if turn_at == now < action_at:  # a device reaches the central only through actions
                 device = self.devices[heapq.heappop(turns)[2]]
-                played, quiet_until = device.played, self._in_world_time(self.central.quiet_until())
+                played = device.played
                 device.take_turn(now, min(action_at, quiet_until))
                 self.reschedule(device.link.device)
                 if progress and device.played > played:
                     progress(device.played - played)
+                if not self.central.events:
+                    continue
+            elif now == action_at:
+                self.run_next_action()
             else:
                 self.central.tick(max(self.central_now, self.central.next_wake()))
-            if self.central.events:
-                self._dispatch()
+            self._dispatch()
+            central_at, quiet_until = self._central_timers()
 
-    def _in_world_time(self, central_time: float) -> float:
+    def _central_timers(self) -> tuple[float, float]:
+        """In true time: when it next has work, and until when it sends nothing unasked."""
         if not self.central_up:
-            return math.inf
-        return max(central_time - (self.central_now - self.now), self.now)
+            return math.inf, math.inf
+        central, now, ahead_s = self.central, self.now, self.central_now - self.now
+        return max(central.next_wake() - ahead_s, now), max(central.quiet_until() - ahead_s, now)
 
     def _arrive(self, device_id: str, payload: bytes) -> None:
         if self.central_up:

@@ -18,7 +18,8 @@ from lociq.cli.plugins.replays import further_columns, prepare
 from lociq.cli.trace_options import add_trace_arguments, read_trace_arguments
 from lociq.cli.values import duration, fraction, positive_number, whole_number
 from lociq.common.errors import LociqError
-from lociq.inference.backend import expect_rows
+from lociq.inference.backend import expect_rows, load_backend
+from lociq.inference.compiled import replay_backend
 from lociq.model.model import Model
 from lociq.sim import cautions
 from lociq.sim.brokered import BrokerNetwork
@@ -92,7 +93,10 @@ def run(args: argparse.Namespace) -> None:
     for caution in warned:
         log.warning("%s", caution)
     trace = as_fleet(trace, args.fleet) if args.fleet else trace
-    expect_rows(len(trace))
+    if args.backend == "auto":
+        expect_rows(len(trace), replay_backend(len(trace), trace.values.size))
+    else:
+        expect_rows(len(trace), load_backend(args.backend))
     outcome = (_play_rival if args.policy in RIVALS else play)(args, model, trace)
     doubts = list(cautions.about_outcome(outcome, args.loss or 0))
     if args.policy not in RIVALS:
