@@ -8,8 +8,8 @@ from benchmarks.scoring import report
 from lociq.cli.main import COMMANDS
 
 
-def cpu_seconds(*words):
-    """The least of three runs."""
+def cpu_seconds(*words, repeats=3):
+    """The least that a Python with these arguments takes."""
 
     def once():
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -17,7 +17,7 @@ def cpu_seconds(*words):
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
-    return min(once() for _ in range(3))
+    return min(once() for _ in range(repeats))
 
 
 def run():

@@ -1,14 +1,14 @@
 """Reading runs and totals from a year's history of 100,000 devices, in SQLite.
 
 A hundred of the devices change ten times a day. The rest change once a month, which keeps the file
-small: a read takes the same number of rows from a device however often it has changed.
+small. Each read is also timed with a tenth of the devices, and with a tenth of the history.
 """
 
 import random
 import tempfile
-import time
 from collections import deque
 from datetime import date, timedelta
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -16,7 +16,8 @@ from zoneinfo import ZoneInfo
 from benchmarks.scoring import cpu_seconds, report
 from lociq.budget.quota import QuotaRequest
 from lociq.fleet.events import Change
-from lociq.store import bulk, exports, saving, schema
+from lociq.fleet.plans import Registration
+from lociq.store import bulk, exports, registry, saving, schema
 from lociq.store.batches import BatchBuilder, CentralState
 from lociq.store.history import Store
 from lociq.store.schema import DAY_S
@@ -24,65 +25,95 @@ from lociq.store.time_in_state import midnight
 
 DEVICES, BUSY, DAYS = 100_000, 100, 365
 STATES = "idle", "pumping", "cavitating", "worn bearing"
-FIRST_DAY, ZONE = date(2025, 1, 1), ZoneInfo("America/St_Johns")
-LAST_DAY = FIRST_DAY + timedelta(DAYS)
-EXPORTED_ROWS = 100_000
+LAST_DAY, ZONE = date(2026, 1, 20), ZoneInfo("America/St_Johns")
+NOW = midnight(LAST_DAY, ZoneInfo("UTC"))
+NAMES = [f"d{n:06}" for n in range(DEVICES)]
+EXPORTED_ROWS = 20_000
+MOST_GROWTH = 15
+"""For ten times the job. The rest is for indexes, sorting and the processor's caches."""
+LEAST_S = 0.02
+"""A shorter time counts as this much in a ratio, since it is mostly noise."""
+
+_folder = cache(tempfile.TemporaryDirectory)
 
 
 def run():
-    names = [f"d{n:06}" for n in range(DEVICES)]
-    with tempfile.TemporaryDirectory() as folder, Store.open(str(Path(folder, "db"))) as store:
-        start = time.process_time()
-        now, count = fill(store, names)
-        report("changes stored and counted per CPU-second", count / (time.process_time() - start))
-        measure(store, names, now)
+    sizes = (DEVICES, DAYS), (DEVICES // 10, DAYS), (DEVICES // 10, DAYS // 10)
+    full, fewer, shorter = (measure(*size) for size in sizes)
+    for title, seconds in full.items():
+        report(f"CPU-seconds: {title}", seconds, at_most=None if "streamed" in title else 1)
+        report_growth("devices", seconds, fewer[title])
+        report_growth("history", fewer[title], shorter[title])
 
 
-def measure(store, names, now):
-    month = midnight(LAST_DAY - timedelta(30), ZONE)
+def report_growth(what, large_s, small_s):
+    ratio = max(large_s, LEAST_S) / max(small_s, LEAST_S)
+    report(f"  times as long for ten times the {what}", ratio, at_most=MOST_GROWTH)
 
-    def year_of(subjects):
-        days = store.time_in_state(subjects, FIRST_DAY - timedelta(1), LAST_DAY, ZONE, now)
-        total_s = sum(sum(day.seconds.values()) for day in days)
-        assert abs(total_s - len(subjects or names) * DAYS * DAY_S) <= len(STATES)
 
-    for title, read in {
-        "a year of the fleet, by day": lambda: year_of(None),
-        "a year of a tag of 100, by day": lambda: year_of(names[:BUSY]),
-        "a year of a device, by day": lambda: year_of(names[:1]),
-        "the fleet's totals": lambda: store.fleet_totals(range(16), now),
-        "this month's totals of 50 devices": lambda: store.totals_since(month, now, names[:50]),
-        "the hours of every device": lambda: store.seconds_at(STATES[1:], now),
-        "a device's last 1,000 runs": lambda: store.runs(names[0], 0, now, 1000, now),
-        "a month's timelines of 50": lambda: [store.timeline(n, month, now) for n in names[:50]],
-    }.items():
-        report(f"CPU-seconds to read {title}", cpu_seconds(read), at_most=1)
-    for table in ("changes", "runs", "time-in-state"):
+def measure(devices, days):
+    """CPU-seconds, by title."""
+    names, month = NAMES[:devices], midnight(LAST_DAY - timedelta(30), ZONE)
+    tenth = names[-devices // 10 :]
+
+    def by_day(subjects, count=days + 1):
+        return store.time_in_state(subjects, LAST_DAY - timedelta(count), LAST_DAY, ZONE, NOW)
+
+    def every_day(subjects):
+        total_s = sum(sum(day.seconds.values()) for day in by_day(subjects))
+        assert abs(total_s - len(subjects or names) * days * DAY_S) <= len(STATES)
+
+    def export(table, count):
         with store.database.reading() as connection:
-            rows, start = (
-                exports.TABLES[table](connection, exports.Selection()),
-                time.process_time(),
-            )
-            deque(islice(rows, 2))
-            report(f"export {table}: CPU-seconds to the first row", time.process_time() - start)
-            count = sum(1 for _ in islice(rows, EXPORTED_ROWS))
-            report(f"export {table}: rows per CPU-second", count / (time.process_time() - start))
+            assert deque(islice(exports.TABLES[table](connection, exports.Selection()), count + 1))
+
+    reads = {
+        "every day of the fleet": lambda: every_day(None),
+        "every day of a device": lambda: every_day(names[:1]),
+        "every day of a tag of 100 busy devices": lambda: every_day(names[:BUSY]),
+        "a week of a tag with a tenth of the fleet": lambda: list(by_day(tenth, 6)),
+        "every day of that tag, to the first": lambda: next(by_day(tenth)),
+        "every day of that tag, streamed": lambda: every_day(tenth),
+        "the fleet's totals": lambda: store.fleet_totals(range(16), NOW),
+        "this month's totals of 50 devices": lambda: store.totals_since(month, NOW, names[:50]),
+        "the hours of every device": lambda: store.seconds_at(STATES[1:], NOW),
+        "a device's last 1,000 runs": lambda: store.runs(names[0], 0, NOW, 1000, NOW),
+        "a month's timelines of 50": lambda: [store.timeline(n, month, NOW) for n in names[:50]],
+    }
+    for table in ("changes", "runs", "time-in-state"):
+        reads[f"export {table}, to the first row"] = partial(export, table, 1)
+        reads[f"export {table}, {EXPORTED_ROWS:,} rows"] = partial(export, table, EXPORTED_ROWS)
+    with Store.open(str(history_of(devices, days))) as store:
+        return {title: least_seconds(read) for title, read in reads.items()}
 
 
-def fill(store, names, start=None):
-    """Return the time at which the year ends, and the number of changes."""
-    rng, start = random.Random(0), start or midnight(FIRST_DAY, ZoneInfo("UTC"))
-    builder, count = BatchBuilder(0, [], {}), 0
+def least_seconds(work):
+    """What takes long is not repeated."""
+    first_s = cpu_seconds(work, 1)
+    return first_s if first_s > 2 else min(first_s, cpu_seconds(work, 1))
+
+
+@cache
+def history_of(devices, days):
+    """The file of a fleet whose history ends `NOW`. Every tenth device has the tag `tenth`."""
+    path = Path(_folder().name, f"{devices}-{days}.db")
+    with Store.open(str(path)) as store:
+        fill(store, NAMES[:devices], days)
+    return path
+
+
+def fill(store, names, days):
+    rng, start, builder = random.Random(0), NOW - days * DAY_S, BatchBuilder(0, [], {})
     state = CentralState("", 0.0, QuotaRequest(1, 1, 1), [], {}, {}, {})
     changes = [(start, name) for name in names]
     with store.database.writing() as connection:
         bulk.insert(connection, schema.statuses, [(name, start, "live") for name in names])
-        for day in range(int(start), int(start) + DAYS * DAY_S, DAY_S):
+        registry.save(connection, dict.fromkeys(names[::10], Registration(tags={"tenth"})))
+        for day in range(start, NOW, DAY_S):
             changing = 10 * names[:BUSY] + rng.sample(names, len(names) // 30)
             changes += sorted((day + DAY_S * rng.random(), name) for name in changing)
             for at, name in changes:
                 builder.note_change(Change(name, at, rng.choice(STATES), 1.0, False))
             saving.save(connection, builder.batch(state, day + DAY_S), 0, bulk.insert)
-            count, changes = count + len(changes), []
-        connection.execute(schema.shares.update().values(written_at=start + DAYS * DAY_S))
-    return start + DAYS * DAY_S, count
+            changes = []
+        connection.execute(schema.shares.update().values(written_at=NOW))

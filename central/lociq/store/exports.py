@@ -5,7 +5,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from datetime import datetime
+from datetime import date, datetime
 from functools import cache
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
@@ -20,7 +20,7 @@ from lociq.store import locks, plans, registry, schema
 from lociq.store.names import load_names
 from lociq.store.runs import read_runs, units_per_kw
 from lociq.store.schema import DAY_S, UNWATCHED, devices, features, shares
-from lociq.store.time_in_state import days_in_states
+from lociq.store.time_in_state import DayInStates, day_blocks, days_apart, days_together
 from lociq.store.totals import SILENT
 
 Rows = Iterator[Sequence[object]]
@@ -131,16 +131,13 @@ def time_in_state(connection: Connection, selection: Selection) -> Rows:
     """A row for each state, and for each kind of gap. `availability` is that of the whole day."""
     yield "day", "source", "state", "gap", "seconds", "starts", "availability"
     now = last_known_time(connection)
-    first_at = {row.subject: row.first_at for row in connection.execute(schema.subjects.select())}
-    since = max(selection.since or 0, min(first_at.values(), default=now))
+    first_at = connection.scalar(sql.select(sql.func.min(schema.subjects.c.first_at))) or now
     until = now if selection.until is None else min(selection.until - 1, now)
     first, last = (
-        datetime.fromtimestamp(at, selection.zone).date() for at in (since, max(until, 0))
+        datetime.fromtimestamp(at, selection.zone).date()
+        for at in (max(selection.since or 0, first_at), max(until, 0))
     )
-    if first > last:
-        return
-    sets = _sets_of_subjects(connection, selection, sorted(first_at))
-    for source, found in days_in_states(connection, sets, first, last, selection.zone, now):
+    for source, found in _days(connection, selection, first, last, now) if first <= last else ():
         day, share = found.day.isoformat(), found.availability and round(found.availability, 4)
         for state, seconds in sorted(found.seconds.items()):
             yield day, source, state, "", seconds, found.starts[state], share
@@ -163,14 +160,26 @@ def last_known_time(connection: Connection) -> float:
     return max(time.time(), written_at) if locks.is_in_use(connection) else written_at
 
 
-def _sets_of_subjects(
-    connection: Connection, selection: Selection, everyone: Sequence[str]
-) -> dict[str, Collection[str] | None]:
-    chosen = everyone if selection.sources is None else selection.sources
-    if selection.by == "device":
-        return {subject: [subject] for subject in chosen}
-    if selection.by == "fleet":
-        return {"fleet": selection.sources}
+def _days(
+    connection: Connection, selection: Selection, first: date, last: date, now: float
+) -> Iterator[tuple[str, DayInStates]]:
+    chosen, sets = selection.sources, {"fleet": selection.sources}
+    if chosen is None and selection.by != "fleet":
+        chosen = sorted(connection.scalars(sql.select(schema.subjects.c.subject)).all())
+    if selection.by == "tag":
+        sets = _members_by_tag(connection, chosen or ())
+    for block in day_blocks(first, last, selection.zone, now, len(chosen or ())):
+        if selection.by == "device":
+            yield from days_apart(connection, list(dict.fromkeys(chosen or ())), block)
+        else:
+            by_set = (days_together(connection, members, block) for members in sets.values())
+            for of_one_day in zip(*by_set, strict=True):
+                yield from zip(sets, of_one_day, strict=True)
+
+
+def _members_by_tag(
+    connection: Connection, chosen: Collection[str]
+) -> dict[str, Sequence[str] | None]:
     entries, tagged = registry.registrations(connection), defaultdict(list)
     for subject in entries.keys() & chosen:
         for tag in entries[subject].tags:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import date
 from operator import itemgetter
 from typing import NamedTuple, Self
@@ -31,12 +31,13 @@ from lociq.store.schema import (
 from lociq.store.time_in_state import (
     DayInStates,
     counts_at,
-    days_in_states,
+    day_blocks,
+    days_together,
     fleet_counts_at,
-    totals_at,
+    seconds_in,
 )
 from lociq.store.timeline import Timeline, read_timeline
-from lociq.store.totals import ByState, add_named, seconds_in
+from lociq.store.totals import ByState, Totals, add_named
 
 MAX_VALUE_ROWS = 200_000
 """One read of a device's values takes no more than the latest so many."""
@@ -98,11 +99,12 @@ class Store:
         last_day: date,
         zone: ZoneInfo,
         now: float,
-    ) -> list[DayInStates]:
-        """Added up over `subjects`, or over all devices."""
-        with self.database.reading() as connection:
-            days = days_in_states(connection, {"": subjects}, first_day, last_day, zone, now)
-            return [day for _, day in days]
+    ) -> Iterator[DayInStates]:
+        """Added up over `subjects`, or over all devices. A slow reader holds no connection."""
+        for block in day_blocks(first_day, last_day, zone, now, len(subjects or ())):
+            with self.database.reading() as connection:
+                days = days_together(connection, subjects, block)
+            yield from days
 
     def runs(
         self, subject: str, since: float, until: float, limit: int, now: float
@@ -123,10 +125,12 @@ class Store:
                     add_named(found[subject], counts, names, sign)
         return dict(found)
 
-    def seconds_at(self, states: Collection[str], at: float) -> dict[str, float]:
+    def seconds_at(
+        self, states: Collection[str], at: float, rows: Iterable[Totals] | None = None
+    ) -> dict[str, float]:
         """Each subject's total in those states together, at a midnight or at present."""
         with self.database.reading() as connection:
-            return seconds_in(states, totals_at(connection, at), load_names(connection), at)
+            return seconds_in(connection, states, at, rows)
 
     def fleet_totals(self, shares: Collection[int], now: float) -> ByState:
         """What the central of these shares has counted for all its devices together."""

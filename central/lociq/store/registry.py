@@ -4,6 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import sqlalchemy as sql
@@ -31,7 +32,7 @@ class RegistryRow(NamedTuple):
 def read(connection: Connection, after_revision: int = 0) -> list[RegistryRow]:
     newer = registry.select().where(registry.c.revision > after_revision)
     return [
-        RegistryRow(subject, Registration(name, frozenset(json.loads(tags)), note, kind), *rest)
+        RegistryRow(subject, Registration(name, _tags_in(tags), note, kind), *rest)
         for subject, name, tags, note, kind, *rest in connection.execute(newer)
     ]
 
@@ -66,15 +67,19 @@ def split_tags(text: str) -> frozenset[str]:
     return frozenset(map(one_line, re.split(f"[{TAG_SEPARATORS}\n]", text))) - {""}
 
 
-def tagged(entries: Mapping[str, Registration], tags: Collection[str]) -> set[str]:
+def tagged(connection: Connection, tags: Collection[str]) -> set[str]:
     """The subjects that have any of `tags`. A tag that nobody has is taken for a mistake."""
-    in_use = {tag for entry in entries.values() for tag in entry.tags}
-    if unused := set(tags) - in_use:
-        there_are = (
-            f"there are {', '.join(sorted(in_use)[:20])}" if in_use else "see `lociq devices`"
-        )
-        raise LociqError(f"no device has the tag {min(unused)!r:.80}; {there_are}")
-    return {subject for subject, entry in entries.items() if not entry.tags.isdisjoint(tags)}
+    found: set[str] = set()
+    for tag in sorted(tags):
+        # LIKE passes over most rows quickly, but it ignores case in SQLite.
+        likely = registry.c.tags.contains(json.dumps(tag), autoescape=True)
+        rows = connection.execute(sql.select(registry.c.subject, registry.c.tags).where(likely))
+        if not (subjects := [subject for subject, own in rows if tag in _tags_in(own)]):
+            in_use = sorted({t for entry in registrations(connection).values() for t in entry.tags})
+            there_are = f"there are {', '.join(in_use[:20])}" if in_use else "see `lociq devices`"
+            raise LociqError(f"no device has the tag {tag!r:.80}; {there_are}")
+        found.update(subjects)
+    return found
 
 
 def save(connection: Connection, entries: Mapping[str, Registration]) -> None:
@@ -111,6 +116,12 @@ def check(subject: str, entry: Registration) -> None:
                 f"{tag!r} cannot be a tag of {subject}; a tag is not empty, has no space at either "
                 f"end, and has none of {TAG_SEPARATORS}"
             )
+
+
+@lru_cache(4096)
+def _tags_in(text: str) -> frozenset[str]:
+    """Many subjects have the same."""
+    return frozenset(json.loads(text))
 
 
 def _write(

@@ -1,15 +1,25 @@
-"""For how long devices were in each state, day by day, in any time zone."""
+"""For how long devices were in each state, day by day, in any time zone.
+
+A day is the totals at its end, less those at its start. The fleet's are stored added up. Those of
+any other set of subjects take a look-up for each subject and day, so they are read in blocks of
+days, each of which can be passed on before the next is read.
+"""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date, datetime, time, timedelta
-from itertools import pairwise
-from typing import NamedTuple
+from functools import cache
+from itertools import pairwise, tee
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
+import msgspec
+import numpy as np
 import sqlalchemy as sql
 from sqlalchemy import ColumnElement, Connection
 
+from lociq.common.arrays import Floats
 from lociq.common.errors import LociqError
 from lociq.store import bulk
 from lociq.store.names import load_names
@@ -18,7 +28,6 @@ from lociq.store.totals import (
     GAP,
     MIDNIGHTS_S,
     SILENT,
-    ByState,
     Counts,
     Names,
     Totals,
@@ -28,6 +37,11 @@ from lociq.store.totals import (
 )
 
 MAX_DAYS = 3660
+BLOCK_DAYS, BLOCK_LOOKUPS = 400, 64_000
+"""The most in a block. SQLite joins up to 500 selects, and the look-ups take half a second."""
+
+_Figures = defaultdict[tuple[str, str], Floats]
+"""Totals by state and `seconds` or `starts`. The gaps go under the empty name, and their own."""
 
 
 class DayInStates(NamedTuple):
@@ -49,6 +63,12 @@ class DayInStates(NamedTuple):
         return known_s / (known_s + self.silent_s) if known_s or self.silent_s else None
 
 
+class DayBlock(NamedTuple):
+    days: list[date]
+    times: list[float]
+    """The start of each day and the end of the last, or the present where that is earlier."""
+
+
 def zone_named(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
@@ -62,15 +82,51 @@ def midnight(day: date, zone: ZoneInfo) -> int:
     return utc_day * DAY_S + min((0, *MIDNIGHTS_S), key=lambda known: abs(known - offset))
 
 
+def day_blocks(
+    first: date, last: date, zone: ZoneInfo, now: float, subject_count: int
+) -> Iterator[DayBlock]:
+    count = (last - first).days + 1
+    if not (0 < count <= MAX_DAYS and first.year >= 1970 and last.year < 9999):
+        raise LociqError(f"ask for 1 to {MAX_DAYS:,} days since 1970, the earliest first")
+    days = [first + timedelta(n) for n in range(count + 1)]
+    size = min(BLOCK_LOOKUPS // (subject_count + 1) + 1, BLOCK_DAYS)
+    for start in range(0, count, size):
+        ends = days[start : start + size + 1]
+        yield DayBlock(ends[:-1], [min(midnight(day, zone), now) for day in ends])
+
+
+def days_together(
+    connection: Connection, chosen: Collection[str] | None, block: DayBlock
+) -> list[DayInStates]:
+    """Added up over the `chosen` subjects, or over all devices."""
+    names = load_names(connection)
+    if chosen is None:
+        sums = _tabulated(fleet_counts_at(connection, block.times), len(block.times), names)
+    else:
+        sums = defaultdict(lambda: np.zeros(len(block.times)))
+        for part in bulk.in_chunks(sorted(set(chosen))):
+            for key, values in _figures(connection, part, block.times, names).items():
+                sums[key] += values.sum(axis=0)
+    gains = _gains(sums)
+    return [_day(day, {key: gains[key][n] for key in gains}) for n, day in enumerate(block.days)]
+
+
+def days_apart(
+    connection: Connection, chosen: Sequence[str], block: DayBlock
+) -> Iterator[tuple[str, DayInStates]]:
+    """By day, and then in the order of `chosen`."""
+    names, parts = load_names(connection), bulk.in_chunks(chosen)
+    read = (_gains(_figures(connection, part, block.times, names)) for part in parts)
+    for n, (day, of_parts) in enumerate(zip(block.days, tee(read, len(block.days)), strict=True)):
+        for part, gains in zip(parts, of_parts, strict=True):
+            for place, subject in enumerate(part):
+                yield subject, _day(day, {key: gains[key][place][n] for key in gains})
+
+
 def totals_at(connection: Connection, at: float, *chosen: ColumnElement[bool]) -> Iterator[Totals]:
     """The row of each `chosen` subject that gives its totals `at` a midnight, or at present."""
-    earlier = totals.alias()
-    own = earlier.c.subject == subjects.c.subject, earlier.c.slot <= slot_of(at - 1e-3)
-    slot = sql.select(sql.func.max(earlier.c.slot)).where(*own).correlate(subjects)
-    its_last = (totals.c.subject == subjects.c.subject) & (totals.c.slot == slot.scalar_subquery())
-    # An outer join keeps the order of the tables, so that only one row of each subject is read.
-    query = sql.select(totals).select_from(subjects.outerjoin(totals, its_last)).where(*chosen)
-    return (Totals._make(row) for row in connection.execute(query).all() if row[0] is not None)
+    rows = connection.execute(_in_force(at).where(*chosen)).all()
+    return (Totals._make(row) for row in rows if row[0] is not None)
 
 
 def counts_at(
@@ -81,6 +137,35 @@ def counts_at(
     for part in [[]] if chosen is None else parts:
         for row in totals_at(connection, at, *part):
             yield row.subject, row.counts_at(at)
+
+
+class _Seconds(msgspec.Struct, array_like=True):
+    """A cell of `Counts`, read without its starts."""
+
+    seconds: float
+
+
+def seconds_in(
+    connection: Connection, states: Collection[str], at: float, rows: Iterable[Totals] | None
+) -> dict[str, float]:
+    """Each subject's total in those states together, from its row or else from the store."""
+    names, found = load_names(connection), {}
+    decode = msgspec.json.Decoder(dict[str, dict[str, _Seconds]]).decode
+
+    @cache
+    def is_meant(kind: str, state: str) -> bool:
+        return kind != GAP and names.get(kind, {}).get(state, state) in states
+
+    needed = attrgetter("subject", "counts", "kind", "state", "at", "ended_at")
+    query = _in_force(at).with_only_columns(*needed(totals.c))
+    entries: Iterable[Any] = map(needed, rows) if rows else connection.execute(query)
+    for subject, counts, kind, state, start, end in filter(itemgetter(0), entries):
+        seconds = max(min(end, at) - start, 0) if is_meant(kind, state) else 0
+        for kind, cells in decode(counts).items():
+            for state, cell in cells.items():
+                seconds += cell.seconds if is_meant(kind, state) else 0
+        found[subject] = seconds
+    return found
 
 
 def fleet_counts_at(
@@ -97,7 +182,7 @@ def fleet_counts_at(
     for since, at in pairwise([-1.0, *times]):
         for cell in so_far.values():
             cell[1] += cell[0] * (at - since)
-        slots = {"after": slot_of(since - 1e-3), "last": slot_of(at - 1e-3), "at": at}
+        slots = {"after": _slot_up_to(since), "last": _slot_up_to(at), "at": at}
         for kind, state, before, *more in connection.execute(query, slots):
             cell = so_far[kind, state, before]
             cell[:] = cell[0] + int(more[0]), cell[1] + more[1], cell[2] + int(more[2])
@@ -108,62 +193,78 @@ def fleet_counts_at(
         yield counts
 
 
-def days_in_states(
-    connection: Connection,
-    sets: Mapping[str, Collection[str] | None],
-    first_day: date,
-    last_day: date,
-    zone: ZoneInfo,
-    now: float,
-) -> Iterator[tuple[str, DayInStates]]:
-    """Each day, for each named set of subjects. None stands for all devices, and comes alone."""
-    day_count = (last_day - first_day).days + 1
-    if not (0 < day_count <= MAX_DAYS and first_day.year >= 1970 and last_day.year < 9999):
-        raise LociqError(f"ask for 1 to {MAX_DAYS:,} days since 1970, the earliest first")
-    days = [first_day + timedelta(n) for n in range(day_count + 1)]
-    times, names = [min(midnight(day, zone), now) for day in days], load_names(connection)
-    sums = _sums_at(connection, sets, times, names)
-    for day, (start, end) in zip(days, pairwise(sums), strict=False):
-        for name in sets:
-            yield name, _day_between(day, start[name], end[name])
+def _last_slot(bound: ColumnElement[int] | int) -> ColumnElement[int]:
+    """Of the subject in the enclosing query."""
+    earlier = totals.alias()
+    own = earlier.c.subject == subjects.c.subject, earlier.c.slot <= bound
+    last = sql.select(sql.func.max(earlier.c.slot)).where(*own)
+    return last.correlate_except(earlier).scalar_subquery()
 
 
-def _sums_at(
-    connection: Connection,
-    sets: Mapping[str, Collection[str] | None],
-    times: Sequence[float],
-    names: Names,
-) -> Iterator[Mapping[str, ByState]]:
-    if None in sets.values():
-        for counts in fleet_counts_at(connection, times):
-            yield dict.fromkeys(sets, _add_with_gaps({}, counts, names))
-        return
-    sets_of: defaultdict[str, list[str]] = defaultdict(list)
-    for name, members in sets.items():
-        for subject in set(members or ()):
-            sets_of[subject].append(name)
-    for at in times:
-        sums: defaultdict[str, ByState] = defaultdict(dict)
-        for subject, counts in counts_at(connection, at, sets_of):
-            for name in sets_of[subject]:
-                _add_with_gaps(sums[name], counts, names)
-        yield sums
+def _in_force(at: float) -> "sql.Select[Any]":
+    its_last = totals.c.subject == subjects.c.subject, totals.c.slot == _last_slot(_slot_up_to(at))
+    # An outer join keeps the order of the tables, so that only one row of each subject is read.
+    return totals.select().select_from(subjects.outerjoin(totals, sql.and_(*its_last)))
 
 
-def _add_with_gaps(total: ByState, counts: Counts, names: Names) -> ByState:
-    """The gaps go under the empty name, which no state has."""
-    gaps = total.setdefault("", {SILENT: 0.0, UNWATCHED: 0.0})
-    for gap, (seconds, _) in counts.get(GAP, {}).items():
-        gaps[gap] += seconds
-    return add_named(total, counts, names)
+def _slot_up_to(at: float) -> int:
+    return slot_of(at - 1e-3)
 
 
-def _day_between(day: date, start: ByState, end: ByState) -> DayInStates:
-    def gain(state: str, figure: str) -> int:
-        """Each end is rounded down, so that the days add up to the totals."""
-        first, last = (int(total.get(state, {}).get(figure, 0) + 5e-4) for total in (start, end))
-        return last - first
+def _figures(
+    connection: Connection, chosen: Sequence[str], times: Sequence[float], names: Names
+) -> _Figures:
+    """By subject and time. It is `Totals.counts_at`, with each row read once for all its days."""
+    slots, key_columns = list(map(_slot_up_to, times)), tuple(totals.primary_key)
+    each = (sql.select(sql.literal(slot, sql.BigInteger).label("slot")) for slot in slots)
+    ends = sql.union_all(*each).subquery()
+    keys = sql.select(subjects.c.subject, _last_slot(ends.c.slot)).join(ends, sql.true())
+    is_in_force = sql.tuple_(*key_columns).in_(keys.where(subjects.c.subject.in_(chosen)))
+    query = totals.select().where(is_in_force).order_by(*key_columns)
+    # The first row stands for the time before a subject had any.
+    rows = [Totals("", 0, "{}", GAP, SILENT, np.inf), *connection.execute(query).all()]
+    columns = dict(zip(Totals._fields, zip(*rows, strict=True), strict=True))
+    place_of = {subject: place for place, subject in enumerate(chosen)}
+    places = [place_of[subject] for subject in columns["subject"][1:]]
+    firsts = np.searchsorted(slots, columns["slot"][1:])
+    in_force = np.zeros((len(chosen), len(times)), int)
+    in_force[places, firsts] = range(1, len(rows))
+    in_force = np.maximum.accumulate(in_force, axis=1)
 
-    seen = [state for state in end if state and (gain(state, "seconds") or gain(state, "starts"))]
-    seconds, starts = ({s: gain(s, figure) for s in seen} for figure in ("seconds", "starts"))
-    return DayInStates(day, seconds, starts, gain("", SILENT), gain("", UNWATCHED))
+    figures: _Figures = defaultdict(lambda: np.zeros(in_force.shape))
+    counts = map(msgspec.json.decode, columns["counts"])
+    for key, values in _tabulated(counts, len(rows), names).items():
+        figures[key] = values[in_force]
+    bounds = (np.array(columns[n])[in_force] for n in ("at", "ended_at", "silent_at", "retired_at"))
+    run_s, unwatched_s, silent_s = np.diff([np.minimum(bound, times) for bound in bounds], axis=0)
+    figures["", UNWATCHED] += unwatched_s
+    figures["", SILENT] += silent_s
+    runs = list(zip(columns["kind"], columns["state"], strict=True))
+    for kind, state in dict.fromkeys(runs):
+        key = ("", state) if kind == GAP else (names.get(kind, {}).get(state, state), "seconds")
+        figures[key] += run_s * np.array([run == (kind, state) for run in runs])[in_force]
+    return figures
+
+
+def _tabulated(entries: Iterable[Counts], count: int, names: Names) -> _Figures:
+    figures: _Figures = defaultdict(lambda: np.zeros(count))
+    for n, counts in enumerate(entries):
+        for gap, (seconds, _) in counts.get(GAP, {}).items():
+            figures["", gap][n] = seconds
+        for state, total in add_named({}, counts, names).items():
+            for figure, value in total.items():
+                figures[state, figure][n] = value
+    return figures
+
+
+def _gains(figures: _Figures) -> dict[tuple[str, str], Any]:
+    """From each time to the next. Both are rounded down, so that the days add up to the totals."""
+    return {key: np.diff((values + 5e-4).astype(int)).tolist() for key, values in figures.items()}
+
+
+def _day(day: date, gains: dict[tuple[str, str], int]) -> DayInStates:
+    seen = {state: None for (state, _), gain in gains.items() if state and gain}
+    seconds = {state: gains[state, "seconds"] for state in seen}
+    starts = {state: gains.get((state, "starts"), 0) for state in seen}
+    gaps = gains.get(("", SILENT), 0), gains.get(("", UNWATCHED), 0)
+    return DayInStates(day, seconds, starts, *gaps)

@@ -103,7 +103,7 @@ def run(args: argparse.Namespace) -> None:
             signal.signal(number, lambda *_: live.stop())
         with serving(args, live, store, AlertService(live, store, rules, receivers, args.alerts)):
             log.info("history is kept in %s", store.database.name)
-            _tune_for_latency()
+            tune_for_latency()
             live.run(launched)
 
 
@@ -122,7 +122,7 @@ def _settings(args: argparse.Namespace, models: dict[str, Model]) -> CentralSett
     )
 
 
-def _tune_for_latency() -> None:
+def tune_for_latency() -> None:
     # A full collection stalls every frame, and the rows of each batch would bring one on. Young
     # ones stay frequent, and so short.
     gc.freeze()

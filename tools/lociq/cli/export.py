@@ -84,13 +84,13 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _rows(connection: Connection, args: argparse.Namespace) -> Iterable[Sequence[object]]:
-    entries, sources = registry.registrations(connection), args.source
+    sources = args.source
     if args.tag:
-        sources = sorted({*(sources or ()), *registry.tagged(entries, args.tag)})
+        sources = sorted({*(sources or ()), *registry.tagged(connection, args.tag)})
     if args.table == "devices":
         is_device = sql.select(devices.c.id).where(devices.c.site != devices.c.id)
         heard = dict.fromkeys(connection.scalars(is_device), Registration())
-        everyone = heard | entries
+        everyone = heard | registry.registrations(connection)
         return registry_rows({s: everyone[s] for s in everyone.keys() & (sources or everyone)})
     since, until = (
         moment and moment.replace(tzinfo=moment.tzinfo or args.zone).timestamp()

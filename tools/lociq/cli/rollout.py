@@ -123,7 +123,7 @@ def _changed(
     if not (model := model or (plan and plan.candidate)):
         raise LociqError("no model is staged; name the one to roll out")
     first = {subject.strip() for given in args.first or () for subject in given.split(",")}
-    registry.tagged(registry.registrations(connection), args.tag or ())
+    registry.tagged(connection, args.tag or ())
     request = Rollout(args.percent, first, args.tag or (), args.replace, args.force)
     return request.plan(plan, model, members)
 

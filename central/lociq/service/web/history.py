@@ -1,11 +1,13 @@
 """What the store has of the past: stretches of state, values, and time in state."""
 
+import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime, timedelta
 from typing import Annotated, Self
 
 from fastapi import APIRouter, Query
+from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
 from lociq.common.errors import LociqError
@@ -131,16 +133,27 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
             ]
         )
 
-    @api.get("/time-in-state")
-    def get_time_in_state(wanted: Annotated[DaysWanted, Query()]) -> DaysOfStates:
+    @api.get("/time-in-state", response_model=DaysOfStates)
+    def get_time_in_state(wanted: Annotated[DaysWanted, Query()]) -> StreamingResponse:
         """By day: the time in each state, its starts, and the silent time apart."""
         zone, subjects = zone_named(wanted.zone), _subjects(view, wanted)
         now = view.time_if_known(wanted.subject) if wanted.subject else view.now()
         last = wanted.last or datetime.fromtimestamp(now, zone).date()
         first = wanted.first or last - timedelta(wanted.days - 1)
         days = view.store.time_in_state(subjects, first, last, zone, now)
-        total = TimeInStates.of(_added_up(days))
-        return DaysOfStates(zone=wanted.zone, days=list(map(DayOfStates.of, days)), total=total)
+        # The first is read here, while a fault can still be answered with a refusal.
+        parts = _as_json(wanted.zone, next(days), days)
+        return StreamingResponse(parts, media_type="application/json")
+
+
+def _as_json(zone: str, first: DayInStates, rest: Iterable[DayInStates]) -> Iterator[str]:
+    """`DaysOfStates`, a day at a time, since a year of a large tag takes seconds."""
+    days = [first]
+    yield f'{{"zone":{json.dumps(zone)},"days":[{DayOfStates.of(first).model_dump_json()}'
+    for day in rest:
+        days.append(day)
+        yield f",{DayOfStates.of(day).model_dump_json()}"
+    yield f'],"total":{TimeInStates.of(_added_up(days)).model_dump_json()}}}'
 
 
 def _subjects(view: FleetView, wanted: DaysWanted) -> list[str] | None:
@@ -148,7 +161,8 @@ def _subjects(view: FleetView, wanted: DaysWanted) -> list[str] | None:
         return [wanted.subject] if wanted.subject else None
     if wanted.subject:
         raise LociqError("give a subject or a tag, and not both")
-    return list(tagged(view.live.registry.stored(), [wanted.tag]))
+    with view.store.database.reading() as connection:
+        return list(tagged(connection, [wanted.tag]))
 
 
 def _added_up(days: Sequence[DayInStates]) -> DayInStates:

@@ -116,13 +116,13 @@ def seconds_of_all(
     view: FleetView, period: str, zone: str, states: tuple[str, ...], now: float
 ) -> dict[str, float]:
     """In those states together. It is kept, as `now` is a snapshot's and so comes again."""
-    before = _seconds_at(view.store, states, _start_of(period, zone, now), now // LATE_CHANGES_S)
-    totals = view.live.totals.seconds_in(states, now)
+    before = seconds_at(view.store, states, _start_of(period, zone, now), now // LATE_CHANGES_S)
+    totals = view.store.seconds_at(states, now, list(view.live.totals.latest.values()))
     return {subject: seconds - before.get(subject, 0) for subject, seconds in totals.items()}
 
 
 @lru_cache(4)
-def _seconds_at(store: Store, states: tuple[str, ...], at: float, _: float) -> dict[str, float]:
+def seconds_at(store: Store, states: tuple[str, ...], at: float, _: float) -> dict[str, float]:
     return store.seconds_at(states, at)
 
 
