@@ -1,4 +1,7 @@
-"""The input checks' kernel in Numba. `checks_numpy` documents it, and gives the same bits."""
+"""The input checks' kernel in Numba. `checks_numpy` documents it, and gives the same bits.
+
+Each loop does one simple thing, and loads its values before it chooses, so that it is vectorised.
+"""
 
 import math
 from typing import Any
@@ -12,6 +15,7 @@ from lociq.inference.check_tables import (
     LARGEST_SHARE,
     LASTING,
     LEFT_BEHIND,
+    MISSING,
     OUT_OF_RANGE,
     SENSOR_SUMS,
     STILL,
@@ -26,55 +30,40 @@ from lociq.protocol.codebook import INPUT_LIMIT
 
 
 @inline
-def _add(sums: Floats, thresholds: Floats, index: int, step: float) -> bool:
-    """Add to one check's sum, and return whether it alarms."""
-    total = min(max(sums[index] + step, 0.0), thresholds[index])
-    sums[index] = total
-    return bool((step > 0.0) & (total >= thresholds[index]))
-
-
-@inline
-def _check_sensors(
-    row: Readings, tables: tuple[Any, ...], state: tuple[Any, ...], numbers: Floats, flags: Mask
+def _sensor_steps(
+    row: Readings, sensors: tuple[Any, ...], last: Floats, flags: Mask, rises: Floats, steps: Floats
 ) -> None:
-    """Leaves in `numbers` the measurements of the features that have not failed, and else NaN;
-    and how far each has risen. Leaves in `flags` which alarm, have a measurement, and have moved.
-    """
-    sensors, _, thresholds = tables
+    """Also leaves in `flags` which features have a measurement, and which have moved."""
     low, high, rest_low, rest_high, still_step, rest_step, frozen_step = sensors[:7]
     companion, companion_step, rise_step, split, lasting_steps, zeros_are_faulty = sensors[7:]
-    sums, last_value, _, countdown, _, invalid = state
-    values, rises, alarms, valid, moved = numbers[0], numbers[1], flags[0], flags[1], flags[2]
-    d, plausible, frozen, too_long = len(row), not zeros_are_faulty, True, False
-    for j in range(d):
-        plausible |= row[j] != 0.0
-    for j in range(d):
-        value, last = np.float64(row[j]), last_value[j]
-        valid[j] = plausible & (value >= low[j]) & (value <= high[j])
-        moved[j] = valid[j] & (value != last)
-        frozen &= not moved[j]
-        invalid[0] += not valid[j]
-        rises[j] = value - last if moved[j] & (not math.isnan(last)) else 0.0
-        last_value[j] = value if valid[j] else last
-        values[j] = value if valid[j] & (countdown[j] == 0) else np.nan
-        crossed = valid[j] & ((value > split[j]) != (last > split[j]))
-        lasting = lasting_steps[1, j] if value > split[j] else lasting_steps[0, j]
-        _add(sums, thresholds, LASTING * d + j, -np.inf if crossed else valid[j] * lasting)
-        too_long |= sums[LASTING * d + j] >= 1.0
-    alarms[UNFAMILIAR] = too_long
-    for j in range(d):
-        present, resting = math.isfinite(row[j]), (row[j] >= rest_low[j]) & (row[j] <= rest_high[j])
-        repeat = rest_step[j] if resting else still_step[j]
-        repeat = min(repeat, frozen_step[j]) if frozen else repeat
-        behind = (1.0 if moved[companion[j]] else -COMPANION_LEAK) * companion_step[j]
-        behind += min(rises[companion[j]] * rise_step[j], LARGEST_SHARE)
-        _add(sums, thresholds, LEFT_BEHIND * d + j, -np.inf if moved[j] else valid[j] * behind)
-        alarms[j] = (
-            _add(sums, thresholds, j, -np.inf if present else 1.0)
-            | _add(sums, thresholds, STILL * d + j, -np.inf if moved[j] else valid[j] * repeat)
-            | _add(sums, thresholds, OUT_OF_RANGE * d + j, -1.0 if valid[j] else STRIKE * present)
-            | (sums[LEFT_BEHIND * d + j] >= 1.0)
-        )
+    valid, moved, nonzero, moves = flags[1], flags[2], 0, 0
+    for j in range(len(row)):
+        nonzero += row[j] != 0.0
+    plausible = nonzero > 0 or not zeros_are_faulty
+    for j in range(len(row)):
+        valid[j] = plausible & (row[j] >= low[j]) & (row[j] <= high[j])
+        moved[j] = valid[j] & (row[j] != last[j])
+        moves += moved[j]
+    for j in range(len(row)):
+        present, rise = math.isfinite(row[j]), row[j] - last[j]
+        steps[MISSING, j] = -np.inf if present else 1.0
+        steps[OUT_OF_RANGE, j] = -1.0 if valid[j] else STRIKE * present
+        rises[j] = rise if moved[j] & (not math.isnan(rise)) else 0.0
+    for j in range(len(row)):
+        at_rest, elsewhere, frozen = rest_step[j], still_step[j], frozen_step[j]
+        repeat = at_rest if (row[j] >= rest_low[j]) & (row[j] <= rest_high[j]) else elsewhere
+        repeat = repeat if moves else min(repeat, frozen)
+        steps[STILL, j] = -np.inf if moved[j] else valid[j] * repeat
+    for j in range(len(row)):
+        below, above, is_high = lasting_steps[0, j], lasting_steps[1, j], row[j] > split[j]
+        lasting = -np.inf if is_high != (last[j] > split[j]) else above if is_high else below
+        steps[LASTING, j] = lasting if valid[j] else 0.0
+    for j in range(len(row)):
+        steps[LEFT_BEHIND, j] = -np.inf
+        if not moved[j]:
+            behind = (1.0 if moved[companion[j]] else -COMPANION_LEAK) * companion_step[j]
+            behind += min(rises[companion[j]] * rise_step[j], LARGEST_SHARE)
+            steps[LEFT_BEHIND, j] = valid[j] * behind
 
 
 @inline
@@ -112,17 +101,33 @@ def _signals(
 
 
 @inline
-def _check_signals(
+def _add_signals(
     signals: Floats, limit: Floats, sums: Floats, thresholds: Floats, alarms: Mask
 ) -> None:
     full = over = 0
     for j in range(len(limit)):
-        excess = signals[j] - limit[j]
-        step = 0.0 if math.isnan(excess) else min(excess, LARGEST_SHARE * thresholds[j])
-        full += _add(sums, thresholds, j, step) | (math.isnan(excess) & (sums[j] >= thresholds[j]))
+        excess, threshold = signals[j] - limit[j], thresholds[j]
+        step = 0.0 if math.isnan(excess) else min(excess, LARGEST_SHARE * threshold)
+        sums[j] = total = min(max(sums[j] + step, 0.0), threshold)
+        full += ((step > 0.0) | math.isnan(excess)) & (total >= threshold)
         over += excess > 0.0
     alarms[UNFAMILIAR] |= full > 0
     alarms[IN_DOUBT] = over > 0
+
+
+@inline
+def _add_steps(steps: Floats, sums: Floats, thresholds: Floats, alarms: Mask) -> None:
+    features, full = steps.shape[1], 0
+    for check in range(SENSOR_SUMS):
+        own_sums, own_thresholds = sums[check * features :], thresholds[check * features :]
+        for j in range(features):
+            own_sums[j] = min(max(own_sums[j] + steps[check, j], 0.0), own_thresholds[j])
+            full += own_sums[j] >= own_thresholds[j]
+    alarms[:] = False
+    for at in range(SENSOR_SUMS * features if full else 0):
+        check, j = divmod(at, features)
+        if sums[at] >= thresholds[at] and (steps[check, j] > 0.0 or check >= LEFT_BEHIND):
+            alarms[UNFAMILIAR if check == LASTING else j] = True
 
 
 def check(
@@ -140,7 +145,8 @@ def _check(rows: Readings, tables: tuple[Any, ...], state: tuple[Any, ...]) -> i
     _, (_, _, _, _, prototype_center, _, _, limit), _ = tables
     features, prototypes = rows.shape[1], prototype_center.shape[1]
     flags = np.zeros((3, features + 2), np.bool_)
-    scratch = np.empty((2, features)), flags, np.empty(len(limit)), np.empty(prototypes)
+    numbers, steps = np.empty((2, features)), np.empty((SENSOR_SUMS, features))
+    scratch = numbers, steps, flags, np.empty(len(limit)), np.empty(prototypes)
     return _check_rows(rows, tables, state, scratch)
 
 
@@ -148,22 +154,30 @@ def _check(rows: Readings, tables: tuple[Any, ...], state: tuple[Any, ...]) -> i
 def _check_rows(
     rows: Readings, tables: tuple[Any, ...], state: tuple[Any, ...], scratch: tuple[Any, ...]
 ) -> int:
-    _, novelty, thresholds = tables
-    sums, _, previous, countdown, hold, _ = state
-    numbers, flags, signals, distances = scratch
+    sensors, novelty, thresholds = tables
+    sums, last_value, previous, countdown, hold, invalid = state
+    numbers, steps, flags, signals, distances = scratch
     features, limit = rows.shape[1], novelty[-1]
-    alarms, counts = flags[0], flags[1]
-    counts[UNFAMILIAR] = counts[IN_DOUBT] = True
+    measured, rises, alarms, valid = numbers[0], numbers[1], flags[0], flags[1]
+    valid[UNFAMILIAR] = valid[IN_DOUBT] = True  # every reading counts these two down
     first_signal = SENSOR_SUMS * features
     signal_sums, signal_thresholds = sums[first_signal:], thresholds[first_signal:]
     for i in range(len(rows)):
-        _check_sensors(rows[i], tables, state, numbers, flags)
+        row, lacking, changes = rows[i], 0, 0
+        _sensor_steps(row, sensors, last_value, flags, rises, steps)
+        _add_steps(steps, sums, thresholds, alarms)
+        for j in range(features):
+            value, last = np.float64(row[j]), last_value[j]
+            last_value[j] = value if valid[j] else last
+            measured[j] = value if valid[j] & (countdown[j] == 0) else np.nan
+            lacking += not valid[j]
+        invalid[0] += lacking
         if len(limit):
-            _signals(numbers[0], novelty, previous, distances, signals)
-            _check_signals(signals, limit, signal_sums, signal_thresholds, alarms)
-        changes = 0
+            _signals(measured, novelty, previous, distances, signals)
+            _add_signals(signals, limit, signal_sums, signal_thresholds, alarms)
         for j in range(len(alarms)):
-            left = hold[j] if alarms[j] else max(countdown[j] - counts[j], 0)
+            held, left = hold[j], max(countdown[j] - valid[j], 0)
+            left = held if alarms[j] else left
             changes += (left > 0) != (countdown[j] > 0)
             countdown[j] = left
         if changes:

@@ -13,7 +13,7 @@ from numba.extending import register_jitable
 from lociq.common.arrays import Bins, Floats, Ints, Mask, Readings
 from lociq.inference import kernels_plain
 from lociq.inference.checks_numba import check as check
-from lociq.inference.jit import inline, kernel
+from lociq.inference.jit import inline, kernel, loop
 from lociq.inference.tables import (
     MOST_DECIMAL_CHARS,
     OCTAVE,
@@ -35,18 +35,20 @@ from lociq.protocol.codebook import INPUT_LIMIT
 @inline
 def _rotate(rows: Readings, i: int, carried: Floats, transform: Transform, out: Floats) -> None:
     roots, center, gain, projection = transform
-    for axis in range(len(out)):
-        out[axis] = 0.0
     for j in range(len(carried)):
         value = np.float64(rows[i, j])
         if math.isfinite(value):
             for _ in range(roots[j]):
                 value = np.copysign(np.sqrt(abs(value)), value)
             carried[j] = min(max(np.rint((value - center[j]) * gain[j]), -INPUT_LIMIT), INPUT_LIMIT)
-        # Adding one input to all outputs vectorises; a dot product per output would not.
-        scaled = carried[j]
+    # Adding two inputs to all outputs vectorises; a dot product per output would not.
+    is_odd = len(carried) % 2
+    for axis in range(len(out)):
+        out[axis] = carried[0] * projection[0, axis] if is_odd else 0.0
+    for j in range(is_odd + 1, len(carried), 2):
+        one, other = carried[j - 1], carried[j]
         for axis in range(len(out)):
-            out[axis] += scaled * projection[j, axis]
+            out[axis] += one * projection[j - 1, axis] + other * projection[j, axis]
 
 
 @inline
@@ -63,11 +65,10 @@ def _cut(rotated: Floats, cuts: Cuts, out: Bins) -> None:
 def _score(bins: Bins, scores: Scores, out: Ints) -> None:
     log_likelihood, log_prior, _, _ = scores
     for c in range(len(out)):
-        out[c] = log_prior[c]
-    for j in range(len(bins)):
-        value = bins[j]
-        for c in range(len(out)):
-            out[c] += log_likelihood[j, value, c]
+        total = np.int64(log_prior[c])
+        for j in range(len(bins)):
+            total += log_likelihood[j, bins[j], c]
+        out[c] = total
 
 
 @inline
@@ -148,11 +149,22 @@ def scan(
 def _scan(
     rows: Readings, carried: Floats, tables: tuple[Any, ...], held: int, limits: Floats
 ) -> tuple[int, int]:
-    transform, cuts, scores, totals = tables
-    regret, counts, sums, latest = totals
-    starts, _, _, _ = cuts
-    bins = np.empty(len(starts) - 1, np.uint8)
-    lead = np.empty(len(regret), np.int64)
+    _, (starts, _, _, _), _, _ = tables
+    scratch = np.empty(len(starts) - 1, np.uint8), np.empty(len(limits), np.int64)
+    return _scan_rows(rows, carried, tables, held, limits, scratch)
+
+
+@loop
+def _scan_rows(
+    rows: Readings,
+    carried: Floats,
+    tables: tuple[Any, ...],
+    held: int,
+    limits: Floats,
+    scratch: tuple[Bins, Ints],
+) -> tuple[int, int]:
+    transform, cuts, scores, (regret, counts, sums, latest) = tables
+    bins, lead = scratch
     for i in range(len(rows)):
         _rotate(rows, i, carried, transform, latest)
         _cut(latest, cuts, bins)
