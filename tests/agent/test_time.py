@@ -146,10 +146,18 @@ def test_a_held_value_ends_when_its_source_or_the_user_says_so(models):
     assert device.feed([HOUR], [600]).wait(9 * HOUR).history[-1] == (HOUR, "on")
 
 
-def test_a_model_of_a_regular_plug_learns_that_another_sends_on_change(models):
-    signal = plug(2)
+@pytest.mark.parametrize("standby", [0, 3])
+def test_a_model_of_a_regular_plug_serves_one_that_sends_on_change(models, standby):
+    signal = plug(2, standby)
     device = Device(models["even"][1]).feed(*on_change(*signal)[:2])
-    assert device.wait(signal[0][-1]).history[-8:] == true_history(*signal)[-8:]
+    assert device.wait(signal[0][-1]).history == true_history(*signal)
+
+
+@pytest.mark.parametrize("watts", [[600], [0, 0], [3, 3], [1, 2, 1, 3, 2]])
+def test_a_regular_plug_that_dies_after_its_first_rows_loses_its_state(models, watts):
+    assert (
+        Device(models["even"][1]).feed(10 * np.arange(len(watts)), watts).wait(HOUR).state is None
+    )
 
 
 def test_a_regular_column_beside_one_sent_on_change():

@@ -17,6 +17,8 @@ _EVEN = 1.3
 _LONGEST_PERIOD_S = 60.0
 """Of input that is sent on change. A decision may take a few periods."""
 _OFTEN_REPEATED = 0.25
+_IDLE_SHARE = 0.02
+"""Of a column's greatest value. Standby lies below it."""
 _MOST_COLUMNS_AT_REST = 8
 """Among more, one would be low before each outage by chance."""
 
@@ -78,7 +80,9 @@ def find_timing(trace: Trace, period_s: float) -> tuple[float, Timing | None]:
     if not (burst_s or on_change or has_heartbeat or is_staggered or (is_spread and period_s >= 1)):
         if rows.repeats.mean() < _OFTEN_REPEATED or width > _MOST_COLUMNS_AT_REST:
             return period_s, None
-        return period_s, Timing((Habit.EITHER,) * width, (gap_s(period_s),) * width)
+        tops = np.max(values, axis=0, where=np.isfinite(values), initial=0)
+        idle_below = tuple(float(f"{_IDLE_SHARE * top:.2g}") for top in tops)
+        return period_s, Timing((Habit.EITHER,) * width, (gap_s(period_s),) * width, 0, idle_below)
     period_s = rows.usual_s if rows.uneven < 0.1 else float(np.quantile(rows.seconds, 0.1))
     period_s = float(f"{min(period_s, _LONGEST_PERIOD_S if on_change else np.inf):.4g}")
     habits = tuple(Habit.REGULAR if hold_s else Habit.ON_CHANGE for hold_s in holds)

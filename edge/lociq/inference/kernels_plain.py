@@ -22,8 +22,8 @@ PERIOD_S, BURST_S, STALE_AFTER_S, MOST_TICKS, DUE_AT, STAMP, TICKS, ROW_AT, STEP
 )
 STREAM_FIELDS = 10
 # and then these for each column.
-HABIT, HOLD_S, VALUE, EXPIRES_AT, COUNTED_AT, USUAL_S, SCORE, LEVEL = range(8)
-COLUMN_FIELDS = 8
+HABIT, HOLD_S, IDLE_BELOW, VALUE, EXPIRES_AT, COUNTED_AT, USUAL_S, SCORE, LEVEL = range(9)
+COLUMN_FIELDS = 9
 
 _REGULAR, _EITHER, _UNKNOWN = map(int, (Habit.REGULAR, Habit.EITHER, Habit.UNKNOWN))
 _SAME_STEP_S, _FAST_STEP_S = 0.25, 4.0
@@ -89,6 +89,7 @@ def hold(
 def take_value(column: Floats, value: float, now: float, repeats: bool, stale_s: float) -> None:
     """Hold a value for as long as its column's habit allows. `repeats` is said of the whole row."""
     habit, step_s = column[HABIT], now - column[COUNTED_AT]
+    is_idle = 0 <= value < column[IDLE_BELOW]
     if habit >= _EITHER and step_s >= _SAME_STEP_S:
         step_s, usual_s, score = max(step_s, _FAST_STEP_S), column[USUAL_S], column[SCORE]
         if math.isinf(step_s):  # the first value
@@ -96,7 +97,7 @@ def take_value(column: Floats, value: float, now: float, repeats: bool, stale_s:
         elif step_s > _SKIPPED * usual_s > 0:
             score -= _SKIP_LOSS
         elif not usual_s or usual_s / _EVEN <= step_s <= usual_s * _EVEN:
-            score += _REPEAT_GAIN if repeats else _EVEN_GAIN * (habit == _UNKNOWN)
+            score += _REPEAT_GAIN if repeats else _EVEN_GAIN * (habit == _UNKNOWN or is_idle)
         score = min(max(score, _LOWEST), _HIGHEST)
         column[USUAL_S] = step_s if score < _SURELY_REGULAR else column[USUAL_S]
         column[SCORE], column[COUNTED_AT] = score, now
@@ -104,7 +105,9 @@ def take_value(column: Floats, value: float, now: float, repeats: bool, stale_s:
     has_stopped = not repeats and 0 <= value < column[LEVEL] / 2
     column[LEVEL] += (value - column[LEVEL]) / 2 if math.isfinite(value) else 0.0
     is_regular = habit == _REGULAR
-    if habit == _EITHER:
+    if habit == _EITHER and is_idle and not repeats:  # the input itself must show a schedule
+        is_regular = column[SCORE] >= _REPEAT_GAIN
+    elif habit == _EITHER:
         is_regular = column[SCORE] > (-_SKIP_LOSS if has_stopped else _SURELY_NOT)
     elif habit == _UNKNOWN:
         is_regular = column[SCORE] >= _SURELY_REGULAR and not has_stopped

@@ -59,7 +59,8 @@ class Hold:
         self.state[[fields.PERIOD_S, fields.BURST_S]] = period_s, timing.burst_s
         self.state[[fields.MOST_TICKS, fields.ROW_AT]] = most_ticks, -math.inf
         self.columns[:, fields.HABIT], self.columns[:, fields.HOLD_S] = timing.habits, timing.hold_s
-        self.columns[:, [fields.EXPIRES_AT, fields.COUNTED_AT]] = -math.inf
+        self.columns[:, fields.IDLE_BELOW] = timing.idle_below or 0.0
+        self.columns[:, [fields.VALUE, fields.EXPIRES_AT, fields.COUNTED_AT]] = -math.inf
         self.break_off()
 
     @property

@@ -40,11 +40,12 @@ class Timing:
     """By column: for how long a regular column's value stands."""
     burst_s: float = 0.0
     """Rows that come within this time of the first make one reading."""
+    idle_below: tuple[float, ...] = ()
+    """By column, for `EITHER`: a load below this is idle, when a plug may send nothing for days."""
 
     def __post_init__(self) -> None:
-        if len(self.habits) != len(self.hold_s) or not all(
-            0 <= seconds < math.inf for seconds in (*self.hold_s, self.burst_s)
-        ):
+        widths = {len(self.habits), len(self.hold_s), len(self.idle_below or self.habits)}
+        if len(widths) > 1 or not all(0 <= s < math.inf for s in (*self.hold_s, self.burst_s)):
             raise MalformedError("a model whose timing is damaged")
 
     @property
@@ -53,13 +54,16 @@ class Timing:
         return set(self.habits) == {Habit.EITHER}
 
     def only(self, columns: list[int]) -> Self:
-        habits = tuple(self.habits[column] for column in columns)
-        return type(self)(habits, tuple(self.hold_s[column] for column in columns), self.burst_s)
+        def own(values: tuple[Any, ...]) -> tuple[Any, ...]:
+            return values and tuple(values[column] for column in columns)
+
+        return type(self)(own(self.habits), own(self.hold_s), self.burst_s, own(self.idle_below))
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
         habits, hold_s = map(Habit, content["habits"]), map(float, content["hold_s"])
-        return cls(tuple(habits), tuple(hold_s), float(content["burst_s"]))
+        idle_below = tuple(map(float, content.get("idle_below", ())))
+        return cls(tuple(habits), tuple(hold_s), float(content["burst_s"]), idle_below)
 
 
 class Summary(NamedTuple):
