@@ -17,7 +17,7 @@ from lociq.traces.pivot import widen
 from lociq.traces.roles import ColumnRoles, find_roles, without_footer
 from lociq.traces.sources import device_columns
 from lociq.traces.table import CodedColumn, Table
-from lociq.traces.tags import bad_rows, quality_columns
+from lociq.traces.tags import bad_rows, qualities_of
 from lociq.traces.times import TableTimes, read_times, time_hints
 from lociq.traces.trace import Columns
 
@@ -44,7 +44,7 @@ class FileContents:
         self.table, roles, columns = table, self.roles, request.given.over(request.remembered)
         self._missing = columns.missing or ()
         self.numbers = NumberColumns(table, columns.decimal, self._missing)
-        self._qualities = quality_columns(table)
+        self._qualities = qualities_of(table)
         self.label = None if roles.label is None else table.coded(roles.label)
         self.ignored = {table.names[at] for at in map(table.find, columns.ignore) if at is not None}
         self._taken = {*roles.time, roles.source, roles.label, *map(table.find, request.keep)}

@@ -14,6 +14,7 @@ import numpy as np
 
 from lociq.common.arrays import Floats, Mask
 from lociq.parsing.counters import counter_of
+from lociq.parsing.failures import is_good, quality_columns
 from lociq.parsing.headers import is_moment, is_value
 from lociq.parsing.names import DEVICE_ID, PLACE, fold, is_series, why_no_measurement, words
 from lociq.parsing.numbers import read_number
@@ -24,26 +25,16 @@ _MOST_COLUMNS = 8
 """Beside the time, the source, the label and those that never change."""
 _ANY_VALUE = re.compile(r"(.+ )?(val|reading)|.*(value|wert|valeur|valore?|waarde)")
 _QUANTITY = re.compile(r"power|current|volt|temp|humid|press|flow|level|speed|watt|[(\[]")
-_QUALITY = re.compile(r"qualit|validity|integrity")
-_is_good = re.compile(r"(?i)(192|0xc0|good|gut)\b").match
-"""OPC's code, and the word for it."""
 
 
-def quality_columns(table: Table) -> dict[int, int]:
-    """In a wide table: for each column, the next that says how good the values before it are."""
-    found: dict[int, int] = {}
-    for at, name in enumerate(table.names):
-        if _QUALITY.search(words(name)) and _is_good(_commonest(table.sample[at])):
-            before = range(max(found.values(), default=-1) + 1, at)
-            own = [one for one in before if table.names[one] and table.names[one] in name]
-            found |= dict.fromkeys(own[-1:] or before, at)
-    return found
+def qualities_of(table: Table) -> dict[int, int]:
+    return quality_columns(table.names, lambda at: bool(is_good(_commonest(table.sample[at]))))
 
 
 def bad_rows(table: Table, quality: int) -> Mask:
     """Where no cell says `good`, the commonest does. An empty cell is no verdict."""
     cells, codes = table.coded(quality)
-    good = {*filter(_is_good, map(fold, cells))} or {fold(cells[np.bincount(codes).argmax()])}
+    good = {*filter(is_good, map(fold, cells))} or {fold(cells[np.bincount(codes).argmax()])}
     return np.array([fold(cell) not in {"", *good} for cell in cells])[codes]
 
 
@@ -72,7 +63,7 @@ class Tags:
     @property
     def is_historians(self) -> bool:
         """Whether the table itself shows that its values may be of any quantity."""
-        has_quality = any(_is_good(_commonest(cells)) for cells in self.table.sample)
+        has_quality = any(is_good(_commonest(cells)) for cells in self.table.sample)
         return has_quality or len(self.values) > 1 or _is_any_value(self.value_name)
 
     def run_side_by_side(self) -> bool:
@@ -177,12 +168,12 @@ def _beside(table: Table, column: int, free: list[int]) -> tuple[list[int], int 
         if not _counts_rows(sample[at])
     ]
     usual = {at: _commonest(sample[at]) for at in rest if at not in general and len(rest) > 1}
-    qualities = [at for at, cell in usual.items() if _is_good(cell) or (cell and general)]
+    qualities = [at for at, cell in usual.items() if is_good(cell) or (cell and general)]
     values = [at for at in rest if at not in qualities]
     rows = [{*row} - {""} for row in zip(*(sample[at] for at in values), strict=True)]
     if any(len(row) > 1 for row in rows) or not any(is_value(*row) for row in rows if row):
         return None
-    return values, max(qualities, key=lambda at: bool(_is_good(usual[at])), default=None)
+    return values, max(qualities, key=lambda at: bool(is_good(usual[at])), default=None)
 
 
 def _columns_of(features: Sequence[str]) -> set[str]:

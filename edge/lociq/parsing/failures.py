@@ -1,11 +1,13 @@
-"""Numbers that boards and loggers write in place of a value that they failed to measure."""
+"""How boards and loggers mark a value that they failed to measure: by a code, or by a quality."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
 
 from lociq.common.arrays import Floats, Mask
+from lociq.parsing.names import words
 from lociq.parsing.numbers import read_number
 
 _WIDE_CODES = (-32768, -32767, 32767, 65535, -(2**31), 2**31 - 1, 2**32 - 1, -9999, -99999, 99999)
@@ -31,6 +33,20 @@ _PRECISION = 3e-7
 """A float32, scaled and printed, is off by this much: 3276.7 becomes 3276.699951."""
 _FEWEST_OTHERS = 20
 _MOST_UNSEEN = 16
+_QUALITY = re.compile(r"qualit|validity|integrity")
+is_good = re.compile(r"(?i)(192|0xc0|good|gut)\b").match
+"""OPC's code for a good quality, and the word for it."""
+
+
+def quality_columns(names: Sequence[str], may_be: Callable[[int], bool]) -> dict[int, int]:
+    """For each column, the next that says how good the values before it are."""
+    found: dict[int, int] = {}
+    for at, name in enumerate(names):
+        if _QUALITY.search(words(name)) and may_be(at):
+            before = range(max(found.values(), default=-1) + 1, at)
+            own = [one for one in before if names[one] and names[one] in name]
+            found |= dict.fromkeys(own[-1:] or before, at)
+    return found
 
 
 def is_code(value: float, code: float) -> bool:

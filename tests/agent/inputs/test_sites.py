@@ -3,6 +3,7 @@
 import json
 import queue
 import threading
+import wave
 from itertools import takewhile
 from pathlib import Path
 
@@ -155,8 +156,61 @@ def test_several_inputs_are_machines_by_their_names():
 
 def test_an_input_that_is_down_holds_up_no_other(listen):
     listener = listen("press=serial:absent", "fan=cmd:sh -c 'echo x:1; sleep 600'")
-    assert sorted(listener.take(3)) == [("", False), ("fan", {"x": 1}), ("press", False)]
+    assert sorted(listener.take(2)) == [("fan", {"x": 1}), ("press", False)]
     assert "absent: no such port" in eventually(lambda: listener.input.fault)
+
+
+@pytest.mark.parametrize("bad", ["wav:cmd:echo this is no sound", "wav:junk", "trace:junk", "ends"])
+def test_an_input_that_fails_or_ends_stops_no_other(listen, bad):
+    Path("junk").write_text("this is no sound\n")
+    Path("ends").write_text("time,y\n0,1\n")
+    Path("fan.sh").write_text(
+        "echo x:1; until test -e go; do sleep 0.05; done; echo x:2; sleep 600"
+    )
+    listener = listen(f"press={bad}", "fan=cmd:sh fan.sh")
+    assert {repr(one) for one in listener.take(2 + (bad == "ends"))} >= {
+        repr(("fan", {"x": 1.0})),
+        repr(("press", False)),
+    }
+    Path("go").touch()
+    assert listener.take(1) == [("fan", {"x": 2})]
+
+
+def test_the_error_of_one_file_is_raised_after_the_others_rows():
+    Path("junk").write_text("this is no sound\n")
+    Path("good").write_text("x\n" + "1\n" * 300_000)
+    rows = []
+    with pytest.raises(LociqError, match="no WAV"):
+        inputs = open_inputs(["a=wav:junk", "b=good"], InputOptions(paced=False))
+        rows += map(len, inputs.blocks())
+    assert sum(rows) == 300_000
+
+
+def test_a_command_that_gave_samples_once_is_run_again_after_garbage(listen):
+    with wave.open("sound", "wb") as sound:
+        sound.setparams((1, 2, 8000, 0, "NONE", ""))
+        sound.writeframes(b"\7\0")
+    Path("mic.sh").write_text(
+        "if rm odd; then echo the card is busy; else touch odd; cat sound; fi"
+    )
+    sample = ("", {"c1": 7})
+    assert listen("wav:cmd:sh mic.sh").take(4) == [sample, ("", False), ("", True), sample]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "failed"),
+    [
+        ("quality", "Good Bad Good", [1]),
+        ("quality", "Bad Good", [0]),
+        ("power quality", "192 192 0 24 192", [2, 3]),
+        ("quality", "80 90 192 70", []),
+        ("air_quality", "192 80", []),
+    ],
+)
+def test_a_value_of_bad_quality_has_failed(name, cells, failed):
+    readings = played(f"power,{name}\n" + "".join(f"5,{cell}\n" for cell in cells.split()))
+    assert [row for row, (_, one) in enumerate(readings) if one.get("power") != 5] == failed
+    assert len(readings) == len(cells.split())
 
 
 def test_zigbee2mqtt_with_availability_and_its_bridge(hear):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from paho.mqtt import publish
 
+from tests.support.fleet import States
 from tests.support.processes import eventually
 
 RULES = """
@@ -44,3 +45,15 @@ def test_a_sites_counters_garbage_and_availability(spawn, mosquitto):
     send(("z/fan/availability", "offline"))
     eventually(lambda: "offline" in (state("fan").get("problem") or ""))
     assert (state("fan")["state"], state("press")["state"]) == (None, "running")
+
+
+def test_an_input_that_gives_no_wav_costs_only_its_own_machine(spawn, mosquitto):
+    Path("rules.toml").write_text(RULES.replace('"pulses/s"', "power"))
+    spawn("central", "rules.toml", "--broker", mosquitto.url, "--db", "c.db")
+    spawn(
+        *("agent", "--id", "hall", "--broker", mosquitto.url, "--state-dir", "state"),
+        *("--input", "mill=wav:cmd:echo this is no sound", "--backend", "numpy"),
+        *("--input", "press=cmd:sh -c 'while sleep 0.2; do echo power:9; done'"),
+    )
+    with States(mosquitto.url) as states:
+        states.wait_for("hall.press", state="running", status="live")

@@ -100,29 +100,34 @@ class Input(ABC):
     def rates(self) -> CounterRates:
         return CounterRates(self.name, self.options.times)
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self, is_alone: bool = True) -> Iterator[Block]:
         """Whatever has arrived, at once: a slow sensor gives blocks of one row.
 
-        Only the user's own mistake, a LociqError, ends it early. After any other error the sensor
-        is opened again, and if that does not help, its sources are said to be unavailable.
+        After an error the sensor is opened again, and if that does not help, its sources are said
+        to be unavailable. A LociqError is the user's mistake, and ends a lone input that has never
+        given a reading. It also ends a pipe or a file, which would only fail again.
         """
         sources = BlockFilter(self.name, self.options, self.reject, self.is_site)
-        retries, pause_s = self._retries, 0.0
+        retries, pause_s, has_read = self._retries, 0.0, False
         while self._wait(timeout_s=pause_s):
             try:
                 for block in self._read():
                     if len(block):
                         retries.succeeded()
+                        has_read = True
                     yield from map(self.rates.added_to, sources.apply(block))
                 if self.patient:
                     return
             except Exception as error:
-                if isinstance(error, LociqError) or (self.patient and not self.options.paced):
+                is_mistake = isinstance(error, LociqError)
+                if self.patient and (is_mistake or not self.options.paced):
+                    raise
+                if is_mistake and is_alone and not has_read:
                     raise
                 if self.closed:
                     return
-                if isinstance(error, OSError):
-                    retries.failed(error.strerror or str(error))
+                if isinstance(error, OSError | LociqError):
+                    retries.failed(getattr(error, "strerror", None) or str(error))
                 else:
                     retries.failed(f"it failed with {error!r}"[:200], error)
                 if retries.is_lasting or not isinstance(error, OSError):

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -10,7 +11,7 @@ import numpy as np
 from lociq.agent.inputs.block import Block, Reject
 from lociq.agent.inputs.options import InputOptions
 from lociq.agent.inputs.sources import MAX_SOURCES, is_chosen
-from lociq.parsing.failures import FailureCodes
+from lociq.parsing.failures import FailureCodes, is_good, quality_columns
 from lociq.parsing.names import (
     DEVICE_ID,
     PLACE,
@@ -30,6 +31,8 @@ from lociq.parsing.selection import UNAVAILABLE
 log = logging.getLogger(__name__)
 
 _NAMES_A_DEVICE = re.compile("|".join([*SOURCE, DEVICE_ID, PLACE]))
+_MEASURES_A_QUALITY = re.compile(r"\b(air|link|signal|water)")
+_is_bad = re.compile("(?i)bad|uncertain").match
 _MOST_IDS = 64
 """A column with more values than this is numbering the messages."""
 _MOST_WARNINGS = 100
@@ -48,6 +51,7 @@ class BlockFilter:
         """For each source so far, why it is unavailable, if it is. The first is the input's own."""
         self._ids: dict[str, list[str]] = {}
         """For each column that may name a device, its values so far, with the latest last."""
+        self._lead_of_good: Counter[str] = Counter()
         self._warned: set[str] = set()
 
     def apply(self, block: Block) -> list[Block]:
@@ -70,7 +74,7 @@ class BlockFilter:
             self._reject(", ".join(block.columns), f"it has no {columns} for --source")
             return []
         if block.period_s is None or self._missing:  # a sampled signal passes through every value
-            block = self._without_failures(block)
+            block = self._without_failures(self._without_bad(block))
         if block.words and (envelope := _envelope((*block.names, *block.words))):
             block = replace(
                 block, words={k: w for k, w in block.words.items() if k not in envelope}
@@ -103,6 +107,21 @@ class BlockFilter:
             has = f"{name}={cells[0]}" if cells else f"no column {name!r}"
             self._warn(f"where {name}", f"waiting for {name}={value}; the first reading has {has}")
         return block.take(np.array([fits[cell] for cell in cells] or [False] * len(block), bool))
+
+    def _without_bad(self, block: Block) -> Block:
+        """Such a name may be a measurement's. It counts once it has been mostly good."""
+        if not (qualities := _qualities(block.names)):
+            return block
+        values = block.values.copy()
+        for quality in set(qualities.values()):
+            name, bad = block.names[quality], []
+            for cell in _cells(block, name):
+                if cell != "nan" and self._lead_of_good[name] <= 0:
+                    self._lead_of_good[name] += 1 if is_good(cell) else -1
+                is_judged = self._lead_of_good[name] > 0 and cell != "nan"
+                bad.append(not is_good(cell) if is_judged else bool(_is_bad(cell)))
+            values[np.ix_(bad, [at for at in qualities if qualities[at] == quality])] = UNAVAILABLE
+        return replace(block, values=values)
 
     def _without_failures(self, block: Block) -> Block:
         if self._missing:
@@ -147,6 +166,11 @@ class BlockFilter:
 def _envelope(names: tuple[str, ...]) -> frozenset[str]:
     """Its texts are new in every uplink, and each would count as a new column."""
     return frozenset(name for name in radios_own(names) if not has_role(name))
+
+
+@lru_cache(256)
+def _qualities(names: tuple[str, ...]) -> dict[int, int]:
+    return quality_columns(names, lambda at: not _MEASURES_A_QUALITY.search(words(names[at])))
 
 
 @lru_cache(64)

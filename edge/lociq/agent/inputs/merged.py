@@ -1,5 +1,6 @@
-"""Several inputs as one. Each has a thread, so that one that waits holds up no other."""
+"""Several inputs as one. Each has a thread, so that one that waits or fails stops no other."""
 
+import logging
 import queue
 import threading
 from collections.abc import Iterator, Sequence
@@ -7,6 +8,9 @@ from dataclasses import replace
 
 from lociq.agent.inputs.base import Input
 from lociq.agent.inputs.block import Block
+from lociq.agent.inputs.sources import MAX_SOURCES
+
+log = logging.getLogger(__name__)
 
 _MOST_WAITING = 256
 
@@ -30,7 +34,8 @@ class MergedInput(Input):
     def unreadable(self) -> int:
         return sum(one.unreadable for one in self._inputs)
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self, is_alone: bool = True) -> Iterator[Block]:
+        """The error of an input that has ended is raised only once all the others have ended."""
         return self._read()
 
     def close(self) -> None:
@@ -39,22 +44,29 @@ class MergedInput(Input):
             one.close()
 
     def _read(self) -> Iterator[Block]:
-        arrived: queue.Queue[Block | Exception | None] = queue.Queue(_MOST_WAITING)
+        arrived: queue.Queue[Block | None] = queue.Queue(_MOST_WAITING)
+        errors: list[Exception] = []
 
         def forward(one: Input) -> None:
+            heard, problem = {one.options.source_name}, "it has ended"
             try:
-                for block in one.blocks():
-                    arrived.put(block)
-                arrived.put(None)
+                for block in one.blocks(is_alone=False):
+                    heard.add(block.source if len(heard) < MAX_SOURCES else "")
+                    if block.source or not self.is_site:  # no one input speaks for a whole site
+                        arrived.put(block)
             except Exception as error:
-                arrived.put(error)
+                log.warning("%s: %s; the other inputs go on", one.name, problem := str(error))
+                errors.append(error)
+            for source in () if self.closed or self.patient else heard:
+                if source or not self.is_site:
+                    arrived.put(Block.of_availability(source, f"{one.name}: {problem}"))
+            arrived.put(None)
 
         for one in self._inputs:
             one.options = replace(one.options, backend=self.options.backend)
             one.rates.counters = self.rates.counters
             threading.Thread(target=forward, args=(one,), daemon=True).start()
         for _ in self._inputs:
-            for item in iter(arrived.get, None):
-                if isinstance(item, Exception):
-                    raise item
-                yield item
+            yield from iter(arrived.get, None)
+        if errors and not self.closed:
+            raise errors[0]
