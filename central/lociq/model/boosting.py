@@ -45,10 +45,7 @@ def boost(examples: Examples, projection: Projection, trees: int, depth: int) ->
         level = np.minimum(level, [len(cuts[a]) - 1 for a in axis])
 
         leaf = step @ (levels[axis] > level[:, None])
-        gradients, hessians = (
-            np.array([np.bincount(leaf, row, leaves) for row in array])
-            for array in (gradient, hessian)
-        )
+        gradients, hessians = _leaf_sums(leaf, leaves, gradient, hessian)
         logits = _LEARNING_RATE * (gradients / (hessians + _RIDGE)).clip(
             -_LONGEST_STEP_NATS, _LONGEST_STEP_NATS
         )
@@ -61,11 +58,26 @@ def boost(examples: Examples, projection: Projection, trees: int, depth: int) ->
 
 def _quantise(examples: Examples, projection: Projection) -> tuple[list[NDArray[np.float32]], Bins]:
     """The cuts that a tree may choose from on each axis, and each row's level among them."""
-    rotated = projection.T @ examples.scaled.T
-    balanced, _ = thin(examples.labels, _ROWS_PER_TREE)
-    cuts = [quantile_cuts(column[balanced], _LEVELS) for column in rotated]
-    levels = [np.searchsorted(at, column) for at, column in zip(cuts, rotated, strict=True)]
-    return cuts, np.array(levels, np.uint8)
+    balanced, known = thin(examples.labels, _ROWS_PER_TREE)[0], examples.quantised
+    new = [axis for axis in projection.T if axis.tobytes() not in known]
+    for axis, column in zip(new, new @ examples.scaled.T if new else (), strict=True):
+        at = quantile_cuts(column[balanced], _LEVELS)
+        known[axis.tobytes()] = at, np.searchsorted(at, column).astype(np.uint8)
+    cuts, levels = zip(*(known[axis.tobytes()] for axis in projection.T), strict=True)
+    return list(cuts), np.array(levels)
+
+
+@kernel
+def _leaf_sums(
+    leaf: Ints, leaves: int, gradient: NDArray[np.float32], hessian: NDArray[np.float32]
+) -> Floats:
+    """Of both, by class and leaf."""
+    sums = np.zeros((2, len(gradient), leaves))
+    for i in range(len(leaf)):
+        for c in range(len(gradient)):
+            sums[0, c, leaf[i]] += gradient[c, i]
+            sums[1, c, leaf[i]] += hessian[c, i]
+    return sums
 
 
 @kernel

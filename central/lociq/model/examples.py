@@ -1,11 +1,12 @@
-"""LabelledRows rows made ready for fitting, with the statistics that several recipes share."""
+"""Labelled rows made ready for fitting, with the statistics that several recipes share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lociq.common.arrays import Floats, Ints, Readings
+from lociq.common.arrays import Bins, Floats, Ints, Readings
 from lociq.model.hyperparameters import Scaling
 from lociq.model.scaling import Scaler, fit_scaler, in_spreads
 
@@ -21,6 +22,8 @@ class Examples:
     weight: Floats
     """Of each row. The mean is 1."""
     classes: int
+    quantised: dict[bytes, tuple[NDArray[np.float32], Bins]] = field(default_factory=dict)
+    """By axis, for the trees: its cuts, and each row's level among them."""
 
     @cached_property
     def standard(self) -> Floats:

@@ -88,8 +88,8 @@ def even_cuts(column: Floats, means: Floats, scales: Floats) -> NDArray[np.float
 def quantile_cuts(column: Floats, bins: int) -> NDArray[np.float32]:
     """At least one cut. Each lies midway between two values, so that ties stay together."""
     ordered = np.sort(column)
-    below = np.unique(ordered[np.arange(1, bins) * len(ordered) // bins])
-    distinct = np.unique(ordered)
+    below = ordered[np.arange(1, bins) * len(ordered) // bins]
+    distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
     sides = np.searchsorted(distinct, below)
     tied = np.searchsorted(ordered, below, "right") - np.searchsorted(ordered, below)
     gaps = np.union1d(sides, sides[tied > len(ordered) / bins] - 1)

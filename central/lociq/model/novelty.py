@@ -251,7 +251,11 @@ def _count_alarms(
 
 def _mean(columns: Floats) -> Floats:
     """Of the values that are present; 0 where there are none."""
-    return np.asarray(np.nansum(columns, axis=0) / (~np.isnan(columns)).sum(axis=0).clip(1))
+    sums, counts = columns.sum(axis=0), np.full(columns.shape[1], len(columns))
+    gappy = np.flatnonzero(np.isnan(sums))
+    sums[gappy] = np.nansum(columns[:, gappy], axis=0)
+    counts[gappy] -= np.isnan(columns[:, gappy]).sum(axis=0)
+    return np.asarray(sums / counts.clip(1))
 
 
 def _coarse(numbers: Floats) -> Readings:

@@ -85,5 +85,6 @@ def _root(values: Floats) -> Floats:
 
 
 def _skew(column: Floats) -> float:
-    standard = (column - column.mean()) / column.std()
-    return abs(float(np.mean(standard * standard * standard)))
+    centred = column - column.mean()
+    squares = centred * centred
+    return float(abs(squares @ centred) / squares.sum() ** 1.5 * len(column) ** 0.5)
