@@ -1,8 +1,8 @@
 """The budget through its own interface, with no central around it."""
 
-import json
 import random
 
+import msgspec
 import pytest
 
 from lociq.budget import saving
@@ -142,10 +142,11 @@ def test_what_only_the_device_has_seen_is_booked_from_its_meter():
 def restarted(before, now, ledger_bytes=0, **settings):
     after = controller_for(str(before.settings.budget), now, **settings)
     for account in before.accounts:
-        saved = json.loads(json.dumps(saving.save_account(before, account)))
+        saved = msgspec.json.encode(saving.save_account(before, account))
+        saved = msgspec.json.decode(saved, type=saving.SavedAccount)
         saving.restore_account(after, after.open(account.id, now), saved, now)
     shares = len(after.settings.shares)
-    saving.restore_budget(after, [saving.save_budget(before, 2.0)] * shares, ledger_bytes)
+    saving.restore_budget(after, [saving.save_budget(before, 2.0)] * shares, ledger_bytes, now)
     return after
 
 

@@ -164,7 +164,8 @@ def test_every_datagram_gets_exactly_one_answer_and_nothing_else_is_sent():
 def test_values_are_reported_with_their_times():
     fleet = running(values=((FEATURES[1], 0.5), ("absent", 0.0)))
     fleet.show("pumping")
-    ((name, (value, at)),) = fleet.report().values.items()
+    ((name, latest),) = fleet.report().values.items()
+    value, at = latest.value, latest.at
     assert (name, value) == (FEATURES[1], pytest.approx(TYPICAL["pumping"][1], rel=0.01))
     assert fleet.all_of(ValuesRead)[-1] == ValuesRead("a", at, {name: value})
 

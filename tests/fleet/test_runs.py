@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import structs
 
 from lociq.agent.journal import MAX_CHANGES
 from lociq.agent.storage import AgentStorage
@@ -21,7 +22,7 @@ from tests.support.direct import DirectFleet, new_agent
 
 def totals(history, until):
     seconds, starts = Counter(), Counter()
-    for change, later in pairwise([*history, history[-1]._replace(at=until, lost={})]):
+    for change, later in pairwise([*history, structs.replace(history[-1], at=until, lost={})]):
         seconds[change.state] += later.at - change.at
         starts[change.state] += 1
         for state, (lost_s, lost_starts) in later.lost.items():

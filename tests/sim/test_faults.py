@@ -1,6 +1,7 @@
 """A quick share of the fault schedules, and proof that their checks can fail."""
 
 import pytest
+from msgspec.structs import replace
 
 from lociq.agent.account import SpendingAccount
 from lociq.agent.journal import Journal
@@ -36,7 +37,7 @@ def dated_too_early(journal, epoch, at, *rest, add=Journal.add):
 
 
 def ignoring_restarts(intake, device, change, next_at):
-    return change._replace(at=next_at) if not change.state else change
+    return replace(change, at=next_at) if not change.state else change
 
 
 def told_often(values, frame, mark_sent=ValueTracker.mark_sent):

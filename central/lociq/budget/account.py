@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
-from lociq.protocol.frames import DEFAULT_HEARTBEAT_S, Flags, Keyframe
-from lociq.protocol.terms import Terms
+from lociq.protocol.frames import DEFAULT_HEARTBEAT_S, DEFAULT_KEEPALIVE_S, Flags, Keyframe
+from lociq.protocol.terms import Limit, Terms
+from lociq.protocol.topics import Topics
 from lociq.protocol.window import SpendingWindow
-from lociq.transport.costs import WireCosts, coap_costs
+from lociq.transport.costs import WireCosts, coap_costs, mqtt_costs
 from lociq.transport.upkeep import USUAL_PACKET_BYTES, headroom_bytes, upkeep_at
 
 PRIOR_READINGS = 10.0
 MOST_UNSEEN_BYTES = 1 << 30
+_NO_TERMS = Terms()
+_SLEEPS, _DATAGRAM, _ECONOMISES = int(Flags.SLEEPS), int(Flags.DATAGRAM), int(Flags.ECONOMISES)
 
 
 @dataclass(slots=True, eq=False)
@@ -47,8 +51,10 @@ class Account:
     """For requests whose answers have yet to come."""
     wants_more: bool = False
 
-    terms: Terms = field(default_factory=Terms)
+    terms: Terms = _NO_TERMS
     """As last sent."""
+    wishes: Terms | None = None
+    """What was last found to agree with `terms`."""
     terms_outdated: bool = True
     unconfirmed_packets: int | None = None
     """The packets heard since terms were sent that the device has not confirmed."""
@@ -61,19 +67,23 @@ class Account:
 
     _timed_readings: float = 0.0
     _timed_s: float = 0.0
+    _calm_limit: Limit | None = None
+    _calm_bytes: float = 0.0
+    """Under that limit, a share of which less is spent is not running low."""
 
     def set_link(self, keyframe: Keyframe) -> None:
-        self.costs = replace(
-            coap_costs() if keyframe.flags & Flags.DATAGRAM else self.costs,
-            uplink_bytes=keyframe.uplink_bytes,
-            downlink_bytes=keyframe.downlink_bytes,
-            connection_bytes=keyframe.connection_bytes,
-            keepalive_bytes_per_s=keyframe.keepalive_bytes_per_day / 86400,
-            datagram=bool(keyframe.flags & Flags.DATAGRAM),
+        self.heartbeat_s, self.sleeps = keyframe.heartbeat_s, keyframe.flags & _SLEEPS > 0
+        self.economises = keyframe.flags & _ECONOMISES > 0
+        self.costs, self.upkeep_bytes_per_s = _link_costs(
+            keyframe.flags & _DATAGRAM > 0,
+            self.sleeps,
+            keyframe.heartbeat_s,
+            keyframe.uplink_bytes,
+            keyframe.downlink_bytes,
+            keyframe.connection_bytes,
+            keyframe.keepalive_bytes_per_day,
         )
-        self.heartbeat_s, self.sleeps = keyframe.heartbeat_s, bool(keyframe.flags & Flags.SLEEPS)
-        self.economises = bool(keyframe.flags & Flags.ECONOMISES)
-        self.upkeep_bytes_per_s = upkeep_at(self.costs, self.heartbeat_s, self.sleeps).bytes_per_s
+        self._calm_limit = None
 
     def charge(self, wire_bytes: float, is_data: bool, now: float) -> None:
         if is_data:
@@ -84,8 +94,10 @@ class Account:
         if self.usage_bytes is not None:
             self.usage_bytes += wire_bytes
         for window in (self.share, self.cap):
-            if window and (is_data or window.limit.by_time):
-                window.add(wire_bytes, self.position(window, now))
+            if window and window.limit.by_time:
+                window.add(wire_bytes, now)
+            elif window and is_data:
+                window.add(wire_bytes, self.readings)
 
     def unseen_bytes(self, metered_bytes: int, now: float) -> float:
         """What the link's meter shows beyond the books: connections, keepalives, lost packets.
@@ -116,10 +128,13 @@ class Account:
     def is_running_low(self, now: float) -> bool:
         """On its share of a budget per time: low enough to be raised before it is throttled."""
         share = self.share
+        if share and share.limit is self._calm_limit and share.spent < self._calm_bytes:
+            return self.economises
         if not share or not share.limit.by_time:
             return False
         capacity = share.capacity(self.upkeep_bytes_per_s)
-        if self.economises or share.spent < capacity / 16:
+        self._calm_limit, self._calm_bytes = share.limit, capacity / 16
+        if self.economises or share.spent < self._calm_bytes:
             return self.economises
         data_per_s = share.limit.bytes / share.limit.period - self.upkeep_bytes_per_s
         is_ahead = (
@@ -141,7 +156,8 @@ class Account:
         self.readings += readings
         if self.held_bytes or not self.share:
             self._timed_readings += readings
-            self._timed_s += min(max(now - self.heard_at, 0.0), self.heartbeat_s)
+            if (silent_s := now - self.heard_at) > 0:
+                self._timed_s += silent_s if silent_s < self.heartbeat_s else self.heartbeat_s
         self.heard_at, self.approved_bytes = now, 0.0
         if self.unconfirmed_packets is not None:
             self.unconfirmed_packets += 1
@@ -171,3 +187,24 @@ class Account:
         """With those that no packet has counted yet. A burst is not taken for a lasting rate."""
         silent_s = min(max(now - self.heard_at, 0.0), self.heartbeat_s)
         return self.readings + silent_s * min(self.readings_per_s, 1 / self.period_s)
+
+
+@lru_cache(256)
+def assumed_costs(prefix: str, id_length: int) -> WireCosts:
+    """Of a link that has yet to say."""
+    return mqtt_costs(Topics(prefix), "d" * id_length, keepalive_s=DEFAULT_KEEPALIVE_S)
+
+
+@lru_cache(256)
+def _link_costs(
+    datagram: bool, sleeps: bool, heartbeat_s: int, up: int, down: int, connection: int, daily: int
+) -> tuple[WireCosts, float]:
+    """With the upkeep in bytes per second. Most links of a fleet are alike."""
+    costs = replace(
+        coap_costs() if datagram else assumed_costs(Topics().prefix, 1),
+        uplink_bytes=up,
+        downlink_bytes=down,
+        connection_bytes=connection,
+        keepalive_bytes_per_s=daily / 86400,
+    )
+    return costs, upkeep_at(costs, heartbeat_s, sleeps).bytes_per_s

@@ -6,20 +6,21 @@ bytes from quiet devices to busy ones.
 """
 
 import math
+from functools import lru_cache
 
-from lociq.budget.account import Account
+from lociq.budget.account import Account, assumed_costs
 from lociq.budget.limit import Budget
 from lociq.budget.purpose import Purpose
 from lociq.budget.settings import BudgetSettings
 from lociq.budget.shares import ShareAllocator, has_finished
 from lociq.budget.summary import BudgetSummary
-from lociq.protocol.frames import DEFAULT_KEEPALIVE_S, FromDevice, Gone, Keyframe, TermsTaken, Usage
+from lociq.protocol.frames import FromDevice, Gone, Keyframe, TermsTaken, Usage
 from lociq.protocol.packets import UplinkPacket
 from lociq.protocol.part import DevicePart
 from lociq.protocol.terms import DOUBLING_STEPS, Limit, Terms, TermsFlags, Unit
 from lociq.protocol.topics import SHARES
 from lociq.protocol.window import SpendingWindow
-from lociq.transport.costs import DEFAULT_OVERHEAD_BYTES, mqtt_costs
+from lociq.transport.costs import DEFAULT_OVERHEAD_BYTES
 
 LEAST_WINDOW_BYTES, LEAST_WINDOW_READINGS = 4096, 256
 """A live budget per reading is kept over so many readings that it comes to at least this."""
@@ -33,6 +34,8 @@ ROLLOUT_SHARE = 1 / 8
 INTRODUCTION_BYTES = 64
 """What each of a site's devices costs when the site joins."""
 _MOST_LIMIT = 1 << 48
+_BOOKED_FRAMES = {Usage, FromDevice, TermsTaken, Gone}
+_CONFIRM = int(TermsFlags.CONFIRM)  # an operation on an IntFlag takes a microsecond
 
 
 class BudgetController:
@@ -64,11 +67,12 @@ class BudgetController:
 
     def open(self, device: str, now: float) -> Account:
         settings = self.settings
-        costs = mqtt_costs(settings.topics, device, keepalive_s=DEFAULT_KEEPALIVE_S)
-        account = Account(device, costs, now, now)
-        account.share, account.cap = (
-            self._window(b, device) for b in (settings.budget, settings.device_cap)
-        )
+        account = Account(device, assumed_costs(settings.topics.prefix, len(device)), now, now)
+        trace_readings = (settings.trace_readings or {}).get(device)
+        if settings.budget:
+            account.share = SpendingWindow(_limit(settings.budget, trace_readings))
+        if settings.device_cap:
+            account.cap = SpendingWindow(_limit(settings.device_cap, trace_readings))
         self.accounts[account] = None
         return account
 
@@ -107,6 +111,8 @@ class BudgetController:
     def charge_up(self, account: Account, packet: UplinkPacket, length: int, now: float) -> None:
         has_stopped, account.throttled = False, packet.throttled
         for frame in packet.frames:
+            if type(frame) not in _BOOKED_FRAMES:
+                continue
             if type(frame) is Usage:
                 self._charge(account, account.unseen_bytes(frame.wire_bytes, now), False, now)
             elif type(frame) is FromDevice:
@@ -150,9 +156,9 @@ class BudgetController:
     # Terms.
 
     def _admit(self, account: Account, now: float) -> bool:
-        """Whether the device has a share of the budget. If not, `tick` says when it has."""
+        """Whether a device without a share gets one now. If not, `tick` says when it has."""
         self.turn_period(now)
-        if not self.allocator or account.held_bytes or has_finished(account):
+        if not self.allocator or has_finished(account):
             return True
         if not (admitted := self.allocator.admit(account, now)):
             self.review_soon(now)
@@ -165,19 +171,16 @@ class BudgetController:
 
         A device that has no share of the budget yet gets none, and must not be welcomed.
         """
-        if not self._admit(account, now):
+        if self.allocator and not account.held_bytes and not self._admit(account, now):
             return None
-        held, wait = account.terms, self._least_wait(wishes)
-        is_same = (
-            (held.policy, held.price_code, held.watched, held.thresholds)
-            == (wishes.policy, wishes.price_code, wishes.watched, wishes.thresholds)
-            and held.flags & ~_CONFIRM == wishes.flags
-            and not (account.terms_outdated or account.needs_spent)
-            and (held.least_wait_readings == wait or wait / 2 < held.least_wait_readings < 2 * wait)
+        held, wait = account.terms, self.surcharge_steps and self._least_wait(wishes)
+        is_same = (wishes is account.wishes or _agree(held, wishes)) and (
+            held.least_wait_readings == wait or wait / 2 < held.least_wait_readings < 2 * wait
         )
+        account.wishes = wishes
         # The packet after the terms may have crossed them, and a sleeper's next one too.
         were_lost = (account.unconfirmed_packets or 0) >= (3 if account.sleeps else 2)
-        if is_same and not (always or were_lost):
+        if is_same and not (always or were_lost or account.terms_outdated or account.needs_spent):
             return None
         windows = list(account.windows())
         is_cut = account.share is not None and account.share.limit.bytes < account.held_bytes
@@ -278,21 +281,11 @@ class BudgetController:
             short_links=sum(account.throttled or account.economises for account in accounts),
         )
 
-    def _window(self, budget: Budget | None, device: str) -> SpendingWindow | None:
-        if not budget:
-            return None
-        if budget.by_time:
-            return SpendingWindow(Limit(int(min(budget.bytes, _MOST_LIMIT)), budget.period_s))
-        readings = math.ceil(max(LEAST_WINDOW_READINGS, LEAST_WINDOW_BYTES / budget.bytes))
-        unit = Unit.READINGS
-        if (trace := self.settings.trace_readings) and device in trace:
-            readings, unit = max(trace[device], 1), Unit.TRACE_READINGS
-        return SpendingWindow(Limit(int(min(budget.bytes * readings, _MOST_LIMIT)), readings, unit))
-
     def _charge(self, account: Account, wire_bytes: float, is_data: bool, now: float) -> None:
         account.charge(wire_bytes, is_data, now)
         if account.share and (is_data or self._counts_upkeep):
-            self.turn_period(now)
+            if now >= self.period[1]:
+                self.turn_period(now)
             self.period_bytes += wire_bytes
             if self.allocator:
                 self.allocator.spend(account, wire_bytes)
@@ -304,8 +297,6 @@ class BudgetController:
 
     def _least_wait(self, wishes: Terms) -> int:
         """In readings. A wait adds to the price, so this is as if that were raised by the steps."""
-        if not self.surcharge_steps:
-            return 0
         return math.ceil(max(wishes.price, 1) * (2 ** (self.surcharge_steps / DOUBLING_STEPS) - 1))
 
     def _room(
@@ -339,4 +330,23 @@ class BudgetController:
         return self.allocator.held_portion * self.allocator.total_bytes - self.period_bytes
 
 
-_CONFIRM = int(TermsFlags.CONFIRM)  # an operation on an IntFlag takes a microsecond
+@lru_cache(256)
+def _limit(budget: Budget, trace_readings: int | None) -> Limit:
+    if budget.by_time:
+        return Limit(int(min(budget.bytes, _MOST_LIMIT)), budget.period_s)
+    readings = math.ceil(max(LEAST_WINDOW_READINGS, LEAST_WINDOW_BYTES / budget.bytes))
+    unit = Unit.READINGS
+    if trace_readings is not None:
+        readings, unit = max(trace_readings, 1), Unit.TRACE_READINGS
+    return Limit(int(min(budget.bytes * readings, _MOST_LIMIT)), readings, unit)
+
+
+def _agree(held: Terms, wishes: Terms) -> bool:
+    ours = wishes.policy, wishes.price_code, wishes.flags, wishes.watched, wishes.thresholds
+    return ours == (
+        held.policy,
+        held.price_code,
+        held.flags & ~_CONFIRM,
+        held.watched,
+        held.thresholds,
+    )

@@ -1,17 +1,38 @@
 """What the budget saves, which is all that it needs to go on after a restart."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+
+from msgspec import Struct
 
 from lociq.budget.account import Account
 from lociq.budget.controller import BudgetController
 from lociq.protocol import packets
-from lociq.protocol.terms import Terms, Unit
+from lociq.protocol.terms import Limit, Terms
 from lociq.protocol.window import SpendingWindow
 
 VERSION = 1
+
+_SavedWindow = tuple[Limit, float, tuple[int, ...]]
+"""With a position, and its `parts` from there."""
+
+
+class SavedAccount(Struct, omit_defaults=True, gc=False):
+    """The store keeps `data_bytes` and `upkeep_bytes` itself."""
+
+    readings: int
+    packets: int = 0
+    usage_bytes: float | None = None
+    terms: str = ""
+    settled: bool = False
+    share: _SavedWindow | None = None
+    cap: _SavedWindow | None = None
+    held: tuple[float, float, float] | None = None
+    """Its `held_bytes`, the start of the budget's period, and its `period_bytes`."""
+    cap_start: float | None = None
+    cap_used_bytes: float | None = None
+    """The first release saved what had been spent in the cap's calendar period."""
 
 
 def save_budget(controller: BudgetController, now: float) -> str:
@@ -24,9 +45,13 @@ def save_budget(controller: BudgetController, now: float) -> str:
     return json.dumps(saved)
 
 
-def restore_budget(controller: BudgetController, saved: Sequence[str], ledger_bytes: float) -> None:
+def restore_budget(
+    controller: BudgetController, saved: Sequence[str], ledger_bytes: float, now: float
+) -> None:
     """Call it after the accounts are restored. `saved` has an entry for each share, and the ledger
     covers a period that they do not."""
+    if controller.accounts:
+        controller.review_soon(now)
     if not (controller.allocator and (budget := controller.allocator.budget).by_time):
         return
     shares = [json.loads(text) for text in saved if text]
@@ -37,56 +62,55 @@ def restore_budget(controller: BudgetController, saved: Sequence[str], ledger_by
     controller.allocator.other_bytes = controller.period_bytes - by_devices
 
 
-def save_account(controller: BudgetController, account: Account) -> dict[str, Any]:
-    """JSON. The store keeps `data_bytes` and `upkeep_bytes` itself."""
-    saved: dict[str, Any] = {
-        "readings": account.readings,
-        "packets": account.data_packets,
-        "usage_bytes": account.usage_bytes,
-        "terms": _pack_terms(account.terms),
-        "settled": account.unconfirmed_packets is None and not account.terms_outdated,
-    }
-    for name, window in (("share", account.share), ("cap", account.cap)):
-        if window:
-            at = account.position(window, account.heard_at)
-            saved[name] = [list(map(int, window.limit)), at, window.parts(at)]
-    if account.share:
-        saved["held"] = [account.held_bytes, controller.period[0], account.period_bytes]
-    return saved
+def save_account(controller: BudgetController, account: Account) -> SavedAccount:
+    return SavedAccount(
+        account.readings,
+        account.data_packets,
+        account.usage_bytes,
+        _pack_terms(account.terms),
+        account.unconfirmed_packets is None and not account.terms_outdated,
+        _save_window(account, account.share) if account.share else None,
+        _save_window(account, account.cap) if account.cap else None,
+        (account.held_bytes, controller.period[0], account.period_bytes) if account.share else None,
+    )
 
 
 def restore_account(
-    controller: BudgetController, account: Account, saved: Mapping[str, Any], now: float
+    controller: BudgetController, account: Account, saved: SavedAccount, now: float
 ) -> None:
     """The device has as long as ever to be heard again, however long the central was down."""
-    account.readings, account.data_packets = int(saved["readings"]), saved.get("packets", 0)
+    account.readings, account.data_packets = saved.readings, saved.packets
     account.opened_at = min(account.opened_at, now - account.readings * account.period_s)
-    if "terms" in saved:  # an agent of the first release had none
-        account.usage_bytes, account.terms = saved["usage_bytes"], _unpack_terms(saved["terms"])
-    share = _restore_window(account.share, saved.get("share"))
+    if saved.terms:  # an agent of the first release had none
+        account.usage_bytes, account.terms = saved.usage_bytes, _unpack_terms(saved.terms)
+    share = _restore_window(account.share, saved.share)
     account.share = share or account.share
-    account.cap = _restore_window(account.cap, saved.get("cap")) or account.cap
+    account.cap = _restore_window(account.cap, saved.cap) or account.cap
     cap = controller.settings.device_cap
-    # The first release saved what had been spent in the cap's calendar period.
-    if account.cap and cap and cap.by_time and cap.period_around(now)[0] == saved.get("cap_start"):
-        account.cap.add(saved["cap_used_bytes"], saved["cap_start"])
-    if share and controller.allocator:
-        held_bytes, period_start, period_bytes = saved["held"]
-        share.limit = share.limit._replace(bytes=saved["share"][0][0])
+    if account.cap and cap and cap.by_time and cap.period_around(now)[0] == saved.cap_start:
+        account.cap.add(saved.cap_used_bytes or 0, saved.cap_start)
+    if share and saved.share and saved.held and controller.allocator:
+        share.limit, (held_bytes, period_start, period_bytes) = saved.share[0], saved.held
         controller.allocator.hold(account, held_bytes)
         if period_start == controller.period[0]:
             controller.allocator.spend(account, period_bytes)
-    limits = tuple(window.limit for window in account.windows())
-    account.terms_outdated = not saved.get("settled") or account.terms.limits != limits
-    controller.review_soon(now)
+    limits = tuple([window.limit for window in account.windows()])
+    account.terms_outdated = not saved.settled or account.terms.limits != limits
 
 
-def _restore_window(fresh: SpendingWindow | None, saved: Any) -> SpendingWindow | None:
+def _save_window(account: Account, window: SpendingWindow) -> _SavedWindow:
+    position = account.position(window, account.heard_at)
+    return window.limit, position, window.parts(position)
+
+
+def _restore_window(
+    fresh: SpendingWindow | None, saved: _SavedWindow | None
+) -> SpendingWindow | None:
     """None unless the saved window is of the same period."""
     if not (fresh and saved):
         return None
-    (_, period, unit), position, parts = saved
-    if (period, Unit(unit)) != (fresh.limit.period, fresh.limit.unit):
+    limit, position, parts = saved
+    if (limit.period, limit.unit) != (fresh.limit.period, fresh.limit.unit):
         return None
     return SpendingWindow.from_parts(fresh.limit, parts, position)
 

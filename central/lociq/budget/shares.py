@@ -65,9 +65,10 @@ class ShareAllocator:
         return sum(map(self._decent_share, self._waiting))
 
     def spend(self, account: Account, wire_bytes: float) -> None:
-        before = _commitment(account)
+        before, held = account.period_bytes, account.held_bytes
         account.period_bytes += wire_bytes
-        self._committed_bytes += _commitment(account) - before
+        if before > held or account.period_bytes > held:
+            self._committed_bytes += _commitment(account) - max(before, held)
 
     def hold(self, account: Account, held_bytes: float) -> None:
         before = _commitment(account)
@@ -88,17 +89,17 @@ class ShareAllocator:
         """Give a share to a device that holds none. False if it has to wait for others' cuts."""
         assert account.share
         room = self.free_bytes + account.period_bytes
-        even = self._supply() / max(
-            self._devices, len(self._holders) + len(self._waiting | {account: None})
-        )
+        claimants = len(self._holders) + len(self._waiting) + (account not in self._waiting)
+        even = self._supply() / max(self._devices, claimants)
         if not self.budget.by_time:
             wanted = needed = self.budget.bytes * account.share.limit.period
         else:
             decent = min(self._decent_share(account), even)
             wanted = even if len(self._holders) < self._devices else min(room / 8, 8 * decent, even)
-            needed = max(decent, self._least_share(account, now))
+            least = self._least_share(account, now)
+            needed = max(decent, least)
             # Under a lower limit than it had, a device that returns could not even say so.
-            if room < max(decent / 2, self._least_share(account, now)):
+            if room < max(decent / 2, least):
                 self._waiting[account] = None
                 return False
         self._set_share(account, min(max(wanted, needed), room))

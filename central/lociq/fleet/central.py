@@ -26,7 +26,7 @@ from lociq.fleet.provisioning import Provisioner
 from lociq.fleet.receiver import Receiver
 from lociq.fleet.records import SavedDevice, SavedFleet, stored_through
 from lociq.fleet.reporter import Reporter
-from lociq.fleet.restoring import restore_group, restore_record
+from lociq.fleet.restoring import Restorer, restore_group
 from lociq.fleet.runner import PluginRunner
 from lociq.fleet.settings import CentralSettings
 from lociq.fleet.shadow import DeviceShadow, LinkShadow
@@ -278,7 +278,7 @@ class Central:
         for record in records:
             device = self.devices.get(record.id)
             if device and device.history.stored < device.history.taken:
-                self._changes.stored(device, stored_through(device, record), now)
+                self._changes.stored(device, stored_through(record), now)
 
     def lost(self, subjects: Iterable[str], now: float) -> None:
         """Changes of theirs have been dropped on the way to the store."""
@@ -294,19 +294,15 @@ class Central:
             self.catalog.learn(model)
         for kind, plan in saved.plans.items():
             self.catalog.follow(plan, kind)
+        watched = [name for name, _ in self.settings.values]
+        restorer = Restorer(self._members, self.catalog, self.controller, watched, saved.at, now)
         for record in sorted(saved.devices, key=lambda each: each.site != each.id):  # sites first
-            link = self.links.get(record.site) or self._members.add_link(
-                record.site or record.id, now
-            )
-            device = None if record.site == record.id else self._members.add_device(link, record.id)
-            restore_record(
-                link, device, record, self.settings, self.catalog, self.controller, saved.at, now
-            )
+            restorer.restore(record)
         for device in self.devices.values():
             # A fleet that began with no model may have a single one by now, and more kinds to come.
             self.catalog.expects_new_kinds |= bool(device.columns)
             self._provisioner.reconsider(device, now)
-        restore_budget(self.controller, saved.budget, saved.ledger_bytes)
+        restore_budget(self.controller, saved.budget, saved.ledger_bytes, now)
         for name, group in self.groups.items():
             restore_group(group, *saved.groups.get(name, ("", "")), self.catalog)
         for link in self.links.values():

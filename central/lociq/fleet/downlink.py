@@ -19,12 +19,13 @@ MOST_DEVICES = 32
 class Downlinks:
     def __init__(self, controller: BudgetController, outbox: Outbox) -> None:
         self._controller, self._outbox = controller, outbox
-        self._answering: LinkShadow | None = None
+        self.answering: LinkShadow | None = None
+        """The link that has just spoken. It hears what is sent until `end_answer`."""
         self._queued: dict[LinkShadow, dict[int | None, list[frames.Downlink]]] = {}
         """By the number of the device that they are for. The link's own come first."""
 
     def reaches(self, link: LinkShadow) -> bool:
-        return link is self._answering or link.listening
+        return link is self.answering or link.listening
 
     def has_room(self, link: LinkShadow) -> bool:
         return len(self._queued.get(link, ())) <= MOST_DEVICES
@@ -39,23 +40,23 @@ class Downlinks:
         self._queued.setdefault(link, {None: []}).setdefault(number, []).append(frame)
 
     def flush(self, link: LinkShadow, now: float) -> None:
-        if link is not self._answering:
+        if link is not self.answering and self._has_news(link):
             self._transmit(link, False, now)
 
     def resync(self, link: LinkShadow, now: float) -> None:
         if link.may_resync(now):
             boot = link.keyframe.boot if link.keyframe else 0
-            self.queue_for_link(link, frames.Resync(boot, link.position.epoch))
+            self.queue_for_link(link, frames.Resync(boot, link.epoch))
             self.flush(link, now)
-
-    def begin_answer(self, link: LinkShadow) -> None:
-        """The link has just spoken, so it hears what is sent until `end_answer`."""
-        self._answering = link
 
     def end_answer(self, link: LinkShadow, required: bool, now: float) -> None:
         """A `required` answer goes even if it is empty."""
-        self._answering = None
-        self._transmit(link, required, now)
+        self.answering = None
+        if required or self._has_news(link):
+            self._transmit(link, required, now)
+
+    def _has_news(self, link: LinkShadow) -> bool:
+        return link in self._queued or link.unacknowledged >= MAX_UNACKNOWLEDGED
 
     def _transmit(self, link: LinkShadow, required: bool, now: float) -> None:
         most = MAX_UNACKNOWLEDGED + MAX_UNACKNOWLEDGED_PER_DEVICE * (len(link.devices) - 1)

@@ -1,10 +1,17 @@
-"""What the central's state machine hands to whoever drives it."""
+"""What the central's state machine hands to whoever drives it.
+
+Those that every packet causes are msgspec's structs, which are made five times as fast as named
+tuples.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from types import MappingProxyType
 from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from lociq.common.arrays import Floats, Readings
 from lociq.protocol.packets import DownlinkPacket
@@ -25,18 +32,10 @@ class Status(StrEnum):
     WAITING = "waiting"
     """Connected, and yet to get its first model."""
 
-    @property
-    def has_state(self) -> bool:
-        return self in _WITH_STATE
-
-    @property
-    def is_current(self) -> bool:
+    def __init__(self, value: str) -> None:
+        self.is_current = value in ("live", "asleep")
         """Whether silence means "unchanged"."""
-        return self in _CURRENT
-
-
-_CURRENT = frozenset((Status.LIVE, Status.ASLEEP))
-_WITH_STATE = _CURRENT | {Status.THROTTLED}
+        self.has_state = self.is_current or value == "throttled"
 
 
 class Send(NamedTuple):
@@ -56,12 +55,12 @@ class Publish(NamedTuple):
     retain: bool = False
 
 
-class Measurement(NamedTuple):
+class Measurement(Struct, frozen=True, gc=False, array_like=True):
     value: float
     at: float
 
 
-class Report(NamedTuple):
+class Report(Struct, frozen=True, gc=False):
     """What is now known of a subject: a device, by its id, or `group/NAME`."""
 
     subject: str
@@ -87,7 +86,7 @@ class Report(NamedTuple):
 
     def repeats(self, earlier: "Report") -> bool:
         """Whether all is the same but the time."""
-        return self[2:] == earlier[2:]
+        return replace(self, at=earlier.at) == earlier
 
 
 class RunFigures(NamedTuple):
@@ -99,7 +98,7 @@ class RunFigures(NamedTuple):
     """In the column's unit, times seconds."""
 
 
-class Change(NamedTuple):
+class Change(Struct, frozen=True, gc=False):
     """One entry of a subject's history, dated to its start. A `late` one was told later than the
     device knew of it.
 
@@ -128,7 +127,7 @@ class Samples(NamedTuple):
     values: Readings
 
 
-class Features(NamedTuple):
+class Features(Struct, frozen=True, gc=False):
     """What a frame told of a device's reading: its `Knowledge`, or the raw reading."""
 
     device: str
@@ -152,7 +151,7 @@ class Notice(NamedTuple):
     text: str
 
 
-class ValuesRead(NamedTuple):
+class ValuesRead(Struct, frozen=True, gc=False):
     """Numbers that a device has read from the columns that are watched."""
 
     device: str

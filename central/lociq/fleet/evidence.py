@@ -51,24 +51,22 @@ class DeviceEvidence:
             self.withdraw(score_too=True)
             self.reference, self.at = None, -math.inf
 
-    def take_vector(self, bits: bytes, now: float) -> bool:
-        """Return False if its model is not known, as does `take_delta`."""
-        if self.classifier:
-            self.reference = Reference.unpack(bits, self.classifier.codebook)
-            self.believe(list(self.reference.values))
-            self.at, self.dispute = now, 0
-        return self.classifier is not None
-
-    def take_delta(self, bits: bytes, now: float) -> bool:
-        if self.reference and self.classifier and self._model:
-            values = self.reference.values
-            moved = self.classifier.follow(bytes(values), bits)
-            values[:], self.knowledge, self.score, state, self.confidence = moved
-            self.state, self.current = self._model.part.classes[state], True
-            self.at, self.dispute = now, 0
-        elif self.classifier:
+    def take_bits(self, bits: bytes, is_delta: bool, now: float) -> bool:
+        """Take a delta or a whole vector. Return False if its model is not known."""
+        classifier, reference = self.classifier, self.reference
+        if not (classifier and self._model):
+            return False
+        if is_delta and not reference:
             raise MalformedError("a delta without a reference")
-        return self.reference is not None
+        moved = classifier.follow(bytes(reference.values) if is_delta and reference else None, bits)
+        if reference and is_delta:
+            reference.values[:] = moved.reference
+        else:
+            self.reference = Reference(moved.reference, classifier.codebook.value_bits)
+        self.knowledge, self.score, self.confidence = moved.knowledge, moved.score, moved.confidence
+        self.state, self.current = self._model.part.classes[moved.state], True
+        self.at, self.dispute = now, 0
+        return True
 
     def take_reading(self, rows: Readings, probabilities: Floats | None, now: float) -> None:
         """The `probabilities` are a better model's opinion of it."""

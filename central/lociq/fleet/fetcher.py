@@ -28,7 +28,7 @@ class Fetcher:
     def __init__(self, controller: BudgetController, downlinks: Downlinks) -> None:
         self._controller, self._downlinks = controller, downlinks
         self._numbers = count(1)
-        self._deferred: dict[str, dict[DeviceShadow, deque[_Request]]] = {}
+        self.deferred: dict[str, dict[DeviceShadow, deque[_Request]]] = {}
         """By link."""
 
     def ask(
@@ -89,21 +89,21 @@ class Fetcher:
 
     def is_deferred(self, device: DeviceShadow) -> bool:
         """Whether a request waits for the device's next packet."""
-        return device in self._deferred.get(device.link.id, ())
+        return device in self.deferred.get(device.link.id, ())
 
     def catch_up(self, link: LinkShadow, now: float) -> None:
-        """The link has just spoken."""
-        for device in list(self._deferred.get(link.id, ())):
+        """The link has just spoken, and has requests waiting."""
+        for device in list(self.deferred[link.id]):
             if device.number is not None and self._downlinks.has_room(link):
-                for request in self._deferred[link.id][device]:
+                for request in self.deferred[link.id][device]:
                     self._downlinks.queue(device, request(now))
                 self.forget(device)
 
     def forget(self, device: DeviceShadow) -> None:
-        if (waiting := self._deferred.get(device.link.id)) is not None:
+        if (waiting := self.deferred.get(device.link.id)) is not None:
             waiting.pop(device, None)
             if not waiting:
-                del self._deferred[device.link.id]
+                del self.deferred[device.link.id]
 
     def _send_now(
         self, device: DeviceShadow, frame: frames.Downlink, purpose: Purpose, now: float
@@ -128,7 +128,7 @@ class Fetcher:
             self._downlinks.queue(device, request(now))
             self._downlinks.flush(device.link, now)
         else:
-            waiting = self._deferred.setdefault(device.link.id, {})
+            waiting = self.deferred.setdefault(device.link.id, {})
             waiting.setdefault(device, deque(maxlen=MAX_DEFERRED)).append(request)
         return True
 

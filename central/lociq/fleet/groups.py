@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec.structs import replace
 
 from lociq.fleet.events import Report, Status
 from lociq.fleet.journal import LatestRun
@@ -95,7 +96,8 @@ class Group:
         ]
         if not present:
             last = self.shown or Report(self.subject, now, status, None, 0.0, "", "")
-            return last._replace(
+            return replace(
+                last,
                 at=now,
                 status=status,
                 last_state=self.last_state,

@@ -8,6 +8,8 @@ restarts recalls exactly those that it lost.
 import math
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from lociq.common.errors import MalformedError
 from lociq.fleet.downlink import Downlinks
 from lociq.fleet.events import Change, RunFigures
@@ -16,7 +18,7 @@ from lociq.fleet.reporter import Reporter
 from lociq.fleet.settings import CentralSettings
 from lociq.fleet.shadow import DeviceShadow
 from lociq.protocol import frames
-from lociq.protocol.frames import FIRST_CLASS, TICKS_PER_S, Stamp
+from lociq.protocol.frames import FIRST_CLASS, NEVER, TICKS_PER_S, Stamp
 
 LATE_S = 2.0
 RECALL_PAUSE_S = 5.0
@@ -29,48 +31,55 @@ class ChangeIntake:
         self._settings, self._reporter, self._downlinks = settings, reporter, downlinks
 
     def take(self, device: DeviceShadow, frame: frames.Changes, now: float) -> None:
-        history, taken = device.history, device.history.taken
+        history, taken, changes = device.history, device.history.taken, frame.changes
         if frame.after > taken or not (states := _states_of(device)):
             history.announced = max(history.announced, frame.through)
             return
         states += frame.other_classes
         ticks = _checked_ticks(frame, states)
         # It was told as soon as the device knew, however far it is dated back.
-        is_prompt = not (frame.more or history.has_more) and _was_current(device)
-        history.has_more = frame.more
-        (epoch, seq), kind = frame.first_stamp, device.kind or ""
-        figures = self._figures(device, frame) if frame.figures else {}
-        for index, past in enumerate(frame.changes):
-            at, ticks = now - ticks / TICKS_PER_S, ticks - past.ticks
-            if (epoch, seq + index) <= taken:
+        is_prompt = not history.has_more and device.shown and device.shown.status.is_current
+        history.has_more, kind = frame.more, device.kind or ""
+        figures = self._figures(device, frame) if frame.figures else None
+        epoch, first = (
+            (frame.after.epoch, frame.after.seq + 1) if frame.first == NEVER else frame.first
+        )
+        for seq, past in enumerate(changes, first):
+            at = now - ticks / TICKS_PER_S
+            ticks -= past.ticks
+            if (epoch, seq) <= taken:
                 continue
-            is_last, confidence = index == len(frame.changes) - 1, min(past.percent, 100) / 100
-            is_late = now - at > LATE_S and not (is_last and is_prompt)
+            is_latest = seq - first == len(changes) - 1 and not frame.more
+            is_late = now - at > LATE_S and not (is_latest and is_prompt)
+            confidence = past.percent / 100 if past.percent < 100 else 1.0
             change = Change(device.id, at, states[past.state], confidence, is_late, kind)
-            if index in figures or history.lost:
-                change = change._replace(figures=figures.get(index, {}), lost=history.lost or {})
+            if figures and seq - first in figures:
+                change = replace(change, figures=figures[seq - first])
+            if history.lost:
+                change, history.lost = replace(change, lost=history.lost), None
             if epoch > history.taken.epoch:
                 change = self._end_last_start(device, change, now - ticks / TICKS_PER_S)
-            history.lost = None
             # Totals of changes that the central has some of would count those twice.
-            if frame.totals and not index and frame.summed_from > taken:
+            if frame.totals and seq == first and frame.summed_from > taken:
                 history.lost = {states[state]: (s, starts) for state, s, starts in frame.totals}
-            history.taken = Stamp(epoch, seq + index)
-            self._take_one(device, change, is_last and not frame.more, now)
+            history.taken = Stamp(epoch, seq)
+            self._take_one(device, change, is_latest, now)
+        if not changes:
+            history.taken = max(taken, frame.through)
         # The device is sending from here on, so whatever else it has will follow.
-        history.announced = history.taken = max(history.taken, frame.through)
+        history.announced = history.taken
         if not self._settings.has_store:
             history.stored = history.taken
 
     def take_next(self, device: DeviceShadow, frame: frames.NextChange, now: float) -> None:
         past = frames.Past(frame.state, round(100 * device.evidence.confidence), frame.ticks)
-        after = Stamp(device.link.position.epoch, frame.after_seq)
+        after = Stamp(device.link.epoch, frame.after_seq)
         self.take(device, frames.Changes(after, (past,)), now)
 
     def recall(self, device: DeviceShadow, now: float) -> None:
-        """Ask for missed changes, if there are any. Their classes need a model that is known."""
+        """Ask for missed changes. Their classes need a model that is known."""
         history = device.history
-        if history.announced > history.taken and now >= history.recall_at and _states_of(device):
+        if now >= history.recall_at and _states_of(device):
             history.recall_at = now + RECALL_PAUSE_S
             self._downlinks.queue(device, frames.Recall(history.taken))
 
@@ -94,7 +103,7 @@ class ChangeIntake:
         """
         ended_at, device.history.ended_at = device.history.ended_at or 0.0, None
         if not change.state:
-            return change._replace(at=max(change.at, min(ended_at, next_at)))
+            return replace(change, at=max(change.at, min(ended_at, next_at)))
         if device.run.state:
             end = Change(device.id, min(ended_at, change.at), "", 0.0, True, change.kind)
             self._reporter.record(device, end)
@@ -134,12 +143,11 @@ def _states_of(device: DeviceShadow) -> tuple[str, ...]:
     return () if device.running_model else _NO_CLASSES
 
 
-def _was_current(device: DeviceShadow) -> bool:
-    return device.shown is not None and device.shown.status.is_current
-
-
 def _checked_ticks(frame: frames.Changes, states: Sequence[str]) -> int:
-    for state, _, _ in (*frame.changes, *frame.totals) if frame.totals else frame.changes:
-        if state >= len(states) or "\0" in states[state]:  # no database takes that
+    ticks = 0
+    for entry in frame.changes + frame.totals:
+        if entry.state >= len(states) or "\0" in states[entry.state]:  # no database takes that
             raise MalformedError("a change to an unknown class")
-    return sum([past.ticks for past in frame.changes])
+    for past in frame.changes:
+        ticks += past.ticks
+    return ticks

@@ -45,8 +45,8 @@ class Intake:
         self._plugins, self._outbox = plugins, outbox
         self.handlers: dict[type, Callable[[DeviceShadow, Any, float], None]] = {
             InputVerdict: self._verdict,
-            frames.Vector: self._vector,
-            frames.Delta: self._delta,
+            frames.Vector: self._bins,
+            frames.Delta: self._bins,
             frames.Reading: self._reading,
             frames.Dispute: self._dispute,
             frames.Changes: changes.take,
@@ -88,12 +88,8 @@ class Intake:
         self._reporter.set_problem(device, "input", describe(verdict, part), now)
         device.evidence.take_condition(verdict.condition)
 
-    def _vector(self, device: DeviceShadow, frame: frames.Vector, now: float) -> None:
-        if device.evidence.take_vector(frame.bits, now):
-            self._outbox.events.append(Features(device.id, now, device.evidence.knowledge))
-
-    def _delta(self, device: DeviceShadow, frame: frames.Delta, now: float) -> None:
-        if device.evidence.take_delta(frame.bits, now):
+    def _bins(self, device: DeviceShadow, frame: frames.Vector | frames.Delta, now: float) -> None:
+        if device.evidence.take_bits(frame.bits, type(frame) is frames.Delta, now):
             self._outbox.events.append(Features(device.id, now, device.evidence.knowledge))
 
     def _reading(self, device: DeviceShadow, frame: frames.Reading, now: float) -> None:
@@ -121,16 +117,16 @@ class Intake:
         watched = self._settings.values
         if device.link.terms_serial < device.link.values_serial:
             return  # they are numbered by terms that watched other columns
-        latest, moved = dict(device.values), False
+        latest, moved = {**device.values}, False
         by_time: dict[float, dict[str, float]] = {}
         for index, age_s, number in frame.values:
             if index >= len(watched):
                 raise MalformedError("the value of a column that is not watched")
             if math.isfinite(number):
                 # A float32 holds seven digits, and as a double it would seem to hold seventeen.
-                name, value, at = watched[index][0], float(f"{number:.7g}"), max(now - age_s, 0.0)
-                before, step = latest.get(name), watched[index][1] or math.inf
-                moved |= before is None or abs(value - before.value) >= step
+                value, at = float(f"{number:.7g}"), now - age_s if age_s < now else 0.0
+                name, step = watched[index]
+                moved = moved or name not in latest or 0 < step <= abs(value - latest[name].value)
                 latest[name] = Measurement(value, at)
                 by_time.setdefault(at, {})[name] = value
         device.values = latest

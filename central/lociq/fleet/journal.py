@@ -23,7 +23,7 @@ class LatestRun:
     def note(self, state: str, at: float, name_of: Callable[[str], str]) -> float:
         """Return the time that the change gets. Delays on the way differ, and must not put it
         before the one that it followed."""
-        self.changed_at = at = max(at, self.changed_at)
+        self.changed_at = at = at if at > self.changed_at else self.changed_at
         if state != self.state:
             if self.state is None or name_of(state) != name_of(self.state):
                 self.first_state, self.first_since = state, at
@@ -32,9 +32,8 @@ class LatestRun:
 
     def since(self, name_of: Callable[[str], str]) -> float | None:
         """A merge that is undone parts the run again."""
-        is_one_run = self.first_state == self.state or name_of(self.first_state) == name_of(
-            self.state or ""
-        )
+        first, last = self.first_state, self.state or ""
+        is_one_run = first == last or name_of(first) == name_of(last)
         return self.first_since if is_one_run else self.class_since
 
 
@@ -60,8 +59,6 @@ class HistoryPosition:
     began_at: float | None = None
     """Where the history is the central's own verdicts: when it made the last, and when the device
     says that the one which is due began."""
-    last_saved: tuple[str, Stamp] = ("", NEVER)
-    """The device's latest record, and what it says of `taken`, which saves reading it back."""
 
     @property
     def is_behind(self) -> bool:

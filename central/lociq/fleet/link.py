@@ -6,11 +6,10 @@ applied until the next keyframe, which the central asks for.
 
 import math
 from dataclasses import dataclass, field
-from enum import Enum, auto
 
 from lociq.budget.account import Account
 from lociq.protocol import frames, packets
-from lociq.protocol.frames import NEVER, Flags, Stamp
+from lociq.protocol.frames import Flags, Stamp
 from lociq.protocol.packets import SEQ_MODULUS
 from lociq.protocol.topics import share_of
 
@@ -19,12 +18,7 @@ OVERDUE_SLACK_S = 10.0
 RESYNC_PAUSE_S = 2.0
 MAX_PACKETS_BEHIND = 1024
 MAX_FORMER_BOOTS = 4
-
-
-class Place(Enum):
-    NEXT = auto()
-    OLD = auto()
-    AFTER_GAP = auto()
+_SITE, _SLEEPS, _DATAGRAM = int(Flags.SITE), int(Flags.SLEEPS), int(Flags.DATAGRAM)
 
 
 @dataclass(slots=True, eq=False)
@@ -33,16 +27,15 @@ class LinkState:
     account: Account
     keyframe: frames.Keyframe | None = None
     """The last one that was accepted."""
-    keyframe_fields: tuple[object, ...] = ()
-    """The same in plain tuples, for saving."""
     share: int = field(init=False)
     is_site: bool = False
     sleeps: bool = False
     datagram: bool = False
 
     connected: bool = False
-    position: Stamp = NEVER
-    """The last packet that was applied."""
+    epoch: int = 0
+    seq: int = 0
+    """Of the last packet that was applied. `seq` is as in its header."""
     in_step: bool = False
     """No packet has been missed since its last keyframe."""
     throttled: bool = False
@@ -52,6 +45,7 @@ class LinkState:
     answer_by: float = math.inf
     """A roll call is waiting for this link, which may have left while nobody heard its will."""
     clone_seen_at: float = -math.inf
+    _packets: int = 0
     _resync_at: float = -math.inf
     _ended_connection: tuple[int, int] = (0, 0)
     _former_boots: tuple[tuple[int, int], ...] = ()
@@ -66,9 +60,9 @@ class LinkState:
         return self.connected and not (self.sleeps or self.datagram)
 
     @property
-    def seq(self) -> int:
-        """`position`, as a packet's header has it."""
-        return packets.short_seq(self.position, self.keyframe.boot if self.keyframe else 0)
+    def position(self) -> Stamp:
+        """Of the last packet that was applied."""
+        return Stamp(self.epoch, self._packets)
 
     @property
     def heartbeat_s(self) -> float:
@@ -81,12 +75,12 @@ class LinkState:
 
     # Where a packet stands.
 
-    def place_of(self, seq: int) -> Place:
-        """For a packet without a keyframe."""
-        behind = (self.seq - seq) % SEQ_MODULUS
-        if behind == SEQ_MODULUS - 1 and self.in_step and self.connected:
-            return Place.NEXT
-        return Place.OLD if behind <= MAX_PACKETS_BEHIND and self.keyframe else Place.AFTER_GAP
+    def is_next(self, seq: int) -> bool:
+        """This and `is_old` are for a packet without a keyframe."""
+        return (seq - self.seq) % SEQ_MODULUS == 1 and self.in_step and self.connected
+
+    def is_old(self, seq: int) -> bool:
+        return self.keyframe is not None and (self.seq - seq) % SEQ_MODULUS <= MAX_PACKETS_BEHIND
 
     def is_other_start(self, keyframe: frames.Keyframe) -> bool:
         return self.keyframe is not None and keyframe.boot != self.keyframe.boot
@@ -94,8 +88,8 @@ class LinkState:
     def is_behind(self, keyframe: frames.Keyframe) -> bool:
         """Whether the keyframe is a duplicate, is late, or comes from a start that is over."""
         if self.is_other_start(keyframe):
-            return keyframe.stamp.epoch <= self.position.epoch
-        return keyframe.stamp <= self.position
+            return keyframe.stamp.epoch <= self.epoch
+        return keyframe.stamp <= (self.epoch, self._packets)
 
     def betrays_clone(self, keyframe: frames.Keyframe, now: float) -> bool:
         """A start that is over cannot connect again, so one that does is a second device."""
@@ -109,24 +103,27 @@ class LinkState:
 
     # Its moves.
 
-    def describe(self, keyframe: frames.Keyframe) -> None:
+    def describe(self, keyframe: frames.Keyframe, position: Stamp) -> None:
         self.keyframe, self.share = keyframe, share_of(self.id, keyframe.group)
-        self.keyframe_fields = tuple(tuple(f) if type(f) is Stamp else f for f in keyframe)
-        self.is_site = keyframe.flags & Flags.SITE.value > 0
-        self.sleeps = keyframe.flags & Flags.SLEEPS.value > 0
-        self.datagram = keyframe.flags & Flags.DATAGRAM.value > 0
+        self.epoch, self._packets = position
+        self.seq = packets.short_seq(position, keyframe.boot)
+        self.is_site = keyframe.flags & _SITE > 0
+        self.sleeps = keyframe.flags & _SLEEPS > 0
+        self.datagram = keyframe.flags & _DATAGRAM > 0
 
     def begin(self, keyframe: frames.Keyframe, now: float) -> None:
         """The broker may deliver a keyframe after its connection's will. The link stays offline."""
-        self.describe(keyframe)
-        self.position, self.in_step, self._resync_at = keyframe.stamp, True, now
+        self.describe(keyframe, keyframe.stamp)
+        self.in_step, self._resync_at = True, now
         boot, connection = self._ended_connection
         self.connected = not (keyframe.boot == boot and keyframe.connection <= connection)
 
-    def heard(self, packet: packets.UplinkPacket, has_keyframe: bool, now: float) -> None:
-        if not has_keyframe:
-            self.position = self.position.advanced()
-        self.throttled, self.answer_by = packet.throttled, math.inf
+    def advance(self) -> None:
+        self._packets += 1
+        self.seq = (self.seq + 1) % SEQ_MODULUS
+
+    def heard(self, throttled: bool, now: float) -> None:
+        self.throttled, self.answer_by = throttled, math.inf
         self.heard_at = self.seen_until = now
 
     def lose_step(self) -> None:

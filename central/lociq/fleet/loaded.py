@@ -20,7 +20,7 @@ from lociq.protocol.reference import Knowledge, Reference
 REMEMBERED_MOVES = 1024
 
 
-class DeltaOutcome(NamedTuple):
+class Outcome(NamedTuple):
     reference: bytes
     knowledge: Knowledge
     score: Ints
@@ -41,14 +41,20 @@ class PacketClassifier(Classifier):
         return np.frombuffer(total.to_bytes(8 * self.codebook.classes, "little"), "<i8")
 
     @cached_property
-    def follow(self) -> Callable[[bytes, bytes], DeltaOutcome]:
-        """From a reference and a delta. A fleet makes the same few moves over and over."""
+    def follow(self) -> Callable[[bytes | None, bytes], Outcome]:
+        """From a reference and a delta, or from None and a vector. A fleet makes the same few
+        moves over and over."""
 
         @lru_cache(REMEMBERED_MOVES)
-        def follow(before: bytes, delta: bytes) -> DeltaOutcome:
-            reference = Reference(before, self.codebook.value_bits)
-            score = self.score_one(knowledge := reference.decode(delta))
-            return DeltaOutcome(bytes(reference.values), knowledge, score, *self.decide(score))
+        def follow(before: bytes | None, bits: bytes) -> Outcome:
+            if before is None:
+                reference = Reference.unpack(bits, self.codebook)
+                knowledge = list(reference.values)
+            else:
+                reference = Reference(before, self.codebook.value_bits)
+                knowledge = reference.decode(bits)
+            score = self.score_one(knowledge)
+            return Outcome(bytes(reference.values), knowledge, score, *self.decide(score))
 
         return follow
 

@@ -53,7 +53,10 @@ class Members:
     def add_device(self, link: LinkShadow, device_id: str) -> DeviceShadow:
         if len(self.devices) >= MAX_DEVICES:
             raise MalformedError("a device that cannot be admitted")
-        device = self.devices[device_id] = link.devices[device_id] = DeviceShadow(device_id, link)
+        device = DeviceShadow(device_id, link, "" if link.id == device_id else link.id)
+        self.devices[device_id] = link.devices[device_id] = device
+        if not device.site:
+            link.alone = device
         device.history = self._retired.pop(device_id, device.history)
         link.unacknowledged += device.history.unacknowledged
         return device
@@ -109,6 +112,7 @@ class Members:
         """A site is told to forget it."""
         if roster := device.link.roster:
             roster.retiring[device.id] = device.number
+            self.touch(device.link)
         self.remove(device, now)
 
     def drop_if_empty(self, link: LinkShadow, now: float) -> None:
@@ -124,6 +128,8 @@ class Members:
     def remove(self, device: DeviceShadow, now: float) -> None:
         link, device.retired = device.link, True
         del self.devices[device.id], link.devices[device.id]
+        if link.alone is device:
+            link.alone = None
         link.unacknowledged -= device.history.unacknowledged
         if link.roster:
             link.roster.unserved.pop(device, None)

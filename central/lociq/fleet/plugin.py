@@ -33,7 +33,7 @@ class Plugin:
         """Called once `next_wake` is due."""
 
     def on_evidence(self, device: DeviceShadow, readings: int, now: float) -> None:
-        """A frame has updated `device.score`. It counted `readings` new ones; 0 is an answer."""
+        """A frame has updated `device.evidence`. It counted `readings` new ones; 0 is an answer."""
 
     def judge(self, device: DeviceShadow, reading: Readings, now: float) -> Floats | None:
         """A raw reading has come. Return class probabilities, or None to leave it to the model."""

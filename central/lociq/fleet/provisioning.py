@@ -39,6 +39,7 @@ class Provisioner:
         self._controller, self._reporter, self._downlinks = controller, reporter, downlinks
         self._changes, self._calibration_for = changes, calibration_for
         self.downloads = Downloads()
+        self._devices_decide = settings.policy in (Policy.PUSH, Policy.PULL)
         self._thresholds: tuple[Threshold, ...] = ()
         self._wishes = lru_cache(256)(self._make_wishes)
 
@@ -53,14 +54,11 @@ class Provisioner:
             device.remind_at = now
             self.downloads.offer_afresh(device)
         self.reconsider(device, now)
-        is_new = (
-            loaded := device.loaded_model
-        ) and loaded.part.id != device.calibration_wanted.model
+        loaded = device.loaded_model
+        is_new = loaded and loaded.part.id != device.calibration_wanted.model
         if loaded and is_new and (blob := self._calibration_for(device, loaded.model, now)):
-            device.calibration_wanted, device.remind_at = (
-                frames.Calibrate(loaded.part.id, blob),
-                now,
-            )
+            device.calibration_wanted = frames.Calibrate(loaded.part.id, blob)
+            device.remind_at = now
 
     def reconsider(self, device: DeviceShadow, now: float) -> None:
         """Settle its kind, model, terms and place in its group."""
@@ -83,8 +81,7 @@ class Provisioner:
         model = device.loaded_model or wanted
         best_price = model.model.curve.best_price if model else 1.0
         device.wishes = self._wishes(best_price, self._flags(device))
-        decides = self._settings.policy in (Policy.PUSH, Policy.PULL)
-        device.journals = decides and not (model and model.part.second_opinion)
+        device.journals = self._devices_decide and not (model and model.part.second_opinion)
         self._join_group(device, now)
         self.remind(device)
 
@@ -116,8 +113,14 @@ class Provisioner:
 
     def serve(self, link: LinkShadow, heard: Iterable[DeviceShadow], now: float) -> None:
         """Queue whatever the link and its devices lack. It must be within reach."""
-        if not self._serve_link(link, now):
+        wishes = link.alone.wishes if link.alone else self._wishes(1.0, 0)
+        is_new = link.awaits_welcome_since is not None
+        terms = self._controller.terms_for(link.account, wishes, now, is_new)
+        if is_new and not self._welcome(link, terms is not None, now):
             return
+        if terms:
+            link.values_serial = min(link.values_serial, terms.serial)
+            self._downlinks.queue_for_link(link, terms)
         if link.roster:
             link.roster.unserved |= dict.fromkeys(heard)
             self._serve_site(link, link.roster, now)
@@ -141,27 +144,19 @@ class Provisioner:
             self.serve(link, (), now)
             self._downlinks.flush(link, now)
 
-    def _serve_link(self, link: LinkShadow, now: float) -> bool:
-        """Return False if it has no share of the budget, and so cannot be welcomed."""
+    def _welcome(self, link: LinkShadow, has_share: bool, now: float) -> bool:
+        """One that has no share of the budget cannot be welcomed."""
         assert link.keyframe
-        queue, since = self._downlinks.queue_for_link, link.awaits_welcome_since
-        wishes = link.alone.wishes if link.alone else self._wishes(1.0, 0)
-        terms = self._controller.terms_for(link.account, wishes, now, since is not None)
-        if since is not None:
-            self._reporter.set_problem(link, "share", "" if terms else SHARE_PROBLEM, now)
-            if not terms:
-                # Its upkeep is nobody's share, so each absence is as long as the wait so far.
-                if (waited_s := now - since) > link.heartbeat_s:
-                    queue(
-                        link, frames.ComeBack(int(min(waited_s, self._controller.period[1] - now)))
-                    )
-                return False
+        assert link.awaits_welcome_since is not None
+        self._reporter.set_problem(link, "share", "" if has_share else SHARE_PROBLEM, now)
+        if has_share:
             link.awaits_welcome_since = None
-            queue(link, frames.Welcome(link.keyframe.boot, int(now)))
-        if terms:
-            link.values_serial = min(link.values_serial, terms.serial)
-            queue(link, terms)
-        return True
+            self._downlinks.queue_for_link(link, frames.Welcome(link.keyframe.boot, int(now)))
+        elif (waited_s := now - link.awaits_welcome_since) > link.heartbeat_s:
+            # Its upkeep is nobody's share, so each absence is as long as the wait so far.
+            away_s = min(waited_s, self._controller.period[1] - now)
+            self._downlinks.queue_for_link(link, frames.ComeBack(int(away_s)))
+        return has_share
 
     def _serve_site(self, link: LinkShadow, roster: SiteRoster, now: float) -> None:
         for device_id, number in list(roster.retiring.items()):
@@ -177,26 +172,26 @@ class Provisioner:
 
     def _serve_device(self, device: DeviceShadow, now: float) -> bool:
         """Return whether it has yet to confirm something."""
-        own, wishes = device.introduction, device.wishes
+        own, wishes, wanted = device.introduction, device.wishes, device.wanted
         assert own
-        is_assigned = not device.link.is_site or (
-            (own.price_code, own.terms_flags) == (wishes.price_code, wishes.flags)
+        lacks_assignment = device.link.is_site and (
+            (own.price_code, own.terms_flags) != (wishes.price_code, wishes.flags)
         )
-        is_calibrated = device.calibrated
-        if not (is_assigned and is_calibrated) and now >= device.remind_at:
+        lacks_calibration = not device.calibrated
+        if (lacks_assignment or lacks_calibration) and now >= device.remind_at:
             device.remind_at = now + REMINDER_PAUSE_S
-            if not is_assigned:
+            if lacks_assignment:
                 self._downlinks.queue(device, frames.Assignment(wishes.price_code, wishes.flags))
-            if not is_calibrated:
+            if lacks_calibration:
                 self._send_calibration(device, now)
-        lacks_model = device.wanted and device.wanted.part.id not in (own.model, own.refused_model)
-        if device.wanted and lacks_model and (offer := self.downloads.offer(device, now)):
-            if blob := self._calibration_for(device, device.wanted.model, now):
+        lacks_model = wanted is not None and wanted.part.id not in (own.model, own.refused_model)
+        if wanted and lacks_model and (offer := self.downloads.offer(device, now)):
+            if blob := self._calibration_for(device, wanted.model, now):
                 self._downlinks.queue(device, frames.Calibrate(offer.model, blob))
             self._downlinks.queue(device, offer)
-        self._changes.recall(device, now)
-        lacks_changes = device.history.announced > device.history.taken
-        return bool(lacks_model or lacks_changes) or not (is_assigned and is_calibrated)
+        if lacks_changes := device.history.announced > device.history.taken:
+            self._changes.recall(device, now)
+        return lacks_model or lacks_changes or lacks_assignment or lacks_calibration
 
     def _join_group(self, device: DeviceShadow, now: float) -> None:
         problem = ""

@@ -7,7 +7,6 @@ from lociq.common.errors import MalformedError
 from lociq.fleet.downlink import Downlinks
 from lociq.fleet.fetcher import Fetcher
 from lociq.fleet.intake import Intake
-from lociq.fleet.link import Place
 from lociq.fleet.members import Members
 from lociq.fleet.provisioning import Provisioner
 from lociq.fleet.reporter import Reporter
@@ -23,10 +22,11 @@ MAX_READINGS_PER_S = 1e6
 """Readings earn bytes under a budget per reading, so a count above this is refused."""
 MAX_COST_BYTES = 200_000
 """A connection at the highest `--overhead` costs less. The budget books what a keyframe claims."""
-_EVIDENCE = frozenset((frames.Vector, frames.Delta, frames.Reading))
+_FOLLOWED_UP = {frames.Vector, frames.Delta, frames.Reading, frames.WantPiece, frames.InputColumns}
+_DATAGRAM, _UNANSWERED = int(Flags.DATAGRAM), int(Flags.UNANSWERED)
 
 _Heard = dict[DeviceShadow, list[frames.Uplink]]
-"""Each device that a packet speaks of, with its frames."""
+"""Each device that a packet speaks of, with those of its frames that are followed up."""
 
 
 class Receiver:
@@ -48,22 +48,34 @@ class Receiver:
         self._plugins, self._reporter, self._downlinks = plugins, reporter, downlinks
 
     def take(self, link: LinkShadow, packet: UplinkPacket, length: int, now: float) -> None:
-        self._downlinks.begin_answer(link)
+        self._downlinks.answering = link
         before = (link.keyframe, link.outlook) if link.is_site else None
+        first = packet.frames[0] if packet.frames else None
+        keyframe = first if type(first) is frames.Keyframe else None
         heard: _Heard = {}
         try:
-            if applied := self._take_packet(link, packet, length, heard, now):
+            if type(first) is frames.Gone and not first.orderly:
+                applied = self._gone(link, first, now)
+            else:
+                applied = self._take_packet(link, packet, keyframe, length, heard, now)
+            if applied and link.connected:
                 self._follow_up(link, packet, heard, now)
+            elif applied:
+                self.disconnect(link)
             self.counts["applied" if applied else "ignored"] += 1
         except MalformedError:
             self.counts["malformed"] += 1
-        if before and before == (link.keyframe, link.outlook):
+        if link.alone and not link.is_site:
+            self._reporter.report(link.alone, now)
+        elif before and before == (link.keyframe, link.outlook):
             self._members.touch(link)
             for device in heard:
                 self._reporter.report(device, now)
         else:
             self._reporter.report_link(link, now)
-        self._downlinks.end_answer(link, _needs_answer(link, packet), now)
+        # A datagram link waits for an answer. So might a link that is not known yet.
+        waits = keyframe.flags & _DATAGRAM > 0 if keyframe else link.datagram or not link.keyframe
+        self._downlinks.end_answer(link, waits, now)
 
     def refuse(self, link: LinkShadow | None, now: float) -> None:
         """A message could not be decoded, or its sender cannot be admitted."""
@@ -77,45 +89,51 @@ class Receiver:
             device.evidence.withdraw()
 
     def _take_packet(
-        self, link: LinkShadow, packet: UplinkPacket, length: int, heard: _Heard, now: float
+        self,
+        link: LinkShadow,
+        packet: UplinkPacket,
+        keyframe: frames.Keyframe | None,
+        length: int,
+        heard: _Heard,
+        now: float,
     ) -> bool:
         """Return whether it was applied."""
-        first, last = (packet.frames[0], packet.frames[-1]) if packet.frames else (None, None)
-        if isinstance(first, frames.Gone) and not first.orderly:
-            return self._gone(link, first, now)
-        if packet.readings > MAX_READINGS_PER_S * (min(max(now - link.heard_at, 0), 1e8) + 1):
+        needed_s = packet.readings / MAX_READINGS_PER_S - 1
+        if needed_s > 0 and needed_s > min(now - link.heard_at, 1e8):
             raise MalformedError("more readings than a device can have taken")
-        keyframe = first if isinstance(first, frames.Keyframe) else None
-        place = self._place_keyframe(link, keyframe, now) if keyframe else link.place_of(packet.seq)
-        if place is Place.OLD:
-            return False
-        if place is Place.NEXT:
+        if is_next := self._accepts(link, keyframe, now) if keyframe else link.is_next(packet.seq):
             try:
-                self._apply(link, packet, keyframe, heard, now)
+                if keyframe:
+                    self._begin(link, keyframe, now)
+                self._apply(link, packet, heard, now)
             except MalformedError:
                 # The answer to a keyframe would be the same keyframe, for ever.
                 self._lose_step(link, now, resync=not keyframe)
                 raise
-            link.heard(packet, keyframe is not None, now)
+            if not keyframe:
+                link.advance()
+            link.heard(packet.throttled, now)
+        elif keyframe or link.is_old(packet.seq):
+            return False
         else:
             # Its readings are not counted, as nothing shows that the packet is sound.
-            packet = packet._replace(readings=0)
+            packet = UplinkPacket(packet.seq, packet.frames, 0, packet.throttled, packet.upkeep)
             self._lose_step(link, now)
         self._controller.charge_up(link.account, packet, length, now)
-        if isinstance(last, frames.Gone):
+        if packet.frames and type(last := packet.frames[-1]) is frames.Gone:
             self._gone(link, last, now)
-        return place is Place.NEXT
+        return is_next
 
-    def _place_keyframe(self, link: LinkShadow, keyframe: frames.Keyframe, now: float) -> Place:
+    def _accepts(self, link: LinkShadow, keyframe: frames.Keyframe, now: float) -> bool:
         self.keyframes += 1
         if link.betrays_clone(keyframe, now):
             self._reporter.set_problem(link, "clone", CLONE_PROBLEM, now)
         if not link.is_behind(keyframe):
-            return Place.NEXT
+            return True
         if link.is_other_start(keyframe) or not link.keyframe:
             link.forget_watch()
             self._downlinks.resync(link, now)  # which tells it the epoch to go beyond
-        return Place.OLD
+        return False
 
     def _lose_step(self, link: LinkShadow, now: float, resync: bool = True) -> None:
         link.lose_step()
@@ -124,30 +142,22 @@ class Receiver:
         if resync:
             self._downlinks.resync(link, now)
 
-    def _apply(
-        self,
-        link: LinkShadow,
-        packet: UplinkPacket,
-        keyframe: frames.Keyframe | None,
-        heard: _Heard,
-        now: float,
-    ) -> None:
-        if keyframe:
-            self._begin(link, keyframe, now)
+    def _apply(self, link: LinkShadow, packet: UplinkPacket, heard: _Heard, now: float) -> None:
         handlers, device, number = self._intake.handlers, link.alone, None
         if device:
             device.evidence.throttled = False
-            heard[device] = []
+            own = heard[device] = []
         for index, frame in enumerate(packet.frames):
             if device and (handle := handlers.get(type(frame))):
                 handle(device, frame, now)
-                heard[device].append(frame)
+                if type(frame) in _FOLLOWED_UP:
+                    own.append(frame)
             elif isinstance(frame, frames.TermsTaken):
                 link.terms_serial = frame.serial
             elif isinstance(frame, frames.FromDevice) and link.is_site:
                 number, following = frame.number, packet.frames[index + 1 : index + 2]
                 if device := self._addressed(link, frame, next(iter(following), None), now):
-                    heard.setdefault(device, [])
+                    own = heard.setdefault(device, [])
             elif isinstance(frame, frames.Problem) and number is None:
                 self._intake.problem(link, frame, now)
 
@@ -161,11 +171,11 @@ class Receiver:
             self._intake.introduce(alone, 0, frames.Introduction.within(keyframe), now)
         link.begin(keyframe, now)
         link.terms_serial = keyframe.terms_serial
-        if not keyframe.flags & Flags.UNANSWERED.value:
+        if not keyframe.flags & _UNANSWERED:
             link.awaits_welcome_since = None
         elif link.awaits_welcome_since is None:
             link.awaits_welcome_since = now
-        for cause in ("revoked", "version", "source", "taken"):
+        for cause in ("revoked", "version", "source", "taken") if link.problems else ():
             link.problems.pop(cause, None)
         self._controller.link(link.account, keyframe, now)
         if alone:
@@ -191,34 +201,24 @@ class Receiver:
         return ended
 
     def _follow_up(self, link: LinkShadow, packet: UplinkPacket, heard: _Heard, now: float) -> None:
-        if not link.connected:
-            self.disconnect(link)
-            return
         if link.problems and now >= link.clone_seen_at + link.heartbeat_s:
             link.problems.pop("clone", None)
         with_evidence = []
-        for device, own in heard.items():
-            for frame in own:
-                if type(frame) in _EVIDENCE:
-                    with_evidence.append(device)
-                elif isinstance(frame, frames.WantPiece):
+        for device in heard:
+            for frame in heard[device]:
+                if type(frame) is frames.WantPiece:
                     self._provisioner.send_piece(device, frame, now)
-                elif isinstance(frame, frames.InputColumns):
+                elif type(frame) is frames.InputColumns:
                     self._provisioner.reconsider(device, now)
                     self._plugins.on_columns(device, now)
+                else:
+                    with_evidence.append(device)
             if "role" in device.problems:  # its holder may have left
                 self._provisioner.reconsider(device, now)
         self._provisioner.serve(link, heard, now)
-        self._fetcher.catch_up(link, now)
-        readings = packet.readings and max(packet.readings // max(len(link.devices), 1), 1)
+        if link.id in self._fetcher.deferred:
+            self._fetcher.catch_up(link, now)
         for device in with_evidence:
             if device.evidence.current:
+                readings = packet.readings and (packet.readings // len(link.devices) or 1)
                 self._plugins.on_evidence(device, readings, now)
-
-
-def _needs_answer(link: LinkShadow, packet: UplinkPacket) -> bool:
-    """A datagram link waits for one. So might a link that is not known yet."""
-    first = packet.frames[0] if packet.frames else None
-    if isinstance(first, frames.Keyframe):
-        return bool(first.flags & Flags.DATAGRAM.value)
-    return link.datagram or not link.keyframe

@@ -4,21 +4,22 @@ A link that listens is asked for its devices' states again, by the roll call. On
 answers cannot be, so their evidence is saved too. `restoring` reads all this back.
 """
 
-import json
 import math
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
-from pydantic_core import to_json
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
 
 from lociq.budget.controller import BudgetController
-from lociq.budget.saving import save_account
-from lociq.fleet.events import Status
+from lociq.budget.saving import SavedAccount, save_account
+from lociq.fleet.events import Measurement, Status
 from lociq.fleet.plans import RolloutPlan
 from lociq.fleet.shadow import DeviceShadow, LinkShadow, Shadow
 from lociq.model.model import Model
-from lociq.protocol.frames import Stamp
+from lociq.protocol.conditions import Condition
+from lociq.protocol.frames import NEVER, Introduction, Keyframe, Stamp
 
-VERSION = 3
+VERSION: Literal[3] = 3
 _LASTING_PROBLEMS = ("input", "onnx", "revoked", "source", "version")
 """The causes that the central cannot work out again by itself."""
 
@@ -36,7 +37,7 @@ class SavedDevice(NamedTuple):
     data_bytes: float
     upkeep_bytes: float
     saved: str
-    """All the rest, as JSON."""
+    """A `SavedShadow`, as JSON."""
     site: str = ""
     """A site's own record has its id here too. That holds the link's bytes, and is no device."""
     name: str = ""
@@ -59,25 +60,74 @@ class SavedFleet(NamedTuple):
     plugins: dict[str, bytes]
 
 
+class SavedEvidence(Struct, gc=False):
+    announced: Stamp
+    condition: Condition
+    reference: str | None
+    score: list[int] | None
+    decision: tuple[str | None, float, bool, float | None]
+    """The state, the confidence, whether they are current, and their time."""
+    number: int = 0
+    has_more: bool = False
+    own_throttled: bool = False
+
+
+class SavedShadow(Struct, omit_defaults=True, gc=False):
+    """The fields mean what they do in the shadows."""
+
+    version: Literal[3]
+    # Of a link.
+    keyframe: Keyframe | None = None
+    position: Stamp = NEVER
+    account: SavedAccount | None = None
+    seen_until: float | None = None
+    watched: tuple[list[str], int] | None = None
+    """The columns, and `values_serial`."""
+    link_problems: dict[str, str] | None = None
+    in_step: tuple[int, bool] | None = None
+    """`terms_serial` and `throttled`, if its devices' evidence is saved."""
+    retiring: dict[str, int | None] | None = None
+    is_shut_out: bool = False
+    # Of a device.
+    introduction: Introduction | None = None
+    taken: Stamp = NEVER
+    changed_at: float = 0.0
+    since: float | None = None
+    run: tuple[str, float | None] | None = None
+    lost_at: float | None = None
+    last_state: str | UnsetType | None = UNSET
+    ended_at: float | None = None
+    group_since: float | None = None
+    columns: tuple[str, ...] = ()
+    values: dict[str, Measurement] | None = None
+    calibration: tuple[int, str] | None = None
+    problems: dict[str, str] | None = None
+    evidence: SavedEvidence | None = None
+
+
+class _Taken(Struct, gc=False):
+    taken: Stamp = NEVER
+
+
+_encode, _decode_taken = msgspec.json.Encoder().encode, msgspec.json.Decoder(_Taken).decode
+
+
 def save_device(shadow: Shadow, controller: BudgetController) -> SavedDevice:
-    # Every change pays for this. A named tuple takes five times as long to write as a plain one.
-    saved: dict[str, Any] = {"version": VERSION}
+    saved = SavedShadow(VERSION)
     if isinstance(shadow, LinkShadow):
         _save_link(shadow, controller, saved)
         status = Status.LIVE if shadow.connected else Status.OFFLINE
         spent = shadow.data_bytes, shadow.upkeep_bytes
-        heard_at, text = shadow.heard_at, to_json(saved).decode()
+        heard_at, text = shadow.heard_at, _encode(saved).decode()
         return SavedDevice(
             shadow.id, shadow.share, "", "", status.value, "", heard_at, *spent, text, shadow.id
         )
     device, link, shown, site = shadow, shadow.link, shadow.shown, shadow.site
-    if not site:
+    if site:
+        saved.introduction = device.introduction
+    else:
         _save_link(link, controller, saved)
-    elif own := device.introduction:
-        saved["introduction"] = [tuple(f) if type(f) is Stamp else f for f in own]
     _save_device(device, saved)
-    text = to_json(saved).decode()  # four times as fast as `json`
-    device.history.last_saved = text, device.history.taken
     return SavedDevice(
         device.id,
         link.share,
@@ -88,68 +138,63 @@ def save_device(shadow: Shadow, controller: BudgetController) -> SavedDevice:
         link.heard_at,
         0.0 if site else link.account.data_bytes,
         0.0 if site else link.account.upkeep_bytes,
-        text,
+        _encode(saved).decode(),
         site,
         shown.name if shown else "",
     )
 
 
-def stored_through(device: DeviceShadow, record: SavedDevice) -> Stamp:
+def stored_through(record: SavedDevice) -> Stamp:
     """The last of the device's changes that is safe once this record is."""
-    text, taken = device.history.last_saved
-    return taken if text == record.saved else Stamp(*json.loads(record.saved)["taken"])
+    return _decode_taken(record.saved).taken
 
 
 def _keeps_evidence(link: LinkShadow) -> bool:
-    return link.connected and link.in_step and not link.listening
+    return link.connected and link.in_step and (link.sleeps or link.datagram)
 
 
-def _save_link(link: LinkShadow, controller: BudgetController, saved: dict[str, Any]) -> None:
-    saved["keyframe"], saved["position"] = link.keyframe_fields, tuple(link.position)
-    saved["account"] = save_account(controller, link.account)
+def _save_link(link: LinkShadow, controller: BudgetController, saved: SavedShadow) -> None:
+    saved.keyframe, saved.position = link.keyframe, link.position
+    saved.account = save_account(controller, link.account)
     if link.seen_until > link.heard_at:
-        saved["seen_until"] = link.seen_until
+        saved.seen_until = link.seen_until
     if (watched := link.account.terms.watched) and link.values_serial < math.inf:
-        saved["watched"] = [[column.name for column in watched], link.values_serial]
+        saved.watched = [column.name for column in watched], int(link.values_serial)
     if link.problems:
-        saved["link_problems"] = _lasting(link.problems)
+        saved.link_problems = _lasting(link.problems)
+    if link.roster and link.roster.retiring:
+        saved.retiring = link.roster.retiring
     if _keeps_evidence(link):
-        saved["in_step"] = link.terms_serial, link.throttled
+        saved.in_step = link.terms_serial, link.throttled
 
 
-def _save_device(device: DeviceShadow, saved: dict[str, Any]) -> None:
+def _save_device(device: DeviceShadow, saved: SavedShadow) -> None:
     history, run, evidence = device.history, device.run, device.evidence
-    saved["taken"], saved["changed_at"] = tuple(history.taken), run.changed_at
-    saved["since"] = run.class_since
+    saved.taken, saved.ended_at, saved.columns = history.taken, history.ended_at, device.columns
+    saved.changed_at, saved.since, saved.lost_at = run.changed_at, run.class_since, run.lost_at
     if run.first_since != run.class_since:
-        saved["run"] = run.first_state, run.first_since
-    if run.lost_at is not None:
-        saved["lost_at"] = run.lost_at
+        saved.run = run.first_state, run.first_since
     if evidence.state != run.state:
-        saved["last_state"] = evidence.state
-    if history.ended_at is not None:
-        saved["ended_at"] = history.ended_at
+        saved.last_state = evidence.state
     if device.group:
-        saved["group_since"] = device.group_since
-    if device.columns:
-        saved["columns"] = device.columns
+        saved.group_since = device.group_since
     if device.values:
-        saved["values"] = {name: tuple(latest) for name, latest in device.values.items()}
+        saved.values = {**device.values}
     if (calibration := device.calibration_wanted).blob:
-        saved["calibration"] = [calibration.model, calibration.blob.hex()]
+        saved.calibration = calibration.model, calibration.blob.hex()
     if device.problems:
-        saved["problems"] = _lasting(device.problems)
+        saved.problems = _lasting(device.problems)
     if device.number is not None and _keeps_evidence(device.link):
-        saved["evidence"] = {
-            "number": device.number,
-            "announced": tuple(history.announced),
-            "has_more": history.has_more,
-            "own_throttled": evidence.throttled,
-            "condition": evidence.condition.value,
-            "reference": evidence.reference and evidence.reference.values.hex(),
-            "score": None if evidence.score is None else evidence.score.tolist(),
-            "decision": [evidence.state, evidence.confidence, evidence.current, evidence.at],
-        }
+        saved.evidence = SavedEvidence(
+            history.announced,
+            evidence.condition,
+            evidence.reference.values.hex() if evidence.reference else None,
+            None if evidence.score is None else evidence.score.tolist(),
+            (evidence.state, evidence.confidence, evidence.current, evidence.at),
+            device.number,
+            history.has_more,
+            evidence.throttled,
+        )
 
 
 def _lasting(problems: dict[str, str]) -> dict[str, str]:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Mapping
 
+from msgspec.structs import replace
+
 from lociq.fleet.events import Change, Report, Status
 from lociq.fleet.groups import Group
 from lociq.fleet.outbox import Outbox
@@ -43,7 +45,7 @@ class Reporter:
 
     def record(self, subject: DeviceShadow | Group, change: Change) -> None:
         at = subject.run.note(change.state, change.at, self._name_of(subject.kind))
-        self._outbox.events.append(change if at == change.at else change._replace(at=at))
+        self._outbox.events.append(change if at == change.at else replace(change, at=at))
 
     def report_link(self, link: LinkShadow, now: float) -> None:
         if link.is_site:
@@ -55,10 +57,11 @@ class Reporter:
         """Announce whatever has changed about a device, and about its group."""
         self._outbox.touched[device.id] = device
         evidence, link, status = device.evidence, device.link, device.status
-        name_of, confidence = self._name_of(device.kind), round(evidence.confidence, 3)
+        name_of, confidence = self._name_of(device.kind), round(1000 * evidence.confidence) / 1000
         if not device.journals and evidence.current and not device.history.is_behind:
             self._record_verdict(device, confidence, now)
-        state, problems = evidence.state and name_of(evidence.state), device.problems
+        state = evidence.state and name_of(evidence.state)
+        problems = link.problems | device.problems if link.problems else device.problems
         report = Report(
             device.id,
             now,
@@ -66,7 +69,7 @@ class Reporter:
             state,
             confidence,
             device.loaded_model.model.id if device.loaded_model else "",
-            "; ".join((link.problems | problems if link.problems else problems).values()),
+            "; ".join(problems.values()) if problems else "",
             device.kind or "",
             _since(device, status, (state or "") if status.has_state else "", name_of, now),
             device.values,
@@ -85,7 +88,7 @@ class Reporter:
             self.record(group, Change(group.subject, at, state, confidence, False, report.kind))
         since = group.run.since(name_of) if report.state else group.run.lost_at
         last_state = report.last_state and name_of(report.last_state)
-        self._announce(group, report._replace(last_state=last_state, since=since))
+        self._announce(group, replace(report, last_state=last_state, since=since))
 
     def _record_verdict(self, device: DeviceShadow, confidence: float, now: float) -> None:
         history, state = device.history, device.evidence.state or ""
@@ -99,7 +102,8 @@ class Reporter:
         return plan.name_of if plan and plan.naming.names else str
 
     def _announce(self, subject: DeviceShadow | Group, report: Report) -> None:
-        if not (subject.shown and report.repeats(subject.shown)):
+        shown = subject.shown
+        if not (shown and shown.last_state == report.last_state and report.repeats(shown)):
             subject.shown = report
             self._outbox.events.append(report)
             self._on_report(report)

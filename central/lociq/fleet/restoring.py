@@ -1,52 +1,113 @@
 """Reading back what `records` has saved, in this release or in an earlier one."""
 
 import json
-from collections.abc import Mapping
+import math
+from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from lociq.budget.controller import BudgetController
 from lociq.budget.saving import restore_account
 from lociq.common.errors import LociqError
 from lociq.fleet.catalog import Catalog
-from lociq.fleet.events import Measurement, Status
+from lociq.fleet.events import Status
 from lociq.fleet.groups import Group
-from lociq.fleet.journal import HistoryPosition, LatestRun
-from lociq.fleet.records import VERSION, SavedDevice
-from lociq.fleet.settings import CentralSettings
+from lociq.fleet.journal import LatestRun
+from lociq.fleet.members import Members
+from lociq.fleet.records import VERSION, SavedDevice, SavedEvidence, SavedShadow
 from lociq.fleet.shadow import DeviceShadow, LinkShadow, SiteRoster
 from lociq.protocol import codec, frames
-from lociq.protocol.conditions import Condition
 from lociq.protocol.frames import NEVER, Stamp
 from lociq.protocol.reference import Reference
 
 _Saved = dict[str, Any]
+_decode = msgspec.json.Decoder(SavedShadow).decode
 
 
-def restore_record(
-    link: LinkShadow,
-    device: DeviceShadow | None,
-    record: SavedDevice,
-    settings: CentralSettings,
-    catalog: Catalog,
-    controller: BudgetController,
-    saved_at: float,
-    now: float,
-) -> None:
-    """A site's own record has no `device`, and comes before those of its devices."""
-    saved = json.loads(record.saved)
-    if saved["version"] > VERSION:
-        raise LociqError("a later lociq has saved these devices; upgrade lociq")
-    if saved["version"] < VERSION:
-        plan = catalog.plans.get(record.kind)
-        record = record._replace(state=(plan and plan.class_of(record.state)) or record.state)
-        saved = _from_version_2(saved if saved["version"] == 2 else _from_version_1(saved))
-    if record.id == link.id:
-        _restore_link(link, record, saved, settings, saved_at, now)
-        restore_account(controller, link.account, saved["account"], now)
-    if device:
-        _restore_device(device, record, saved, settings, catalog)
+@dataclass
+class Restorer:
+    members: Members
+    catalog: Catalog
+    controller: BudgetController
+    watched: list[str]
+    saved_at: float
+    now: float
+
+    def restore(self, record: SavedDevice) -> None:
+        """A site's own record comes before those of its devices."""
+        try:
+            saved = _decode(record.saved)
+        except msgspec.DecodeError:
+            record, saved = self._upgraded(record)
+        members = self.members
+        link = members.links.get(record.site) or members.add_link(
+            record.site or record.id, self.now
+        )
+        if saved.account:
+            self._restore_link(link, record, saved)
+            restore_account(self.controller, link.account, saved.account, self.now)
+        if record.site != record.id:
+            self._restore_device(members.add_device(link, record.id), record, saved)
+
+    def _upgraded(self, record: SavedDevice) -> tuple[SavedDevice, SavedShadow]:
+        saved = json.loads(record.saved)
+        if saved["version"] > VERSION:
+            raise LociqError("a later lociq has saved these devices; upgrade lociq")
+        if saved["version"] < VERSION:
+            plan = self.catalog.plans.get(record.kind)
+            record = record._replace(state=(plan and plan.class_of(record.state)) or record.state)
+            saved = _from_version_2(saved if saved["version"] == 2 else _from_version_1(saved))
+        return record, msgspec.convert(saved | {"version": VERSION}, SavedShadow, strict=False)
+
+    def _restore_link(self, link: LinkShadow, record: SavedDevice, saved: SavedShadow) -> None:
+        link.heard_at, link.seen_until = record.heard_at, saved.seen_until or record.heard_at
+        link.problems = saved.link_problems or link.problems
+        if saved.watched and saved.watched[0] == self.watched:
+            link.values_serial = saved.watched[1]
+        if keyframe := saved.keyframe:
+            link.describe(keyframe, saved.position)
+            link.terms_serial = keyframe.terms_serial
+            link.roster = SiteRoster(retiring=saved.retiring or {}) if link.is_site else None
+            link.connected = record.status != "offline" and not saved.is_shut_out
+            link.watched_until(self.saved_at)
+            link.account.set_link(keyframe)
+            link.account.connection = keyframe.boot, keyframe.connection
+        if saved.in_step:
+            link.in_step, (link.terms_serial, link.throttled) = True, saved.in_step
+            link.connected = self.now < link.overdue_at
+        link.account.data_bytes, link.account.upkeep_bytes = record.data_bytes, record.upkeep_bytes
+
+    def _restore_device(
+        self, device: DeviceShadow, record: SavedDevice, saved: SavedShadow
+    ) -> None:
+        link, history, run = device.link, device.history, device.run
+        device.kind = record.kind or ("" if "" in self.catalog.plans else None)
+        history.announced = history.taken = history.stored = saved.taken
+        history.ended_at = saved.ended_at
+        run.state = record.state or (None if saved.since is None else "")
+        run.changed_at, run.class_since, run.lost_at = saved.changed_at, saved.since, saved.lost_at
+        run.first_state, run.first_since = saved.run or (record.state, saved.since)
+        is_last_class = saved.last_state is msgspec.UNSET
+        device.evidence.state = (record.state if is_last_class else saved.last_state) or None
+        device.group_since, device.columns = saved.group_since or 0.0, saved.columns
+        device.problems = saved.problems or device.problems
+        if saved.calibration:
+            model, blob = saved.calibration
+            device.calibration_wanted = frames.Calibrate(model, bytes.fromhex(blob))
+        if saved.values:
+            device.values = {n: saved.values[n] for n in self.watched if n in saved.values}
+        if saved.introduction:
+            device.introduction = saved.introduction
+        elif link.keyframe:
+            device.introduction = frames.Introduction.within(link.keyframe)
+            device.group, device.role = link.keyframe.group, link.keyframe.role
+        if device.introduction:
+            device.loaded_model = self.catalog.loaded_model(device.introduction.model)
+            device.evidence.start_over(device.loaded_model, device.introduction.flags)
+        if saved.evidence and link.in_step:
+            _restore_evidence(device, saved.evidence)
 
 
 def restore_group(group: Group, status: str, name: str, catalog: Catalog) -> None:
@@ -59,91 +120,24 @@ def restore_group(group: Group, status: str, name: str, catalog: Catalog) -> Non
         group.run = LatestRun(group.last_state, since or 0.0, since, group.last_state or "", since)
 
 
-def _restore_link(
-    link: LinkShadow,
-    record: SavedDevice,
-    saved: _Saved,
-    settings: CentralSettings,
-    saved_at: float,
-    now: float,
-) -> None:
-    link.position, link.heard_at = Stamp(*saved["position"]), record.heard_at
-    link.seen_until = saved.get("seen_until", record.heard_at)
-    link.problems = saved.get("link_problems", {})
-    if settings.values and saved.get("watched", [None])[0] == [n for n, _ in settings.values]:
-        link.values_serial = saved["watched"][1]
-    if saved["keyframe"]:
-        keyframe = frames.Keyframe(*saved["keyframe"])
-        stamp, last_change = Stamp(*keyframe.stamp), Stamp(*keyframe.last_change)
-        link.describe(keyframe := keyframe._replace(stamp=stamp, last_change=last_change))
-        link.terms_serial, link.roster = (
-            keyframe.terms_serial,
-            SiteRoster() if link.is_site else None,
-        )
-        link.connected = record.status != Status.OFFLINE and not saved.get("is_shut_out")
-        link.watched_until(saved_at)
-        link.account.set_link(keyframe)
-        link.account.connection = keyframe.boot, keyframe.connection
-    if "in_step" in saved:
-        link.in_step, (link.terms_serial, link.throttled) = True, saved["in_step"]
-        link.connected = now < link.overdue_at
-    link.account.data_bytes, link.account.upkeep_bytes = record.data_bytes, record.upkeep_bytes
-
-
-def _restore_device(
-    device: DeviceShadow,
-    record: SavedDevice,
-    saved: _Saved,
-    settings: CentralSettings,
-    catalog: Catalog,
-) -> None:
-    link, taken, since = device.link, Stamp(*saved["taken"]), saved["since"]
-    device.kind = record.kind or ("" if "" in catalog.plans else None)
-    device.history = HistoryPosition(taken, taken, taken, ended_at=saved.get("ended_at"))
-    state = record.state or (None if since is None else "")
-    first_state, first_since = saved.get("run", (record.state, since))
-    device.run = LatestRun(
-        state, saved["changed_at"], since, first_state, first_since, saved.get("lost_at")
-    )
-    device.evidence.state = saved.get("last_state", record.state or None)
-    device.group_since = saved.get("group_since", 0.0)
-    device.columns, device.problems = tuple(saved.get("columns", ())), saved.get("problems", {})
-    if "calibration" in saved:
-        model, blob = saved["calibration"]
-        device.calibration_wanted = frames.Calibrate(model, bytes.fromhex(blob))
-    if values := saved.get("values"):
-        device.values = {n: Measurement(*values[n]) for n, _ in settings.values if n in values}
-    if "introduction" in saved:
-        own = frames.Introduction(*saved["introduction"])
-        device.introduction = own._replace(last_change=Stamp(*own.last_change))
-    elif link.keyframe:
-        device.introduction = frames.Introduction.within(link.keyframe)
-        device.group, device.role = link.keyframe.group, link.keyframe.role
-    if device.introduction:
-        device.loaded_model = catalog.loaded_model(device.introduction.model)
-        device.evidence.start_over(device.loaded_model, device.introduction.flags)
-    if "evidence" in saved and link.in_step:
-        _restore_evidence(device, saved["evidence"])
-
-
-def _restore_evidence(device: DeviceShadow, saved: Mapping[str, Any]) -> None:
-    evidence, history, device.number = device.evidence, device.history, saved.get("number", 0)
+def _restore_evidence(device: DeviceShadow, saved: SavedEvidence) -> None:
+    evidence, history, device.number = device.evidence, device.history, saved.number
     if device.link.roster:
-        device.link.roster.numbered[saved["number"]] = device
-    evidence.throttled = saved.get("own_throttled", False)
-    evidence.condition = Condition(saved["condition"])
-    history.announced, history.has_more = Stamp(*saved["announced"]), saved.get("has_more", False)
-    if evidence.classifier and saved["reference"]:
+        device.link.roster.numbered[saved.number] = device
+    evidence.throttled, evidence.condition = saved.own_throttled, saved.condition
+    history.announced, history.has_more = saved.announced, saved.has_more
+    if evidence.classifier and saved.reference:
         value_bits = evidence.classifier.codebook.value_bits
-        evidence.reference = Reference(bytes.fromhex(saved["reference"]), value_bits)
-    if evidence.classifier and saved["score"]:
-        evidence.score = np.array(saved["score"], np.int64)
-        evidence.state, evidence.confidence, evidence.current, evidence.at = saved["decision"]
-        history.judged_at = evidence.at
+        evidence.reference = Reference(bytes.fromhex(saved.reference), value_bits)
+    if evidence.classifier and saved.score:
+        evidence.score = np.array(saved.score, np.int64)
+        evidence.state, evidence.confidence, evidence.current, at = saved.decision
+        history.judged_at = evidence.at = -math.inf if at is None else at
 
 
 def _from_version_2(saved: _Saved) -> _Saved:
     """There a link and its one device were not told apart."""
+    saved["keyframe"] = saved["keyframe"] or None
     if "revoked" in saved.get("problems", ()):
         saved["link_problems"] = {"revoked": saved["problems"].pop("revoked")}
     if old_agent := saved.get("v1"):
@@ -171,7 +165,6 @@ def _from_version_1(saved: _Saved) -> _Saved:
     return {
         "keyframe": keyframe,
         "position": (saved["epoch"], saved["seq"]),
-        "changed_at": 0.0,
         "since": saved.get("since"),
         "account": saved,
         "v1": saved,

@@ -35,9 +35,11 @@ class PluginRunner:
         self._plugins, self._outbox = plugins, outbox
         self._paused_until = dict.fromkeys(plugins, -math.inf)
         self._notified_at: dict[str, float] = {}
-        # Every packet causes these two calls, and most plug-ins want neither.
-        self._want_evidence = [p for p in plugins if type(p).on_evidence is not Plugin.on_evidence]
-        self._want_reports = [p for p in plugins if type(p).on_report is not Plugin.on_report]
+        # Every packet causes these calls, and most plug-ins want none of them.
+        self._evidence_hooks = self._overridden(Plugin.on_evidence)
+        self._report_hooks = self._overridden(Plugin.on_report)
+        self._judges = self._overridden(Plugin.judge)
+        self._calibrators = self._overridden(Plugin.calibration_for)
 
     def start(self, host: PluginHost, now: float) -> None:
         """Not guarded: a central whose plug-in cannot start should not start either."""
@@ -45,7 +47,7 @@ class PluginRunner:
             plugin.start(host, now)
 
     def next_wake(self) -> float:
-        return min(map(self._wake_of, self._plugins), default=math.inf)
+        return min(map(self._wake_of, self._plugins)) if self._plugins else math.inf
 
     def tick(self, now: float) -> None:
         for plugin in self._plugins:
@@ -58,19 +60,25 @@ class PluginRunner:
 
     def judge(self, device: DeviceShadow, reading: Readings, now: float) -> Floats | None:
         """The first plug-in that has a verdict decides, and later ones do not see the reading."""
-        for plugin in self._plugins:
-            verdict = self._call(plugin.judge, now, device, reading, now, device=device)
+        for hook in self._judges:
+            verdict: Floats | None = self._call(hook, now, device, reading, now, device=device)
             if verdict is not None and np.isfinite(verdict).all():
                 return verdict
         return None
 
     def calibration_for(self, device: DeviceShadow, model: Model, now: float) -> bytes | None:
-        blobs = (self._call(p.calibration_for, now, device, model, now) for p in self._plugins)
+        blobs = (self._call(hook, now, device, model, now) for hook in self._calibrators)
         return next(filter(None, blobs), None)
 
     def on_evidence(self, device: DeviceShadow, readings: int, now: float) -> None:
-        for plugin in self._want_evidence:
-            self._call(plugin.on_evidence, now, device, readings, now, device=device)
+        for hook in self._evidence_hooks:
+            try:
+                hook(device, readings, now)
+            except Exception as error:
+                device.problems[_name_of(hook)] = self._notify(hook, error, now)
+            else:
+                if device.problems:
+                    device.problems.pop(_name_of(hook), None)
 
     def on_samples(self, device: DeviceShadow, samples: Samples, now: float) -> None:
         for plugin in self._plugins:
@@ -91,8 +99,11 @@ class PluginRunner:
             self._call(plugin.on_label, now, label, now)
 
     def on_report(self, report: Report) -> None:
-        for plugin in self._want_reports:
-            self._call(plugin.on_report, report.at, report, report.at)
+        for hook in self._report_hooks:
+            try:
+                hook(report, report.at)
+            except Exception as error:
+                self._notify(hook, error, report.at)
 
     def on_retire(self, subject: str, now: float) -> None:
         for plugin in self._plugins:
@@ -130,6 +141,10 @@ class PluginRunner:
                     plugin.load(saved[plugin.name], now)
             except Exception as error:
                 self._outbox.notify(f"{plugin.name} starts afresh: {error}", now)
+
+    def _overridden(self, default: Callable[..., object]) -> list[Callable[..., Any]]:
+        hooks = (getattr(plugin, default.__name__) for plugin in self._plugins)
+        return [hook for hook in hooks if getattr(hook, "__func__", None) is not default]
 
     def _wake_of(self, plugin: Plugin) -> float:
         try:

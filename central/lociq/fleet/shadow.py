@@ -41,6 +41,8 @@ class SiteRoster:
 @dataclass(slots=True, eq=False)
 class LinkShadow(LinkState):
     devices: "dict[str, DeviceShadow]" = field(default_factory=dict)
+    alone: "DeviceShadow | None" = None
+    """The device that has this link to itself."""
     roster: SiteRoster | None = None
     problems: dict[str, str] = field(default_factory=dict)
     """By cause. They show on each of its devices."""
@@ -53,11 +55,6 @@ class LinkShadow(LinkState):
     unacknowledged: int = 0
     """The changes of all its devices that it has yet to be told are stored."""
     guard: RepeatGuard = field(default_factory=RepeatGuard)
-
-    @property
-    def alone(self) -> "DeviceShadow | None":
-        """The device that has this link to itself."""
-        return self.devices.get(self.id)
 
     @property
     def outlook(self) -> object:
@@ -77,6 +74,8 @@ class LinkShadow(LinkState):
 class DeviceShadow:
     id: str
     link: LinkShadow
+    site: str
+    """The id of its link, if it shares that."""
     evidence: DeviceEvidence = field(default_factory=DeviceEvidence)
     history: HistoryPosition = field(default_factory=HistoryPosition)
     run: LatestRun = field(default_factory=LatestRun)
@@ -121,10 +120,6 @@ class DeviceShadow:
         return f"group/{self.group}" if self.group else self.id
 
     @property
-    def site(self) -> str:
-        return "" if self.link.id == self.id else self.link.id
-
-    @property
     def named_kind(self) -> str:
         return self.introduction.kind if self.introduction else ""
 
@@ -157,8 +152,8 @@ class DeviceShadow:
         """Whether it runs the calibration that is wanted, or none if none fits its model."""
         if not (own := self.introduction):
             return False
-        model, blob = self.calibration_wanted
-        return own.calibration == (zlib.crc32(blob) if model == own.model else 0)
+        wanted = self.calibration_wanted
+        return own.calibration == (zlib.crc32(wanted.blob) if wanted.model == own.model else 0)
 
     @property
     def status(self) -> Status:

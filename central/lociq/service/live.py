@@ -42,6 +42,8 @@ from lociq.transport.mqtt.link import Link, Message, Signal
 log = logging.getLogger(__name__)
 
 LONGEST_TURN_S = 5.0
+GATHER_S = 0.005
+"""Turns with packets begin at least so far apart, since a turn costs as much as several packets."""
 STANDBY_POLL_S = 1.0
 COMMIT_TIMEOUT_S = 15.0
 RESTORED_WARNING_S = 300.0
@@ -92,7 +94,7 @@ class LiveCentral:
         self._calls, self._jobs = CallQueue(self.wake), Worker("jobs", self.wake)
         self._clock = SteadyClock()
         self._health, self._turned_at = Health(), time.monotonic()
-        self._restored_at = -math.inf
+        self._restored_at = self._gather_until = -math.inf
         self._stopping = False
 
     # For any thread.
@@ -241,7 +243,10 @@ class LiveCentral:
 
     def _turn(self, longest_s: float) -> None:
         central, link, persistence = self.central, self._link, self._persistence
+        if (early_s := self._gather_until - time.monotonic()) > 0:
+            time.sleep(early_s)
         events = link.poll(0 if central.events else min(self._next_wake() - self._now(), longest_s))
+        self._gather_until = time.monotonic() + GATHER_S if events else 0.0
         now = self._now()
         while self._clock.steps:
             self._step_clock(*self._clock.steps.pop(0))

@@ -48,12 +48,12 @@ class PacedLink:
     def try_publish(
         self, topic: str, payload: bytes, now: float, retain: bool = False, expiry_s: int = 0
     ) -> bool:
-        if now < self._free_at - BURST_S or not self._link.publish(
-            topic, payload, retain, expiry_s
-        ):
+        is_early = now < self._free_at - BURST_S
+        if is_early or not self._link.publish(topic, payload, retain, expiry_s):
             return False
-        # A second that starts with a burst, and reaches the broker bunched, is still in the limit.
-        self._free_at = max(self._free_at, now) + (1 + 2 * BURST_S) / self._per_s
+        if self._per_s < math.inf:
+            # A second that starts with a burst, and reaches the broker bunched, is in the limit.
+            self._free_at = max(self._free_at, now) + (1 + 2 * BURST_S) / self._per_s
         self._published += 1
         return True
 

@@ -22,8 +22,11 @@ log = logging.getLogger(__name__)
 BATCH_S = 1.0
 QUIET_BATCH_S = 300.0
 """What only heartbeats have changed waits so long, which spares an SD card."""
+BUSY_BATCH_S, BUSY_RECORDS = 5.0, 2000
+"""A batch of so many records waits this long, while it has room. A device that speaks again
+meanwhile then costs no second record."""
 PLUGIN_SAVE_S = 10.0
-RECORDS_PER_TURN = 100
+RECORDS_PER_TURN = 500
 """A whole fleet's records at once would keep the frames waiting."""
 
 
@@ -45,11 +48,11 @@ class Persistence:
         self._touched, self._plans, self._save_plugins = touched, plans, save_plugins
         self._observers = observers
         self._saved_plans = {kind: plan.key for kind, plan in plans.items()}
-        self._due_at = self._plugins_due_at = self._quiet_until = -math.inf
+        self._due_at = self._plugins_due_at = -math.inf
         self._plugins: dict[str, bytes] = {}
         self._records: dict[Shadow, SavedDevice] = {}
         """For the next batch. That of a device which is touched again is replaced."""
-        self._records_left = 0
+        self._records_left, self._batched_at = 0, -math.inf
         self._next_saved, self._last_saved = threading.Event(), threading.Event()
 
     @property
@@ -67,7 +70,7 @@ class Persistence:
 
     def save_all(self) -> threading.Event:
         """Hurry a batch that has the plug-ins' state too. The event is set once it is committed."""
-        self._due_at = self._quiet_until = self._plugins_due_at = -math.inf
+        self._due_at = self._batched_at = self._plugins_due_at = -math.inf
         return self._next_saved
 
     def submit(self, now: float) -> None:
@@ -83,7 +86,7 @@ class Persistence:
         self._records_left = max((self._records_left or len(self._touched)) - RECORDS_PER_TURN, 0)
         self._make_records(len(self._touched) - self._records_left)
         if not self._records_left:
-            self._due_at, self._quiet_until = now + BATCH_S, now + QUIET_BATCH_S
+            self._due_at, self._batched_at = now + BATCH_S, now
             self._writer.submit(self._batch(now))
 
     def collect(self, now: float) -> tuple[Batch | Poll, Receipt] | None:
@@ -120,9 +123,10 @@ class Persistence:
     def _has_news(self, now: float) -> bool:
         self.builder.settle(now)
         self._gather_plugins(now)
+        is_busy = len(self._touched) > BUSY_RECORDS and now < self._batched_at + BUSY_BATCH_S
         return (
-            self.builder.has_news
-            or now >= self._quiet_until
+            (self.builder.has_news and not (is_busy and self.builder.fullness < 1 / 3))
+            or now >= self._batched_at + QUIET_BATCH_S
             or bool(self._plugins)
             or any(observer.has_unsaved for observer in self._observers)
             or any(plan.key != self._saved_plans.get(kind) for kind, plan in self._plans.items())

@@ -46,6 +46,7 @@ class StatePublisher:
         self._topics, self._discovery, self._owns = topics, discovery, owns
         self._totals = totals
         self._status_topic, self._all_states = status_topic, topics.state("#")
+        self._state_prefix = topics.state("")
         self.filters = self._status_topic, self._all_states
         self._reports: dict[str, Report] = {}
         self._retained: dict[str, bytes] = {}
@@ -60,7 +61,7 @@ class StatePublisher:
         self._reports[report.subject] = report
         if self._discovery:
             self._waiting.update(self._discovery.announce(report))
-        self._waiting[self._topics.state(report.subject)] = report
+        self._waiting[self._state_prefix + report.subject] = report
 
     def repeat(self, subject: str) -> None:
         if report := self._reports.get(subject):
@@ -103,7 +104,7 @@ class StatePublisher:
                 self._waiting[self._status_topic] = ONLINE
         elif message.retained and self._survey_ends_at < math.inf:
             self._survey_ends_at = now + SURVEY_S
-            subject = message.topic.removeprefix(self._topics.state(""))
+            subject = message.topic.removeprefix(self._state_prefix)
             if subject not in self._reports and message.topic not in self._waiting:
                 self._withdraw_state(subject, message.payload, now)
 
@@ -145,7 +146,7 @@ class StatePublisher:
 
     def _publish(self, topic: str, content: Report | bytes, paced: PacedLink, now: float) -> bool:
         if isinstance(content, Report):
-            expiry_s = STATE_EXPIRY_S if content.state else 0
+            expiry_s = STATE_EXPIRY_S if content.status.has_state and content.last_state else 0
             payload = state_payload(content, self._totals, now)
             return paced.try_publish(topic, payload, now, True, expiry_s)
         if topic != self._status_topic:

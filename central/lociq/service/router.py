@@ -45,30 +45,19 @@ class EventRouter:
     def route(self, events: Iterable[Event], now: float) -> None:
         publisher, builder = self.publisher, self.builder
         for event in events:
-            match event:  # the commonest first
-                case Report():
-                    publisher.note(event)
-                    builder.note_report(event)
-                case Change():
-                    builder.note_change(event)
-                    publisher.repeat(event.subject)  # its totals have changed
-                case Features():
-                    self._note_features(event)
-                    continue
-                case ValuesRead():
-                    builder.note_values(event)
-                case Send():
-                    self.paced.send(self.topics.downlink(event.device), event.payload)
-                    builder.has_news |= event.is_data or len(event.payload) > _LONGEST_ANSWER
-                case Publish():
-                    self.publish(event)
-                case Job():
-                    self._running.append((event, self.jobs.submit(event.run)))
-                case Retired():
-                    publisher.retire(event.subject)
-                    builder.note_retired(event.subject, now)
-                case Samples() | Notice():
-                    self._tell(event)
+            if type(event) is Report:
+                publisher.note(event)
+                builder.note_report(event)
+            elif type(event) is Change:
+                builder.note_change(event)
+                publisher.repeat(event.subject)  # its totals have changed
+            elif type(event) is Features:
+                self._note_features(event)
+                continue
+            elif type(event) is ValuesRead:
+                builder.note_values(event)
+            else:
+                self._route_rare(event, now)
             for observer in self.observers:
                 observer.note(event, now)
 
@@ -81,6 +70,21 @@ class EventRouter:
             self.publisher.retain(message)
         else:
             self.paced.send(message.topic, message.payload, even_later)
+
+    def _route_rare(self, event: Event, now: float) -> None:
+        match event:
+            case Send():
+                self.paced.send(self.topics.downlink(event.device), event.payload)
+                self.builder.has_news |= len(event.payload) > _LONGEST_ANSWER or event.is_data
+            case Publish():
+                self.publish(event)
+            case Job():
+                self._running.append((event, self.jobs.submit(event.run)))
+            case Retired():
+                self.publisher.retire(event.subject)
+                self.builder.note_retired(event.subject, now)
+            case Samples() | Notice():
+                self._tell(event)
 
     def _tell(self, event: Samples | Notice) -> None:
         if isinstance(event, Samples):

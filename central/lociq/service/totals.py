@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 from lociq.fleet.plans import RolloutPlan
 from lociq.store.meters import NO_METER, HourMeter
-from lociq.store.totals import ByState, Counts, Names, Totals, seconds_in
+from lociq.store.totals import ByState, Counts, Names, Totals, add_named, seconds_in
 
 
 class LiveTotals:
@@ -37,8 +37,9 @@ class LiveTotals:
         """Every state of its kind is there, once the subject has had any."""
         if not (row := self.latest.get(subject)):
             return {}
-        meter = self.meters.get(subject, NO_METER)
-        return self._with_every_state(row, meter.totals(self._counts(row, now), self._names))
+        counts, names, meter = self._counts(row, now), self._names, self.meters.get(subject)
+        found = meter.totals(counts, names) if meter else add_named({}, counts, names)
+        return self._with_every_state(row, found)
 
     def since_service(self, subject: str, now: float) -> ByState:
         if not (row := self.latest.get(subject)):

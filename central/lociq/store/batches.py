@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pydantic_core import to_json
+import msgspec
 
 from lociq.budget.quota import QuotaRequest
 from lociq.fleet.events import Change, Features, Report, ValuesRead
@@ -21,6 +21,7 @@ MAX_HISTORY_ROWS = 250_000
 MAX_READING_BYTES = 16 << 20
 """While the store is out of reach this much waits in memory, and what comes later is dropped."""
 _BYTES_PER_ROW = 200
+_encode = msgspec.json.Encoder().encode
 
 ChangeRow = tuple[str, float, str, float, bool, str, str, bool]
 
@@ -78,8 +79,9 @@ class Poll(NamedTuple):
 
 
 def change_row(change: Change, inferred: bool = False) -> ChangeRow:
-    figures = to_json(dict(change.figures)).decode() if change.figures else ""
-    return *change[:5], change.kind, figures, inferred
+    figures = _encode({**change.figures}).decode() if change.figures else ""
+    subject, state, kind = change.subject, change.state, change.kind
+    return subject, change.at, state, change.confidence, change.late, kind, figures, inferred
 
 
 class BatchBuilder:
@@ -105,8 +107,14 @@ class BatchBuilder:
         self._first_share, self._booked_other_bytes = first_share, 0.0
         self._reading_bytes = self._number = 0
 
+    @property
+    def fullness(self) -> float:
+        """The share of its room that is taken."""
+        history_rows = len(self.rows.changes) + len(self.rows.statuses)
+        return max(history_rows / MAX_HISTORY_ROWS, self._reading_bytes / MAX_READING_BYTES)
+
     def note_change(self, change: Change) -> None:
-        if change.at < self._retired_at.get(change.subject, 0.0):
+        if change.subject in self._retired_at and change.at < self._retired_at[change.subject]:
             return  # it has joined anew, and is telling again what its journal still holds
         if change.lost and (last := self.totals.latest.get(change.subject)):
             stretch = change.subject, min(last.ended_at, change.at), change.kind
@@ -115,7 +123,8 @@ class BatchBuilder:
         self.has_news = True
         if self._has_room():
             self.rows.changes.append(change_row(change))
-            self.rows.figure_columns.update(change.figures)
+            if change.figures:
+                self.rows.figure_columns.update(change.figures)
         else:
             self.incomplete.add(change.subject)
 
@@ -125,13 +134,14 @@ class BatchBuilder:
         self.incomplete.difference_update(subjects)
 
     def note_report(self, report: Report) -> None:
-        self._note_status(report.subject, str(report.status), report.at, report.since)
+        if row := self._statuses.note(report.subject, report.status, report.at):
+            self._add_status(row, report.since)
         if report.subject.startswith("group/"):
             name = report.subject.removeprefix("group/")
             self.rows.groups[name] = name, report.status.value, report.last_state or ""
 
     def note_features(self, features: Features, model: LoadedModel) -> None:
-        device, at, values = features
+        device, at, values = features.device, features.at, features.values
         if isinstance(values, list):
             raw, vector = False, struct.pack(f"<{len(values)}H", *values)
         else:
@@ -140,14 +150,14 @@ class BatchBuilder:
             self.rows.features.append((device, at, model.model.id, model.role.name, raw, vector))
 
     def note_values(self, values: ValuesRead) -> None:
-        device, at, by_column, moved = values
-        self.has_news |= moved
-        numbers = to_json(by_column).decode()
+        self.has_news |= values.moved
+        numbers = _encode(values.values).decode()
         if self._has_room_for_reading(len(numbers)):
-            self.rows.measurements.append((device, at, numbers))
+            self.rows.measurements.append((values.device, values.at, numbers))
 
     def note_retired(self, subject: str, now: float) -> None:
-        self._note_status(subject, RETIRED, now)
+        if row := self._statuses.note(subject, RETIRED, now):
+            self._add_status(row)
         if last := self.totals.latest.get(subject):
             end = Change(subject, last.ended_at, "", 0.0, False)
             self.rows.changes.append(change_row(end, inferred=True))
@@ -184,12 +194,6 @@ class BatchBuilder:
         self._number += 1
         return Batch(self._number, now, rows, self.totals.take(), state)
 
-    def _note_status(
-        self, subject: str, status: str, at: float, since: float | None = None
-    ) -> None:
-        if row := self._statuses.note(subject, status, at):
-            self._add_status(row, since)
-
     def _add_status(self, row: StatusRow, since: float | None = None) -> None:
         """A state may have been lacking `since` before the central found out."""
         subject, at, status = row
@@ -199,9 +203,9 @@ class BatchBuilder:
             subject, since if last and since and since > last.at else at, status
         )
         if self._has_room():
-            self.rows.statuses.append(row)
+            self.rows.statuses.append((subject, at, str(status)))
         else:
-            self._dropped_statuses[subject] = row
+            self._dropped_statuses[subject] = subject, at, str(status)
 
     def _has_room(self) -> bool:
         if len(self.rows.changes) + len(self.rows.statuses) < MAX_HISTORY_ROWS:

@@ -15,11 +15,11 @@ fleet: how many devices entered or left each state, and the seconds that this ma
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from math import inf
 from typing import Any, NamedTuple
 
-from pydantic_core import from_json, to_json
+import msgspec
 
 from lociq.fleet.events import Change, Status
 from lociq.store.schema import DAY_S, RETIRED, UNWATCHED
@@ -35,6 +35,7 @@ MIDNIGHTS_S = sorted(
     {DAY_S - round(3600 * hours) % DAY_S for hours in (*range(24), *_ODD_OFFSETS_H)}
 )
 """Seconds into a UTC day. The last is its end."""
+to_json, from_json = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 
 Counts = dict[str, dict[str, list[Any]]]
 """By kind and class: its seconds, and its starts by the class before. Classes that are merged can
@@ -69,33 +70,42 @@ class Totals(NamedTuple):
 
     def counts_at(self, at: float) -> Counts:
         counts: Counts = from_json(self.counts)
-        for kind, state, start, end in self.stretches():
-            if start >= at:
-                break
-            if start < end:
-                cell = cell_of(counts, kind, state)
-                cell[0] = round(cell[0] + min(end, at) - start, 3)
+        if at <= self.ended_at:
+            _add_seconds(counts, self.kind, self.state, at - self.at)
+        else:
+            for kind, state, start, end in self.stretches():
+                _add_seconds(counts, kind, state, min(end, at) - start)
         return counts
 
 
 def cell_of(counts: Counts, kind: str, state: str) -> list[Any]:
-    return counts.setdefault(kind, {}).setdefault(state, [0.0, {}])
+    try:
+        return counts[kind][state]
+    except KeyError:
+        return counts.setdefault(kind, {}).setdefault(state, [0.0, {}])
+
+
+def _add_seconds(counts: Counts, kind: str, state: str, seconds: float) -> None:
+    if seconds > 0:
+        cell = cell_of(counts, kind, state)
+        cell[0] = round(1000 * (cell[0] + seconds)) / 1000
 
 
 def add_named(total: ByState, counts: Counts, names: Names, sign: int = 1) -> ByState:
     """Add `counts` to `total` under the names that are shown, leaving out the gaps."""
     for kind, states in counts.items():
         if kind != GAP:
-            name_of = names.get(kind, {}).get
-            for state, (seconds, starts) in states.items():
-                name = name_of(state, state)
-                if named := total.get(name):
-                    named["seconds"] = round(named["seconds"] + sign * seconds, 3)
+            renamed = names.get(kind)
+            for state, (seconds, by_before) in states.items():
+                name, starts = renamed.get(state, state) if renamed else state, 0
+                for before in by_before:
+                    if not renamed or renamed.get(before, before) != name:
+                        starts += by_before[before]
+                if name in total:
+                    total[name]["seconds"] = round(total[name]["seconds"] + sign * seconds, 3)
+                    total[name]["starts"] += sign * starts
                 else:
-                    named = total[name] = {"seconds": sign * seconds, "starts": 0}
-                for before, count in starts.items():
-                    if name_of(before, before) != name:
-                        named["starts"] += sign * count
+                    total[name] = {"seconds": sign * seconds, "starts": sign * starts}
     return total
 
 
@@ -120,7 +130,12 @@ def seconds_in(
 
 def slot_of(at: float) -> int:
     """The first moment after `at` that is midnight somewhere."""
-    day, offset = divmod(int(at), DAY_S)
+    return _slot_of_quarter(at // 900)
+
+
+@lru_cache(256)
+def _slot_of_quarter(quarter_hour: float) -> int:
+    day, offset = divmod(900 * int(quarter_hour), DAY_S)
     return day * DAY_S + MIDNIGHTS_S[bisect_right(MIDNIGHTS_S, offset)]
 
 
@@ -154,9 +169,9 @@ class TotalsCounter:
             self._spread_lost(row, change)
             row = None
         if state:
-            is_start = subject in self.latest and not (row and row.state == state)
-            starts = {row.state if row else "": 1} if is_start else {}
-            self.begin_run(subject, at, change.kind, state, starts)
+            before = row.state if row else ""
+            is_start = before != state and subject in self.latest
+            self.begin_run(subject, at, change.kind, state, int(is_start), before)
         elif (row := self.latest.get(subject)) and not row.is_final:
             silent_at = max(at, row.silent_at) if row.silent_at > row.ended_at else at
             self._revise(row, at, silent_at, inf, is_final=True)
@@ -175,20 +190,23 @@ class TotalsCounter:
         self._revise(row, ended_at, silent_at, min(retired_at, row.retired_at), is_final)
 
     def begin_run(
-        self, subject: str, at: float, kind: str, state: str, starts: Mapping[str, int]
+        self, subject: str, at: float, kind: str, state: str, starts: int = 0, before: str = ""
     ) -> None:
-        """`starts` are added to the state's, by the class before."""
-        counts: Counts = {}
-        if last := self.latest.get(subject):
+        """`starts` are added to the state's, as coming from the class `before`."""
+        if not (last := self.latest.get(subject)):
+            self._rows.subjects.append((subject, at))
+            counts: Counts = {}
+        elif last.ended_at == inf:
+            self._move(subject, last.kind, last.state, at, -1)
+            counts = last.counts_at(at)
+        else:
             at = max(at, last.ended_at) if last.is_final else at
             counts = self._close(last, at)
-        else:
-            self._rows.subjects.append((subject, at))
         counted, slot = cell_of(counts, kind, state)[1], slot_of(at)
-        for before, count in starts.items():
-            counted[before] = counted.get(before, 0) + count
+        if starts:
+            counted[before] = counted.get(before, 0) + starts
             if not subject.startswith("group/"):
-                self._rows.fleet[slot, kind, state, before][2] += count
+                self._rows.fleet[slot, kind, state, before][2] += starts
         row = Totals(subject, slot, to_json(counts).decode(), kind, state, at)
         self.latest[subject] = self.unsaved[subject, slot] = row
         self._move(subject, kind, state, at, 1)
@@ -196,11 +214,11 @@ class TotalsCounter:
             self._revise(row, last.ended_at, last.silent_at, last.retired_at, is_final=False)
 
     def _close(self, row: Totals, at: float) -> Counts:
-        """The next run begins `at`. Unless the device has said otherwise, this one lasted."""
-        if row.ended_at < inf:
-            ends = row.ended_at, row.silent_at, row.retired_at
-            ended_at, silent_at, retired_at = (t if row.is_final and t <= at else inf for t in ends)
-            row = self._revise(row, ended_at, silent_at, retired_at, row.is_final)
+        """The run seemed to have ended, and the next begins `at`. Unless the device has said
+        otherwise, it lasted."""
+        ends = row.ended_at, row.silent_at, row.retired_at
+        ended_at, silent_at, retired_at = (t if row.is_final and t <= at else inf for t in ends)
+        row = self._revise(row, ended_at, silent_at, retired_at, row.is_final)
         for kind, state, _, end in row.stretches():
             if end == inf:
                 self._move(row.subject, kind, state, at, -1)
@@ -211,12 +229,12 @@ class TotalsCounter:
         """Only the totals of the stretch before `change` are known. Each slot gets its share."""
         start = at = min(row.ended_at if row.is_final else row.at, change.at)
         length_s = max(change.at - start, sum(seconds for seconds, _ in change.lost.values()), 1e-3)
-        starts = {state: {"": count} for state, (_, count) in change.lost.items()}
+        starts = {state: count for state, (_, count) in change.lost.items()}
         while at < change.at or starts:
             end = min(slot_of(at), change.at)
             share = (end - at) / length_s
             for state, (seconds, _) in change.lost.items():
-                self.begin_run(row.subject, at, change.kind, state, starts.pop(state, {}))
+                self.begin_run(row.subject, at, change.kind, state, starts.pop(state, 0))
                 at = min(at + share * seconds, end)
             self._revise(self.latest[row.subject], at, at, inf, is_final=True)
             at = end
@@ -227,11 +245,13 @@ class TotalsCounter:
         revised = Totals(*row[:6], ended_at, silent_at, retired_at, is_final)
         if revised != row:
             self.latest[row.subject] = self.unsaved[row.subject, row.slot] = revised
-            for sign, version in ((-1, row), (1, revised)):
-                for kind, state, start, end in version.stretches():
-                    if start < end:
-                        self._move(row.subject, kind, state, start, sign)
-                        self._move(row.subject, kind, state, end, -sign)
+            for (kind, state, start, end), (_, _, new_start, new_end) in zip(
+                row.stretches(), revised.stretches(), strict=True
+            ):
+                for at, new_at, devices in ((start, new_start, 1), (end, new_end, -1)):
+                    if at != new_at:
+                        self._move(row.subject, kind, state, at, -devices)
+                        self._move(row.subject, kind, state, new_at, devices)
         return revised
 
     def _move(self, subject: str, kind: str, state: str, at: float, devices: int) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import sqlalchemy as sql
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from lociq.fleet.events import Change
@@ -54,12 +55,12 @@ def _entries(subject: str, rows: Iterable[Any]) -> Iterator[tuple[Change | Statu
     last, status, gap_at = Change(subject, 0.0, "", 1.0, False), "", None
     for _, at, is_change, _, text, kind, late in rows:
         if gap_at is not None and (is_change or text in STATUSES_WITH_STATE or status == RETIRED):
-            yield last._replace(at=gap_at, state=""), True
+            yield replace(last, at=gap_at, state=""), True
             gap_at = None
             if text in STATUSES_WITH_STATE and not is_change:
-                yield last._replace(at=at), True
+                yield replace(last, at=at), True
         if is_change:
-            last = last._replace(at=at, state=text, kind=kind)
+            last = replace(last, at=at, state=text, kind=kind)
             yield last, False
         else:
             status = text
@@ -70,13 +71,15 @@ def _entries(subject: str, rows: Iterable[Any]) -> Iterator[tuple[Change | Statu
 
 def _count(counter: TotalsCounter, entry: Change | StatusRow, counted_until: float) -> None:
     """In whole seconds, as it was counted before."""
-    at = max(int(entry[1]), counted_until)
     if not isinstance(entry, Change):
-        counter.note_status(entry[0], at, entry[2])
-    elif entry.state and entry.at < counted_until:
-        counter.begin_run(entry.subject, at, entry.kind, entry.state, {})
+        subject, since, status = entry
+        counter.note_status(subject, max(int(since), counted_until), status)
+        return
+    at = max(int(entry.at), counted_until)
+    if entry.state and entry.at < counted_until:
+        counter.begin_run(entry.subject, at, entry.kind, entry.state)
     else:
-        counter.note_change(entry._replace(at=at))
+        counter.note_change(replace(entry, at=at))
 
 
 def _take_counters(connection: Connection, counter: TotalsCounter) -> float:
@@ -99,7 +102,7 @@ def _take_counters(connection: Connection, counter: TotalsCounter) -> float:
         for n in sorted(changed, key=seconds.__getitem__):  # one that fills the slot goes on
             subject, kind, state, gap = series[int(n)]
             at = reached.get(subject, start)
-            counter.begin_run(subject, at, GAP if gap else kind, state or gap, {"": int(starts[n])})
+            counter.begin_run(subject, at, GAP if gap else kind, state or gap, int(starts[n]))
             reached[subject] = at + int(seconds[n])
         for subject, at in reached.items():
             if at < end:

@@ -5,6 +5,7 @@ import json
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from lociq.common.errors import LociqError
 from lociq.fleet.events import Change, Measurement, Renamed, Report, Status
@@ -37,7 +38,7 @@ class Plant:
         self.monitor.start(self.now)
         for report in self.reports.values():
             status = Status.OFFLINE if report.status is Status.OFFLINE else Status.STALE
-            self.monitor.note_report(report._replace(status=status, problem=""), self.now)
+            self.monitor.note_report(replace(report, status=status, problem=""), self.now)
 
     def follow(self, rules):
         self.rules = rules
@@ -63,7 +64,7 @@ class Plant:
 
     def recall(self, subject, state, ago_s):
         self.monitor.note_change(Change(subject, self.now - ago_s, state, 0.9, True), self.now)
-        self.reports[subject] = self.reports[subject]._replace(last_state=state)
+        self.reports[subject] = replace(self.reports[subject], last_state=state)
 
     def wait(self, seconds, deliver=True):
         """Returns the titles of the messages of that time."""
@@ -215,7 +216,7 @@ def test_a_limit_runs_its_time_on_the_value_from_before_a_restart():
     plant = Plant('name = "full"\nvalue = "level"\nabove = 1\nfor = "10min"')
     plant.show("tank", "idle")
     plant.monitor.note_values("tank", {"level": 2}, plant.now)
-    plant.reports["tank"] = plant.reports["tank"]._replace(values={"level": Measurement(2, 0)})
+    plant.reports["tank"] = replace(plant.reports["tank"], values={"level": Measurement(2, 0)})
     plant.wait(500)
     plant.restart()
     plant.show("tank", "idle")
@@ -230,7 +231,7 @@ def test_an_alarm_from_the_spool_alerts_if_it_ran_its_time(lasted_s, alerts):
     changes = [("cavitating", 900), ("idle", 900 - lasted_s)]
     for state, ago_s in changes:
         plant.recall("p", state, ago_s)
-    plant.reports["p"] = plant.reports["p"]._replace(last_state="idle")
+    plant.reports["p"] = replace(plant.reports["p"], last_state="idle")
     plant.show("p", "idle")
     assert plant.wait(600) == ["Late alert: p: cavitation"] * alerts
     for message in plant.received:
@@ -381,7 +382,7 @@ def test_a_renamed_state_keeps_its_alert_and_its_rule():
     plant.monitor.note_renamed(Renamed("", ("p",), {"idle": "resting"}))
     plant.plans[""] = plant.plans[""].named({"idle": "resting"})
     plant.monitor.note_plans(plant.plans, plant.now)
-    plant.monitor.note_report(plant.reports["p"]._replace(last_state="resting"), plant.now)
+    plant.monitor.note_report(replace(plant.reports["p"], last_state="resting"), plant.now)
     assert plant.wait(5) == []
     plant.show("p", "pumping")
     assert plant.wait(5) == ["Resolved: p: idle"]
@@ -493,7 +494,7 @@ def test_a_state_that_is_shown_before_its_backlog_takes_its_times_from_the_chang
     plant = Plant('state = "idle"', 'state = "pumping"')
     plant.show("p", "idle")
     plant.wait(100)
-    ahead = plant.reports["p"]._replace(last_state="pumping", since=plant.now)
+    ahead = replace(plant.reports["p"], last_state="pumping", since=plant.now)
     plant.monitor.note_report(ahead, plant.now)
     assert plant.wait(3) == []
     plant.recall("p", "pumping", 53)
@@ -501,5 +502,5 @@ def test_a_state_that_is_shown_before_its_backlog_takes_its_times_from_the_chang
     _, ended, raised = plant.received
     assert "after 50 s" in ended.text and raised.alerts[0]["since"] == ended.alerts[0]["ended"]
 
-    plant.monitor.note_report(ahead._replace(last_state="idle"), plant.now)  # no change follows
+    plant.monitor.note_report(replace(ahead, last_state="idle"), plant.now)  # no change follows
     assert sorted(plant.wait(35)) == ["Alert: p: idle", "Resolved: p: pumping"]

@@ -6,6 +6,7 @@ would be half of a busy central's work. tests/transport/test_wire.py compares th
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from lociq.protocol import codec
@@ -69,13 +70,20 @@ def encode_unsubscribe(packet_id: int, topic_filter: str, v5: bool) -> bytes:
 
 def encode_publish(topic: str, payload: bytes, retain: bool, expiry_s: int, v5: bool) -> bytes:
     properties = _EXPIRY + expiry_s.to_bytes(4) if v5 and expiry_s else _no_properties(v5)
-    return _packet(_PUBLISH | retain, b"".join((_sized(topic.encode()), properties, payload)))
+    name = topic.encode()
+    head = _head(_PUBLISH | retain, 2 + len(name) + len(properties) + len(payload))
+    return b"".join((head, len(name).to_bytes(2), name, properties, payload))
 
 
 def _packet(first_byte: int, body: bytes) -> bytes:
+    return _head(first_byte, len(body)) + body
+
+
+@lru_cache(1024)
+def _head(first_byte: int, body_bytes: int) -> bytes:
     head = bytearray([first_byte])
-    codec.write(len(body), head)
-    return b"".join((head, body))
+    codec.write(body_bytes, head)
+    return bytes(head)
 
 
 def _sized(field: bytes) -> bytes:
