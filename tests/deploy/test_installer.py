@@ -44,6 +44,7 @@ def test_it_installs_lociq_and_the_service(lociq, tmp_path):
     (site / "borrowed.pth").write_text("\n".join(libraries))
 
     command = [sys.executable, "out/a.pyz", "--venv", "venv", "--input", "cmd:true", "--sleep"]
+    command += ["--input", "cmd:false"]
     command += ["--no-doctor", "--root", "root", "--python", "/opt/lociq/bin/python"]
     environment = os.environ | {"PIP_NO_INDEX": "1", "PIP_NO_COMPILE": "0", "PYTHONPATH": ""}
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
@@ -52,6 +53,7 @@ def test_it_installs_lociq_and_the_service(lociq, tmp_path):
     assert not (site / "lociq/fleet").exists()
     kept = tomllib.loads(Path("root/etc/lociq/agent/settings.toml").read_text())
     assert (kept["id"], kept["broker"], kept["sleep"]) == ("a", "coap://127.0.0.1:5683", True)
+    assert kept["input"] == ["cmd:true", "cmd:false"]
     key = Path("root/etc/lociq/agent", kept["key-file"]).read_bytes()
     assert key == Path("fleet/clients/a/coap.key").read_bytes()
 

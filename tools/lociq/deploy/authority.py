@@ -21,6 +21,18 @@ _NEVER = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)  # RFC 5280's "no expiry
 # No account can have a name with a space, so none can be mistaken for these.
 _AUTHORITY, _BROKER = "lociq authority", "lociq broker"
 _PEM = serialization.Encoding.PEM
+_CRITICAL = (x509.BasicConstraints, x509.KeyUsage)
+_SIGNS_ONLY = x509.KeyUsage(
+    key_cert_sign=True,
+    crl_sign=True,
+    digital_signature=False,
+    content_commitment=False,
+    key_encipherment=False,
+    data_encipherment=False,
+    key_agreement=False,
+    encipher_only=False,
+    decipher_only=False,
+)
 
 
 class IssuedCertificate(NamedTuple):
@@ -36,22 +48,9 @@ class CertificateAuthority:
     @classmethod
     def create(cls) -> IssuedCertificate:
         key = ec.generate_private_key(ec.SECP256R1())
-        signs_only = x509.KeyUsage(
-            key_cert_sign=True,
-            crl_sign=True,
-            digital_signature=False,
-            content_commitment=False,
-            key_encipherment=False,
-            data_encipherment=False,
-            key_agreement=False,
-            encipher_only=False,
-            decipher_only=False,
-        )
-        builder = _begin(_AUTHORITY, key)
-        builder = builder.add_extension(x509.BasicConstraints(True, 0), critical=True)
-        builder = builder.add_extension(signs_only, critical=True)
         identifier = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
-        return cls(key)._sign(builder.add_extension(identifier, critical=False), key)
+        limits = x509.BasicConstraints(ca=True, path_length=0), _SIGNS_ONLY
+        return cls(key)._certify(_AUTHORITY, key, identifier, *limits)
 
     @classmethod
     def load(cls, pem: bytes) -> Self:
@@ -79,30 +78,21 @@ class CertificateAuthority:
         return builder.sign(self.key, hashes.SHA256()).public_bytes(_PEM)
 
     def _issue(self, name: str, *extensions: x509.ExtensionType) -> IssuedCertificate:
-        key = ec.generate_private_key(ec.SECP256R1())
-        builder = _begin(name, key)
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key())
-        for extension in (issuer, *extensions):
-            builder = builder.add_extension(extension, critical=False)
-        return self._sign(builder, key)
+        return self._certify(name, ec.generate_private_key(ec.SECP256R1()), issuer, *extensions)
 
-    def _sign(
-        self, builder: x509.CertificateBuilder, key: ec.EllipticCurvePrivateKey
+    def _certify(
+        self, name: str, key: ec.EllipticCurvePrivateKey, *extensions: x509.ExtensionType
     ) -> IssuedCertificate:
-        certificate = builder.sign(self.key, hashes.SHA256())
-        plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        return IssuedCertificate(
-            certificate.public_bytes(_PEM),
-            key.private_bytes(_PEM, *plain),
-            certificate.serial_number,
+        serial = x509.random_serial_number()
+        builder = x509.CertificateBuilder(
+            _name(_AUTHORITY), _name(name), key.public_key(), serial, _ALWAYS, _NEVER
         )
-
-
-def _begin(name: str, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
-    serial = x509.random_serial_number()
-    return x509.CertificateBuilder(
-        _name(_AUTHORITY), _name(name), key.public_key(), serial, _ALWAYS, _NEVER
-    )
+        for extension in extensions:
+            builder = builder.add_extension(extension, isinstance(extension, _CRITICAL))
+        certificate = builder.sign(self.key, hashes.SHA256()).public_bytes(_PEM)
+        plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        return IssuedCertificate(certificate, key.private_bytes(_PEM, *plain), serial)
 
 
 def _name(text: str) -> x509.Name:

@@ -28,7 +28,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
     )
-    parser.add_argument("--input", required=True, metavar="SPEC", help="the sensor")
+    parser.add_argument("--input", action="append", required=True, metavar="SPEC", help="a sensor")
     parser.add_argument("--venv", type=Path, default=DEFAULT_VENV, help="default: %(default)s")
     parser.add_argument("--extra", action="append", default=[], help="such as onnx or modbus")
     parser.add_argument("--no-doctor", action="store_true", help="install even if a check fails")
@@ -41,8 +41,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(sys.argv[0]) as archive:
         archive.extractall(scratch)
         lociq = _install_lociq(options.venv.absolute(), Path(scratch), options.extra)
-        flags = ["--settings", f"{scratch}/client/settings.toml", "--input", options.input, *flags]
-        _run(*lociq, "install", "agent", *flags, *["--doctor"] * (not options.no_doctor))
+        flags += [f"--input={spec}" for spec in options.input]
+        flags += [] if options.no_doctor else ["--doctor"]
+        _run(*lociq, "install", "agent", "--settings", f"{scratch}/client/settings.toml", *flags)
     print(f"{sys.argv[0]} holds this device's credentials: delete it")
 
 
@@ -52,20 +53,26 @@ def _install_lociq(venv: Path, unpacked: Path, extras: "list[str]") -> "list[str
     needs = json.loads((unpacked / "needs.json").read_text())
     # A 32-bit system on a 64-bit kernel tells pip that it is aarch64, for which Numba is wanted.
     is_32_bit = sys.maxsize < 1 << 32
-    extras = extras + ["coap"] * needs["coap"]
+    extras = [*extras, "coap"] if needs["coap"] else extras
     if is_32_bit and (refused := {"coap", "onnx"}.intersection(extras)):
         sys.exit(
             f"{' and '.join(refused)} cannot be installed: lakers and onnxruntime have no wheels"
             " for a 32-bit system. Use the 64-bit Pi OS, or else MQTT and a model without ONNX"
         )
     if not Path(python).exists():
-        lacking = ["python3-venv"] * (not find_spec("ensurepip"))
-        if is_32_bit:
-            lacking += ["python3-numpy"] * (not find_spec("numpy"))
+        lacking = [] if find_spec("ensurepip") else ["python3-venv"]
+        if is_32_bit and not find_spec("numpy"):
+            lacking.append("python3-numpy")
         if lacking and shutil.which("apt-get"):
             _run("apt-get", "update")
             _run("apt-get", "install", "--yes", *lacking)
-        _run(sys.executable, "-m", "venv", *["--system-site-packages"] * is_32_bit, str(venv))
+        _run(
+            sys.executable,
+            "-m",
+            "venv",
+            *(["--system-site-packages"] if is_32_bit else []),
+            str(venv),
+        )
     if unknown := set(extras) - set(needs["extras"]):
         sys.exit(f"there is no extra {unknown.pop()}; there are {', '.join(needs['extras'])}")
     wanted = needs["always"] + [name for extra in extras for name in needs["extras"][extra]]

@@ -71,7 +71,7 @@ def input_columns(readings: Input, wanted: Sequence[str], wait_s: float) -> Colu
 
 def describe_columns(found: ColumnsBySource) -> str:
     def listed(names: Sequence[str]) -> str:
-        return ", ".join(names[:12]) + " …" * (len(names) > 12)
+        return ", ".join(names[:12]) + (" …" if len(names) > 12 else "")
 
     columns = listed(list(dict.fromkeys(name for names in found.values() for name in names)))
     return columns if "" in found else f"{columns}, from {listed(list(found))}"

@@ -62,8 +62,8 @@ class FleetFolder:
         """An account that exists keeps its credentials."""
         known = self.kind_of(checked_name(name, "an account's name"))
         if known and known is not kind:
-            remedy = "revoke it first" if known.is_device and kind.is_device else ""
-            remedy = remedy or f"give the {kind} another name"
+            changes_link = known.is_device and kind.is_device
+            remedy = "revoke it first" if changes_link else f"give the {kind} another name"
             raise LociqError(f"{name} is a {known}'s account; {remedy}")
         if self.roster.certificates and len(self.roster.login(name)) > _MAX_CERTIFICATE_NAME:
             raise LociqError(f"{self.roster.login(name)} is too long for a certificate; shorten it")
@@ -87,8 +87,9 @@ class FleetFolder:
         for name in self.revoked:
             shutil.rmtree(self.client_folder(name), ignore_errors=True)
         for name, kind in self.added.items():
-            enrol = self._enrol_coap if kind is AccountKind.COAP_DEVICE else self._enrol_mqtt
-            self.roster.accounts[name] = RosterEntry(kind, enrol(name, kind, authority))
+            is_coap = kind is AccountKind.COAP_DEVICE
+            proof = self._enrol_coap(name) if is_coap else self._enrol_mqtt(name, kind, authority)
+            self.roster.accounts[name] = RosterEntry(kind, proof)
         self.roster.save(self.path / "fleet.json")
         if (self.path / "gateway.key").exists():
             self._write_device_list()
@@ -103,13 +104,13 @@ class FleetFolder:
             files["revoked.crl"] = self._authority().revocation_list(serials)
             files["ca.crt"] = (self.path / "ca.crt").read_bytes()
         else:
-            hashes = {
-                roster.login(name): account.proof
+            lines = [
+                f"{roster.login(name)}:{account.proof}\n"
                 for name, account in roster.accounts.items()
                 if account.kind is not AccountKind.COAP_DEVICE
-            }
-            hashes[mosquitto.NOTIFIER] = mosquitto.hashed(self._notifier_password)
-            files["passwords"] = mosquitto.passwords(hashes).encode()
+            ]
+            lines.append(f"{mosquitto.NOTIFIER}:{mosquitto.hashed(self._notifier_password)}\n")
+            files["passwords"] = "".join(lines).encode()
         return files
 
     def notifier(self, scratch: Path) -> Broker:
@@ -141,7 +142,8 @@ class FleetFolder:
             write_atomically(path, keys.KeyPair.generate().dump(), 0o600)
         return keys.KeyPair.load(path)
 
-    def _enrol_coap(self, name: str, kind: AccountKind, authority: CertificateAuthority) -> str:
+    def _enrol_coap(self, name: str) -> str:
+        """Write the account's folder, and return its proof. So does `_enrol_mqtt`."""
         own = keys.DeviceKeys(name, keys.KeyPair.generate(), self._gateway_key().public)
         gateway = GatewayAddress(self.roster.hosts[0], self.roster.coap_port, Path("coap.key"))
         flags = {"id": name, "broker": str(gateway), "key-file": gateway.key_file.name}

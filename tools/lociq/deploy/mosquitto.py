@@ -30,10 +30,6 @@ def hashed(password: str) -> str:
     return f"$7${_ROUNDS}${b64encode(salt).decode()}${b64encode(digest).decode()}"
 
 
-def passwords(hash_by_login: Mapping[str, str]) -> str:
-    return "".join(f"{login}:{digest}\n" for login, digest in hash_by_login.items())
-
-
 class Plugins(NamedTuple):
     """From mosquitto 2.1 on, plug-ins read passwords and ACLs. 3.0 has no other way."""
 

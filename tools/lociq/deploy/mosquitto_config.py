@@ -27,12 +27,8 @@ class ConfigLine(NamedTuple):
     text: str
 
     @property
-    def words(self) -> list[str]:
-        return self.text.split() or [""]
-
-    @property
     def key(self) -> str:
-        return self.words[0]
+        return next(iter(self.text.split()), "")
 
     @property
     def value(self) -> str:
@@ -105,14 +101,14 @@ class MosquittoConfig:
         if is_global:
             # The default listener's settings must stand before any other, and after its port.
             default = [line.text for line in self.lines if line.key in _DEFAULT_LISTENER]
-            texts[self.main] += [f"{PER_LISTENER}\n", *default, *copies * bool(default)]
+            texts[self.main] += [f"{PER_LISTENER}\n", *default, *(copies if default else [])]
         for line in self.lines:
             if is_global and (line.is_security or line.key == "per_listener_settings"):
                 texts[line.file].append(f"# Now set for each listener: {line.text}")
             elif is_global and line.key in _DEFAULT_LISTENER:
                 texts[line.file].append(f"# Now at the top of {self.main.name}: {line.text}")
             else:
-                texts[line.file] += [line.text, *copies * (line.key == "listener")]
+                texts[line.file] += [line.text, *(copies if line.key == "listener" else [])]
         if str(self.fleets_folder) not in self._values("include_dir"):
             texts[self.main].append(f"include_dir {self.fleets_folder}\n")
         return {

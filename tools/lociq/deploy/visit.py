@@ -81,9 +81,10 @@ class Visit:
             remedies = _BROKER_REMEDIES if isinstance(address, Broker) else _GATEWAY_REMEDIES
             remedy = next(text for sign, text in remedies.items() if re.search(sign, fault))
             raise LociqError(f"{address}: {fault}; {remedy}")
-        in_clear, seconds = isinstance(address, Broker) and not address.tls, link.costs.round_trip_s
+        clear = ", without TLS" if isinstance(address, Broker) and not address.tls else ""
+        seconds = link.costs.round_trip_s
         slow = f", with a round trip of {seconds} s" if seconds else ""
-        return f"logged in at {address}" + ", without TLS" * in_clear + slow
+        return f"logged in at {address}{clear}{slow}"
 
     def meet_central(self, columns: tuple[str, ...], wait_s: float) -> str:
         """An answer proves the prefix, the ACL in both directions, and that a central runs."""
