@@ -55,11 +55,8 @@ class CorrectionScheduler:
             del self._disputed_readings[name]
             return
         self._disputed_readings[name] += 1
-        if self._disputed_readings[name] > 1:
-            device.evidence.confidence, device.evidence.throttled = (
-                0.0,
-                True,
-            )  # it is known to be out of date
+        if self._disputed_readings[name] > 1:  # the reference is known to be out of date
+            device.evidence.confidence, device.evidence.throttled = 0.0, True
         # With units to spare there is nothing to choose, so the request need not wait for a tick.
         if self._saved_units - device.evidence.dispute >= self._most_saved / 2:
             self._ask(device, now)

@@ -121,7 +121,7 @@ class LocalSite:
         if used_onnx and decider.pipeline and not decider.pipeline.uses_onnx:
             self._packer.introduce(news)
         elif not scanned.eventful and decider.columns is had_columns:
-            self._timers.set(news.device.source, decider.wake_at)
+            self._timers.move(news.device.source, decider.wake_at)
             return scanned
         self.note_event(news, scanned.at)
         return Scanned(scanned.rows, scanned.readings, True, scanned.at)
@@ -159,7 +159,7 @@ class LocalSite:
 
     def note_event(self, news: DeviceNews, now: float) -> None:
         device = news.device
-        self._timers.set(device.source, device.decider.wake_at)
+        self._timers.move(device.source, device.decider.wake_at)
         before = device.journal.last
         device.note_decision(now)
         news.note_change(now)

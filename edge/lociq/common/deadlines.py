@@ -26,6 +26,13 @@ class Deadlines(Generic[_Key]):
             self._due_at[key] = at
             heapq.heappush(self._heap, (at, key))
 
+    def move(self, key: _Key, at: float) -> None:
+        """As `set`, but the very next deadline does move, which saves a wake in vain."""
+        if self._heap and self._heap[0][1] == key:
+            heapq.heappop(self._heap)
+            self._due_at.pop(key, None)
+        self.set(key, at)
+
     def take_due(self, now: float) -> Iterator[_Key]:
         while self._heap and self._heap[0][0] <= now:
             at, key = heapq.heappop(self._heap)

@@ -89,10 +89,10 @@ def correction(classifier: Classifier, bins: Bins, reference: Reference) -> tupl
     There are none if the two agree. Each value is the one that adds most to that class.
     """
     evidence, old = classifier.evidence, reference.bins
-    score, own_score = classifier.score(old), classifier.score(bins)
-    state, confidence = classifier.decide(own_score)
-    if classifier.decide(score)[0] == state:
+    state, confidence = classifier.decide_vector(bins)
+    if classifier.decide_vector(old)[0] == state:
         return 0, []
+    score = classifier.score(old)
     unsent, chosen = np.flatnonzero(bins != old).tolist(), []
     while unsent:
         scores = score + evidence[unsent, bins[unsent]] - evidence[unsent, old[unsent]]

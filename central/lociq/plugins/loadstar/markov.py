@@ -52,12 +52,12 @@ class Chains:
         # Each row sums to 1, so one search over the running total serves all the components.
         spots = np.arange(components) + rng.random((count, components))
         drawn: Ints = self.belief.cumsum().searchsorted(spots) - self._row_starts
-        return drawn.clip(0, bins - 1)
+        return np.asarray(np.minimum(np.maximum(drawn, 0), bins - 1))
 
     def _estimate(self) -> None:
         cells, gaps = np.array(self._cells), np.array(self._gaps, np.float64)
         self._from, self._to = cells[:-1], cells[1:]
-        waits = np.broadcast_to(gaps[:, None], self._from.shape)
+        waits = gaps.repeat(cells.shape[1])
         ticks = self._sum(self._from, waits) + PRIOR_COUNT
         moves = (self._from != self._to).sum(axis=0)[:, None]
         leaves = (moves + 1) / (gaps.sum() + PRIOR_TICKS)

@@ -27,7 +27,8 @@ def observational_risk(draws: Floats, weight: Floats) -> Floats:
     `draws` holds the scores of equally likely x along its last axis but one.
     """
     gains = softmax(draws) * weight
-    return np.asarray(gains.max(axis=-1).mean(axis=-1) - gains.mean(axis=-2).max(axis=-1))
+    lost = gains.max(axis=-1).sum(axis=-1) - gains.sum(axis=-2).max(axis=-1)
+    return np.asarray(lost / draws.shape[-2])
 
 
 def q_obs(prior: Floats, draws: Floats, expected: Floats, weight: Floats) -> Floats:
