@@ -29,3 +29,12 @@ def test_every_link_in_the_docs_has_its_page_and_heading():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {name}#{anchor}")
     assert broken == []
+
+
+def test_the_files_and_benchmarks_that_the_docs_name_exist():
+    folders = ("edge", "central", "firmware_sim", "tools", "tests")
+    files = [str(path) for name in folders for path in (REPOSITORY / name).rglob("*.py")]
+    text = "".join(page.read_text() for page in (REPOSITORY / "docs").glob("*.md"))
+    named = re.findall(r"[\w/]+\.py\b", text)
+    named += [f"benchmarks/{name}.py" for name in re.findall(r"benchmark\.py\s+(\w+)", text)]
+    assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []
