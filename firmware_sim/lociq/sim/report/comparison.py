@@ -84,7 +84,10 @@ class Comparison:
         self.refusal = ""
         """Why the other link cannot be played under the caps."""
         other = replace(as_push(options), link="mqtt" if options.link == "coap" else "coap")
-        # Forked workers start with the kernels loaded, which takes longer than most replays.
+        self._is_judged = ours.accuracy is not None and ours.bill.messages and len(ours.classes) > 1
+        # Forked workers start with the kernels loaded and the forests run, or each would do that.
+        if self._is_judged and RIVALS["raw-forest"].suits(self.model):
+            _ = player.inputs.posteriors, player.inputs.own_states
         context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
         with ProcessPoolExecutor(None, context, _start_worker, (player,)) as pool:
             tasks = [(pool.submit(_work, call), keep) for call, keep in self._tasks(ours, other)]
@@ -93,10 +96,9 @@ class Comparison:
 
     def _tasks(self, ours: Outcome, other: ReplayOptions) -> Iterator[_Task]:
         own, player, options = self.own, self.player, self.own.options
-        is_judged = ours.accuracy is not None and ours.bill.messages and len(ours.classes) > 1
         if len(ours.playlist.tracks_by_source) > 1 and not self.model.fused:
             yield methodcaller("other_links", options), partial(setattr, own, "other_links")
-        if is_judged:
+        if self._is_judged:
             for title, flags, changes in self._variants(ours):
                 yield methodcaller("lociq", title, flags, options, changes), partial(own.add, title)
             for rival in (rival for rival in RIVALS.values() if rival.suits(self.model)):
@@ -107,7 +109,7 @@ class Comparison:
             self.links.append(LinkComparison(other, burst, player.steadily(other, burst), PUSH))
         except LociqError as refusal:
             self.refusal = f"Over {other.link_title}, {refusal}."
-        for link in self.links if is_judged else ():
+        for link in self.links if self._is_judged else ():
             link.floor = player.floor(link.options)
             link.series.setdefault(PUSH, [link.ours])
             if link.ours.serves:

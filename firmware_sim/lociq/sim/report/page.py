@@ -40,6 +40,7 @@ def render(
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        optimized=False,  # that takes longer than rendering one page
     )
     pages.filters |= {
         "bytes": format_bytes,

@@ -76,6 +76,8 @@ class RivalInputs:
     @cached_property
     def own_states(self) -> dict[str, Ints]:
         """What each role's forest makes of that role's readings alone."""
+        if not self.model.fused:
+            return {"": self.posteriors.argmax(axis=1)}
         return {
             role: rival_forest(self.model, role).posteriors(self.values[:, columns]).argmax(axis=1)
             for role, columns in self.columns.items()
