@@ -1,10 +1,8 @@
-import argparse
 import socket
 
 import pytest
 
-from lociq.cli.http_options import add_http_arguments, serving
-from lociq.cli.http_token import TOKEN_VARIABLE
+from lociq.cli.http_options import TOKEN_VARIABLE
 from lociq.common.errors import LociqError
 from lociq.service.web.address import Address
 from lociq.service.web.listener import listening
@@ -35,11 +33,11 @@ def test_what_is_no_address(text):
 
 
 @pytest.mark.parametrize(("token", "reason"), [("", "needs a token"), ("short", "at least 16")])
-def test_beyond_loopback_nothing_is_bound_without_a_good_token(monkeypatch, token, reason):
+def test_beyond_loopback_nothing_is_bound_without_a_good_token(lociq, monkeypatch, token, reason):
     monkeypatch.setenv(TOKEN_VARIABLE, token)
-    add_http_arguments(parser := argparse.ArgumentParser())
-    with pytest.raises(LociqError, match=reason):
-        serving(parser.parse_args(["--http", "0.0.0.0:0"]), None, None, None)
+    # Should the token pass, the empty --db ends it before it opens any socket.
+    refused = lociq("central", "--broker", "mqtt://localhost", "--db", "", "--http", "0.0.0.0:0")
+    assert refused.status == 1 and reason in refused.err
 
 
 def test_a_port_in_use_is_named():

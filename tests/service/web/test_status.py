@@ -4,7 +4,7 @@ import socket
 import subprocess
 
 from lociq.budget.limit import Budget
-from lociq.cli.http_token import TOKEN_VARIABLE
+from lociq.cli.http_options import TOKEN_VARIABLE
 from tests.support.fleet import small_model
 from tests.support.web import HOSTILE, Recorder, another_site, renamed_model, speak, vanish
 

@@ -7,7 +7,6 @@ import sys
 import threading
 from concurrent.futures import Future
 from dataclasses import replace
-from pathlib import Path
 
 from lociq.agent.decision_file import DecisionFile
 from lociq.agent.folder import StateFolder, default_state_folder
@@ -16,8 +15,8 @@ from lociq.agent.live import LiveAgent
 from lociq.agent.settings import AgentSettings
 from lociq.cli.broker_options import add_broker_arguments, link_address_from
 from lociq.cli.device_options import add_device_arguments
+from lociq.cli.flags import flags_of
 from lociq.cli.input_options import add_input_arguments, input_from
-from lociq.cli.values import duration
 from lociq.inference.backend import NAMES
 from lociq.inference.compiled import agent_backend
 from lociq.protocol.topics import Topics
@@ -26,32 +25,27 @@ log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--id", required=True, help="each character costs a byte in every message")
+    add = flags_of(parser)
+    add("--id ID", "each character costs a byte in every message", required=True)
     add_input_arguments(parser)
-    parser.add_argument("--group", default="", help="the group that this device helps to classify")
-    parser.add_argument("--role", default="", help="its role there, as named in `train --device`")
-    parser.add_argument(
-        "--kind",
+    add("--group GROUP", "the group that this device helps to classify", default="")
+    add("--role ROLE", "its role there, as named in `train --device`", default="")
+    add(
+        "--kind KIND",
+        "which of the central's models is this device's (default: by its columns)",
         default="",
-        help="which of the central's models is this device's (default: by its columns)",
     )
-    parser.add_argument(
-        "--stale-after",
-        type=duration,
-        metavar="TIME",
-        help="silence of the sensor that makes the device stale (default: 10 readings, or 1min)",
+    add(
+        "--stale-after TIME",
+        "silence of the sensor that makes the device stale (default: 10 readings, or 1min)",
     )
-    parser.add_argument(
-        "--state-dir",
-        type=Path,
-        metavar="FOLDER",
-        help="for the cached model and the spool (default: ~/.local/state/lociq/ID)",
+    add(
+        "--state-dir FOLDER",
+        "for the cached model and the spool (default: ~/.local/state/lociq/ID)",
     )
-    parser.add_argument(
-        "--decision-file",
-        type=Path,
-        metavar="FILE",
-        help="keep the device's own decision here, as JSON; - prints a line for each",
+    add(
+        "--decision-file FILE",
+        "keep the device's own decision here, as JSON; - prints a line for each",
     )
     add_device_arguments(parser, (*NAMES, "compiled"))
     add_broker_arguments(parser)

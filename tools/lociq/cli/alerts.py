@@ -2,51 +2,52 @@
 
 import argparse
 import json
+from collections.abc import Callable
 from pathlib import Path
 
-from lociq.cli.api_client import ApiClient, Json, add_client_arguments, aligned, counted, printable
+from lociq.cli.api_client import ApiClient, Json, aligned, counted, printable
+from lociq.cli.flags import AddFlag, actions_of, flags_of
+from lociq.cli.http_options import add_client_arguments
 from lociq.common.errors import LociqError
 from lociq.plugins.alerts.messages import clock_time
-from lociq.service.alerts.receivers import read_alerts
 
 MAX_LISTED = 10_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    commands = parser.add_subparsers(metavar="ACTION", dest="action", required=True)
+    action = actions_of(parser)
 
-    def add(name: str, summary: str) -> argparse.ArgumentParser:
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if name != "test":
-            add_client_arguments(command)
-        return command
+    def asking(name: str, summary: str, run: Callable[..., str]) -> AddFlag:
+        add_client_arguments(command := action(name, summary, run))
+        return flags_of(command)
 
-    test = add("test", "check a file of rules, and send each of its receivers a message")
+    test = action("test", "check a file of rules, and send each of its receivers a message", _test)
     test.add_argument("file", type=Path, metavar="FILE.toml")
-    listing = add("list", "show the open alerts, and those that are lately over")
-    listing.add_argument("--json", action="store_true", help="print the API's answer")
-    ack = add("ack", "acknowledge open alerts, which stops their reminders")
-    ack.add_argument("subject", nargs="?", metavar="ID", help="those of this device or group")
-    ack.add_argument("--rule", metavar="NAME", help="those of this rule")
-    ack.add_argument("--all", action="store_true", help="every one")
-    mute = add("mute", "raise no alert for a device during its maintenance")
-    mute.add_argument("subject", metavar="ID")
-    mute.add_argument("--for", dest="duration", required=True, metavar="TIME", help="like 2h")
-    mute.add_argument("--reason", default="", metavar="TEXT")
-    add("unmute", "end a mute early").add_argument("subject", metavar="ID")
+    add = asking("list", "show the open alerts, and those that are lately over", _list)
+    add("--json", "print the API's answer")
+    add = asking("ack", "acknowledge open alerts, which stops their reminders", _ack)
+    add("subject ID", "those of this device or group", nargs="?")
+    add("--rule NAME", "those of this rule")
+    add("--all", "every one")
+    add = asking("mute", "raise no alert for a device or a site during its maintenance", _mute)
+    add("subject ID")
+    add("--for TIME", "like 2h", dest="duration", type=str, required=True)
+    add("--reason TEXT", default="")
+    add = asking("unmute", "end a mute early", _unmute)
+    add("subject ID")
 
 
 def run(args: argparse.Namespace) -> int:
     if args.action == "test":
         return _test(args.file)
-    act = {"list": _list, "ack": _ack, "mute": _mute, "unmute": _unmute}[args.action]
-    client = ApiClient(args)
-    with client.reading():
-        print(act(client, args))
+    with ApiClient(args) as client:
+        print(args.act(client, args))
     return 0
 
 
 def _test(path: Path) -> int:
+    from lociq.service.alerts.receivers import read_alerts  # the other actions start without it
+
     rules, receivers = read_alerts(path)
     print(f"{path} has {counted(len(rules), 'sound rule')}")
     if not receivers:

@@ -2,14 +2,13 @@
 
 import argparse
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from http.client import HTTPConnection, HTTPException
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote, urlencode
 
-from lociq.cli.http_token import TOKEN_VARIABLE, add_token_argument, token_from
-from lociq.cli.values import parsed_by
+from lociq.cli.http_options import TOKEN_VARIABLE, token_from
 from lociq.common.errors import LociqError
 from lociq.service.web.address import Address
 
@@ -18,17 +17,6 @@ MAX_ANSWER_BYTES = 64 << 20
 _NO_ROUTE = (404, None), (404, "Not Found")
 
 Json = dict[str, Any]
-
-
-def add_client_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
-    parser.add_argument(
-        "--http",
-        type=parsed_by(Address.parse),
-        required=required,
-        metavar="HOST:PORT",
-        help="as given to `lociq central --http`",
-    )
-    add_token_argument(parser)
 
 
 class ApiClient:
@@ -46,12 +34,12 @@ class ApiClient:
         content = body if isinstance(body, bytes) else json.dumps(body or {})
         return self._ask(method, quote(path, errors="replace"), content)
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        """Around code that takes an answer apart."""
-        try:
-            yield
-        except (LookupError, TypeError, ValueError):
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        """Code that takes an answer apart fails like this on another program's JSON."""
+        if isinstance(error, LookupError | TypeError | ValueError):
             raise self._not_a_central() from None
 
     def _ask(self, method: str, path: str, body: str | bytes | None) -> Json:
@@ -98,4 +86,6 @@ def counted(number: int, noun: str) -> str:
 
 def printable(text: str) -> str:
     """A class name must not move the cursor, or start a line of its own."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

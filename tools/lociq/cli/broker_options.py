@@ -3,8 +3,8 @@
 import argparse
 import os
 from dataclasses import replace
-from pathlib import Path
 
+from lociq.cli.flags import flags_of
 from lociq.protocol.topics import DEFAULT_PREFIX, Topics
 from lociq.transport.coap.address import GatewayAddress
 from lociq.transport.connect import LinkAddress
@@ -12,28 +12,19 @@ from lociq.transport.mqtt.broker import Broker, read_password
 
 
 def add_broker_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
-    group = parser.add_argument_group("broker")
-    group.add_argument(
-        "--broker", required=required, metavar="URL", help="mqtt://host:port or mqtts://host:port"
-    )
-    add_prefix_argument(group)
-    group.add_argument("--username", metavar="NAME", help="the user name at the broker")
-    for flag, meaning in {
-        "--password-file": "holds the password; or set LOCIQ_PASSWORD",
-        "--ca-file": "the authority that signed the broker's certificate (default: the system's)",
-        "--cert-file": "this client's certificate",
-        "--key-file": "the key of this client's certificate",
-    }.items():
-        group.add_argument(flag, type=Path, metavar="FILE", help=meaning)
-
-
-def add_prefix_argument(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument(
-        "--prefix",
+    add = flags_of(parser, "broker")
+    add("--broker URL", "mqtt://host:port or mqtts://host:port", required=required)
+    add(
+        "--prefix PREFIX",
+        "the first level of every topic, which keeps fleets apart (default: %(default)s)",
         type=lambda text: Topics(text).prefix,
         default=DEFAULT_PREFIX,
-        help="the first level of every topic, which keeps fleets apart (default: %(default)s)",
     )
+    add("--username NAME", "the user name at the broker")
+    add("--password-file FILE", "holds the password; or set LOCIQ_PASSWORD")
+    add("--ca-file FILE", "the authority behind the broker's certificate (default: the system's)")
+    add("--cert-file FILE", "this client's certificate")
+    add("--key-file FILE", "the key of this client's certificate")
 
 
 def broker_from(args: argparse.Namespace) -> Broker:

@@ -2,7 +2,6 @@
 
 import argparse
 import signal
-from pathlib import Path
 from threading import Event
 
 from lociq.cascade.live import StageLink, serve
@@ -12,48 +11,36 @@ from lociq.cascade.plan import Plan
 from lociq.cascade.worker import Worker
 from lociq.cli import cascade_plan, cascade_run
 from lociq.cli.broker_options import add_broker_arguments, broker_from
+from lociq.cli.flags import actions_of, flags_of
 from lociq.cli.outputs import check_output
 from lociq.common.errors import LociqError
 from lociq.protocol.topics import Topics
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    verbs = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, summary, add, action in (
-        ("plan", "choose order, thresholds, nodes", cascade_plan.add_arguments, cascade_plan.run),
-        ("run", "apply a plan to a trace", cascade_run.add_arguments, cascade_run.run),
-        ("pack", "make a plan into a model for `central --policy cascade`", _add_pack, _pack),
-        ("worker", "run one stage of a plan, over a broker", _add_worker, _work),
-    ):  # fmt: skip
-        verb = verbs.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        add(verb)
-        verb.set_defaults(action=action)
+    action = actions_of(parser)
+    cascade_plan.add_arguments(action("plan", "choose order, thresholds, nodes", cascade_plan.run))
+    cascade_run.add_arguments(action("run", "apply a plan to a trace", cascade_run.run))
+    add = flags_of(action("pack", "make a plan into a model for `central --policy cascade`", _pack))
+    add("plan PLAN.json", "from `lociq cascade plan`")
+    add("-o --output MODEL", "the file to write", required=True)
+    add = flags_of(worker := action("worker", "run one stage of a plan, over a broker", _work))
+    add("plan PLAN.json", "from `lociq cascade plan`")
+    add("--stage NAME", "the stage to run", required=True)
+    add_broker_arguments(worker)
 
 
 def run(args: argparse.Namespace) -> None:
-    args.action(args)
-
-
-def _add_pack(parser: argparse.ArgumentParser) -> None:
-    cascade_run.add_plan_argument(parser)
-    parser.add_argument(
-        "-o", "--output", type=Path, metavar="MODEL", required=True, help="the file to write"
-    )
+    args.act(args)
 
 
 def _pack(args: argparse.Namespace) -> None:
     plan = Plan.load(args.plan)
-    check_output(args.output, "-o", cascade_plan.files_of(plan.query, args.plan))
+    check_output(args.output, "-o", cascade_plan.files_of(plan.query, args.plan), is_replaced=True)
     model = pack(plan, [plan.model(stage, args.plan.parent) for stage in range(len(plan.layout))])
     model.save(args.output)
     size = len(model.roles[0].part.blob)
     print(f"Wrote {args.output} (plan {plan.id}). Each device will download {size:,} bytes.")
-
-
-def _add_worker(parser: argparse.ArgumentParser) -> None:
-    cascade_run.add_plan_argument(parser)
-    parser.add_argument("--stage", metavar="NAME", required=True, help="the stage to run")
-    add_broker_arguments(parser)
 
 
 def _work(args: argparse.Namespace) -> None:

@@ -13,35 +13,26 @@ from lociq.cascade.planner import find_plan
 from lociq.cascade.query import Query, read_query
 from lociq.cascade.search import PartialSearch
 from lociq.cascade.summary import describe, figures
+from lociq.cli.flags import flags_of
 from lociq.cli.outputs import check_output
 from lociq.cli.trace_options import add_trace_arguments, read_trace_arguments
-from lociq.cli.values import duration
 from lociq.common.errors import LociqError
 from lociq.common.files import write_atomically
 from lociq.model.features import usual_period_s
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("query", type=Path, metavar="QUERY.toml", help="the stages, and what errors and time cost")
+    add = flags_of(parser)
+    add("query QUERY.toml", "the stages, and what errors and time cost", type=Path)
+    add("-o --output PLAN.json", "the file to write; a drawing goes to PLAN.svg", required=True)
+    add("--method", "how to search (default: auto)", choices=METHODS, default="auto")
     add(
-        "-o",
-        "--output",
-        type=Path,
-        metavar="PLAN.json",
-        required=True,
-        help="the file to write; a drawing goes beside it, as PLAN.svg",
-    )
-    add("--method", choices=METHODS, default="auto", help="how to search (default: auto)")
-    add(
-        "--effort",
-        type=duration,
+        "--effort TIME",
+        "`auto` tries further starts for this much processor time (default: 4s)",
         default=4.0,
-        metavar="TIME",
-        help="`auto` tries further starts for this much processor time (default: 4s)",
     )
-    add("--search", type=_search, metavar="P,XI,BETA", help="the parameters of `parametric`")
-    add("--json", action="store_true", help="print the plan as one JSON object, and nothing else")
+    add("--search P,XI,BETA", "the parameters of `parametric`", type=_search)
+    add("--json", "print the plan as one JSON object, and nothing else")
     add_trace_arguments(parser)
 
 
@@ -51,10 +42,11 @@ def run(args: argparse.Namespace) -> None:
     if args.search and args.method != "parametric":
         raise LociqError("--search belongs to one method; add --method parametric")
     query, folder = read_query(args.query), args.query.parent
-    check_output(args.output, "-o", [*files_of(query, args.query), *args.traces])
-    picture = args.output.with_suffix(".svg")
-    if picture == args.output:
+    inputs = [*files_of(query, args.query), *args.traces, args.labels]
+    check_output(args.output, "-o", inputs, is_replaced=True)
+    if (picture := args.output.with_suffix(".svg")) == args.output:
         raise LociqError(f"{picture} is where the drawing goes; end the plan's name in .json")
+    check_output(picture, "-o", inputs, is_replaced=True)
     blobs = [read_onnx(folder / stage.model) for stage in query.stages]
     trace = read_trace_arguments(args, keep=[*dict.fromkeys(s.label for s in query.stages)])
     scorers = [

@@ -4,7 +4,6 @@ import argparse
 import json
 import logging
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from lociq.cascade.sample import ScoredSample
 from lociq.cascade.summary import cost_table, costs, table
 from lociq.cli.broker_options import add_broker_arguments, broker_from
 from lociq.cli.cascade_plan import files_of
+from lociq.cli.flags import flags_of
 from lociq.cli.outputs import check_output
 from lociq.cli.trace_options import add_trace_arguments, read_trace_arguments
 from lociq.common.arrays import Floats, Ints
@@ -31,15 +31,11 @@ from lociq.traces.trace import Trace
 log = logging.getLogger(__name__)
 
 
-def add_plan_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("plan", type=Path, metavar="PLAN.json", help="from `lociq cascade plan`")
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_plan_argument(parser)
-    add = parser.add_argument
-    add("--decisions", type=Path, metavar="FILE.csv", help="write each row's verdict")
-    add("--json", action="store_true", help="print one JSON object, and nothing else")
+    add = flags_of(parser)
+    add("plan PLAN.json", "from `lociq cascade plan`")
+    add("--decisions FILE.csv", "write each row's verdict")
+    add("--json", "print one JSON object, and nothing else")
     add_trace_arguments(parser)
     add_broker_arguments(parser, required=False)
 
@@ -47,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     plan = Plan.load(args.plan)
     if args.decisions:
-        inputs = [*files_of(plan.query, args.plan), *args.traces]
+        inputs = [*files_of(plan.query, args.plan), *args.traces, args.labels]
         check_output(args.decisions, "--decisions", inputs)
     here = {
         n: open_stage(stage, plan.model(n, args.plan.parent), len(plan.features))

@@ -8,16 +8,18 @@ import re
 import signal
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 from lociq.budget.feasibility import refuse_hopeless_budgets
 from lociq.cli import plugins
 from lociq.cli.broker_options import add_broker_arguments, broker_from
 from lociq.cli.central_options import add_central_arguments, models_from, settings_from
-from lociq.cli.http_options import add_http_arguments, serving
+from lociq.cli.flags import flags_of
+from lociq.cli.http_options import add_server_arguments, server_token_from
 from lociq.cli.store_options import add_db_argument, default_path
-from lociq.cli.values import duration, whole_number
+from lociq.cli.values import whole_number
 from lociq.fleet.central import Central
 from lociq.fleet.members import MAX_DEVICES
 from lociq.fleet.settings import DEFAULT_RETENTION_S, CentralSettings
@@ -27,6 +29,7 @@ from lociq.service.alerts.receivers import read_alerts
 from lociq.service.alerts.service import AlertService
 from lociq.service.live import LiveCentral
 from lociq.service.pacing import known_limit
+from lociq.service.web.address import Address
 from lociq.store.history import Store
 from lociq.store.plans import models_after_launch
 
@@ -35,49 +38,33 @@ log = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_central_arguments(parser, live=True)
-    group = parser.add_argument_group("service")
-    group.add_argument(
-        "--devices",
+    add = flags_of(parser, "service")
+    add(
+        "--devices N",
+        "the size of the fleet, so that a budget can be checked before the devices join",
         type=whole_number(1, SHARES * MAX_DEVICES),
-        metavar="N",
-        help="the size of the fleet, so that a budget can be checked before the devices join",
     )
-    add_db_argument(group, "a file for this broker and prefix in ~/.local/state/lociq")
-    group.add_argument(
-        "--retention",
-        type=duration,
-        default=DEFAULT_RETENTION_S,
-        metavar="TIME",
-        help="how long history is kept (default: 90d)",
-    )
-    group.add_argument(
-        "--shares",
+    add_db_argument(add, "a file for this broker and prefix in ~/.local/state/lociq")
+    add("--retention TIME", "how long history is kept (default: 90d)", default=DEFAULT_RETENTION_S)
+    add(
+        "--shares FIRST-LAST",
+        f"serve these shares of the fleet, beside other centrals (default: 0-{SHARES - 1})",
         type=_shares,
         default=tuple(range(SHARES)),
-        metavar="FIRST-LAST",
-        help=f"serve these shares of the fleet, beside other centrals (default: 0-{SHARES - 1})",
     )
-    group.add_argument(
-        "--alerts", type=Path, metavar="FILE.toml", help="rules, and whom they notify"
+    add("--alerts FILE.toml", "rules, and whom they notify")
+    add("--home-assistant", "announce each device by MQTT discovery")
+    add(
+        "--binary-sensor STATE...",
+        "give Home Assistant a binary sensor that is on in this state",
     )
-    group.add_argument(
-        "--home-assistant", action="store_true", help="announce each device by MQTT discovery"
-    )
-    group.add_argument(
-        "--binary-sensor",
-        action="append",
-        default=[],
-        metavar="STATE",
-        help="give Home Assistant a binary sensor that is on in this state; repeatable",
-    )
-    group.add_argument(
-        "--publish-rate",
+    add(
+        "--publish-rate N",
+        "the most messages a second that the broker takes (default: found out)",
         type=whole_number(1, 10_000_000),
-        metavar="N",
-        help="the most messages a second that the broker takes (default: found out)",
     )
     add_broker_arguments(parser)
-    add_http_arguments(parser)
+    add_server_arguments(parser)
 
 
 def check(args: argparse.Namespace) -> None:
@@ -90,21 +77,39 @@ def check(args: argparse.Namespace) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    launched, broker = models_from(args), broker_from(args)
+    launched = models_from(args)
+    with assembled(args, launched) as (live, _):
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: live.stop())
+        tune_for_latency()
+        live.run(launched)
+
+
+@contextmanager
+def assembled(
+    args: argparse.Namespace, launched: dict[str, Model]
+) -> Iterator[tuple[LiveCentral, Address | None]]:
+    """A central that is ready to run, and the address at which it serves `--http`."""
+    broker, token = broker_from(args), server_token_from(args) if args.http else ""
     settings, (rules, receivers) = _settings(args, launched), read_alerts(args.alerts)
     place = str(default_path(broker, args.prefix)) if args.db is None else args.db
-    with Store.open(place) as store:
+    with Store.open(place) as store, ExitStack() as stack:
         with store.database.reading() as connection:
             models = models_after_launch(connection, launched)
         central = Central(models, settings, time.time(), plugins.build(args, models, live=True))
         rate = args.publish_rate or known_limit(broker)
         live = LiveCentral(central, broker, store, rate, args.binary_sensor)
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: live.stop())
-        with serving(args, live, store, AlertService(live, store, rules, receivers, args.alerts)):
-            log.info("history is kept in %s", store.database.name)
-            tune_for_latency()
-            live.run(launched)
+        alerts, address = AlertService(live, store, rules, receivers, args.alerts), None
+        if args.http:
+            # FastAPI takes a while to import, which a central without --http is spared.
+            from lociq.service.web.app import create_app
+            from lociq.service.web.listener import listening
+            from lociq.service.web.view import FleetView
+
+            app = create_app(FleetView(live, store, alerts), token, args.device_metrics)
+            address = stack.enter_context(listening(app, args.http))
+        log.info("history is kept in %s", store.database.name)
+        yield live, address
 
 
 def _settings(args: argparse.Namespace, models: dict[str, Model]) -> CentralSettings:

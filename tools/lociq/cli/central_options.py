@@ -2,12 +2,14 @@
 
 import argparse
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from lociq.budget.limit import Budget, parse_cycle_start
 from lociq.cli import plugins
+from lociq.cli.flags import flags_of
+from lociq.cli.plugins.policies import POLICIES
 from lociq.cli.values import parsed_by, positive_number, whole_number
 from lociq.common.errors import LociqError
 from lociq.fleet.plugin import Plugin
@@ -21,60 +23,49 @@ MAX_VALUES = 32
 MAX_COLUMN_NAME = 200
 
 
-def policies() -> dict[str, Policy]:
-    return {"push": Policy.PUSH, "raw": Policy.RAW} | plugins.POLICIES
-
-
 def add_central_arguments(
     parser: argparse.ArgumentParser, live: bool, rivals: Iterable[str] = ()
 ) -> None:
+    add = flags_of(parser)
     if live:
-        parser.add_argument(
-            "model",
+        add(
+            "model [KIND=]MODEL",
+            "a model or a rules file for each kind of device; with none, it starts empty",
             type=Path,
             nargs="*",
-            metavar="[KIND=]MODEL",
-            help="a model or a rules file for each kind of device; with none, it starts empty",
         )
     else:
-        parser.add_argument("model", type=Path, metavar="MODEL", help="a model, or a rules file")
-    group = parser.add_argument_group("policy and budget")
-    group.add_argument(
-        "--policy",
-        choices=[*policies(), *rivals],
+        add("model MODEL", "a model, or a rules file")
+    add = flags_of(parser, "policy and budget")
+    add(
+        "--policy NAME",
+        "when devices speak: %(choices)s (default: push)",
+        choices=[*POLICIES, *rivals],
         default="push",
-        metavar="NAME",
-        help="when devices speak: %(choices)s (default: push)",
     )
     budget = parsed_by(Budget.parse)
-    group.add_argument(
-        "--budget", type=budget, metavar="B", help="for the fleet, like 3B/reading or 500MB/month"
-    )
-    group.add_argument("--device-cap", type=budget, metavar="B", help="the same, for each SIM")
-    group.add_argument(
-        "--cycle-start",
+    add("--budget B", "for the fleet, like 3B/reading or 500MB/month", type=budget)
+    add("--device-cap B", "the same, for each SIM", type=budget)
+    add(
+        "--cycle-start DAY",
+        "when the SIM's billing period starts: a day of the month, or a date like 2026-03-14",
         type=parsed_by(parse_cycle_start),
-        metavar="DAY",
-        help="when the SIM's billing period starts: a day of the month, or a date like 2026-03-14",
     )
-    group.add_argument(
-        "--price",
+    add(
+        "--price PRICE",
+        "the wrong readings that a change of state is worth (default: the model's)",
         type=positive_number,
-        help="the wrong readings that a change of state is worth (default: the model's)",
     )
-    group.add_argument(
-        "--overhead",
+    add(
+        "--overhead BYTES",
+        "what the link adds to each MQTT packet, without TLS (default: %(default)s)",
         type=whole_number(0, 10_000),
         default=DEFAULT_OVERHEAD_BYTES,
-        metavar="BYTES",
-        help="what the link adds to each MQTT packet, without TLS (default: %(default)s)",
     )
-    group.add_argument(
-        "--value",
+    add(
+        "--value COL[:STEP]...",
+        "have this column's value ride on messages, and send one when it has moved by STEP",
         type=parsed_by(_watched_column),
-        action="append",
-        metavar="COL[:STEP]",
-        help="have this column's value ride on messages, and send one when it has moved by STEP",
     )
     plugins.add_arguments(parser, live)
 
@@ -85,20 +76,20 @@ def settings_from(args: argparse.Namespace) -> CentralSettings:
         for limit in (args.budget, args.device_cap)
     )
     return CentralSettings(
-        policy=policies().get(args.policy, Policy.PUSH),
+        policy=POLICIES.get(args.policy, Policy.PUSH),
         budget=budget,
         device_cap=device_cap,
         price=args.price,
         overhead_bytes=args.overhead,
         topics=Topics(args.prefix),
-        values=_watched_columns(args.value or []),
+        values=_watched_columns(args.value),
     )
 
 
 def models_from(args: argparse.Namespace) -> dict[str, Model]:
     """By the name of their kind: what stands before `=`, or else the file's own name."""
     models: dict[str, Model] = {}
-    for path in args.model if isinstance(args.model, list) else [args.model]:
+    for path in args.model:
         kind, named, file = str(path).partition("=")
         if not (named and is_name(kind)) or path.exists():
             kind, file = path.stem, str(path)
@@ -132,7 +123,5 @@ def _watched_columns(given: list[tuple[str, float]]) -> tuple[tuple[str, float],
     return tuple(steps.items())
 
 
-def plugins_from(
-    args: argparse.Namespace, models: Model | Mapping[str, Model], live: bool
-) -> list[Plugin]:
-    return plugins.build(args, {"": models} if isinstance(models, Model) else dict(models), live)
+def plugins_from(args: argparse.Namespace, model: Model, live: bool) -> list[Plugin]:
+    return plugins.build(args, {"": model}, live)

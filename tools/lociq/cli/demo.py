@@ -4,7 +4,6 @@ import argparse
 import logging
 import signal
 import threading
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -13,20 +12,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from lociq.agent import Device
-from lociq.budget.limit import Budget, format_bytes
-from lociq.cli.http_options import add_http_arguments, serving
+from lociq.budget.limit import format_bytes
+from lociq.cli import central
+from lociq.cli.flags import flags_of
+from lociq.cli.http_options import add_server_arguments
 from lociq.common.errors import LociqError
-from lociq.fleet.central import Central
-from lociq.fleet.settings import CentralSettings
 from lociq.model.model import Model
 from lociq.model.rules import in_words, parse_rules, simple_rules
-from lociq.model.train import train
-from lociq.plugins.calibration import Calibrator
-from lociq.plugins.labels.plugin import Labels
 from lociq.plugins.states.plugin import States
-from lociq.plugins.thresholds import OwnThresholds
-from lociq.service.alerts.service import AlertService
-from lociq.service.live import LiveCentral
 from lociq.sim.brokered import BrokerNetwork
 from lociq.sim.embedded import embedded_broker
 from lociq.sim.first_day import FirstDay, PumpFeeder
@@ -36,7 +29,6 @@ from lociq.sim.pumps import FEATURES, TYPICAL, simulate_pumps, simulate_washers
 from lociq.sim.replay import Replay
 from lociq.sim.rivals.catalogue import RIVALS
 from lociq.sim.rivals.inputs import RivalInputs
-from lociq.store.history import Store
 from lociq.transport.mqtt.broker import Broker
 
 PUMPS = 8
@@ -45,17 +37,17 @@ HOUR_ROWS, DAY_MINUTES = 3600, 1440
 RUNNING_W, PAUSE_MINUTES = 10, 5
 LIVE_MINUTE_S = 0.5
 """On the page, the laundry's day passes in twelve minutes."""
-LIVE_BUDGET = Budget.parse("500MB/month")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_http_arguments(parser)
-    parser.add_argument(
-        "--by-hand", action="store_true", help="with --http, leave finding and naming states to you"
-    )
+    add_server_arguments(parser)
+    add = flags_of(parser)
+    add("--by-hand", "with --http, leave finding and naming states to you")
 
 
 def run(args: argparse.Namespace) -> None:
+    from lociq.model.train import train  # SciPy is slow to import
+
     _say(
         f"The sensors are simulated: {PUMPS} pumps, each with {len(FEATURES)} noisy values a "
         f"second and {len(TYPICAL)} states."
@@ -119,25 +111,20 @@ def _stay(args: argparse.Namespace, broker: Broker) -> None:
         signal.signal(number, lambda *_: ended.set())
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))
-        store = stack.enter_context(Store.open(str(folder / "demo.db")))
-        settings = CentralSettings(
-            budget=LIVE_BUDGET, devices=PUMPS + 1, background_jobs=True, has_store=True
-        )
-        labels = Labels()
-        states = States(labels)
-        plugins = [labels, Calibrator(labels, True), states, OwnThresholds()]
-        central = Central({}, settings, time.time(), plugins)
-        live = LiveCentral(central, broker, store)
-        address = stack.enter_context(serving(args, live, store, AlertService(live, store)))
-        assert address
+        url, names = f"mqtt://{broker.host}:{broker.port}", [f"pump-{n + 1}" for n in range(PUMPS)]
+        central.add_arguments(parser := argparse.ArgumentParser())
+        flags = f"--broker {url} --budget 500MB/month --devices {PUMPS + 1} --db".split()
+        parser.parse_args([*flags, str(folder / "demo.db")], namespace=args)
+        live, address = stack.enter_context(central.assembled(args, {}))
+        states = live.central.plugin(States)
+        assert address and states
         _run_beside(stack, live.run, live.stop)
 
-        url, names = f"mqtt://{broker.host}:{broker.port}", [f"pump-{n + 1}" for n in range(PUMPS)]
         feeder = PumpFeeder(
             [stack.enter_context(Device(url, n, kind="pump", state_dir=folder / n)) for n in names]
         )
         _run_beside(stack, partial(feeder.run, ended), ended.set)
-        live.call(lambda _, now: central.host.deploy("washer", _washer_rules(LIVE_MINUTE_S), now))
+        live.call(lambda fleet, now: fleet.host.deploy("washer", _washer_rules(LIVE_MINUTE_S), now))
         site = Device(url, "laundry", kind="washer", site=True, state_dir=folder / "laundry")
         _run_beside(stack, partial(_feed_laundry, stack.enter_context(site), ended), ended.set)
         _say(

@@ -5,7 +5,9 @@ import sys
 from collections.abc import Collection
 from pathlib import Path
 
-from lociq.cli.api_client import ApiClient, add_client_arguments, aligned
+from lociq.cli.api_client import ApiClient, aligned
+from lociq.cli.flags import flags_of
+from lociq.cli.http_options import add_client_arguments
 from lociq.cli.store_options import add_db_argument, existing_store
 from lociq.common.errors import LociqError
 from lociq.protocol.topics import possible_links
@@ -18,7 +20,7 @@ class _RemoteRegistry(ApiClient):
     """The methods of `LiveRegistry`, over HTTP."""
 
     def listed(self) -> list[ListedEntry]:
-        with self.reading():
+        with self:
             return [ListedEntry(**item) for item in self.get("registry")["items"]]
 
     def change(self, subjects: Collection[str], change: RegistryChange) -> None:
@@ -34,26 +36,21 @@ class _RemoteRegistry(ApiClient):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "ids", nargs="*", metavar="ID", help="devices, or group/NAME; with no flag, show them"
-    )
-    parser.add_argument("--name", metavar="TEXT", help="what to call it")
-    parser.add_argument("--tag", action="append", metavar="TAG", help="add a tag; repeatable")
-    parser.add_argument("--untag", action="append", metavar="TAG", help="remove a tag; repeatable")
-    parser.add_argument("--note", metavar="TEXT", help="anything worth knowing about it")
-    parser.add_argument("--kind", help="the kind whose model it gets, whatever its columns")
-    parser.add_argument(
-        "--retire", action="store_true", help="take it out of the fleet, and keep its history"
-    )
-    parser.add_argument(
-        "--import",
+    add = flags_of(parser)
+    add("ids ID", "devices, or group/NAME; with no flag, show them", nargs="*")
+    add("--name TEXT", "what to call it")
+    add("--tag TAG...", "add a tag")
+    add("--untag TAG...", "remove a tag")
+    add("--note TEXT", "anything worth knowing about it")
+    add("--kind KIND", "the kind whose model it gets, whatever its columns")
+    add("--retire", "take it out of the fleet, and keep its history")
+    add(
+        "--import FILE",
+        "a CSV file with the column id, and any of name, tags, note and kind",
         dest="file",
-        type=Path,
-        metavar="FILE",
-        help="a CSV file with the column id, and any of name, tags, note and kind",
     )
     add_client_arguments(parser, required=False)
-    add_db_argument(parser, "the only one on this machine")
+    add_db_argument(add)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -14,8 +14,8 @@ from lociq.agent.folder import default_state_folder
 from lociq.agent.settings import AgentSettings
 from lociq.cli import agent
 from lociq.cli.broker_options import link_address_from
+from lociq.cli.flags import AddFlag, flags_of
 from lociq.cli.input_options import input_from
-from lociq.cli.values import duration
 from lociq.common.errors import LociqError
 from lociq.deploy import checks, sandbox, systemd, units
 from lociq.deploy.visit import Visit, stored_state
@@ -27,17 +27,11 @@ _Found = TypeVar("_Found")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     agent.add_arguments(parser)
-    add_wait_argument(parser)
+    add_wait_argument(flags_of(parser))
 
 
-def add_wait_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--wait",
-        type=duration,
-        default=30.0,
-        metavar="TIME",
-        help="how long to wait for the central, and for a reading (default: 30s each)",
-    )
+def add_wait_argument(add: AddFlag) -> None:
+    add("--wait TIME", "for the central, and for a reading (default: 30s each)", default=30.0)
 
 
 class _Findings:

@@ -15,6 +15,8 @@ from zoneinfo import ZoneInfo
 import sqlalchemy as sql
 from sqlalchemy import Connection
 
+from lociq.cli.flags import flags_of
+from lociq.cli.outputs import check_output
 from lociq.cli.store_options import add_db_argument, existing_store
 from lociq.cli.values import parsed_by
 from lociq.common.durations import parse_duration
@@ -30,63 +32,48 @@ from lociq.store.time_in_state import zone_named
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "table",
+    add = flags_of(parser)
+    add(
+        "table TABLE",
+        "%(choices)s (default: changes)",
         nargs="?",
         choices=[*TABLES, "devices", "sample"],
         default="changes",
-        metavar="TABLE",
-        help="%(choices)s (default: changes)",
     )
-    parser.add_argument(
-        "-o", "--output", type=Path, metavar="FILE", help="default: standard output"
-    )
-    for flag in ("--since", "--until"):
-        meaning = "like 2030-01-31 or 2030-01-31T12:00, in --zone, or 7d for so long ago"
-        parser.add_argument(flag, type=_moment, metavar="TIME", help=meaning)
-    parser.add_argument(
-        "--source",
-        action="append",
-        metavar="ID",
-        help="only this device, or group/NAME; repeatable",
-    )
-    parser.add_argument(
-        "--tag", action="append", metavar="TAG", help="only those with this tag; repeatable"
-    )
-    parser.add_argument(
-        "--zone",
+    add("-o --output FILE", "default: standard output")
+    meaning = "like 2030-01-31 or 2030-01-31T12:00, in --zone, or 7d for so long ago"
+    add("--since TIME", meaning, type=_moment)
+    add("--until TIME", meaning, type=_moment)
+    add("--source ID...", "only this device, or group/NAME")
+    add("--tag TAG...", "only those with this tag")
+    add(
+        "--zone NAME",
+        "like Europe/Paris: for --since, --until and the days of time-in-state (default: UTC)",
         type=parsed_by(zone_named),
         default=ZoneInfo("UTC"),
-        metavar="NAME",
-        help="like Europe/Paris: for --since, --until and the days of time-in-state (default: UTC)",
     )
-    parser.add_argument(
+    add(
         "--by",
+        "how time-in-state is added up (default: device)",
         choices=("device", "tag", "fleet"),
         default="device",
-        help="how time-in-state is added up (default: device)",
     )
-    parser.add_argument("--kind", help="whose sample, where the central has gathered several")
-    add_db_argument(parser, "the only one on this machine")
+    add("--kind KIND", "whose sample, where the central has gathered several")
+    add_db_argument(add)
 
 
 def run(args: argparse.Namespace) -> None:
     with existing_store(args) as store, store.database.reading() as connection:
         rows = _rows(connection, args)
-        output: Path | None = args.output
-        if output is None or output == Path("-"):
-            _write(rows, sys.stdout)
-            return
-        if (path := store.database.path) and output.exists() and output.samefile(path):
-            raise LociqError(f"{output} is the database itself; give -o another file")
-        with output.open("w", encoding="utf-8", newline="") as file:
-            _write(rows, file)
+        if args.output in (None, Path("-")):
+            return _write(rows, sys.stdout)
+        check_output(args.output, "-o", [store.database.path])
+        with args.output.open("w", encoding="utf-8", newline="") as file:
+            return _write(rows, file)
 
 
 def _rows(connection: Connection, args: argparse.Namespace) -> Iterable[Sequence[object]]:
-    sources = args.source
-    if args.tag:
-        sources = sorted({*(sources or ()), *registry.tagged(connection, args.tag)})
+    sources = sorted({*args.source, *registry.tagged(connection, args.tag)}) or None
     if args.table == "devices":
         is_device = sql.select(devices.c.id).where(devices.c.site != devices.c.id)
         heard = dict.fromkeys(connection.scalars(is_device), Registration())

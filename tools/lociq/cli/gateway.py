@@ -2,9 +2,9 @@
 
 import argparse
 import signal
-from pathlib import Path
 
 from lociq.cli.broker_options import add_broker_arguments, broker_from
+from lociq.cli.flags import flags_of
 from lociq.common.errors import LociqError
 from lociq.protocol.topics import Topics
 from lociq.service.gateway.live import LiveGateway
@@ -14,18 +14,15 @@ from lociq.transport.endpoints import Url, parse_url
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--listen",
+    add = flags_of(parser)
+    add(
+        "--listen HOST:PORT",
+        f"the UDP address that devices reach, such as 0.0.0.0:{DEFAULT_PORT}",
         type=_listening_address,
         required=True,
-        metavar="HOST:PORT",
-        help=f"the UDP address that devices reach, such as 0.0.0.0:{DEFAULT_PORT}",
     )
-    for flag, meaning in {
-        "--gateway-key": "the key by which devices know the gateway",
-        "--device-list": "the devices' public keys; read again whenever it changes",
-    }.items():
-        parser.add_argument(flag, type=Path, metavar="FILE", help=meaning)
+    add("--gateway-key FILE", "the key by which devices know the gateway")
+    add("--device-list FILE", "the devices' public keys; read again whenever it changes")
     add_broker_arguments(parser)
 
 

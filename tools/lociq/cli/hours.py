@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from sqlalchemy import Connection
 
 from lociq.cli.api_client import aligned
+from lociq.cli.flags import flags_of
 from lociq.cli.store_options import add_db_argument, existing_store
 from lociq.common.errors import LociqError
 from lociq.store import meters
@@ -15,19 +16,15 @@ from lociq.store.time_in_state import counts_at
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("ids", nargs="*", metavar="ID", help="devices or groups (default: all)")
-    parser.add_argument(
-        "--set",
+    add = flags_of(parser)
+    add("ids ID", "devices or groups (default: all)", nargs="*")
+    add(
+        "--set STATE=HOURS...",
+        "go on counting from the machine's own hour meter, like running=1234.5",
         type=_reading,
-        action="append",
-        default=[],
-        metavar="STATE=HOURS",
-        help="go on counting from the machine's own hour meter, like running=1234.5",
     )
-    parser.add_argument(
-        "--serviced", action="store_true", help="start the hours since the last service again"
-    )
-    add_db_argument(parser, "the only one on this machine")
+    add("--serviced", "start the hours since the last service again")
+    add_db_argument(add)
 
 
 def run(args: argparse.Namespace) -> None:

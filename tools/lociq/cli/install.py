@@ -9,7 +9,9 @@ from pathlib import Path
 
 from lociq.cli import doctor, settings
 from lociq.cli.broker_options import broker_from, link_address_from
+from lociq.cli.flags import flags_of
 from lociq.cli.help import CommandParser
+from lociq.cli.http_options import server_token_from
 from lociq.cli.input_options import input_from
 from lociq.common.errors import LociqError
 from lociq.deploy import systemd, units
@@ -30,11 +32,12 @@ _AGENT_DEFAULTS: dict[str, SettingValue] = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("role", choices=_CHECKS)
-    parser.add_argument(
+    add = flags_of(parser)
+    add("role", choices=_CHECKS)
+    add(
         "flags",
+        "the flags of `lociq ROLE`; see `lociq install agent --help`",
         nargs=argparse.REMAINDER,
-        help="the flags of `lociq ROLE`; see `lociq install agent --help`",
     )
 
 
@@ -75,24 +78,15 @@ def _parser(role: str) -> argparse.ArgumentParser:
 
 
 def _add_own_arguments(parser: argparse.ArgumentParser, role: str) -> None:
-    parser.add_argument(
-        "--root",
-        type=Path,
-        default=Path("/"),
-        metavar="DIR",
-        help="write into a mounted SD card or image, and start nothing",
-    )
-    parser.add_argument(
-        "--python",
-        type=Path,
-        metavar="PATH",
-        help="the service's Python (default: an image's /opt/lociq/bin/python, or else this one)",
+    add = flags_of(parser)
+    add("--root FOLDER", "write into a mounted SD card or image; start nothing", default=Path("/"))
+    add(
+        "--python FILE",
+        "the service's Python (default: an image's /opt/lociq/bin/python, or else this one)",
     )
     if role == "agent":
-        parser.add_argument(
-            "--doctor", action="store_true", help="install only if `lociq doctor` finds no fault"
-        )
-        doctor.add_wait_argument(parser)
+        add("--doctor", "install only if `lociq doctor` finds no fault")
+        doctor.add_wait_argument(add)
 
 
 def _as_typed(role: str, flags: list[str]) -> dict[str, SettingValue]:
@@ -130,15 +124,12 @@ def _input_files(options: argparse.Namespace) -> tuple[Path, ...]:
 
 
 def _check_central(options: argparse.Namespace) -> None:
-    # A device's install cannot import these.
-    from lociq.cli import central
-    from lociq.cli.http_token import token_from
+    from lociq.cli import central  # which a device's install cannot import
 
     broker_from(options).tls_context()
     central.check(options)
-    if options.http and not (token_from(options) or options.http.is_loopback):
-        raise LociqError(f"other machines can reach {options.http.host}; add --http-token-file")
     if options.http:
+        server_token_from(options)
         _check_port(options.http.port, "--http")
 
 

@@ -7,9 +7,10 @@ import time
 from contextlib import closing
 from typing import Any
 
-from lociq.cli.api_client import ApiClient, add_client_arguments, printable
+from lociq.cli.api_client import ApiClient, printable
 from lociq.cli.broker_options import add_broker_arguments, broker_from
-from lociq.cli.values import duration
+from lociq.cli.flags import flags_of
+from lociq.cli.http_options import add_client_arguments
 from lociq.common.errors import LociqError
 from lociq.plugins.labels import messages
 from lociq.protocol.topics import Topics, checked_name
@@ -20,19 +21,18 @@ PATIENCE_S = 10.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("subject", metavar="DEVICE", help="a device's id, or group/NAME")
-    parser.add_argument("state", nargs="?", metavar="STATE", help="one of the model's classes")
-    parser.add_argument(
-        "--withdraw", action="store_true", help="take back the labels of those times instead"
-    )
-    parser.add_argument("--new", action="store_true", help="STATE is new, and no typing error")
+    add = flags_of(parser)
+    add("subject DEVICE", "a device's id, or group/NAME")
+    add("state STATE", "one of the model's classes", nargs="?")
+    add("--withdraw", "take back the labels of those times instead")
+    add("--new", "STATE is new, and no typing error")
     group = parser.add_argument_group(
         "when", "now, by default; a time is like 2030-01-31T14:05, local unless it has an offset"
     )
-    when = group.add_mutually_exclusive_group()
-    when.add_argument("--time", type=messages.seconds_of, help="one moment")
-    when.add_argument("--last", type=duration, metavar="TIME", help="until now, such as 10min")
-    when.add_argument("--start", type=messages.seconds_of, metavar="TIME", help="an interval's")
+    add = flags_of(group.add_mutually_exclusive_group())
+    add("--time TIME", "one moment", type=messages.seconds_of)
+    add("--last TIME", "until now, such as 10min")
+    add("--start TIME", "an interval's", type=messages.seconds_of)
     group.add_argument("--end", type=messages.seconds_of, metavar="TIME", help="default: now")
     add_client_arguments(parser, required=False)
     add_broker_arguments(parser, required=False)

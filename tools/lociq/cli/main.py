@@ -4,14 +4,16 @@ Each such module has `add_arguments(parser)` and `run(args)`, which may return a
 """
 
 import argparse
+import atexit
+import gc
 import io
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 
-from lociq.cli import settings
 from lociq.cli.help import CommandParser
 from lociq.common.errors import LociqError
 from lociq.common.extras import remedy_for
@@ -47,7 +49,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="lociq: %(message)s")
     logging.getLogger("lociq").setLevel(logging.INFO)
     try:
-        args = _parser(words).parse_args(words)
+        with _importing() if argv is None else nullcontext():
+            args = _parser(words).parse_args(words)
         return int(args.run(args) or 0)
     except LociqError as error:
         return _fail(str(error))
@@ -68,6 +71,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
 
 
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Modules are never garbage, so no collection need look at them, now or at the exit."""
+    gc.disable()
+    atexit.register(gc.freeze)
+    yield
+    gc.freeze()
+    gc.enable()
+
+
 def _parser(words: list[str]) -> argparse.ArgumentParser:
     parser = CommandParser(
         prog="lociq",
@@ -84,7 +97,7 @@ def _parser(words: list[str]) -> argparse.ArgumentParser:
             module = import_module(f"lociq.cli.{name}")
             module.add_arguments(subparser)
             if name in _WITH_SETTINGS:
-                settings.apply(subparser, words[1:])
+                import_module("lociq.cli.settings").apply(subparser, words[1:])
             subparser.set_defaults(run=module.run)
     return parser
 

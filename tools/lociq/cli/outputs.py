@@ -9,7 +9,10 @@ from tempfile import TemporaryFile
 from lociq.common.errors import LociqError
 
 
-def check_output(output: Path, flag: str, inputs: Iterable[Path | None]) -> None:
+def check_output(
+    output: Path, flag: str, inputs: Iterable[Path | None], is_replaced: bool = False
+) -> None:
+    """One that `is_replaced` by a new file cannot be a pipe or a device, such as /dev/null."""
     # This raises if the name is too long. From Python 3.14 on, `is_dir` and `exists` do not.
     with suppress(FileNotFoundError, NotADirectoryError):
         output.stat()
@@ -20,6 +23,8 @@ def check_output(output: Path, flag: str, inputs: Iterable[Path | None]) -> None
     if output.exists():
         if any(path and path.exists() and path.samefile(output) for path in inputs):
             raise LociqError(f"{output} is also an input, and would be lost; change {flag}")
+        if is_replaced and not output.is_file():
+            raise LociqError(f"{output} is no ordinary file, and would be replaced; change {flag}")
         if not os.access(output, os.W_OK):
             raise LociqError(f"{output} cannot be written; change {flag}")
         return

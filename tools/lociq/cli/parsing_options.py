@@ -2,8 +2,8 @@
 
 import argparse
 import codecs
-from collections.abc import Callable
 
+from lociq.cli.flags import AddFlag
 from lociq.common.durations import parse_duration
 from lociq.parsing.dates import ORDERS
 from lociq.parsing.names import UNITS_S
@@ -12,47 +12,29 @@ from lociq.parsing.zones import zone_named
 DECIMAL_MARKS = {"point": ".", "comma": ","}
 
 
-def add_cell_arguments(add: Callable[..., object]) -> None:
-    """`add` is the `add_argument` of a parser or of a group."""
+def add_parsing_arguments(add: AddFlag) -> None:
+    add("--where COL=VALUE...", "read only the rows with this value, such as id=11", type=_pair)
     add(
-        "--where",
-        metavar="COL=VALUE",
+        "--map OLD=NEW...",
+        "rename a column, or the start of dotted names; * in OLD matches any text",
         type=_pair,
-        action="append",
-        default=[],
-        help="read only the rows with this value, such as id=11",
     )
     add(
-        "--map",
-        metavar="OLD=NEW",
-        type=_pair,
-        action="append",
-        default=[],
-        help="rename a column, or the start of dotted names; * in OLD matches any text",
+        "--missing MARK...",
+        "a number or word that marks a failed value (default: -127, -9999 and the like)",
     )
+    add("--decimal", "the decimal mark, where 1,234 leaves it open", choices=DECIMAL_MARKS)
+    add("--encoding NAME", "of the text, such as cp1251", type=_encoding)
     add(
-        "--missing",
-        metavar="MARK",
-        action="append",
-        default=[],
-        help="a number or word that marks a failed value (default: -127, -9999 and the like)",
-    )
-    add("--decimal", choices=DECIMAL_MARKS, help="the decimal mark, where 1,234 leaves it open")
-    add("--encoding", metavar="NAME", type=_encoding, help="of the text, such as cp1251")
-
-
-def add_time_arguments(add: Callable[..., object]) -> None:
-    add(
-        "--time-unit",
-        metavar="UNIT",
-        help=f"the unit of numeric times ({', '.join(UNITS_S)}), or of the last field of 12:30; "
+        "--time-unit UNIT",
+        f"the unit of numeric times ({', '.join(UNITS_S)}), or of the last field of 12:30; "
         "with no time column, the time between rows, such as 40ms",
     )
-    add("--dates", choices=ORDERS, help="the order of day, month and year, as in 03/04/26")
+    add("--dates", "the order of day, month and year, as in 03/04/26", choices=ORDERS)
     add(
-        "--zone",
+        "--zone ZONE",
+        "of times that name none, such as Europe/Berlin or +01:00 (default: UTC)",
         type=_zone,
-        help="of times that name none, such as Europe/Berlin or +01:00 (default: UTC)",
     )
 
 

@@ -5,30 +5,26 @@ import logging
 import signal
 import threading
 from contextlib import ExitStack, closing
-from pathlib import Path
 
 from lociq.agent.inputs.base import Input
 from lociq.agent.inputs.recorder import record
 from lociq.agent.inputs.writer import TraceWriter
+from lociq.cli.flags import flags_of
 from lociq.cli.input_options import add_input_arguments, input_from
-from lociq.common.durations import parse_duration
 from lociq.common.errors import LociqError
 
 log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = flags_of(parser)
     add_input_arguments(parser)
-    parser.add_argument(
-        "-o", "--output", required=True, type=Path, metavar="TRACE", help="the CSV file to write"
-    )
-    parser.add_argument("--label", metavar="STATE", help="the state that holds while you record")
-    parser.add_argument("--append", action="store_true", help="add to a trace that exists")
-    parser.add_argument(
-        "--duration",
-        type=parse_duration,
-        metavar="TIME",
-        help="stop after this long, such as 10min (default: at Ctrl-C or the input's end)",
+    add("-o --output TRACE", "the CSV file to write", required=True)
+    add("--label STATE", "the state that holds while you record")
+    add("--append", "add to a trace that exists")
+    add(
+        "--duration TIME",
+        "stop after this long, such as 10min (default: at Ctrl-C or the input's end)",
     )
 
 

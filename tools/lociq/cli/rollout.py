@@ -5,11 +5,11 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from pathlib import Path
 
 from sqlalchemy import Connection
 
 from lociq.budget.limit import format_bytes
+from lociq.cli.flags import flags_of
 from lociq.cli.store_options import add_db_argument, existing_store
 from lociq.cli.values import whole_number
 from lociq.common.errors import LociqError
@@ -24,37 +24,22 @@ from lociq.store.history import Store, StoredDevice
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "new",
-        nargs="?",
-        type=Path,
-        metavar="MODEL",
-        help="or rules; without one, show how far it has got",
+    add = flags_of(parser)
+    add("new MODEL", "or rules; without one, show how far it has got", nargs="?")
+    add(
+        "--kind KIND", "the kind of device (default: the only one, or the one with MODEL's columns)"
     )
-    parser.add_argument(
-        "--kind", help="the kind of device (default: the only one, or the one with MODEL's columns)"
-    )
-    parser.add_argument(
-        "--percent",
+    add(
+        "--percent N",
+        "of the kind (default: 100); without MODEL, widen or narrow the staged one",
         type=lambda text: whole_number(1, 100)(text.removesuffix("%")),
-        metavar="N",
-        help="of the kind (default: 100); without MODEL, widen or narrow the staged one",
     )
-    parser.add_argument(
-        "--first",
-        action="append",
-        metavar="ID",
-        help="stage it on this device, or group/NAME; repeatable",
-    )
-    parser.add_argument(
-        "--tag", action="append", metavar="TAG", help="stage it on those with this tag; repeatable"
-    )
-    parser.add_argument(
-        "--back", action="store_true", help="withdraw the staged model, or return to the one before"
-    )
-    parser.add_argument("--replace", action="store_true", help="even if another model is staged")
-    parser.add_argument("--force", action="store_true", help="even if devices seem to lack columns")
-    add_db_argument(parser, "the only one on this machine")
+    add("--first ID...", "stage it on this device, or group/NAME")
+    add("--tag TAG...", "stage it on those with this tag")
+    add("--back", "withdraw the staged model, or return to the one before")
+    add("--replace", "even if another model is staged")
+    add("--force", "even if devices seem to lack columns")
+    add_db_argument(add)
 
 
 def run(args: argparse.Namespace) -> None:

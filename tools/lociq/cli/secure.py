@@ -5,9 +5,12 @@ import ipaddress
 import re
 import shlex
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from lociq.cli.flags import flags_of
+from lociq.cli.values import whole_number
 from lociq.common.errors import LociqError
 from lociq.deploy import installer, mosquitto
 from lociq.deploy.fleet_folder import FleetFolder
@@ -22,45 +25,39 @@ from lociq.protocol.topics import DEFAULT_PREFIX, Topics
 from lociq.transport.coap.address import DEFAULT_PORT as DEFAULT_COAP_PORT
 
 DEFAULT_PORT = 8883
+_port = whole_number(1, 65535)
 _MAX_LIST_BYTES = 1 << 23
 _KIND_BY_LINK = {"mqtt": AccountKind.DEVICE, "coap": AccountKind.COAP_DEVICE}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, help="where the files go; run again to add accounts")
-    for flag, metavar, meaning in (
-        ("--host", "HOST", "the broker's name or address, as devices reach it; then any others"),
-        ("--device", "ID", "devices to add; a site needs only its own id"),
-        ("--operator", "NAME", "further accounts that read states and send labels"),
-        ("--central", "NAME", "further accounts with all of the central's rights"),
-        ("--gateway", "NAME", "the gateway's account (default: gateway, once a device needs one)"),
-        ("--revoke", "NAME", "accounts to shut out; add one again to give it new credentials"),
-    ):
-        parser.add_argument(
-            flag, action="extend", nargs="+", default=[], metavar=metavar, help=meaning
-        )
-    add = parser.add_argument
-    add("--devices-from", type=Path, metavar="FILE", help="devices to add, one id on each line")
-    add("--link", choices=_KIND_BY_LINK, help="the link of these devices (default: mqtt)")
+    add = flags_of(parser)
+    add("folder", "where the files go; run again to add accounts", type=Path)
+    several = partial(add, action="extend", nargs="+", default=[])
+    several("--host HOST", "the broker's name or address, as devices reach it; then any others")
+    several("--device ID", "devices to add; a site needs only its own id")
+    several("--operator NAME", "further accounts that read states and send labels")
+    several("--central NAME", "further accounts with all of the central's rights")
+    several("--gateway NAME", "the gateway's account (default: gateway, once a device needs one)")
+    several("--revoke NAME", "accounts to shut out; add one again to give it new credentials")
+    add("--devices-from FILE", "devices to add, one id on each line")
+    add("--link", "the link of these devices (default: mqtt)", choices=_KIND_BY_LINK)
     add(
-        "--installers",
-        type=Path,
-        metavar="FOLDER",
-        help="write ID.pyz there for each of these devices: the one file that it needs",
+        "--installers FOLDER",
+        "write ID.pyz there for each of these devices: the one file that it needs",
     )
     add(
-        "--join",
+        "--join CONF",
+        f"add the fleet to this mosquitto, beside its clients (default: {SYSTEM_CONF})",
         type=Path,
         nargs="?",
         const=SYSTEM_CONF,
-        metavar="CONF",
-        help=f"add the fleet to this mosquitto, beside its clients (default: {SYSTEM_CONF})",
     )
-    add("--bind", metavar="ADDRESS", help="listen on this address alone (default: all)")
-    add("--port", type=int, help=f"the broker's port (default: {DEFAULT_PORT})")
-    add("--coap-port", type=int, help=f"the gateway's port (default: {DEFAULT_COAP_PORT})")
-    add("--prefix", help=f"the first level of topics (default: {DEFAULT_PREFIX})")
-    add("--certificates", action="store_true", help="use client certificates, not passwords")
+    add("--bind ADDRESS", "listen on this address alone (default: all)")
+    add("--port PORT", f"the broker's port (default: {DEFAULT_PORT})", type=_port)
+    add("--coap-port PORT", f"the gateway's port (default: {DEFAULT_COAP_PORT})", type=_port)
+    add("--prefix PREFIX", f"the first level of topics (default: {DEFAULT_PREFIX})")
+    add("--certificates", "use client certificates, not passwords")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -92,8 +89,8 @@ def _new_roster(args: argparse.Namespace, folder: Path) -> AccountRoster:
     if not args.host:
         raise LociqError("a new fleet needs --host: the broker's name or address, for its devices")
     prefix = Topics(args.prefix or DEFAULT_PREFIX).prefix
-    roster = AccountRoster([], _port(args.port, DEFAULT_PORT), prefix, args.certificates)
-    roster.coap_port = _port(args.coap_port, DEFAULT_COAP_PORT)
+    roster = AccountRoster([], args.port or DEFAULT_PORT, prefix, args.certificates)
+    roster.coap_port = args.coap_port or DEFAULT_COAP_PORT
     roster.login_suffix = "" if prefix == DEFAULT_PREFIX else f"@{prefix}"
     return roster
 
@@ -101,7 +98,7 @@ def _new_roster(args: argparse.Namespace, folder: Path) -> AccountRoster:
 def _same_roster(args: argparse.Namespace, folder: Path) -> AccountRoster:
     roster = AccountRoster.load(folder / "fleet.json")
     if not roster.named(AccountKind.GATEWAY):
-        roster.coap_port = _port(args.coap_port, roster.coap_port)
+        roster.coap_port = args.coap_port or roster.coap_port
     for name in ("port", "coap_port", "prefix", "certificates"):
         if getattr(args, name) and getattr(args, name) != getattr(roster, name):
             raise LociqError(
@@ -117,12 +114,6 @@ def _set_listener(args: argparse.Namespace, roster: AccountRoster) -> None:
         roster.bind = args.bind and _host(args.bind)
     if args.join:
         roster.mosquitto_conf = str(args.join.absolute())
-
-
-def _port(given: int | None, default: int) -> int:
-    if given is not None and not 0 < given < 1 << 16:
-        raise LociqError(f"{given} is no port; give 1 to 65535")
-    return given or default
 
 
 def _host(text: str) -> str:

@@ -3,89 +3,76 @@
 import argparse
 import json
 import time
+from collections.abc import Callable
 
 from lociq.budget.limit import format_bytes
-from lociq.cli.api_client import ApiClient, Json, add_client_arguments, aligned, counted, printable
+from lociq.cli.api_client import ApiClient, Json, aligned, counted, printable
+from lociq.cli.flags import AddFlag, actions_of, flags_of
+from lociq.cli.http_options import add_client_arguments
 from lociq.cli.values import whole_number
 from lociq.common.errors import LociqError
 from lociq.plugins.alerts.messages import in_two_units
 
 POLL_S = 0.5
 LISTED_COLUMNS = 12
-_FIELDS = (
-    "kind",
-    "count",
-    "state",
-    "states",
-    "name",
-    "alarm",
-    "offer",
-    "percent",
-    "first",
-    "replace",
-)
+_NO_FIELDS = "run", "action", "act", "http", "http_token_file"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    commands = parser.add_subparsers(metavar="ACTION", dest="action", required=True)
+    add_action = actions_of(parser)
 
-    def add(action: str, summary: str, *words: str) -> argparse.ArgumentParser:
-        command = commands.add_parser(action, help=summary, description=summary, allow_abbrev=False)
+    def action(name: str, summary: str, *words: str, run: Callable[..., None] = _edit) -> AddFlag:
+        add_client_arguments(command := add_action(name, summary, run))
+        add = flags_of(command)
         for word in words:
-            command.add_argument(word, metavar=word.upper())
-        add_client_arguments(command)
+            add(f"{word} {word.upper()}")
         if "device" not in words:
-            command.add_argument("--kind", help="of device; needed if there are several")
-        return command
+            add("--kind KIND", "of device; needed if there are several")
+        return add
 
-    listing = add("list", "describe the sample, the states, and new ones on offer")
-    listing.add_argument("--json", action="store_true", help="print the API's answer")
-    find = add("find", "find the states in the sample, in place of any found before")
-    find.add_argument("count", nargs="?", type=whole_number(1, 255), metavar="N")
-    add("rename", "give a state another name; no device downloads anything", "state", "name")
-    merge = add("merge", "show several states as one")
-    merge.add_argument("states", nargs="+", metavar="STATE")
-    merge.add_argument("--name", help="default: that of the first")
-    add("split", "divide a state in two, or a merged one into its parts", "state")
-    alarm = add("alarm", "mark a state as an alarm", "state")
-    alarm.add_argument("--off", dest="alarm", action="store_false", help="take the mark away")
-    rollout = add("rollout", "train a model of the states, and send it to the devices")
-    rollout.add_argument("--percent", type=whole_number(0, 100), metavar="N", help="to this share")
-    rollout.add_argument("--first", nargs="+", metavar="ID", help="to these devices")
-    rollout.add_argument("--replace", action="store_true", help="even if another model is staged")
-    add("widen", "send the staged model to all of the kind")
-    add("withdraw", "take the staged model back")
-    add("undo", "take back the last edit or rollout")
-    add("accept", "add what is on offer as a state", "offer", "name")
-    add("dismiss", "drop what is on offer", "offer")
-    calibrate = add("calibrate", "correct one device by its labels", "device")
-    calibrate.add_argument("--remove", action="store_true", help="take its calibration away")
-    threshold = add("threshold", "show or set one device's own thresholds", "device")
-    threshold.add_argument(
-        "values",
-        nargs="*",
-        metavar="NAME=N",
-        help="like running.power.above=15; N alone if there is one",
-    )
-    threshold.add_argument("--remove", action="store_true", help="use those of its kind again")
+    add = action("list", "describe the sample, the states, and new ones on offer", run=_list)
+    add("--json", "print the API's answer")
+    add = action("find", "find the states in the sample, in place of any found before")
+    add("count N", nargs="?", type=whole_number(1, 255))
+    action("rename", "give a state another name; no device downloads anything", "state", "name")
+    add = action("merge", "show several states as one")
+    add("states STATE", nargs="+")
+    add("--name NAME", "default: that of the first")
+    action("split", "divide a state in two, or a merged one into its parts", "state")
+    add = action("alarm", "mark a state as an alarm", "state")
+    add("--off", "take the mark away", dest="alarm", action="store_false")
+    add = action("rollout", "train a model of the states, and send it to the devices")
+    add("--percent N", "to this share", type=whole_number(0, 100))
+    add("--first ID", "to these devices", nargs="+")
+    add("--replace", "even if another model is staged")
+    action("widen", "send the staged model to all of the kind")
+    action("withdraw", "take the staged model back")
+    action("undo", "take back the last edit or rollout")
+    action("accept", "add what is on offer as a state", "offer", "name")
+    action("dismiss", "drop what is on offer", "offer")
+    add = action("calibrate", "correct one device by its labels", "device", run=_calibrate)
+    add("--remove", "take its calibration away")
+    add = action("threshold", "show or set one device's own thresholds", "device", run=_threshold)
+    add("values NAME=N", "like running.power.above=15; N alone if there is one", nargs="*")
+    add("--remove", "use those of its kind again")
 
 
 def run(args: argparse.Namespace) -> None:
-    client = ApiClient(args)
-    with client.reading():
-        if args.action == "calibrate":
-            method = "DELETE" if args.remove else "POST"
-            print(printable(client.send(method, f"calibrations/{args.device}")["detail"]))
-        elif args.action == "threshold":
-            _set_thresholds(client, args)
-        elif args.action == "list":
-            kinds = _settled_kinds(client, args.kind)
-            print(json.dumps({"kinds": kinds}) if args.json else _describe_all(kinds))
-        else:
-            _edit(client, args)
+    with ApiClient(args) as client:
+        args.act(client, args)
 
 
-def _set_thresholds(client: ApiClient, args: argparse.Namespace) -> None:
+def _list(client: ApiClient, args: argparse.Namespace) -> None:
+    kinds = _settled_kinds(client, args.kind)
+    print(json.dumps({"kinds": kinds}) if args.json else _describe_all(kinds))
+
+
+def _calibrate(client: ApiClient, args: argparse.Namespace) -> None:
+    method = "DELETE" if args.remove else "POST"
+    print(printable(client.send(method, f"calibrations/{args.device}")["detail"]))
+
+
+def _threshold(client: ApiClient, args: argparse.Namespace) -> None:
     path = f"thresholds/{args.device}"
     found = client.send("GET", path)
     defaults, own = found["defaults"], {} if args.remove else found["thresholds"]
@@ -107,7 +94,7 @@ def _set_thresholds(client: ApiClient, args: argparse.Namespace) -> None:
 
 
 def _edit(client: ApiClient, args: argparse.Namespace) -> None:
-    request = {key: value for key in _FIELDS if (value := getattr(args, key, None)) is not None}
+    request = {k: v for k, v in vars(args).items() if k not in _NO_FIELDS and v is not None}
     if len(request.get("states", "..")) < 2:
         raise LociqError("name at least two states to merge")
     print(printable(client.send("POST", f"states/{args.action}", request)["detail"]), flush=True)

@@ -6,52 +6,39 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from lociq.budget.limit import format_bytes
-from lociq.cli.api_client import ApiClient, Json, add_client_arguments, aligned, counted
+from lociq.cli.api_client import ApiClient, Json, aligned, counted
+from lociq.cli.flags import flags_of
+from lociq.cli.http_options import add_client_arguments
 from lociq.cli.values import whole_number
 from lociq.plugins.alerts.messages import in_two_units
 
 LISTED_NOTICES = LISTED_SITES = 5
 _HEALTH = {"ok": "running", "standby": "on standby"}
-_COLUMNS = (
-    "id",
-    "name",
-    "status",
-    "state",
-    "for",
-    "confidence",
-    "values",
-    "heard",
-    "model",
-    "today",
-    "bytes",
-    "problem",
-)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_client_arguments(parser)
-    add = parser.add_argument
-    add("--search", default="", metavar="WORDS", help="list only what holds these words")
+    add = flags_of(parser)
+    add("--search WORDS", "list only what holds these words", default="")
     add(
-        "--limit",
+        "--limit N",
+        "how many devices and groups to list, trouble first (default: %(default)s)",
         type=whole_number(0, 1000),
         default=20,
-        metavar="N",
-        help="how many devices and groups to list, trouble first (default: %(default)s)",
     )
-    add("--json", action="store_true", help="print one JSON object, and nothing else")
+    add("--json", "print one JSON object, and nothing else")
 
 
 def run(args: argparse.Namespace) -> None:
-    client = ApiClient(args)
-    answers = {
-        "fleet": client.get("fleet"),
-        "subjects": client.get("subjects", search=args.search, limit=args.limit, sort="attention"),
-        "plugins": client.get("plugins"),
-        "alerts": client.get("alerts", limit=args.limit),
-        "sites": client.get("sites", search=args.search, limit=LISTED_SITES),
-    }
-    with client.reading():
+    search, limit = args.search, args.limit
+    with ApiClient(args) as client:
+        answers = {
+            "fleet": client.get("fleet"),
+            "subjects": client.get("subjects", search=search, limit=limit, sort="attention"),
+            "plugins": client.get("plugins"),
+            "alerts": client.get("alerts", limit=limit),
+            "sites": client.get("sites", search=search, limit=LISTED_SITES),
+        }
         print(json.dumps(answers) if args.json else describe(**answers))
 
 
@@ -78,8 +65,8 @@ def describe(fleet: Json, subjects: Json, plugins: Json, alerts: Json, sites: Js
 def _table(subjects: Json, now: float) -> str:
     """Without the columns that are empty throughout."""
     rows = [_row(item, now, subjects["hours_in"]) for item in subjects["items"]]
-    filled = [index for index in range(len(_COLUMNS)) if any(row[index] for row in rows)]
-    table = aligned([[row[index] for index in filled] for row in (_COLUMNS, *rows)])
+    filled = [title for title in rows[0] if any(row[title] for row in rows)]
+    table = aligned([filled, *([row[title] for title in filled] for row in rows)])
     more = subjects["total"] - len(rows)
     return f"{table}\nand {more:,} more; see --limit and --search" if more else table
 
@@ -138,24 +125,25 @@ def _plugin_facts(name: str, shown: Json) -> list[list[str]]:
     return facts + [["warning", text] for text in shown.get("warnings", ())]
 
 
-def _row(item: Json, now: float, at_work: list[str]) -> list[str]:
+def _row(item: Json, now: float, at_work: list[str]) -> dict[str, str]:
     today = item["today"] or {}
     was = "" if item["last_state"] is None else f" (was {item['last_state']})"
     values = ((column, value) for column, value in item["values"].items() if value is not None)
-    return [
-        item["id"],
-        item["name"] or "",
-        f"{item['status']}, muted" if item["muted_until"] else item["status"],
-        f"unknown{was}" if item["state"] is None else item["state"],
-        "" if item["since"] is None else in_two_units(now - item["since"]),
-        "" if item["confidence"] is None else f"{item['confidence']:.0%}",
-        " ".join(f"{column}={value:g}" for column, value in values),
-        "never" if item["heard"] is None else f"{in_two_units(now - item['heard'])} ago",
-        item["model"] or "",
-        ", ".join(f"{in_two_units(today[state])} {state}" for state in at_work if state in today),
-        "" if item["site"] else format_bytes(item["data_bytes"] + item["upkeep_bytes"]),
-        item["problem"] or "",
-    ]
+    worked = (f"{in_two_units(today[state])} {state}" for state in at_work if state in today)
+    return {
+        "id": item["id"],
+        "name": item["name"] or "",
+        "status": f"{item['status']}, muted" if item["muted_until"] else item["status"],
+        "state": f"unknown{was}" if item["state"] is None else item["state"],
+        "for": "" if item["since"] is None else in_two_units(now - item["since"]),
+        "confidence": "" if item["confidence"] is None else f"{item['confidence']:.0%}",
+        "values": " ".join(f"{column}={value:g}" for column, value in values),
+        "heard": "never" if item["heard"] is None else f"{in_two_units(now - item['heard'])} ago",
+        "model": item["model"] or "",
+        "today": ", ".join(worked),
+        "bytes": "" if item["site"] else format_bytes(item["data_bytes"] + item["upkeep_bytes"]),
+        "problem": item["problem"] or "",
+    }
 
 
 def _tally(counts: Iterable[tuple[str, int]]) -> str:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lociq.agent.folder import default_state_folder
+from lociq.cli.flags import AddFlag
 from lociq.common.errors import LociqError
 from lociq.store.history import Store
 from lociq.transport.mqtt.broker import Broker
@@ -15,12 +16,9 @@ SERVICE_FOLDER = Path("/var/lib/lociq-central/lociq")
 """The state folder of the service that `lociq install central` sets up."""
 
 
-def add_db_argument(parser: argparse._ActionsContainer, default: str) -> None:
-    parser.add_argument(
-        "--db",
-        metavar="PATH_OR_URL",
-        help=f"an SQLite file, or postgresql://USER@HOST/DATABASE (default: {default})",
-    )
+def add_db_argument(add: AddFlag, default: str = "the only one on this machine") -> None:
+    kinds = "an SQLite file, or postgresql://USER@HOST/DATABASE"
+    add("--db PATH_OR_URL", f"{kinds} (default: {default})")
 
 
 def default_path(broker: Broker, prefix: str) -> Path:

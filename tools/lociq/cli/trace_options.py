@@ -1,43 +1,29 @@
 """The arguments of every command that reads recorded traces."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
-from lociq.cli.parsing_options import (
-    DECIMAL_MARKS,
-    add_cell_arguments,
-    add_time_arguments,
-    time_unit_s,
-)
+from lociq.cli.flags import flags_of
+from lociq.cli.parsing_options import DECIMAL_MARKS, add_parsing_arguments, time_unit_s
 from lociq.traces.read import BY_NAME, read_traces
 from lociq.traces.trace import Columns, Trace
 
 
 def add_trace_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "traces",
-        metavar="TRACE",
-        nargs="+",
-        type=Path,
-        help="CSV, TSV, JSON Lines, Parquet or .xlsx, plain or gzipped",
-    )
-    add = parser.add_argument_group("reading traces").add_argument
-    add("--label", metavar="COL", help="the column of true states (default: label)")
-    add("--time", metavar="COL", help="the column of times (default: time, or the like)")
-    add("--source", metavar="COL", help="the column that tells devices apart (default: source)")
-    add("--ignore", metavar="COL", action="append", default=[], help="leave this column out")
+    add = flags_of(parser)
+    add("traces TRACE", "CSV, TSV, JSON Lines, Parquet or .xlsx, plain or gzipped", nargs="+")
+    add = flags_of(parser, "reading traces")
+    add("--label COL", "the column of true states (default: label)")
+    add("--time COL", "the column of times (default: time, or the like)")
+    add("--source COL", "the column that tells devices apart (default: source)")
+    add("--ignore COL...", "leave this column out")
     add(
-        "--feature",
-        metavar="COL",
-        action="append",
-        default=[],
-        help="use this column though it looks like an id, a time or housekeeping; "
+        "--feature COL...",
+        "use this column though it looks like an id, a time or housekeeping; "
         "COL=WORD is 1 where a column of text holds that word, and COL/s is a counter's rate",
     )
-    add("--labels", metavar="FILE", type=Path, help="labels as rows of start,end,label[,source]")
-    add_time_arguments(add)
-    add_cell_arguments(add)
+    add("--labels FILE", "labels as rows of start,end,label[,source]")
+    add_parsing_arguments(add)
 
 
 def read_trace_arguments(

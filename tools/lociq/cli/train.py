@@ -3,13 +3,13 @@
 import argparse
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
+from lociq.cli.flags import flags_of
 from lociq.cli.outputs import check_output
 from lociq.cli.trace_options import add_trace_arguments, read_trace_arguments
-from lociq.common.durations import parse_duration
+from lociq.cli.values import fraction, whole_number
 from lociq.common.errors import LociqError
 from lociq.inference.backend import expect_rows
 from lociq.model.features import windowed
@@ -21,82 +21,61 @@ _MOST_FALSE_ALARMS = 0.25
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("-o", "--output", metavar="MODEL", type=Path, required=True, help="the file to write")
+    add = flags_of(parser)
+    add("-o --output MODEL", "the file to write", required=True)
     add(
-        "--discover",
-        metavar="N",
+        "--discover N",
+        "find the states of traces that have few labels or none: N of them, or as many as "
+        "are clearly apart",
         nargs="?",
         const=0,
         type=_states,
-        help="find the states of traces that have few labels or none: N of them, or as many as "
-        "are clearly apart",
     )
     add(
         "--healthy",
-        action="store_true",
-        help="the traces show a sound machine and need no labels: learn what is normal, and how "
+        "the traces show a sound machine and need no labels: learn what is normal, and how "
         "long things last",
     )
     add(
-        "--name",
-        metavar="OLD=NEW",
+        "--name OLD=NEW...",
+        "rename a state, such as 'state 1=idle'; states with one name are merged",
         type=_name,
-        action="append",
-        default=[],
-        help="rename a state, such as 'state 1=idle'; states with one name are merged",
     )
     add(
-        "--window",
-        metavar="TIME",
-        type=parse_duration,
-        help="classify statistics over windows of this length, such as 1s, and not single rows",
+        "--window TIME",
+        "classify statistics over windows of this length, such as 1s, and not single rows",
     )
     add(
-        "--bands",
-        metavar="N",
-        type=_bands,
-        help="with --window: spectral bands for each column, or 0 (default: the trainer chooses)",
+        "--bands N",
+        "with --window: spectral bands for each column, or 0 (default: the trainer chooses)",
+        type=whole_number(0, MAX_WINDOW_BANDS),
     )
     add(
-        "--alarm",
-        metavar="CLASS",
-        action="append",
-        default=[],
-        help=f"this state is an alarm, which is short for --weight CLASS={ALARM_WEIGHT:g}",
+        "--alarm CLASS...",
+        f"this state is an alarm, which is short for --weight CLASS={ALARM_WEIGHT:g}",
     )
     add(
-        "--false-alarms",
-        metavar="RATE",
-        type=_rate,
-        help="the share of sound readings that may be called unknown, such as 0.5%% "
+        "--false-alarms RATE",
+        "the share of sound readings that may be called unknown, such as 0.5%% "
         "(default: 1%% for a trace of one state, and else only readings far from every state)",
+        type=_rate,
     )
     add(
-        "--may-rest",
-        metavar="GLOB",
-        action="append",
-        default=[],
-        help="these columns may hold one value for any length of time, and are never called stuck",
+        "--may-rest GLOB...",
+        "these columns may hold one value for any length of time, and are never called stuck",
     )
     add(
-        "--weight",
-        metavar="CLASS=N",
+        "--weight CLASS=N...",
+        "missing a reading of this class costs N times as much",
         type=_weight,
-        action="append",
-        default=[],
-        help="missing a reading of this class costs N times as much; repeat for more classes",
     )
     add(
-        "--device",
-        metavar="NAME=GLOB",
+        "--device NAME=GLOB...",
+        "these columns are one device's, in a group that decides together",
         type=_device,
-        action="append",
-        default=[],
-        help="these columns are one device's, in a group that decides together; repeat for each",
     )
-    add("--onnx", metavar="FILE", type=Path, help="a classifier of your own on the same features")
-    add("--onnx-at", choices=("device", "central"), help="where that classifier runs")
+    add("--onnx FILE", "a classifier of your own on the same features")
+    add("--onnx-at", "where that classifier runs", choices=("device", "central"))
     add_trace_arguments(parser)
 
 
@@ -111,9 +90,7 @@ def run(args: argparse.Namespace) -> None:
         raise LociqError("--bands divides the spectrum of a window; give --window too")
     if args.healthy and args.discover is not None:
         raise LociqError("--healthy learns one state, and --discover several; give one of them")
-    check_output(args.output, "-o", [*args.traces, args.labels, args.onnx])
-    if args.output.exists() and not args.output.is_file():
-        raise LociqError(f"{args.output} is no ordinary file, and would be replaced; change -o")
+    check_output(args.output, "-o", [*args.traces, args.labels, args.onnx], is_replaced=True)
     trace = read_trace_arguments(args)
     expect_rows(len(trace))
     options = TrainOptions(
@@ -163,19 +140,9 @@ def _name(text: str) -> tuple[str, str]:
     return old, new
 
 
-def _bands(text: str) -> int:
-    if not (text.isdecimal() and int(text) <= MAX_WINDOW_BANDS):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to {MAX_WINDOW_BANDS}")
-    return int(text)
-
-
 def _rate(text: str) -> float:
-    found = re.fullmatch(r"\s*(\d*\.?\d+)\s*(%?)\s*", text)
-    rate = float(found[1]) / (100 if found[2] else 1) if found else 0.0
-    if not 0 < rate <= _MOST_FALSE_ALARMS:
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is no share above 0 and up to {_MOST_FALSE_ALARMS:.0%}, such as 1% or 0.01"
-        )
+    if (rate := fraction(text.strip())) > _MOST_FALSE_ALARMS:
+        raise argparse.ArgumentTypeError(f"{text!r} is over {_MOST_FALSE_ALARMS:.0%}; try 1%")
     return rate
 
 

@@ -3,21 +3,15 @@
 import argparse
 from collections.abc import Mapping
 
-from lociq.cli.plugins import cascade, experts, learning, polling, pull, surplus
+from lociq.cli.plugins import experts, learning, policies
 from lociq.fleet.plugin import Plugin
 from lociq.model.model import Model
-from lociq.plugins.calibration import Calibrator
-from lociq.plugins.labels.plugin import Labels
-from lociq.plugins.states.plugin import States
-from lociq.plugins.thresholds import OwnThresholds
-
-POLICIES = cascade.POLICIES | polling.POLICIES | pull.POLICIES
-"""The values of `--policy` that a plug-in carries out."""
 
 
 def add_arguments(parser: argparse.ArgumentParser, live: bool) -> None:
-    for module in (experts, learning, polling, pull, surplus):
-        module.add_arguments(parser, live)
+    experts.add_arguments(parser, live)
+    learning.add_arguments(parser, live)
+    policies.add_arguments(parser)
 
 
 def build(args: argparse.Namespace, models: Mapping[str, Model], live: bool) -> list[Plugin]:
@@ -27,18 +21,23 @@ def build(args: argparse.Namespace, models: Mapping[str, Model], live: bool) -> 
     which only keeps the reading, comes before the experts, and they come before the learners,
     whose leader is one of them. `models` are by kind.
     """
+    of_policy = policies.build(args, models, live)
+    experts.check(args, live)
+    if not (live or args.learn or args.calibrate or experts.chooses(args)):
+        return of_policy  # a plain replay starts without importing the rest
+    from lociq.plugins.calibration import Calibrator
+    from lociq.plugins.labels.plugin import Labels
+    from lociq.plugins.states.plugin import States
+    from lociq.plugins.thresholds import OwnThresholds
+
     labels = Labels()
     learners = learning.build(args, models, labels)
-    choosers = experts.build(args, models, live, labels, learners)
     calibrates = (live and not learners) if args.calibrate is None else args.calibrate
-    return [
-        *cascade.build(args, models, live),
-        *([labels] if live or learners or calibrates or experts.chooses(args) else []),
-        *choosers,
+    others = [
+        labels,
+        *experts.build(args, models, live, labels, learners),
         *learners,
         *([Calibrator(labels, calibrates)] if live or calibrates else []),
         *([States(labels), OwnThresholds()] if live else []),
-        *polling.build(args),
-        *pull.build(args, models, live),
-        *surplus.build(args),
     ]
+    return of_policy + others if args.policy == "cascade" else others + of_policy

@@ -4,18 +4,19 @@ import argparse
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from lociq.bandits.bandit import MAX_LABELS
+from lociq.cli.flags import flags_of
 from lociq.cli.values import positive_number, whole_number
 from lociq.common.errors import LociqError
 from lociq.fleet.plugin import Plugin
 from lociq.model.model import Model
-from lociq.plugins.labels.plugin import Labels
 from lociq.protocol.topics import checked_name
 
 if TYPE_CHECKING:  # slow to import
     from lociq.plugins.experts.pool import ExpertFile
+    from lociq.plugins.labels.plugin import Labels
     from lociq.plugins.learning.plugin import Learning
 
 log = logging.getLogger(__name__)
@@ -26,65 +27,54 @@ ASK_LIFETIME_S, ASK_LIFETIME_READINGS = 3600.0, 200
 
 
 def add_arguments(parser: argparse.ArgumentParser, live: bool) -> None:
-    add = parser.add_argument_group("choosing among experts").add_argument
-    repeated: dict[str, Any] = {"action": "append", "default": []}
+    add = flags_of(parser, "choosing among experts")
     add(
-        "--expert",
-        metavar="FILE.onnx",
-        help="a classifier to use wherever labels show that it is the best; "
+        "--expert FILE.onnx...",
+        "a classifier to use wherever labels show that it is the best; "
         "ROLE=FILE.onnx takes one group member's columns",
-        **repeated,
+        type=str,
     )
     add(
-        "--context",
-        metavar="COL",
-        help="what the experts' accuracy may depend on: a column, `device` or `hour`",
-        **repeated,
+        "--context COL...", "what the experts' accuracy may depend on: a column, `device` or `hour`"
     )
     add(
-        "--label-cost",
-        type=positive_number,
-        metavar="N",
-        help="wrong decisions that a label is worth; a higher cost asks for fewer "
+        "--label-cost N",
+        "wrong decisions that a label is worth; a higher cost asks for fewer "
         f"(default: {DEFAULT_LABEL_COST:g}{'' if live else '; none is asked with --label-every'})",
+        type=positive_number,
     )
     add(
-        "--expert-window",
+        "--expert-window LABELS",
+        f"judge the experts by this many of the latest labels (default: {MAX_LABELS})",
         type=whole_number(20, MAX_LABELS),
-        metavar="LABELS",
-        help=f"judge the experts by this many of the latest labels (default: {MAX_LABELS})",
     )
-    add("--hedge", action="store_true", help="run every local learner, and fuse them by Hedge")
-    add(
-        "--borrow-from",
-        metavar="PREFIX" if live else "SITE=FILE.onnx",
-        help="send readings to the central with this prefix, to use its experts"
-        if live
-        else "simulate another site that holds this expert, and send it readings",
-        **repeated,
-    )
+    add("--hedge", "run every local learner, and fuse them by Hedge")
     if live:
-        add("--lend-to", metavar="PREFIX", help="answer the central with this prefix", **repeated)
+        add("--borrow-from PREFIX...", "send readings to that central, to use its experts")
+        add("--lend-to PREFIX...", "answer the central with this prefix")
+    else:
+        add("--borrow-from SITE=FILE.onnx...", "send readings to a simulated site with this expert")
 
 
 def chooses(args: argparse.Namespace) -> bool:
     return bool(args.expert or args.borrow_from or args.hedge)
 
 
+def check(args: argparse.Namespace, live: bool) -> None:
+    for flag in ("context", "label_cost", "expert_window"):
+        if getattr(args, flag) and not (chooses(args) or (live and args.lend_to)):
+            raise LociqError(f"--{flag.replace('_', '-')} has no experts to choose; add --expert")
+
+
 def build(
     args: argparse.Namespace,
     models: Mapping[str, Model],
     live: bool,
-    labels: Labels,
+    labels: "Labels",
     learners: Sequence["Learning"],
 ) -> list[Plugin]:
     lend_to = args.lend_to if live else []
     if not (chooses(args) or lend_to):
-        for flag in ("context", "label_cost", "expert_window"):
-            if getattr(args, flag):
-                raise LociqError(
-                    f"--{flag.replace('_', '-')} has no experts to choose; add --expert"
-                )
         return []
     from lociq.bandits.site import SiteSettings
     from lociq.plugins.experts.contexts import ContextSources

@@ -4,12 +4,13 @@ import argparse
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from lociq.cli.plugins import polling, pull
+from lociq.cli.flags import flags_of
+from lociq.cli.plugins.policies import POLICIES
 from lociq.common.errors import LociqError
 from lociq.model.model import Model
-from lociq.plugins.labels.plugin import Labels
 
 if TYPE_CHECKING:
+    from lociq.plugins.labels.plugin import Labels
     from lociq.plugins.learning.plugin import Learning
 
 # Importing the learners takes two seconds, so only a command that learns does it.
@@ -20,28 +21,27 @@ NAMES = (
 
 
 def add_arguments(parser: argparse.ArgumentParser, live: bool) -> None:
-    add = parser.add_argument_group("learning from labels").add_argument
+    add = flags_of(parser, "learning from labels")
     add(
-        "--learn",
+        "--learn NAME",
+        "warn of drift, and roll out better models: %(choices)s; auto follows the best",
         choices=("auto", *NAMES),
-        metavar="NAME",
-        help="warn of drift, and roll out better models: %(choices)s; auto follows the best",
     )
     add(
         "--calibrate",
-        action=argparse.BooleanOptionalAction,
-        help="correct each device's readings once it has a few labels "
+        "correct each device's readings once it has a few labels "
         f"(default: {'on, unless --learn is given' if live else 'off'})",
+        action=argparse.BooleanOptionalAction,
     )
 
 
 def build(
-    args: argparse.Namespace, models: Mapping[str, Model], labels: Labels
+    args: argparse.Namespace, models: Mapping[str, Model], labels: "Labels"
 ) -> list["Learning"]:
     """One for each kind. The first keeps the plain name, under which it was saved when alone."""
     if not args.learn:
         return []
-    if args.policy not in ("push", "raw", *polling.POLICIES, *pull.POLICIES):
+    if args.policy not in POLICIES or args.policy == "cascade":
         raise LociqError(f"--policy {args.policy} cannot learn; leave out --learn or --policy")
     kinds = [k for k, model in models.items() if "sample.values" in model.arrays]
     if not kinds:
