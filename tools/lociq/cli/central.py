@@ -32,6 +32,7 @@ from lociq.service.pacing import known_limit
 from lociq.service.web.address import Address
 from lociq.store.history import Store
 from lociq.store.plans import models_after_launch
+from lociq.transport.mqtt.broker import Broker
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +79,7 @@ def check(args: argparse.Namespace) -> None:
 
 def run(args: argparse.Namespace) -> None:
     launched = models_from(args)
-    with assembled(args, launched) as (live, _):
+    with assembled(args, broker_from(args), launched) as (live, _):
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: live.stop())
         tune_for_latency()
@@ -87,10 +88,10 @@ def run(args: argparse.Namespace) -> None:
 
 @contextmanager
 def assembled(
-    args: argparse.Namespace, launched: dict[str, Model]
+    args: argparse.Namespace, broker: Broker, launched: dict[str, Model]
 ) -> Iterator[tuple[LiveCentral, Address | None]]:
     """A central that is ready to run, and the address at which it serves `--http`."""
-    broker, token = broker_from(args), server_token_from(args) if args.http else ""
+    token = server_token_from(args) if args.http else ""
     settings, (rules, receivers) = _settings(args, launched), read_alerts(args.alerts)
     place = str(default_path(broker, args.prefix)) if args.db is None else args.db
     with Store.open(place) as store, ExitStack() as stack:

@@ -115,7 +115,7 @@ def _stay(args: argparse.Namespace, broker: Broker) -> None:
         central.add_arguments(parser := argparse.ArgumentParser())
         flags = f"--broker {url} --budget 500MB/month --devices {PUMPS + 1} --db".split()
         parser.parse_args([*flags, str(folder / "demo.db")], namespace=args)
-        live, address = stack.enter_context(central.assembled(args, {}))
+        live, address = stack.enter_context(central.assembled(args, broker, {}))
         states = live.central.plugin(States)
         assert address and states
         _run_beside(stack, live.run, live.stop)

@@ -142,7 +142,7 @@ def _name(text: str) -> tuple[str, str]:
 
 def _rate(text: str) -> float:
     if (rate := fraction(text.strip())) > _MOST_FALSE_ALARMS:
-        raise argparse.ArgumentTypeError(f"{text!r} is over {_MOST_FALSE_ALARMS:.0%}; try 1%")
+        raise argparse.ArgumentTypeError(f"{text!r} is over {_MOST_FALSE_ALARMS:.0%}")
     return rate
 
 

@@ -50,5 +50,5 @@ def fraction(text: str) -> float:
     """From `0.1` or `10%`."""
     number = positive_number(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     if number > 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is above 1; write it like 0.1 or 10%")
+        raise argparse.ArgumentTypeError(f"{text!r} is above 1; give a share, such as 1% or 0.01")
     return number
