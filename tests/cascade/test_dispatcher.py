@@ -100,10 +100,14 @@ class Bench:
                 heapq.heappush(self._in_flight, (at, next(self._sent), to, self.payloads[-1]))
 
 
+def reorderings(bench):
+    return sum("reordered" in notice for notice in bench.dispatcher.pool.notices)
+
+
 def test_workers_reorder_when_selectivities_change_and_again_when_times_do():
     bench = Bench()
     bench.feed([0.2, 0.6, 0.9], 30)
-    assert bench.dispatcher.pool.reorderings == 0
+    assert reorderings(bench) == 0
     bench.feed([0.9, 0.6, 0.1], 40)
     assert bench.dispatcher.pool.chains[0][0] == 2
     bench.times_ms[2] = 30
@@ -115,7 +119,7 @@ def test_workers_reorder_when_selectivities_change_and_again_when_times_do():
 def test_equal_stages_do_not_keep_shuffling():
     bench = Bench()
     bench.feed([0.6, 0.6, 0.6], 80)
-    assert bench.dispatcher.pool.reorderings <= 2
+    assert reorderings(bench) <= 2
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -125,7 +129,7 @@ def test_no_reading_is_lost_or_judged_twice_while_they_reorder_under_faults(seed
     for selectivities in ([0.9, 0.3, 0.9, 0.3], [0.2, 0.9, 0.2, 0.9]):
         bench.feed(selectivities, 50, size=40)
     bench.wait(GIVE_UP_S)
-    assert bench.dispatcher.pool.reorderings >= 1
+    assert reorderings(bench) >= 1
     assert (bench.given() == bench.right()).all()
     assert max(bench.looks.values()) == 1
     assert bench.dispatcher.pending == 0

@@ -85,8 +85,8 @@ def test_merged_states_can_be_split_again():
     truth = trace_of(*blobs(noise=0.2))
     merged = renamed(truth, {"C2": "c1"})
     assert (merged.classes, merged.label.max()) == (("c0", "c1"), 1)
-    split = split_state(merged, "c1")
-    assert split.classes == ("c0", "c1", "c1 2")
+    split = split_state(merged, "c1", "pump", taken=["Pump 1"])
+    assert split.classes == ("c0", "pump 2", "pump 3")
     assert agreement(split, truth) == 1
 
 

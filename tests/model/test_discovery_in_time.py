@@ -54,7 +54,7 @@ def test_a_wash_can_be_split_into_phases_and_named_by_one_label():
     found = discover(replace(truth, classes=("washing",), label=label))
     assert np.mean((found.label == 0) == truth.label) > 0.999
     heating = truth.values[:, 0] > 1000
-    for phases in (split_state(found, "washing"), discover(unlabelled(truth), 3)):
+    for phases in (split_state(found, "washing", "phase"), discover(unlabelled(truth), 3)):
         assert len(phases.classes) == 3
         assert np.mean((phases.label == phases.label[heating][50]) == heating) > 0.99
 

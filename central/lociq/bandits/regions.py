@@ -43,11 +43,8 @@ def _range(name: str, steps: Path) -> str:
         return f"{name} is missing"
     if up_to is None:
         return f"{name} is given" if above == MISSING else f"{name} > {above:.6g}"
-    return (
-        f"{name} ≤ {up_to:.6g}"
-        if above in (None, MISSING)
-        else (f"{above:.6g} < {name} ≤ {up_to:.6g}")
-    )
+    start = "" if above in (None, MISSING) else f"{above:.6g} < "
+    return f"{start}{name} ≤ {up_to:.6g}"
 
 
 def _among(name: str, steps: Path, contexts: Contexts) -> str:

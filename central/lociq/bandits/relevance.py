@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy  # it loads `special` on first use, which spares a command without experts 0.1 s
 
 from lociq.bandits.contexts import MISSING
 from lociq.common.arrays import Floats, Mask
@@ -78,7 +77,9 @@ class _BayesFactor:
 
 
 def _likelihood(counts: Floats) -> Floats:
-    return np.asarray(scipy.special.betaln(counts[..., 0, :] + 1, counts[..., 1, :] + 1).sum(-1))
+    from scipy.special import betaln  # a command without experts is spared the import
+
+    return np.asarray(betaln(counts[..., 0, :] + 1, counts[..., 1, :] + 1).sum(-1))
 
 
 def _log_mean(nats: Floats) -> float:
@@ -114,8 +115,7 @@ def _by_value(context: int, column: Floats, factor: _BayesFactor) -> tuple[float
     direction = np.linalg.eigh(residuals.T @ residuals)[1][:, -1]
     order = (residuals @ direction).argsort(kind="stable")
     sizes = np.arange(1, count)
-    gammaln = scipy.special.gammaln
-    subsets = gammaln(count + 1) - gammaln(sizes + 1) - gammaln(count - sizes + 1)
+    subsets = np.log((count - sizes + 1) / sizes).cumsum()  # log C(count, size)
     nats = factor.nats(marks[order].cumsum(0)[:-1]) - subsets - math.log((count - 1) / 2)
     size = int(nats.argmax()) + 1
     # Values that no label has covered yet go with the majority.

@@ -38,10 +38,8 @@ def draw(result: PlanResult) -> bytes:
         text(svg, middle + 12, top - 8, f"{reach:.1%} arrive")
         box = {"x": _BOX_LEFT, "y": top, "width": _BOX_WIDTH, "height": _BOX_HEIGHT, "rx": 6}
         add(svg, "rect", "", **box, fill="#f3f6fa", stroke=_INK)
-        node, cost_ms = (
-            problem.query.nodes[step.node].name,
-            problem.costs.stage_ms[stage][step.node],
-        )
+        node = problem.query.nodes[step.node].name
+        cost_ms = problem.costs.stage_ms[stage][step.node]
         text(svg, _BOX_LEFT + 12, top + 22, problem.query.names[stage][:32], font_weight="bold")
         text(svg, _BOX_LEFT + 12, top + 42, f"passes at {result.thresholds[stage]:.4g} or above")
         text(svg, _BOX_LEFT + 12, top + 62, f"{cost_ms:.3g} ms on {node[:20]}")

@@ -12,7 +12,7 @@ from lociq.cascade.flows import PlanningProblem, Solution
 from lociq.cascade.layout import Layout
 from lociq.cascade.ordering import MAX_EXACT_STAGES, LayoutSearch
 from lociq.cascade.rounds import converged
-from lociq.cascade.search import PartialSearch, SafeExperimentation, usual_p
+from lociq.cascade.search import PartialSearch, SafeExperimentation, Screening, usual_p
 from lociq.cascade.thresholds import cautious, fewest_errors, scan, sqp
 from lociq.common.arrays import Floats
 from lociq.common.errors import LociqError
@@ -161,18 +161,16 @@ def _chain_per_node(problem: PlanningProblem, solution: Solution) -> Layout:
     return layout_search.chain_per_node(layout_search.best())
 
 
-def _exhaustive(problem: PlanningProblem, solution: Solution) -> Layout:
-    return converged(problem, solution.points, PartialSearch(1.0), tuning=False).layout
+def _searched(screening: Callable[[int], Screening]) -> Arrange:
+    """The order on which a decentralised search ends. `screening` is told the number of stages."""
+    return lambda problem, found: (
+        converged(problem, found.points, screening(len(problem.curves)), tuning=False).layout
+    )
 
 
-def _safe(problem: PlanningProblem, solution: Solution) -> Layout:
-    screening = SafeExperimentation(2 / (len(problem.curves) + 1))
-    return converged(problem, solution.points, screening, tuning=False).layout
-
-
-def _partial_order(problem: PlanningProblem, solution: Solution) -> Layout:
-    screening = PartialSearch(usual_p(len(problem.curves)))
-    return converged(problem, solution.points, screening, tuning=False).layout
+_exhaustive = _searched(lambda _: PartialSearch(1.0))
+_safe = _searched(lambda stages: SafeExperimentation(2 / (stages + 1)))
+_partial_order = _searched(lambda stages: PartialSearch(usual_p(stages)))
 
 
 def _partial(

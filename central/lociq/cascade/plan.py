@@ -19,6 +19,7 @@ from lociq.common.files import write_atomically
 from lociq.traces.trace import Columns
 
 VERSION = 1
+_DAMAGE = (LociqError, KeyError, TypeError, ValueError, AttributeError, OverflowError)
 COSTS = ("cost", "misses", "false_alarms", "delay_ms", "throughput", "goodput")
 
 
@@ -127,14 +128,7 @@ class Plan:
                 validated(Columns, content["columns"]),
                 _figures(content["figures"]),
             )
-        except (
-            LociqError,
-            KeyError,
-            TypeError,
-            ValueError,
-            AttributeError,
-            OverflowError,
-        ) as error:
+        except _DAMAGE as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise _not_a_plan(cause) from error
 

@@ -124,10 +124,8 @@ def _solve_within_limits(
     whole: Flows, fitted: ScoredSample, smoothing: Smoothing, method: str, effort: Effort
 ) -> tuple[PlanningProblem, Solution]:
     """Smoothed loads are not quite the real ones, so a limit is tightened until it really holds."""
-    problem, limits_ms = (
-        PlanningProblem(whole.query, fitted, smoothing),
-        np.array(whole.costs.limit_ms),
-    )
+    problem = PlanningProblem(whole.query, fitted, smoothing)
+    limits_ms = np.array(whole.costs.limit_ms)
     for _ in range(_LIMIT_RETRIES):
         solution = solve(problem, method, effort)
         loads_ms = _measure(whole, problem, solution).loads_ms

@@ -27,7 +27,6 @@ class WorkerPool:
         self.chains = plan.chains
         self.alive: set[int] = set()
         self.dead: set[int] = set()
-        self.reorderings = 0
         self.notices: list[str] = []
         self._plan, self._needed = plan, needed
         self._due_at = dict.fromkeys(needed, now + DEAD_AFTER_S)
@@ -89,6 +88,5 @@ class WorkerPool:
             if len(places) == len(order) and [chain[place] for place in places] != list(order):
                 for place, stage in zip(places, order, strict=True):
                     chain[place] = stage
-                self.reorderings += 1
                 names = ", ".join(self._plan.query.names[stage] for stage in chain)
                 self.notices.append(f"the workers have reordered themselves: {names}")

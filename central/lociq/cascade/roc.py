@@ -59,13 +59,13 @@ class RocCurve:
         return np.asarray(self._by_cell(self._kernel(point)).take(self._cell))
 
     def slope(self, point: float, gradients: Floats) -> float:
-        """The derivative of `leverage @ passes(point)`."""
+        """The derivative of `gradients @ passes(point)`."""
         kernel = self._kernel(point)
         change = self._by_cell(kernel * (kernel - 1) * self._range / self._width)
         return float(change @ np.bincount(self._cell, gradients, 2 * _LEVELS))
 
     def best_point(self, gradients: Floats, point: float) -> float:
-        """Where `leverage @ passes` is least: on the grid, or at `point` if nothing beats it."""
+        """Where `gradients @ passes` is least: on the grid, or at `point` if nothing beats it."""
         by_cell = np.bincount(self._cell, gradients, 2 * _LEVELS)
         costs = self._grid_table @ by_cell
         now = self._by_cell(self._kernel(point)) @ by_cell

@@ -85,9 +85,8 @@ def _imitate(
             pool[rows], labels, classes, hyperparameters, weight, class_weight.astype(np.float64)
         )
         encoder = Encoder(codebook, load_backend("numpy"))
-        same = encoder.posteriors(encoder.encode(pool)).argmax(axis=1) == probabilities.argmax(
-            axis=1
-        )
+        states = encoder.posteriors(encoder.encode(pool)).argmax(axis=1)
+        same = states == probabilities.argmax(axis=1)
         if (agreement := np.average(same, weights=row_weight)) >= _ENOUGH_AGREEMENT:
             return codebook
         tried.append((agreement, codebook))

@@ -39,10 +39,8 @@ class ReadingCache(Generic[_Item]):
     ) -> list[Cached[_Item]]:
         """Those in the interval or, if there is none, the nearest within `slack_s` of it."""
         items = self._items.get(subject, deque())
-        first, stop = (
-            bisect_left(items, start, key=_time_of),
-            bisect_right(items, end, key=_time_of),
-        )
+        first = bisect_left(items, start, key=_time_of)
+        stop = bisect_right(items, end, key=_time_of)
         if first < stop:
             # A deque is quick to enter at either end only, and labels are mostly recent.
             return list(islice(reversed(items), len(items) - stop, len(items) - first))[::-1]

@@ -59,10 +59,8 @@ class ModelSelector:
             self._teach(self.learners, held.popleft())
         opinions = [self._frozen, *(each.predict for each in self.learners)]
         probabilities = np.array([opinion(batch.rows) for opinion in opinions])
-        right, skill = (
-            share_right(probabilities, batch, self._class_weight),
-            _skill(probabilities, batch),
-        )
+        right = share_right(probabilities, batch, self._class_weight)
+        skill = _skill(probabilities, batch)
         worth = self._class_weight[batch.state] / self._class_weight.mean()
         kept = 0.5 ** (batch.votes / HALF_LIFE_VOTES)
         self.votes *= kept

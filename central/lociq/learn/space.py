@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from lociq.common.arrays import Bins, Floats, Readings
 from lociq.common.bundle import Arrays
 from lociq.common.errors import LociqError
+from lociq.model.scaling import rooted
 
 BINS = 16
 MAX_CELLS = 1 << 15
@@ -38,9 +39,9 @@ class FeatureSpace:
             )
         roots = np.zeros(features, np.uint8) if roots is None else roots
         values = np.where(np.isfinite(sample), sample, np.nan).astype(np.float64)
-        rooted = _rooted(values, roots)
+        roots_taken = rooted(values.copy(), roots)
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # an empty column
-            center, spread = np.nanmean(rooted, axis=0), np.nanstd(rooted, axis=0)
+            center, spread = np.nanmean(roots_taken, axis=0), np.nanstd(roots_taken, axis=0)
             edges = np.nanquantile(values, np.arange(1, BINS) / BINS, axis=0).T
         varies = spread > 1e-6 * np.abs(center)
         return cls(
@@ -57,7 +58,7 @@ class FeatureSpace:
 
     def scaled(self, rows: Readings) -> Floats:
         """In standard deviations from the sample's mean. A missing value is the mean."""
-        scaled = (_rooted(rows.astype(np.float64), self.roots) - self.center) / self.spread
+        scaled = (rooted(rows.astype(np.float64), self.roots) - self.center) / self.spread
         scaled[~np.isfinite(scaled)] = 0.0
         return np.clip(scaled, -_MAX_SCALED, _MAX_SCALED, out=scaled)
 
@@ -72,9 +73,3 @@ class FeatureSpace:
     @classmethod
     def from_arrays(cls, classes: int, arrays: Arrays) -> Self:
         return cls(classes, *(arrays[f"space.{k}"] for k in ("roots", "center", "spread", "edges")))
-
-
-def _rooted(values: Floats, roots: NDArray[np.uint8]) -> Floats:
-    for depth in range(roots.max()):
-        values = np.where(roots > depth, np.copysign(np.sqrt(np.abs(values)), values), values)
-    return values

@@ -9,8 +9,8 @@ from scipy.signal import correlate, find_peaks
 from lociq.common.arrays import Floats, Ints, Mask, Readings
 from lociq.common.durations import format_duration
 from lociq.model.examples import thin
-from lociq.model.features import usual_period_s
-from lociq.model.levels import in_streams, runs, usual_length
+from lociq.model.features import in_streams, usual_period_s
+from lociq.model.levels import runs, usual_length
 from lociq.traces.trace import UNLABELLED, Trace, is_date
 
 ONE_STATE = (

@@ -4,18 +4,18 @@ States may show in three ways: as the runs of a load (`loads`), as rhythms (`rhy
 (`clustering`). The first that explains the trace is taken.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import count as numbers
 
 import numpy as np
-from sklearn.metrics.cluster import contingency_matrix
 
 from lociq.common.arrays import Ints
 from lociq.common.errors import LociqError
 from lociq.model.clustering import Embedding, cluster, embed, merge_alike, refine, without_drifters
-from lociq.model.features import carried_over, usual_period_s, window_indices, windowed
-from lociq.model.levels import in_streams, runs
+from lociq.model.features import carried_over, in_streams, usual_period_s, window_indices, windowed
+from lociq.model.folds import crosstab
+from lociq.model.levels import runs
 from lociq.model.loads import LEAST_REST_S, load_states
 from lociq.model.rhythms import rhythm_states
 from lociq.model.threads import single_threaded
@@ -34,12 +34,19 @@ _NAMING_SHARE = 0.1
 
 
 @single_threaded()
-def discover(trace: Trace, count: int | None = None, window_rows: int = 0, bands: int = 0) -> Trace:
+def discover(
+    trace: Trace,
+    count: int | None = None,
+    window_rows: int = 0,
+    bands: int = 0,
+    taken: Collection[str] = (),
+) -> Trace:
     """The same rows, labelled with at most `count` states, or with as many as are clearly apart.
 
     Labels that the trace has are kept, and spread to the readings like theirs. The other states
-    follow them as "state 1", "state 2" and so on, the commonest first. With `window_rows`, states
-    are found among windows, and a row that is in no whole window stays as it was.
+    follow them as "state 1", "state 2" and so on, the commonest first, under no name that is
+    `taken`. With `window_rows`, states are found among windows, and a row that is in no whole
+    window stays as it was.
     """
     if count is not None and not max(len(trace.classes), 1) <= count <= MAX_CLASSES:
         raise LociqError(
@@ -60,23 +67,20 @@ def discover(trace: Trace, count: int | None = None, window_rows: int = 0, bands
         label = np.full(len(trace), UNLABELLED)
         label[window_indices(trace, window_rows)] = found[:, None]
     label = np.where(trace.label == UNLABELLED, label, trace.label)
-    new = max(label.max() + 1 - len(trace.classes), 0)
-    return replace(trace, label=label, classes=trace.classes + _fresh("state", new, trace.classes))
+    new = _numbered("state", label.max() + 1 - classes, [*trace.classes, *taken])
+    return replace(trace, label=label, classes=trace.classes + new)
 
 
-def split_state(trace: Trace, name: str, count: int = 2) -> Trace:
-    """The largest part keeps the name, and the others are added as "NAME 2" and so on."""
-    if name not in trace.classes:
-        raise LociqError(f"there is no state {name!r}; there are {listed(trace.classes)}")
-    own = trace.label == trace.classes.index(name)
-    unlabelled = replace(trace.take(own), classes=(), label=np.full(own.sum(), UNLABELLED))
-    parts = discover(unlabelled, count).label
-    if not parts.any():
-        raise LociqError(f"the readings of {name!r} are all alike, so it cannot be split")
-    label = trace.label.copy()
-    label[own] = np.where(parts, len(trace.classes) + parts - 1, label[own])
-    added = _fresh(name, parts.max(), (*trace.classes, f"{name} 1"))
-    return replace(trace, label=label, classes=trace.classes + added)
+def split_state(trace: Trace, state: str, stem: str, taken: Collection[str] = ()) -> Trace:
+    """Into "STEM 1", which is the larger part and takes the state's place, and "STEM 2"."""
+    classes, index = list(trace.classes), trace.classes.index(state)
+    own, label = trace.label == index, trace.label.copy()
+    parts = discover(replace(trace.take(own), classes=(), label=np.full(own.sum(), UNLABELLED)), 2)
+    if not parts.label.any():
+        raise LociqError(f"the readings of {stem!r} are all alike, so it cannot be split")
+    label[own] = np.where(parts.label, len(classes), index)
+    classes[index], second = _numbered(stem, 2, [*classes, *taken])
+    return replace(trace, label=label, classes=(*classes, second))
 
 
 def renamed(trace: Trace, names: Mapping[str, str]) -> Trace:
@@ -136,7 +140,7 @@ def _are_swings(levels: Ints, stream: Ints, period_s: float) -> bool:
 
 def _divides(rhythms: Ints, levels: Ints, stream: Ints, count: int | None) -> bool:
     """Whether each rhythm lies within one level, and the rhythms tell more than the levels do."""
-    table = contingency_matrix(rhythms, levels)
+    table = crosstab(rhythms, levels, levels.max() + 1)
     if table.max(axis=1).sum() < _WITHIN_SHARE * len(levels):
         return False
     if count:
@@ -154,8 +158,7 @@ def _by_majority(
     if clusters is None:
         return None
     labelled = given != UNLABELLED
-    table = np.zeros((clusters.max() + 1, classes + 1))
-    np.add.at(table, (clusters[labelled], given[labelled]), 1)
+    table = crosstab(clusters[labelled], given[labelled], classes + 1, clusters.max() + 1)
     names = np.where(table.any(axis=1), table.argmax(axis=1), classes + np.arange(len(table)))
     states = names[clusters]
     agrees = all((states[given == c] == c).mean() > 0.5 for c in np.unique(given[labelled]))
@@ -169,8 +172,7 @@ def _named(embedding: Embedding, clusters: Ints, given: Ints, classes: int) -> I
     labelled, sizes = given != UNLABELLED, np.bincount(clusters)
     states = classes + clusters
     if labelled.any():
-        table = np.zeros((len(sizes), classes))
-        np.add.at(table, (clusters[labelled], given[labelled]), 1)
+        table = crosstab(clusters[labelled], given[labelled], classes, len(sizes))
         enough = _NAMING_SHARE * np.minimum(table.sum(axis=0), sizes[:, None])
         names = (table > 0) & ((table >= enough) | (table == table.max(axis=0)))
         # Each pair of a cluster and a name for it is refined as a cluster of its own.
@@ -190,7 +192,7 @@ def _commonest_first(states: Ints, classes: int) -> Ints:
     return np.asarray(renumbered[states])
 
 
-def _fresh(stem: str, count: int, taken: tuple[str, ...]) -> tuple[str, ...]:
+def _numbered(stem: str, count: int, taken: Collection[str]) -> tuple[str, ...]:
     keys = {class_key(name) for name in taken}
     free = (name for n in numbers(1) if class_key(name := f"{stem} {n}") not in keys)
     return tuple(next(free) for _ in range(count))

@@ -131,6 +131,12 @@ def streams(trace: Trace, period_s: float) -> list[Ints]:
     return pieces
 
 
+def in_streams(trace: Trace, period_s: float = 0.0) -> tuple[Ints, Ints]:
+    """The rows stream by stream, and the stream of each."""
+    pieces = streams(trace, period_s or usual_period_s(trace))
+    return np.concatenate(pieces), np.arange(len(pieces)).repeat(list(map(len, pieces)))
+
+
 def feature_mask(inputs: Sequence[str], own: Sequence[str], features: int) -> Mask:
     """Which of the features of all `inputs` come from the columns `own`. A group has no memory."""
     return np.isin(inputs, own).repeat(features // len(inputs))

@@ -69,7 +69,7 @@ def assign_folds(labels: Ints, source: Ints, stream: Ints, classes: int) -> tupl
         units["recordings"] = stream
     for name, unit in units.items():
         fold = _by_unit(labels, unit, classes)
-        table = _table(fold, labels, classes)
+        table = crosstab(fold, labels, classes)
         stranded = table[table > _MOST_OF_A_CLASS * table.sum(axis=0)].sum()
         if len(np.unique(unit)) >= _LEAST_UNITS and stranded <= _MOST_STRANDED * len(labels):
             return fold, name
@@ -80,7 +80,7 @@ def assign_folds(labels: Ints, source: Ints, stream: Ints, classes: int) -> tupl
 
 def _by_unit(labels: Ints, unit: Ints, classes: int) -> Ints:
     """Largest first, each source or recording joins the fold that has the least of its classes."""
-    table = _table(unit, labels, classes)
+    table = crosstab(unit, labels, classes)
     shares = table / np.maximum(table.sum(axis=0), 1)
     load = np.zeros((FOLDS, classes))
     fold = np.zeros(len(table), np.int64)
@@ -110,6 +110,7 @@ def episodes(labels: Ints | Mask, stream: Ints) -> Ints:
     return np.append(0, np.cumsum(begins))
 
 
-def _table(group: Ints, labels: Ints, classes: int) -> Ints:
-    cells = np.bincount(group * classes + labels, minlength=(group.max() + 1) * classes)
-    return cells.reshape(-1, classes)
+def crosstab(group: Ints, labels: Ints, classes: int, groups: int = 0) -> Ints:
+    """How many rows each group has of each class."""
+    cells = (groups or group.max() + 1) * classes
+    return np.bincount(group * classes + labels, minlength=cells).reshape(-1, classes)

@@ -1,7 +1,6 @@
 """What the trainer asks of a trace, and the rows that it takes from it."""
 
 import logging
-import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -9,10 +8,9 @@ import numpy as np
 
 from lociq.common.arrays import Floats, Ints, Mask, Readings
 from lociq.common.errors import LociqError
-from lociq.model.features import carried_over, streams, time_weights
+from lociq.model.features import carried_over, in_streams, time_weights
 from lociq.model.folds import LabelledRows, assign_folds
-from lociq.protocol.codebook import ALARM_WEIGHT as ALARM_WEIGHT
-from lociq.protocol.codebook import MAX_CLASSES, MAX_FEATURES
+from lociq.protocol.codebook import ALARM_WEIGHT, MAX_CLASSES, MAX_FEATURES
 from lociq.protocol.part import MAX_WINDOW_VALUES
 from lociq.traces.names import class_key, listed
 from lociq.traces.trace import UNLABELLED, Trace
@@ -56,14 +54,11 @@ def class_weights(
     classes: tuple[str, ...], given: Mapping[str, float], alarms: Iterable[str] = ()
 ) -> Floats:
     weights, keys = np.ones(len(classes)), [class_key(name) for name in classes]
-    for name in alarms:
+    asked = [("--alarm", name, ALARM_WEIGHT) for name in alarms]
+    for flag, name, weight in asked + [("--weight", *pair) for pair in given.items()]:
         if class_key(name) not in keys:
-            raise LociqError(f"--alarm names no class {name!r}; there are {listed(classes)}")
-        weights[keys.index(class_key(name))] = ALARM_WEIGHT
-    for name, weight in given.items():
-        if class_key(name) not in keys:
-            raise LociqError(f"--weight names no class {name!r}; there are {listed(classes)}")
-        if not (math.isfinite(weight) and 1 / MAX_CLASS_WEIGHT <= weight <= MAX_CLASS_WEIGHT):
+            raise LociqError(f"{flag} names no class {name!r}; there are {listed(classes)}")
+        if not 1 / MAX_CLASS_WEIGHT <= weight <= MAX_CLASS_WEIGHT:
             raise LociqError(
                 f"--weight {name}={weight:g} is out of range; "
                 f"give a number from {1 / MAX_CLASS_WEIGHT:g} to {MAX_CLASS_WEIGHT}"
@@ -91,7 +86,7 @@ def warn_of_rare_classes(rows: LabelledRows, classes: tuple[str, ...]) -> None:
         log.warning("fewer than %d rows of %s: expect misses there", _FEW_ROWS, listed(few))
 
 
-def in_streams(trace: Trace, period_s: float, class_weight: Floats) -> TrainingStreams:
+def training_streams(trace: Trace, period_s: float, class_weight: Floats) -> TrainingStreams:
     if len(trace.features) > MAX_FEATURES:
         raise LociqError(
             f"there are {len(trace.features):,} features, over the limit of {MAX_FEATURES:,}; "
@@ -108,9 +103,7 @@ def in_streams(trace: Trace, period_s: float, class_weight: Floats) -> TrainingS
             "fewer than two states have a whole window of rows; shorten --window, or record more"
         )
 
-    pieces = streams(trace, period_s)
-    stream = np.repeat(np.arange(len(pieces)), [len(piece) for piece in pieces])
-    order = np.concatenate(pieces)
+    order, stream = in_streams(trace, period_s)
     known = trace.label[order] != UNLABELLED
     kept = order[known]
     values, labels = carried_over(trace)[kept], trace.label[kept]

@@ -5,8 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from lociq.common.arrays import Floats, Ints, Mask, Readings
-from lociq.model.features import streams, usual_period_s
-from lociq.traces.trace import Trace
 
 
 class Split(NamedTuple):
@@ -26,12 +24,6 @@ def otsu(values: Floats) -> Split:
     between = np.cumsum(shares * centred)[:-1] ** 2 / (below * (1 - below))
     best = between.argmax()
     return Split(levels[best : best + 2].mean(), between[best] / (shares @ centred**2))
-
-
-def in_streams(trace: Trace) -> tuple[Ints, Ints]:
-    """The rows stream by stream, and the stream of each."""
-    pieces = streams(trace, usual_period_s(trace))
-    return np.concatenate(pieces), np.arange(len(pieces)).repeat(list(map(len, pieces)))
 
 
 def runs(values: np.ndarray, stream: Ints) -> tuple[Ints, Ints]:

@@ -17,11 +17,11 @@ from lociq.model.classifiers import RoleSpec, fit_classifiers
 from lociq.model.folds import LabelledRows, assign_folds
 from lociq.model.forest import with_rival
 from lociq.model.input_checks import with_input_checks
-from lociq.model.intake import ALARM_WEIGHT, TrainingStreams
+from lociq.model.intake import TrainingStreams
 from lociq.model.model import Model
 from lociq.model.sensors import with_timing_of
 from lociq.model.threads import single_threaded
-from lociq.protocol.codebook import MAX_CLASSES
+from lociq.protocol.codebook import ALARM_WEIGHT, MAX_CLASSES
 from lociq.protocol.part import DevicePart
 
 _FAMILIAR_SHARE, _HEADROOM = 0.98, 0.5

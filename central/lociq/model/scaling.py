@@ -36,9 +36,7 @@ class Scaler:
         used = self.used
         columns = values[:, used].astype(np.float64)
         columns[np.isinf(columns)] = np.nan
-        for depth in range(self.roots.max()):
-            rooted = self.roots[used] > depth
-            columns[:, rooted] = _root(columns[:, rooted])
+        columns = rooted(columns, self.roots[used])
         scaled = np.rint((columns - self.center[used]) * self.gain[used])
         scaled[np.isnan(scaled)] = 0.0
         return np.asarray(np.clip(scaled, -INPUT_LIMIT, INPUT_LIMIT, out=scaled))
@@ -62,6 +60,13 @@ def in_spreads(scaled: Floats) -> Floats:
     return np.clip(scaled / STEPS_PER_SPREAD, -_WILD_SPREADS, _WILD_SPREADS)
 
 
+def rooted(values: Floats, roots: NDArray[np.uint8]) -> Floats:
+    """Take so many signed square roots of each column, in place."""
+    for depth in range(roots.max()):
+        values[:, roots > depth] = _root(values[:, roots > depth])
+    return values
+
+
 def _fit_column(column: Floats, may_root: bool) -> tuple[int, float, float]:
     column = column[np.isfinite(column)]
     if not len(column) or column.min() == column.max():
@@ -73,10 +78,10 @@ def _fit_column(column: Floats, may_root: bool) -> tuple[int, float, float]:
         column = np.clip(column, low, high)
     roots = 0
     while may_root and roots < 2:
-        rooted = _root(column)
-        if _skew(rooted) > _skew(column) - _SKEW_WORTH_A_ROOT:
+        root = _root(column)
+        if _skew(root) > _skew(column) - _SKEW_WORTH_A_ROOT:
             break
-        column, roots = rooted, roots + 1
+        column, roots = root, roots + 1
     return roots, float(column.mean()), float(column.std())
 
 

@@ -282,10 +282,8 @@ def _companions(recorded: Readings, stream: Ints) -> tuple[Ints, Floats]:
     """For each feature, another that changes when it does, or else itself. And the most often that
     the other changed while the feature held still."""
     follows = (np.diff(stream) == 0)[:, None] & np.isfinite(recorded[1:])
-    moved, held = (
-        follows & (recorded[1:] != recorded[:-1]),
-        follows & (recorded[1:] == recorded[:-1]),
-    )
+    moved = follows & (recorded[1:] != recorded[:-1])
+    held = follows & (recorded[1:] == recorded[:-1])
     companion = np.arange(recorded.shape[1])
     # Only a feature that is often still needs one. The others fail within a few readings anyway.
     often = np.flatnonzero((held.mean(axis=0) > 0.01) & moved.any(axis=0))[:MAX_COLUMNS]

@@ -89,7 +89,7 @@ def train(trace: Trace, options: TrainOptions = DEFAULTS) -> Model:
 
     def streams(bands: int, summaries: Sequence[Summary] = ()) -> intake.TrainingStreams:
         readings = remembered(windowed(trace, window_rows, bands), summaries)
-        return intake.in_streams(readings, period_s, class_weight)
+        return intake.training_streams(readings, period_s, class_weight)
 
     bands, is_free = options.bands or 0, not options.onnx and len(trace.classes) > 1
     if window_rows and options.bands is None and is_free:
@@ -113,7 +113,8 @@ def train(trace: Trace, options: TrainOptions = DEFAULTS) -> Model:
 
     summaries = () if options.devices or options.onnx else options.memory
     best = fit(summaries or ())
-    if summaries is None and _has_room_to_gain(best):
+    has_rows = len(recording.labelled.labels) >= _LEAST_ROWS_FOR_MEMORY
+    if summaries is None and has_rows and best.accuracy < 1 - _MEMORY_GAIN:
         promising = promising_memory(lambda each: streams(bands, each).labelled, recording.labelled)
         if promising and (other := fit(promising)).accuracy > best.accuracy + _MEMORY_GAIN:
             best = other
@@ -157,11 +158,6 @@ def _window(trace: Trace, options: TrainOptions) -> tuple[float, int]:
             "lower --bands, or lengthen --window"
         )
     return period_s * (rows or 1), rows
-
-
-def _has_room_to_gain(fit: _Fit) -> bool:
-    rows = len(fit.recording.labelled.labels)
-    return fit.accuracy < 1 - _MEMORY_GAIN and rows >= _LEAST_ROWS_FOR_MEMORY
 
 
 def _timing_of(trace: EvenTrace, columns: tuple[str, ...]) -> Timing | None:

@@ -74,25 +74,19 @@ class Cascades(Plugin):
 
     def judge(self, device: DeviceShadow, reading: Readings, now: float) -> Floats | None:
         """Keep the state. `on_evidence` follows at once, and knows if the reading is new."""
-        if not (device.loaded_model and is_cascade(device.loaded_model.model)):
+        if not _runs_cascade(device):
             return None
         self._arrived = _Forwarded(device, reading, now)
-        known = device.evidence.current and device.evidence.state in STATES
-        state = (
-            STATES.index(device.evidence.state)
-            if known and device.evidence.state
-            else Verdict.UNCHECKED
-        )
-        self._confidence = device.evidence.confidence if known else 0.0
+        held = device.evidence.state if device.evidence.current else None
+        state = STATES.index(held) if held and held in STATES else Verdict.UNCHECKED
+        self._confidence = device.evidence.confidence if held in STATES else 0.0
         return np.asarray(np.eye(len(STATES))[state])
 
     def on_evidence(self, device: DeviceShadow, readings: int, now: float) -> None:
         arrived, self._arrived = self._arrived, None
         track = self._tracks.setdefault(device.id, _Track())
         if arrived is None:
-            if (
-                device.evidence.reference
-            ):  # the device's own verdict, on a later reading than any here
+            if device.evidence.reference:  # its own verdict, on a later reading than any here
                 track.shown, track.last = track.numbers + 1, None
             return
         assert device.loaded_model
@@ -192,12 +186,11 @@ class Cascades(Plugin):
 
     def _show(self, forwarded: _Forwarded, verdict: int, confidence: float) -> None:
         device, track = forwarded.device, self._tracks[forwarded.device.id]
-        newest = forwarded.number >= track.shown
-        if (
-            newest
-            and device.evidence.current
-            and device.loaded_model
-            and is_cascade(device.loaded_model.model)
-        ):
+        is_newest = forwarded.number >= track.shown
+        if is_newest and device.evidence.current and _runs_cascade(device):
             track.shown = forwarded.number
             device.evidence.state, device.evidence.confidence = STATES[verdict], confidence
+
+
+def _runs_cascade(device: DeviceShadow) -> bool:
+    return bool(device.loaded_model and is_cascade(device.loaded_model.model))

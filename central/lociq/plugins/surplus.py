@@ -33,18 +33,14 @@ class Surplus(Plugin):
         return self._wake_at
 
     def on_evidence(self, device: DeviceShadow, readings: int, now: float) -> None:
+        evidence, reference = device.evidence, device.evidence.reference
         self._doubtful.pop(device.id, None)
         if device.id in self._polled:
             self._polled.remove(device.id)
-        elif (
-            device.evidence.confidence < (1 + DOUBTFUL_ALPHA) / 2
-            and device.evidence.reference
-            and not device.group
-        ):
-            assert device.evidence.score is not None
-            alpha = float(selection.margin(device.evidence.score))
-            if alpha < DOUBTFUL_ALPHA:
-                units = len(device.evidence.reference.values) + device.evidence.reference.vectors
+        elif evidence.confidence < (1 + DOUBTFUL_ALPHA) / 2 and reference and not device.group:
+            assert evidence.score is not None
+            if (alpha := float(selection.margin(evidence.score))) < DOUBTFUL_ALPHA:
+                units = len(reference.values) + reference.vectors
                 self._doubtful[device.id] = selection.quality(alpha, units), now
         if self._wake_at == math.inf:
             self._wake_at = now + self._wait_s
@@ -55,11 +51,8 @@ class Surplus(Plugin):
         for _, name in sorted(due) if host.has_slack else ():
             device = host.devices[name]
             del self._doubtful[name]
-            if (
-                device.listening
-                and device.evidence.current
-                and host.poll(device, now, surplus=True)
-            ):
+            can_answer = device.listening and device.evidence.current
+            if can_answer and host.poll(device, now, surplus=True):
                 self._polled.add(name)
         active = any(device.active for device in host.devices.values())
         self._wake_at = now + self._wait_s if active else math.inf

@@ -52,7 +52,8 @@ class ContextSources:
 
     def tell(self, subject: str, payload: bytes) -> None:
         """Replace the outside contexts of a subject, or with none those of the whole fleet."""
-        if len(payload) > MAX_MESSAGE_BYTES or len(self._told) >= MAX_SUBJECTS:
+        is_full = len(self._told) >= MAX_SUBJECTS and subject not in self._told
+        if len(payload) > MAX_MESSAGE_BYTES or is_full:
             raise MalformedError("contexts over the limit of 64 KiB each or 200,000 subjects")
         try:
             told = json.loads(payload or b"{}", parse_int=float)

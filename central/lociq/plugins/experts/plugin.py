@@ -163,12 +163,8 @@ class Experts(SavedPlugin):
         if self._prompt is not None:
             self._prompt.append(prediction)
             return
-        if (
-            not group
-            and device.evidence.current
-            and device.loaded_model
-            and self._fits(device.loaded_model.model)
-        ):
+        loaded = device.loaded_model
+        if not group and device.evidence.current and loaded and self._fits(loaded.model):
             device.evidence.weigh(prediction.probabilities)
         self.host.report(device, self.peer_link.now)
 

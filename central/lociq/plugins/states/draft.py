@@ -1,8 +1,7 @@
 """A kind's states as the operator has edited them: labelled readings, from which to train."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
 from typing import Self
 
 import numpy as np
@@ -80,12 +79,6 @@ def renamed(trace: Trace, names: Mapping[str, str]) -> Trace:
     classes = tuple(dict.fromkeys(new))
     codes = np.array([*map(classes.index, new), UNLABELLED], np.int64)
     return replace(trace, classes=classes, label=codes[trace.label])
-
-
-def numbered(trace: Trace, kept: Collection[str], stem: str, taken: Collection[str]) -> Trace:
-    """Name each class but the `kept` with the stem and a number, avoiding the `taken` names."""
-    free = (name for n in count(1) if (name := f"{stem} {n}") not in {*taken, *kept})
-    return renamed(trace, {name: next(free) for name in trace.classes if name not in kept})
 
 
 def _with_runs(trace: Trace, runs: Sequence[Run], state_class: str) -> Trace:

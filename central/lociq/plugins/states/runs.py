@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -74,19 +74,6 @@ def trace_of(features: Sequence[str], runs: Sequence[Run]) -> Trace:
         (),
         np.full(sum(lengths), UNLABELLED),
     )
-
-
-def pack_runs(features: Sequence[str], runs: Sequence[Run]) -> tuple[list[Any], Floats, Readings]:
-    trace = trace_of(features, runs)
-    return [[run.device, len(run.times)] for run in runs], trace.times_s, trace.values
-
-
-def unpack_runs(heads: list[Any], times: Floats, rows: Readings) -> list[Run]:
-    runs, first = [], 0
-    for device, count in heads:
-        runs.append(Run(device, times[first : first + count], rows[first : first + count]))
-        first += count
-    return runs
 
 
 def listed(row: Readings | Floats) -> list[float | None]:

@@ -1,14 +1,15 @@
 """Each kind's sample, draft, edits and unknown readings, as JSON and arrays. A job is not saved."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+
+import numpy as np
 
 from lociq.common.bundle import Arrays, Format
 from lociq.plugins.saved import Json
 from lociq.plugins.states.draft import StatesDraft
 from lociq.plugins.states.editor import Edit
 from lociq.plugins.states.kind import DeviceKind
-from lociq.plugins.states.runs import Run, pack_runs, unpack_runs
+from lociq.plugins.states.runs import Run, trace_of
 from lociq.plugins.states.sampler import Sampler
 from lociq.traces.trace import Trace
 
@@ -22,8 +23,9 @@ def pack(kind: DeviceKind) -> tuple[Json, Arrays]:
     arrays: Arrays = {}
 
     def add_runs(key: str, features: Sequence[str], runs: Sequence[Run]) -> Json:
-        heads, arrays[f"{key}.times"], arrays[f"{key}.rows"] = pack_runs(features, runs)
-        return {"features": features, "runs": heads}
+        trace = trace_of(features, runs)
+        arrays[f"{key}.times"], arrays[f"{key}.rows"] = trace.times_s, trace.values
+        return {"features": features, "runs": [[run.device, len(run.times)] for run in runs]}
 
     def add_draft(draft: StatesDraft) -> Json:
         """Drafts share most of their arrays, and each of those is saved once."""
@@ -72,7 +74,9 @@ def restore(kind: DeviceKind, meta: Json, arrays: Arrays) -> None:
 
 
 def saved_runs(key: str, meta: Json, arrays: Arrays) -> list[Run]:
-    return unpack_runs(meta["runs"], arrays[f"{key}.times"], arrays[f"{key}.rows"])
+    ends = np.cumsum([count for _, count in meta["runs"]], dtype=int)
+    times, rows = (np.split(arrays[f"{key}.{name}"], ends) for name in ("times", "rows"))
+    return list(map(Run, (device for device, _ in meta["runs"]), times, rows))
 
 
 def saved_draft(meta: Json, arrays: Arrays) -> StatesDraft | None:
@@ -80,7 +84,7 @@ def saved_draft(meta: Json, arrays: Arrays) -> StatesDraft | None:
         return None
     features, sources, classes = map(tuple, draft["names"])
     values, times_s, source, label = (arrays[key] for key in draft.get("arrays", _DRAFT_ARRAYS))
-    trace = Trace(features, values, times_s, sources, source, classes, label)
-    trace = replace(trace, left_out=draft.get("left_out", {}))
+    left_out = draft.get("left_out", {})
+    trace = Trace(features, values, times_s, sources, source, classes, label, left_out=left_out)
     *parent_ids, model_id = draft["ids"]
     return StatesDraft(trace, tuple(parent_ids), model_id, tuple(draft.get("added", ())))

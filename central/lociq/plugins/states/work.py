@@ -15,7 +15,7 @@ from lociq.fleet.events import Label
 from lociq.model.model import Model
 from lociq.parsing.names import why_no_measurement
 from lociq.plugins.states.dead import dead_columns
-from lociq.plugins.states.draft import MODEL_FILE, StatesDraft, numbered, with_labels
+from lociq.plugins.states.draft import MODEL_FILE, StatesDraft, with_labels
 from lociq.plugins.states.runs import Run, filled, listed, trace_of, without_overviews
 from lociq.plugins.states.views import StateView
 from lociq.traces.names import listed as names
@@ -54,7 +54,7 @@ def find_states(
         trace = trace if load_states(whole) is None else whole
     left_out = {f"{features[j]} on {runs[n].device}": _DEAD for n, j in np.argwhere(dead)}
     trace = with_labels(replace(trace, left_out=left_out), labels)
-    return numbered(discover(trace, count), trace.classes, "state", taken)
+    return discover(trace, count, taken=taken)
 
 
 def _measurements(trace: Trace) -> Trace:
@@ -82,8 +82,7 @@ def findings(trace: Trace) -> str:
 def split(trace: Trace, state_class: str, name: str, taken: Collection[str]) -> Trace:
     from lociq.model.discovery import split_state
 
-    others = [each for each in trace.classes if each != state_class]
-    return numbered(split_state(trace, state_class), others, name, taken)
+    return split_state(trace, state_class, name, taken)
 
 
 def fit(draft: StatesDraft, running: Model | None, alarms: Collection[str]) -> Model:
