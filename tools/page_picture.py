@@ -21,9 +21,9 @@ from playwright.sync_api import sync_playwright
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # for tests.support
 
 from lociq.budget.limit import Budget
-from lociq.fleet.plans import Registration
 from lociq.protocol.conditions import ColumnFault, Condition, InputVerdict, Reason
 from lociq.service.live import LiveCentral
+from lociq.service.registry import RegistryChange
 from tests.support.fleet import small_model
 from tests.support.needs import REPOSITORY, program
 from tests.support.processes import Mosquitto, eventually
@@ -31,7 +31,7 @@ from tests.support.web import running_site, speak, vanish
 
 PLACES = ("Mill Lane", "Harbour", "East field", "Quarry", "Orchard", "Reservoir")
 PUMPS = {
-    f"pump-{n + 1}": Registration(f"{PLACES[n % 6]} {n // 6 + 1}", frozenset({tag}))
+    f"pump-{n + 1}": RegistryChange(name=f"{PLACES[n % 6]} {n // 6 + 1}", tags=[tag])
     for n, tag in enumerate(("north", "south") * 12)
 }
 RULES = '[[alert]]\nname = "Cavitation"\nstate = "cavitating"\nfor = "2min"'
@@ -77,7 +77,8 @@ def made_up_plant():
         options = {"budget": Budget.parse("5MB/month"), "values": (("level_m", 0.05),)}
         site = running_site(broker.url, folder / "db", model_with_alarms(), rules=RULES, **options)
         site = stack.enter_context(site)
-        site.live.registry.edit(lambda _: PUMPS)
+        for pump, change in PUMPS.items():
+            site.live.registry.change([pump], change)
         for day in range(DAYS):
             ahead_s += DAY_S * (day > 0)
             site.do(play_an_hour, rng)

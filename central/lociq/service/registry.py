@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Connection
@@ -46,7 +47,8 @@ class RegistryChange(BaseModel):
         return entry._replace(name=one_line(entry.name), tags=tags)
 
 
-class RegistryEntry(BaseModel):
+@dataclass(slots=True)
+class RegistryEntry:
     id: str
     name: str
     tags: list[str]
@@ -54,14 +56,19 @@ class RegistryEntry(BaseModel):
     kind: str
 
 
+@dataclass(slots=True)
 class ListedEntry(RegistryEntry):
-    status: str = Field(description="As last stored; or `retired`, or `absent` if it never joined.")
+    status: Annotated[
+        str, Field(description="As last stored; `retired`; `absent` before it joins.")
+    ]
 
 
 class LiveRegistry:
     """Any thread may use it. The database has the truth, and this copy trails it by a second."""
 
-    def __init__(self, database: Database, announce: Callable[[list[RegistryRow]], None]) -> None:
+    def __init__(
+        self, database: Database, announce: Callable[[list[RegistryRow]], None] | None = None
+    ) -> None:
         """`announce` is given the rows of an edit, so that the central need not wait for them."""
         self._database, self._announce = database, announce
         self._entries: _Entries = {}
@@ -70,38 +77,34 @@ class LiveRegistry:
     def get(self, subject: str) -> Registration:
         return self._entries.get(subject, _UNREGISTERED)
 
-    def stored(self) -> _Entries:
-        """From the database, so it is right on a standby too."""
-        with self._database.reading() as connection:
-            return registry.registrations(connection)
+    def listed(self, subjects: Collection[str] = ()) -> list[ListedEntry]:
+        """Those of `subjects`, or of all, that have joined or are registered.
 
-    def listed(self) -> list[ListedEntry]:
-        """Every subject that has joined or is registered, with the kind that it has."""
+        It asks the database, so it is right on a standby too.
+        """
         with self._database.reading() as connection:
-            entries, present = registry.registrations(connection), registry.presence(connection)
-        found = []
-        for subject in sorted({*entries, *present}):
+            entries = registry.registrations(connection, subjects)
+            present = registry.presence(connection, subjects)
+        found, known = [], entries.keys() | present.keys()
+        for subject in sorted(known.intersection(subjects or known)):
             name, tags, note, given_kind = entries.get(subject, _UNREGISTERED)
             kind, status = present.get(subject, ("", ABSENT))
-            facts = {"name": name, "note": note, "kind": given_kind or kind, "status": status}
-            found.append(ListedEntry(id=subject, tags=sorted(tags), **facts))
+            found.append(ListedEntry(subject, name, sorted(tags), note, given_kind or kind, status))
         return found
 
     def change(self, subjects: Collection[str], change: RegistryChange) -> _Entries:
-        return self.edit(
-            lambda known: {s: change.applied_to(known.get(s, _UNREGISTERED)) for s in subjects}
-        )
+        with self._writing() as connection:
+            known = registry.registrations(connection, subjects)
+            changed = {s: change.applied_to(known.get(s, _UNREGISTERED)) for s in subjects}
+            registry.save(connection, changed)
+        return changed
 
     def take_in(self, file: bytes) -> list[str]:
         """All of a CSV file, or none. Returns its subjects."""
-        return list(self.edit(lambda known: read_registry(file, known)))
-
-    def edit(self, change: Callable[[_Entries], _Entries]) -> _Entries:
-        """`change` is given the stored entries, and returns those that are to be written."""
         with self._writing() as connection:
-            changed = change(registry.registrations(connection))
-            registry.save(connection, changed)
-        return changed
+            entries = read_registry(file, registry.registrations(connection))
+            registry.save(connection, entries)
+        return list(entries)
 
     def retire(self, subjects: Collection[str]) -> None:
         with self._writing() as connection:
@@ -119,13 +122,14 @@ class LiveRegistry:
     def _writing(self) -> Iterator[Connection]:
         with self._database.writing() as connection:
             yield connection
-            rows = registry.read(connection, self._revision)
-        self._announce(rows)
+            rows = registry.read(connection, self._revision) if self._announce else []
+        if self._announce:
+            self._announce(rows)
 
 
-def warn_of_strangers(subjects: Collection[str], listed: Sequence[ListedEntry]) -> str:
+def warn_of_strangers(listed: Sequence[ListedEntry]) -> str:
     """A device may be registered before it joins, but a mistyped id looks just the same."""
-    absent = sorted({each.id for each in listed if each.status == ABSENT}.intersection(subjects))
+    absent = sorted({each.id for each in listed if each.status == ABSENT})
     who = ", ".join(absent[:10]) + ", …" * (len(absent) > 10)
     have = "has" if len(absent) == 1 else "have"
     warning = f"{len(absent):,} {have} not joined the fleet: {who}. Check the spelling."

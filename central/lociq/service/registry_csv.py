@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice, zip_longest
 from typing import Any
 
@@ -11,7 +11,6 @@ from lociq.common.errors import LociqError
 from lociq.common.spreadsheet import inert
 from lociq.fleet.plans import Registration
 from lociq.store.registry import check, one_line, split_tags
-from lociq.traces.files import text_of
 
 MAX_BYTES = 64 << 20
 MAX_TITLE_ROWS = 20
@@ -26,15 +25,19 @@ _FIELD_OF = {heading: field for field, headings in _HEADINGS.items() for heading
 _EXAMPLE = "id,name,tags,note"
 
 
-def registry_rows(registry: Mapping[str, Registration]) -> Iterator[Sequence[str]]:
-    """With a header. `read_registry` takes them back."""
+def registry_rows(
+    subjects: Iterable[str], registry: Mapping[str, Registration]
+) -> Iterator[Sequence[str]]:
+    """Of the `subjects` and all that are registered, in the form that `read_registry` takes."""
     yield tuple(_HEADINGS)
-    for subject, entry in sorted(registry.items()):
+    for subject, entry in sorted({**dict.fromkeys(subjects, Registration()), **registry}.items()):
         yield subject, entry.name, "; ".join(sorted(entry.tags)), entry.note, entry.kind
 
 
 def read_registry(data: bytes, known: Mapping[str, Registration]) -> dict[str, Registration]:
     """A column that the file lacks keeps what `known` has. Columns of other names are ignored."""
+    from lociq.traces.files import text_of  # slow to import, and most commands read no file
+
     if len(data) > MAX_BYTES:
         raise LociqError(f"the file is over {MAX_BYTES >> 20} MiB; split it")
     lines = io.StringIO(text_of(data, "the file").removeprefix("\ufeff"), newline=None)

@@ -18,10 +18,8 @@ from lociq.store.names import load_names
 from lociq.store.runs import StoredRun, latest_runs
 from lociq.store.schema import (
     DAY_S,
-    devices,
     features,
     fleet_totals,
-    groups,
     ledger,
     measurements,
     models,
@@ -59,16 +57,6 @@ class RawReading(NamedTuple):
 class ModelVersion(NamedTuple):
     id: str
     added_at: float
-    size_bytes: int
-    classes: list[str]
-
-
-class StoredDevice(NamedTuple):
-    id: str
-    kind: str
-    model: str
-    status: str
-    state: str
 
 
 class Store:
@@ -191,25 +179,11 @@ class Store:
                 for at, model, role, vector in connection.execute(query.limit(limit))
             ]
 
-    def devices(self) -> list[StoredDevice]:
-        """As the centrals last saved them."""
-        query = sql.select(*(devices.c[name] for name in StoredDevice._fields))
-        query = query.where(devices.c.site != devices.c.id)
-        with self.database.reading() as connection:
-            return [StoredDevice(*row) for row in connection.execute(query)]
-
-    def groups(self) -> list[str]:
-        """Their subjects."""
-        with self.database.reading() as connection:
-            return [f"group/{name}" for name in connection.scalars(sql.select(groups.c.name))]
-
     def models(self) -> list[ModelVersion]:
         """Newest first."""
-        size = sql.func.length(models.c.file)
-        query = sql.select(models.c.id, models.c.added_at, size, models.c.classes)
+        query = sql.select(models.c.id, models.c.added_at).order_by(models.c.added_at.desc())
         with self.database.reading() as connection:
-            rows = connection.execute(query.order_by(models.c.added_at.desc()))
-            return [ModelVersion(name, at, n, json.loads(names)) for name, at, n, names in rows]
+            return list(map(ModelVersion._make, connection.execute(query)))
 
 
 def _thinned(points: list[tuple[float, float]], most: int) -> list[tuple[float, float]]:

@@ -59,10 +59,8 @@ def edit(
     if not row:
         raise never_had_state(subject)
     plans, counts = load_plans(connection), row.counts_at(now)
-    meter, plan = (
-        read(connection, subject).get(subject, HourMeter({}, None, {})),
-        plans.get(row.kind),
-    )
+    meter = read(connection, subject).get(subject, HourMeter({}, None, {}))
+    plan = plans.get(row.kind)
     shown = meter.totals(counts, {kind: each.names for kind, each in plans.items()})
     for name, wanted in hours.items():
         if not (plan and (state := plan.class_of(name))):

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sql
 from sqlalchemy import Connection
@@ -29,33 +29,40 @@ class RegistryRow(NamedTuple):
     revision: int
 
 
-def read(connection: Connection, after_revision: int = 0) -> list[RegistryRow]:
+def read(
+    connection: Connection, after_revision: int = 0, chosen: Collection[str] = ()
+) -> list[RegistryRow]:
     newer = registry.select().where(registry.c.revision > after_revision)
+    rows = connection.execute(_narrowed(newer, chosen)).all()
     return [
-        RegistryRow(subject, Registration(name, _tags_in(tags), note, kind), *rest)
-        for subject, name, tags, note, kind, *rest in connection.execute(newer)
+        RegistryRow(subject, Registration(name, _tags_in(tags), note, kind), retiring, revision)
+        for subject, name, tags, note, kind, retiring, revision in rows
     ]
 
 
-def registrations(connection: Connection) -> dict[str, Registration]:
-    return {row.subject: row.registration for row in read(connection)}
+def registrations(connection: Connection, chosen: Collection[str] = ()) -> dict[str, Registration]:
+    return {row.subject: row.registration for row in read(connection, 0, chosen)}
 
 
-def presence(connection: Connection) -> dict[str, tuple[str, str]]:
+def presence(connection: Connection, chosen: Collection[str] = ()) -> dict[str, tuple[str, str]]:
     """The kind and the status of each subject in the fleet, and of each that has been retired."""
     own = sql.select(statuses.c.status).where(statuses.c.subject == registry.c.subject)
     last_status = own.order_by(statuses.c.at.desc(), statuses.c.id.desc()).limit(1)
-    no_kind = sql.literal("")
+    is_retired, no_kind = last_status.scalar_subquery() == RETIRED, sql.literal("")
+    is_device = devices.c.site != devices.c.id
     queries = (
-        sql.select(registry.c.subject, no_kind, sql.literal(RETIRED)).where(
-            last_status.scalar_subquery() == RETIRED
-        ),
+        sql.select(registry.c.subject, no_kind, sql.literal(RETIRED)).where(is_retired),
         sql.select("group/" + groups.c.name, no_kind, groups.c.status),
-        sql.select(devices.c.id, devices.c.kind, devices.c.status).where(
-            devices.c.site != devices.c.id
-        ),
+        sql.select(devices.c.id, devices.c.kind, devices.c.status).where(is_device),
     )
-    return {row[0]: (row[1], row[2]) for query in queries for row in connection.execute(query)}
+    rows = (row for query in queries for row in connection.execute(_narrowed(query, chosen)).all())
+    return {subject: (kind, status) for subject, kind, status in rows}
+
+
+def _narrowed(query: "sql.Select[Any]", chosen: Collection[str]) -> "sql.Select[Any]":
+    """To the `chosen` subjects, which are its first column. With none or many it reads them all."""
+    is_few = 0 < len(chosen) <= bulk.IDS_PER_STATEMENT and all(map(str.isprintable, chosen))
+    return query.where(query.selected_columns[0].in_(chosen)) if is_few else query
 
 
 def one_line(text: str) -> str:
@@ -92,7 +99,7 @@ def save(connection: Connection, entries: Mapping[str, Registration]) -> None:
 
 def ask_to_retire(connection: Connection, subjects: Collection[str]) -> None:
     """Their entries stay, so that their history still counts for their tags."""
-    known = registrations(connection)
+    known = registrations(connection, subjects)
     _write(connection, {name: known.get(name, Registration()) for name in subjects}, subjects)
 
 

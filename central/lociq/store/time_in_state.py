@@ -153,17 +153,18 @@ def seconds_in(
     decode = msgspec.json.Decoder(dict[str, dict[str, _Seconds]]).decode
 
     @cache
-    def is_meant(kind: str, state: str) -> bool:
-        return kind != GAP and names.get(kind, {}).get(state, state) in states
+    def classes_of(kind: str) -> set[str]:
+        name_of = names.get(kind, {})
+        return {c for c in (*states, *name_of) if name_of.get(c, c) in states and kind != GAP}
 
     needed = attrgetter("subject", "counts", "kind", "state", "at", "ended_at")
     query = _in_force(at).with_only_columns(*needed(totals.c))
     entries: Iterable[Any] = map(needed, rows) if rows else connection.execute(query)
     for subject, counts, kind, state, start, end in filter(itemgetter(0), entries):
-        seconds = max(min(end, at) - start, 0) if is_meant(kind, state) else 0
+        seconds = max(min(end, at) - start, 0) if state in classes_of(kind) else 0
         for kind, cells in decode(counts).items():
-            for state, cell in cells.items():
-                seconds += cell.seconds if is_meant(kind, state) else 0
+            for state in classes_of(kind):
+                seconds += cells[state].seconds if state in cells else 0
         found[subject] = seconds
     return found
 

@@ -7,7 +7,7 @@ import sqlalchemy as sql
 from sqlalchemy import Connection
 
 from lociq.fleet.events import Status
-from lociq.store.schema import RETIRED, UNWATCHED, named_changes, statuses, totals
+from lociq.store.schema import RETIRED, UNWATCHED, changes, named_changes, statuses, totals
 
 
 class Span(NamedTuple):
@@ -33,7 +33,9 @@ def read_timeline(
     connection: Connection, subject: str, since: float, until: float, limit: int
 ) -> Timeline:
     """The first span starts when it really began, which may be before `since`."""
-    count = min(limit + 2, 64)
+    recent = sql.select(changes.c.at).where(changes.c.subject == subject, changes.c.at > since)
+    enough = recent.where(changes.c.at < until).limit(limit).subquery()
+    count = 3 + connection.execute(sql.select(sql.func.count()).select_from(enough)).scalar_one()
     while True:
         spans, whole = _latest_spans(connection, subject, until, count)
         within = [span for span in spans if span.end > since]

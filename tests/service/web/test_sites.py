@@ -51,7 +51,13 @@ def test_a_site_has_one_bill_and_one_alert_and_its_machines_stand_together(
         counted = sum(found["lociq_link_bytes_total", kind] for kind in ("data", "upkeep"))
         assert abs(counted - bills()[1] - own["data_bytes"] - own["upkeep_bytes"]) <= 2
         assert "hall: offline, 3 machines" in lociq("status", "--http", site.address.port).out
-        site.post("mutes", subject="hall", **{"for": "1h"}).raise_for_status()
+        card = page.locator("#sites")
+        card.get_by_label("Why").fill("rewiring")
+        card.get_by_role("button", name="Mute").click()
+        expect(card).to_contain_text(": rewiring")
         assert site.get("fleet")["muted"] == 3
+        card.get_by_role("button", name="Unmute").click()
+        expect(card.get_by_label("Why")).to_be_visible()
+        assert site.get("fleet")["muted"] == 0
         site.http.delete("api/v1/subjects/hall").raise_for_status()
         eventually(lambda: site.get("fleet")["devices"] == 1)

@@ -27,7 +27,7 @@ class ApiClient:
         self._token = token_from(args)
 
     def get(self, path: str, **query: object) -> Json:
-        return self._ask("GET", f"{path}?{urlencode(query, errors='replace')}", None)
+        return self._ask("GET", f"{path}?{urlencode(query, doseq=True, errors='replace')}", None)
 
     def send(self, method: str, path: str, body: Json | bytes | None = None) -> Json:
         """Bytes are sent as a CSV file."""
@@ -75,9 +75,9 @@ class ApiClient:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    columns = [list(map(printable, column)) for column in zip(*rows, strict=True)]
+    line = "  ".join(f"{{:{max(map(len, column)) or ''}}}" for column in columns)
+    return "\n".join(map(str.rstrip, map(line.format, *columns)))
 
 
 def counted(number: int, noun: str) -> str:

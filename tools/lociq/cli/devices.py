@@ -15,13 +15,16 @@ from lociq.service.registry import ListedEntry, LiveRegistry, RegistryChange, wa
 from lociq.service.registry_csv import MAX_BYTES
 from lociq.store.registry import split_tags
 
+MAX_ASKED = 100
+
 
 class _RemoteRegistry(ApiClient):
     """The methods of `LiveRegistry`, over HTTP."""
 
-    def listed(self) -> list[ListedEntry]:
+    def listed(self, subjects: Collection[str] = ()) -> list[ListedEntry]:
         with self:
-            return [ListedEntry(**item) for item in self.get("registry")["items"]]
+            answer = self.get("registry", subject=subjects if len(subjects) <= MAX_ASKED else ())
+            return [ListedEntry(**item) for item in answer["items"]]
 
     def change(self, subjects: Collection[str], change: RegistryChange) -> None:
         for subject in subjects:
@@ -57,7 +60,7 @@ def run(args: argparse.Namespace) -> None:
     if args.http:
         return _run(_RemoteRegistry(args), args)
     with existing_store(args) as store:
-        return _run(LiveRegistry(store.database, announce=lambda _: None), args)
+        return _run(LiveRegistry(store.database), args)
 
 
 def _run(registry: LiveRegistry | _RemoteRegistry, args: argparse.Namespace) -> None:
@@ -73,7 +76,7 @@ def _run(registry: LiveRegistry | _RemoteRegistry, args: argparse.Namespace) -> 
     chosen = _import(registry, args.file) if args.file else args.ids
     if edits:
         registry.change(chosen, RegistryChange.model_validate(edits))
-    listed = {entry.id: entry for entry in registry.listed()}
+    listed = {entry.id: entry for entry in registry.listed(() if args.retire else chosen)}
     known = {link for each in listed for link in possible_links(each)} if args.retire else listed
     if unknown := [subject for subject in chosen if subject not in known]:
         raise LociqError(f"there is no device {unknown[0]!r}; `lociq devices` lists them")
@@ -86,7 +89,7 @@ def _run(registry: LiveRegistry | _RemoteRegistry, args: argparse.Namespace) -> 
         (e.id, e.name, e.kind, e.status, ", ".join(e.tags), " ".join(e.note.split())) for e in shown
     ]
     print(aligned([("id", "name", "kind", "status", "tags", "note"), *rows]))
-    if (edits or args.file) and (warning := warn_of_strangers(chosen, shown)):
+    if (edits or args.file) and (warning := warn_of_strangers(shown)):
         print(f"lociq: {warning}", file=sys.stderr)
 
 

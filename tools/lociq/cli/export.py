@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TextIO
 from zoneinfo import ZoneInfo
 
-import sqlalchemy as sql
 from sqlalchemy import Connection
 
 from lociq.cli.flags import flags_of
@@ -22,12 +21,11 @@ from lociq.cli.values import parsed_by
 from lociq.common.durations import parse_duration
 from lociq.common.errors import LociqError
 from lociq.common.spreadsheet import inert
-from lociq.fleet.plans import Registration
 from lociq.service.registry_csv import registry_rows
 from lociq.store import registry
 from lociq.store.exports import TABLES, Selection
 from lociq.store.plans import load_plans
-from lociq.store.schema import devices, plugins
+from lociq.store.schema import plugins
 from lociq.store.time_in_state import zone_named
 
 
@@ -75,10 +73,9 @@ def run(args: argparse.Namespace) -> None:
 def _rows(connection: Connection, args: argparse.Namespace) -> Iterable[Sequence[object]]:
     sources = sorted({*args.source, *registry.tagged(connection, args.tag)}) or None
     if args.table == "devices":
-        is_device = sql.select(devices.c.id).where(devices.c.site != devices.c.id)
-        heard = dict.fromkeys(connection.scalars(is_device), Registration())
-        everyone = heard | registry.registrations(connection)
-        return registry_rows({s: everyone[s] for s in everyone.keys() & (sources or everyone)})
+        rows = registry_rows(registry.presence(connection), registry.registrations(connection))
+        wanted = set(sources or ())
+        return chain([next(rows)], (row for row in rows if not wanted or row[0] in wanted))
     since, until = (
         moment and moment.replace(tzinfo=moment.tzinfo or args.zone).timestamp()
         for moment in (args.since, args.until)

@@ -43,16 +43,16 @@ def run(args: argparse.Namespace) -> None:
     print(aligned([["id", "state", "hours", "starts", "hours since service"], *rows]))
 
 
-def _rows(connection: Connection, ids: list[str]) -> Iterator[list[str]]:
+def _rows(connection: Connection, ids: list[str]) -> Iterator[tuple[str, ...]]:
     names, by_subject = load_names(connection), meters.read(connection)
     for subject, counts in counts_at(connection, last_known_time(connection), ids or None):
         meter = by_subject.get(subject, meters.NO_METER)
-        since = meter.since_service(counts, names)
-        for state, total in meter.totals(counts, names).items():
-            hours, since_h = (
-                each["seconds"] / 3600 for each in (total, since.get(state, {"seconds": 0}))
-            )
-            yield [subject, state, f"{hours:.2f}", str(total["starts"]), f"{since_h:.2f}"]
+        totals = meter.totals(counts, names)
+        since = meter.since_service(counts, names) if meter.serviced_at else totals
+        for state, total in totals.items():
+            since_h = since[state]["seconds"] / 3600 if state in since else 0
+            hours = total["seconds"] / 3600
+            yield subject, state, f"{hours:.2f}", str(total["starts"]), f"{since_h:.2f}"
 
 
 def _reading(text: str) -> tuple[str, float]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
+import sqlalchemy as sql
 from sqlalchemy import Connection
 
 from lociq.budget.limit import format_bytes
@@ -20,7 +21,8 @@ from lociq.parsing.selection import absent
 from lociq.plugins.states.rollout import Members, Rollout, check_columns
 from lociq.protocol.topics import checked_name
 from lociq.store import plans, registry
-from lociq.store.history import Store, StoredDevice
+from lociq.store.history import Store
+from lociq.store.schema import devices, groups
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,7 +60,8 @@ def run(args: argparse.Namespace) -> None:
                 kind = _kind(by_kind, members, model, args)
                 before = by_kind.get(kind)
                 if (example := model or (before and before.current)) and example.fused:
-                    members[kind] = dict.fromkeys(store.groups(), ())
+                    names = connection.scalars(sql.select(groups.c.name))
+                    members[kind] = {f"group/{name}": () for name in names}
                 by_kind[kind] = _changed(connection, before, members.get(kind, {}), model, args)
                 if not before or before.key != by_kind[kind].key:
                     plans.save_plan(connection, kind, by_kind[kind], time.time())
@@ -107,28 +110,32 @@ def _changed(
         return plan.rolled_back()
     if not (model := model or (plan and plan.candidate)):
         raise LociqError("no model is staged; name the one to roll out")
-    first = {subject.strip() for given in args.first or () for subject in given.split(",")}
-    registry.tagged(connection, args.tag or ())
-    request = Rollout(args.percent, first, args.tag or (), args.replace, args.force)
+    first = {subject.strip() for given in args.first for subject in given.split(",")}
+    registry.tagged(connection, args.tag)
+    request = Rollout(args.percent, first, args.tag, args.replace, args.force)
     return request.plan(plan, model, members)
 
 
 def _show(store: Store, by_kind: Mapping[str, RolloutPlan]) -> None:
-    devices = store.devices()
     for kind, plan in by_kind.items():
         if len(by_kind) > 1:
             print(f"\nkind: {kind or '(no name)'}")
-        _show_plan(store, plan, [d for d in devices if d.kind == kind])
+        _show_plan(store, plan, kind)
 
 
-def _show_plan(store: Store, plan: RolloutPlan, devices: list[StoredDevice]) -> None:
-    running = Counter(device.model for device in devices)
-    offline = Counter(device.model for device in devices if device.status == Status.OFFLINE)
+def _show_plan(store: Store, plan: RolloutPlan, kind: str) -> None:
+    own = devices.c.kind == kind, devices.c.site != devices.c.id
+    by_model = sql.select(devices.c.model, sql.func.count()).where(*own).group_by(devices.c.model)
+    with store.database.reading() as connection:
+        running, offline = (
+            Counter({row[0]: row[1] for row in connection.execute(query)})
+            for query in (by_model, by_model.where(devices.c.status == Status.OFFLINE.value))
+        )
     current, previous, candidate, _ = plan.ids
     places = {previous: "previous", candidate: "staged", current: "current"}
     sizes = {m.id: max(len(role.part.blob) for role in m.roles) for m in plan.models}
     print(f"plan: {plan}\n\nmodel     place     added (UTC)       download  devices  offline")
-    for model, added_at, *_ in store.models():
+    for model, added_at in store.models():
         if model in places or model in running:
             added = datetime.fromtimestamp(added_at, UTC).strftime("%Y-%m-%d %H:%M")
             size = format_bytes(sizes[model]) if model in sizes else ""

@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, TypeVar
 
-from fastapi import HTTPException
+from fastapi import HTTPException, Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from lociq.fleet.central import Central
@@ -11,8 +11,13 @@ from lociq.fleet.groups import Group
 from lociq.fleet.shadow import DeviceShadow
 
 LATEST_TIME_S = 1e11
+MAX_SUBJECTS = 100
 
 Time = Annotated[float, Field(ge=0, le=LATEST_TIME_S)]
+Subjects = Annotated[
+    tuple[Annotated[str, Field(pattern=r"^[\w./-]{1,200}$")], ...],
+    Query(max_length=MAX_SUBJECTS, description="Repeat it for each."),
+]
 
 _Plugin = TypeVar("_Plugin")
 

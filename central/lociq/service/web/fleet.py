@@ -115,7 +115,7 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
 
 def summarise(view: FleetView) -> FleetSummary:
     snapshot = view.snapshot.get()
-    rows, reports = snapshot.groups + snapshot.devices, [row.report for row in snapshot.devices]
+    rows, reports = snapshot.rows, [row.report for row in snapshot.devices]
     statuses = Counter(report.status for report in reports)
     kinds = Counter(report.kind or "" for report in reports)
     rollouts = [_progress(kind, plan, snapshot) for kind, plan in sorted(snapshot.plans.items())]

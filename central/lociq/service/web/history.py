@@ -12,15 +12,13 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from lociq.common.errors import LociqError
 from lociq.fleet.events import Status
-from lociq.service.web.fields import LATEST_TIME_S, Time, json_number
+from lociq.service.web.fields import LATEST_TIME_S, Subjects, Time, json_number
 from lociq.service.web.view import FleetView
 from lociq.store.registry import tagged
 from lociq.store.time_in_state import MAX_DAYS, DayInStates, zone_named
 
 MAX_SPANS = MAX_POINTS = 5000
-MAX_TIMELINES, TIMELINE_SPANS = 100, 2000
-
-Subject = Annotated[str, Field(pattern=r"^[\w./-]{1,200}$")]
+TIMELINE_SPANS = 2000
 
 
 class HistorySpan(BaseModel):
@@ -99,18 +97,13 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
         limit: Annotated[int, Query(ge=1, le=MAX_SPANS)] = 1000,
     ) -> SubjectHistory:
         """The states that a device or a group has been in."""
-        timeline = view.store.timeline(
-            subject, since, min(until, view.time_if_known(subject)), limit
-        )
-        spans = [HistorySpan(**span._asdict()) for span in timeline.spans]
-        return SubjectHistory(spans=spans, complete=timeline.complete)
+        until = min(until, view.time_if_known(subject))
+        timeline = view.store.timeline(subject, since, until, limit)
+        return SubjectHistory.model_validate(timeline, from_attributes=True)
 
     @api.get("/timelines")
-    def get_timelines(
-        subject: Annotated[list[Subject], Query(max_length=MAX_TIMELINES)] = [],  # noqa: B006
-        since: Time = 0,
-    ) -> FleetTimelines:
-        """The states of several subjects until now. Repeat `subject` for each."""
+    def get_timelines(subject: Subjects = (), since: Time = 0) -> FleetTimelines:
+        """The states of several subjects until now."""
         now, found = view.now(), {}
         for each in subject:
             spans, complete = view.store.timeline(each, since, now, TIMELINE_SPANS)

@@ -108,7 +108,7 @@ class FleetCollector(Collector):
         value = gauge("value", "The latest of a --value column, unless offline.", "column")
         spent = CounterMetricFamily("lociq_subject_bytes", "Both ways.", labels=["subject", "kind"])
         snapshot = self._view.snapshot.get()
-        for row in snapshot.devices + snapshot.groups:
+        for row in snapshot.rows:
             report, subject, tags = row.report, row.report.subject, sorted(row.entry.tags)
             info.add_metric([subject, row.name or "", report.kind or "", ",".join(tags)], 1)
             status.add_metric([subject, report.status.value], 1)
@@ -121,7 +121,7 @@ class FleetCollector(Collector):
                 for column, latest in report.values.items():
                     value.add_metric([subject, column], latest.value)
         yield from (info, status, state, heard, value, spent)
-        subjects = [row.report.subject for row in snapshot.devices + snapshot.groups]
+        subjects = [row.report.subject for row in snapshot.rows]
         totals = [([each], self._view.live.totals.of(each, snapshot.at)) for each in subjects]
         yield from self._totals("subject_", ["subject"], totals)
 

@@ -12,7 +12,7 @@ from lociq.fleet.central import Central
 from lociq.fleet.events import Samples
 from lociq.fleet.shadow import DeviceShadow
 from lociq.service.web.fetches import device_named, names_fetched
-from lociq.service.web.fields import Confirmation, json_number, look_up
+from lociq.service.web.fields import Confirmation, json_number
 from lociq.service.web.view import FleetView
 
 TIMEOUT_S = 15.0
@@ -45,7 +45,7 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
         device: str, limit: Annotated[int, Query(ge=1, le=20)] = 1
     ) -> list[NamedReading]:
         """The latest raw readings that the central holds of a device. It costs no bytes."""
-        found = view.live.call(lambda central, now: look_up(central, device))
+        found = view.look_up(device)
         if not (isinstance(found, DeviceShadow) and (loaded_model := found.loaded_model)):
             return []
         return [

@@ -10,8 +10,9 @@ from pydantic import BaseModel
 from lociq.common.spreadsheet import inert
 from lociq.service.registry import ListedEntry, RegistryChange, RegistryEntry, warn_of_strangers
 from lociq.service.registry_csv import registry_rows
-from lociq.service.web.fields import Confirmation, Counted, look_up
+from lociq.service.web.fields import Confirmation, Counted, Subjects
 from lociq.service.web.view import FleetView
+from lociq.store.registry import registrations
 
 
 class RegistryList(BaseModel):
@@ -26,9 +27,9 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
     live = view.live
 
     @api.get("/registry")
-    def list_registry() -> RegistryList:
+    def list_registry(subject: Subjects = ()) -> RegistryList:
         """Every subject that has joined or is registered, over all the centrals of the fleet."""
-        return RegistryList(items=live.registry.listed())
+        return RegistryList(items=live.registry.listed(subject))
 
     @api.patch("/subjects/{subject:path}")
     def register_subject(subject: str, change: RegistryChange) -> RegistryEntry:
@@ -40,8 +41,8 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
     @api.delete("/subjects/{subject:path}")
     def retire_subject(subject: str) -> Confirmation:
         """Clear its retained state, its Home Assistant entry and its share of the budget."""
-        if subject not in live.registry.stored() and subject not in live.central.links:
-            live.call(lambda central, now: look_up(central, subject))
+        if not (live.registry.listed([subject]) or subject in live.central.links):
+            view.look_up(subject)
         live.registry.retire([subject])
         view.expire()
         return Confirmation(detail=f"Retired {subject}. Its history is kept.")
@@ -49,9 +50,9 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
     @api.get("/registry.csv", response_class=_CsvResponse)
     def download_registry() -> Response:
         """A row for every subject, to be filled in with a spreadsheet and posted back."""
-        snapshot = view.snapshot.get()
-        entries = {row.report.subject: row.entry for row in snapshot.devices + snapshot.groups}
-        rows = registry_rows(entries | dict(live.registry.stored()))
+        heard = [row.report.subject for row in view.snapshot.get().rows]
+        with view.store.database.reading() as connection:
+            rows = registry_rows(heard, registrations(connection))
         csv.writer(text := io.StringIO()).writerows(map(inert, row) for row in rows)
         # The mark makes a spreadsheet read it as UTF-8.
         return _CsvResponse(text.getvalue().encode("utf-8-sig"))
@@ -61,7 +62,7 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
         """Take in all of the file, or none. Subjects and columns that it lacks stay as they are."""
         ids = live.registry.take_in(file)
         view.expire()
-        detail = f"Rows taken in: {len(ids):,}. {warn_of_strangers(ids, live.registry.listed())}"
+        detail = f"Rows taken in: {len(ids):,}. {warn_of_strangers(live.registry.listed(ids))}"
         return RegistryImport(count=len(ids), ids=ids, detail=detail.strip())
 
 

@@ -111,6 +111,10 @@ class FleetSnapshot(NamedTuple):
     annotations: Annotations
     notices: list[Notice]
 
+    @property
+    def rows(self) -> list[SubjectRow]:
+        return self.groups + self.devices
+
 
 def take_snapshot(live: LiveCentral, alerts: AlertService) -> FleetSnapshot:
     def copy(central: Central, now: float) -> FleetSnapshot:

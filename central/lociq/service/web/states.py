@@ -225,7 +225,7 @@ def _add_calibration(api: APIRouter, view: FleetView) -> None:
     def calibrate_device(device: str) -> Confirmation:
         """Correct one device by its labels, with no new model for the fleet."""
         calibrator = needed(view.calibrator, "calibrates")
-        view.live.call(lambda central, now: look_up(central, device))
+        view.look_up(device)
         view.change(lambda _, now: calibrator.calibrate(device, now))
         return Confirmation(detail=f"Calibrating {device}.")
 
@@ -233,7 +233,7 @@ def _add_calibration(api: APIRouter, view: FleetView) -> None:
     def uncalibrate_device(device: str) -> Confirmation:
         """Let it decide like the others again."""
         calibrator = needed(view.calibrator, "calibrates")
-        view.live.call(lambda central, now: look_up(central, device))
+        view.look_up(device)
         view.change(lambda _, now: calibrator.uncalibrate(device, now))
         return Confirmation(detail=f"Removed the calibration of {device}.")
 

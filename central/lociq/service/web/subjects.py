@@ -210,7 +210,7 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
 
 
 def _matching(snapshot: FleetSnapshot, wanted: SubjectFilter) -> list[SubjectRow]:
-    rows = snapshot.groups + snapshot.devices
+    rows = snapshot.rows
     for name, test in _FILTERS.items():
         if (value := getattr(wanted, name)) is not None:
             rows = [row for row in rows if test(row, value)]

@@ -6,6 +6,8 @@ from typing import TypeVar
 from pydantic_core import to_json
 
 from lociq.fleet.central import Central
+from lociq.fleet.groups import Group
+from lociq.fleet.shadow import DeviceShadow
 from lociq.plugins.calibration import Calibrator
 from lociq.plugins.labels.plugin import Labels
 from lociq.plugins.states.plugin import States
@@ -47,8 +49,11 @@ class FleetView:
     def time_if_known(self, subject: str) -> float:
         """The central's time. A retired subject is known only to the store."""
         if not (subject.isprintable() and self.store.timeline(subject, 0, LATEST_TIME_S, 1).spans):
-            self.live.call(lambda central, _: look_up(central, subject))
+            self.look_up(subject)
         return self.now()
+
+    def look_up(self, subject: str) -> DeviceShadow | Group:
+        return self.live.call(lambda central, _: look_up(central, subject))
 
     def fleet_totals(self) -> ByState:
         return self.store.fleet_totals(self.live.central.settings.shares, self.now())

@@ -14,7 +14,7 @@ export async function request(path, options) {
   return answer;
 }
 
-export const get = (path, query = {}) => request(`${path}?${new URLSearchParams(query)}`);
+export const get = (path, query = {}, options = {}) => request(`${path}?${new URLSearchParams(query)}`, options);
 
 export const send = (method, path, body = {}) =>
   request(path, { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
@@ -25,11 +25,19 @@ export const post = (path, body) => send("POST", path, body);
 export const orError = (answer) => answer.catch((error) => ({ ...error.answer, error: error.message }));
 
 const KEPT_MS = 10000;
+const SLOW_TIMEOUT_MS = 600000;
 const kept = new Map();
 
-/** What changes slowly is not asked for at every refresh. `key` says what counts as the same request. */
+/**
+ * What changes slowly is not asked for at every refresh, and the less often the longer it takes.
+ * `key` says what counts as the same request.
+ */
 export function getSeldom(path, query, key = JSON.stringify([path, query])) {
-  if (!kept.has(key)) kept.set(key, orError(get(path, query)).finally(() => setTimeout(() => kept.delete(key), KEPT_MS)));
+  if (!kept.has(key)) {
+    const start = performance.now();
+    const forget = () => setTimeout(() => kept.delete(key), Math.max(KEPT_MS, 10 * (performance.now() - start)));
+    kept.set(key, orError(get(path, query, { signal: AbortSignal.timeout(SLOW_TIMEOUT_MS) })).finally(forget));
+  }
   return kept.get(key);
 }
 

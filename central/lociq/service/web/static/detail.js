@@ -151,7 +151,17 @@ const retire = action("retire", async ({ id }) => {
   return detail;
 });
 
-function manage({ id, given_name: name, name: shownName, tags, note, muted_until: until, mute_reason: reason }) {
+/** For a device, a group or a site. */
+export const muting = ({ id, muted_until: until, mute_reason: reason }) => (until === null
+  ? h("form", { class: "row ends", ...mute({ id }) },
+    h("label", {}, "Mute its alerts for", select({ name: "duration" }, MUTES)),
+    field("Why", { name: "reason", maxlength: 200, autocomplete: "off" }),
+    h("button", { class: "plain" }, "Mute"))
+  : h("p", { class: "row" }, `Muted until ${format.moment(until)}${reason ? `: ${reason}` : ""}`,
+    h("button", { class: "plain", ...unmute({ id }) }, "Unmute")));
+
+function manage(subject) {
+  const { id, given_name: name, name: shownName, tags, note } = subject;
   return [
     h("h3", {}, "Name and maintenance"),
     h("form", { class: "fields", ...register({ id }) },
@@ -159,13 +169,7 @@ function manage({ id, given_name: name, name: shownName, tags, note, muted_until
       field("Tags, with commas between", { name: "tags", value: tags.join(", "), autocomplete: "off" }),
       h("label", { class: "wide" }, "Note", h("textarea", { name: "note", rows: 2, maxlength: 2000 }, note)),
       h("button", {}, "Save")),
-    until === null
-      ? h("form", { class: "row ends", ...mute({ id }) },
-        h("label", {}, "Mute its alerts for", select({ name: "duration" }, MUTES)),
-        field("Why", { name: "reason", maxlength: 200, autocomplete: "off" }),
-        h("button", { class: "plain" }, "Mute"))
-      : h("p", { class: "row" }, `Muted until ${format.moment(until)}${reason ? `: ${reason}` : ""}`,
-        h("button", { class: "plain", ...unmute({ id }) }, "Unmute")),
+    muting(subject),
     h("details", { "data-key": id },
       h("summary", {}, "Retire it…"),
       h("p", { class: "quiet" }, "It leaves this list, the broker, Home Assistant and the budget. Its history is kept. Stop its agent first, or it will join anew."),

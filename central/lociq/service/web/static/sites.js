@@ -2,6 +2,7 @@
 
 import { get } from "./api.js";
 import { stack } from "./charts.js";
+import { muting } from "./detail.js";
 import { byId, h, show, table } from "./dom.js";
 import * as format from "./format.js";
 import { toggle, view } from "./view.js";
@@ -19,7 +20,7 @@ export function showSites({ total, since, items }, fleet) {
   const row = (site) => ({
     key: site.id,
     cells: [
-      [h("a", { class: "id", ...toggle("site", site.id) }, site.id), site.problem && h("div", { class: "under problem" }, site.problem)],
+      [h("a", { class: "id", ...toggle("site", site.id) }, site.id), site.problem && h("div", { class: "under problem" }, site.problem), site.muted_until && h("div", { class: "under" }, "muted")],
       h("span", { class: `pill ${site.connected ? "live" : "offline"}` }, site.connected ? "connected" : "offline"),
       [format.counted(site.devices, "machine"), stack([
         ...Object.entries(site.states).map(([state, number]) => [number, format.stateColour(state), `${state}: ${count(number)}`]),
@@ -29,7 +30,9 @@ export function showSites({ total, since, items }, fleet) {
     ],
   });
   const rest = total - items.length;
+  const chosen = items.find(({ id }) => id === view().site);
   show(byId("sites"),
     h("h2", {}, "Sites", h("small", {}, rest > 0 ? `the worst first; the search finds the other ${count(rest)}` : "each has one link, and one bill")),
-    table(["Site", "Link", "Machines", "Bill"], items.map(row)));
+    table(["Site", "Link", "Machines", "Bill"], items.map(row)),
+    chosen && muting(chosen));
 }

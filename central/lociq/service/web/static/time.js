@@ -6,12 +6,17 @@ import * as format from "./format.js";
 import { DAYS, link, view, zone } from "./view.js";
 
 const { hours } = format;
+const PATIENCE_MS = 2000;
 const ZONES = ["UTC", ...Intl.supportedValuesOf("timeZone")];
 const SILENCES = [["silent_s", "silent", "var(--silent)"], ["unwatched_s", "central was down", "var(--line)"]];
 
 export const loadDays = (scope, days) => getSeldom("time-in-state", { ...scope, days, zone: zone() });
 
-export const loadTime = () => loadDays(view().tag ? { tag: view().tag } : {}, view().days ?? DAYS[0]);
+/** A year of a large tag takes many seconds, and the rest of the page does not wait for it. */
+export const loadTime = () => Promise.race([
+  loadDays(view().tag ? { tag: view().tag } : {}, view().days ?? DAYS[0]),
+  new Promise((giveUp) => setTimeout(giveUp, PATIENCE_MS, { isCounting: true })),
+]);
 
 export function showTime(answer, fleet) {
   const { tag = "", days = DAYS[0] } = view();
@@ -22,7 +27,7 @@ export function showTime(answer, fleet) {
       viewSelect("tag", "Devices", [["", "The whole fleet"], ...tags.map((each) => [each, `Tagged ${each}`])], tag),
       viewSelect("zone", "Time zone", zones.map((each) => [each, each]), zone()),
       h("span", { class: "chips" }, DAYS.map((count) => h("a", { href: link({ days: count }), "aria-current": count === days }, `${count} days`)))),
-    answer.error ? fault(answer.error) : [daysInState(answer), byDay(answer)]));
+    answer.isCounting ? h("p", { class: "empty" }, "Counting…") : answer.error ? fault(answer.error) : [daysInState(answer), byDay(answer)]));
 }
 
 const availability = (share) => (share === null ? "" : `${Math.floor(1000 * share) / 10}%`);
