@@ -59,7 +59,7 @@ def presence(connection: Connection, chosen: Collection[str] = ()) -> dict[str, 
     return {subject: (kind, status) for subject, kind, status in rows}
 
 
-def _narrowed(query: "sql.Select[Any]", chosen: Collection[str]) -> "sql.Select[Any]":
+def _narrowed(query: Any, chosen: Collection[str]) -> Any:
     """To the `chosen` subjects, which are its first column. With none or many it reads them all."""
     is_few = 0 < len(chosen) <= bulk.IDS_PER_STATEMENT and all(map(str.isprintable, chosen))
     return query.where(query.selected_columns[0].in_(chosen)) if is_few else query
