@@ -193,3 +193,13 @@ def test_repeats_at_uneven_times_are_no_schedule(seed):
     steps = np.where(random.random(1000) < 0.2, 3000, random.uniform(5, 30, 1000))
     model = parse_rules(simple_rules("power", 10))
     assert Device(model).feed(steps.cumsum(), np.zeros(1000)).history == [(steps[0], "off")]
+
+
+@pytest.mark.parametrize("idle", [[0], [0, 10], [0, 10, 20, 30]])
+def test_a_plug_that_was_silent_while_idle_may_be_silent_while_busy(idle):
+    """It reports at most every 10 s, and not at all while its heater draws a steady load."""
+    busy = 10.0 * np.delete(np.arange(300), np.s_[100:140])
+    times = np.concatenate([idle, 9 * HOUR + busy, [10 * HOUR]])
+    power = np.concatenate([np.arange(len(idle)), 500 + np.arange(len(busy)) % 7, [0]])
+    device = Device(parse_rules(simple_rules("power", 10))).feed(times, power).wait(20 * HOUR)
+    assert device.history == [(0, "off"), (9 * HOUR, "running"), (10 * HOUR, "off")]

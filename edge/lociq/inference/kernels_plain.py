@@ -5,7 +5,9 @@ within half a period of when the next reading is due, the held values make that 
 NaN in a row is no news. An infinite value says that the sensor has failed, and is held as such.
 
 Where a column's habit is not settled, a score weighs the evidence that it is sent regularly: an
-even step adds to it, more so if the row repeats the last, and a skipped step takes from it.
+even step adds to it, more so if the row repeats the last, and a skipped step takes from it. A plug
+that sends on change has even steps too, while its machine is busy. So once a column has come back
+from a long silence through which it was held, only a repeat raises its score again.
 """
 
 import math
@@ -89,15 +91,20 @@ def hold(
 def take_value(column: Floats, value: float, now: float, repeats: bool, stale_s: float) -> None:
     """Hold a value for as long as its column's habit allows. `repeats` is said of the whole row."""
     habit, step_s = column[HABIT], now - column[COUNTED_AT]
-    is_idle = 0 <= value < column[IDLE_BELOW]
+    is_idle, was_held = 0 <= value < column[IDLE_BELOW], column[EXPIRES_AT] == np.inf
     if habit >= _EITHER and step_s >= _SAME_STEP_S:
         step_s, usual_s, score = max(step_s, _FAST_STEP_S), column[USUAL_S], column[SCORE]
+        ends_silence = was_held and usual_s > 0 and step_s > column[HOLD_S]
+        began_silent = score <= _EVEN_GAIN and usual_s > max(GAP_PERIODS * step_s, MIN_GAP_S)
         if math.isinf(step_s):  # the first value
             step_s = 0.0
+        elif habit == _UNKNOWN and (ends_silence or began_silent):
+            score = _LOWEST
         elif step_s > _SKIPPED * usual_s > 0:
             score -= _SKIP_LOSS
         elif not usual_s or usual_s / _EVEN <= step_s <= usual_s * _EVEN:
-            score += _REPEAT_GAIN if repeats else _EVEN_GAIN * (habit == _UNKNOWN or is_idle)
+            counts = (habit == _UNKNOWN or is_idle) and score > _LOWEST
+            score += _REPEAT_GAIN if repeats else _EVEN_GAIN * counts
         score = min(max(score, _LOWEST), _HIGHEST)
         column[USUAL_S] = step_s if score < _SURELY_REGULAR else column[USUAL_S]
         column[SCORE], column[COUNTED_AT] = score, now
