@@ -1,22 +1,26 @@
 """The Python API, for users who read their sensor themselves."""
 
-import math
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 from lociq.agent.decider import Decision
-from lociq.agent.folder import StateFolder, default_state_folder
+from lociq.agent.folder import StateFolder
 from lociq.agent.inputs.block import Block
 from lociq.agent.live import LiveAgent, View
 from lociq.agent.settings import AgentSettings
 from lociq.agent.state import ALONE
 from lociq.common.errors import LociqError
+from lociq.common.files import default_state_folder
 from lociq.inference.compiled import agent_backend
 from lociq.parsing.names import tidy
+from lociq.protocol.frames import MAX_SITE_DEVICES
 from lociq.protocol.topics import DEFAULT_PREFIX, Topics
 from lociq.transport.coap.address import GatewayAddress
 from lociq.transport.connect import LinkAddress
@@ -24,6 +28,11 @@ from lociq.transport.mqtt.broker import Broker
 
 _Path = str | PathLike[str]
 LONGEST_CLOSE_S = 120.0
+
+
+@lru_cache(2 * MAX_SITE_DEVICES)
+def _tidied(source: str, *names: str) -> tuple[str, tuple[str, ...]]:
+    return tidy(source), tuple(map(tidy, names))
 
 
 class Device:
@@ -98,8 +107,9 @@ class Device:
             raise RuntimeError("the device has been closed, or its thread has failed")
         if self._live.agent.settings.site != bool(source):
             raise LociqError("give a source with each reading of a site, and only with those")
-        values = {tidy(k): math.nan if v is None else float(v) for k, v in reading.items()}
-        self._live.offer(replace(Block.of(values), source=tidy(source)))
+        source, names = _tidied(source, *reading)
+        values = np.fromiter(reading.values(), np.float64, len(names))  # None becomes NaN
+        self._live.offer(Block(names, values[None], source=source))
 
     def close(self) -> None:
         """Deal with the readings fed so far, tell the central, and stop."""

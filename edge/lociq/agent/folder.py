@@ -12,10 +12,6 @@ log = logging.getLogger(__name__)
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
-def default_state_folder() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path("~/.local/state").expanduser()) / "lociq"
-
-
 def clock_id() -> str:
     """The same until the machine reboots, where Linux tells; otherwise new at each start."""
     try:

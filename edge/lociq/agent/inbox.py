@@ -48,12 +48,11 @@ class Inbox:
                 self._values -= oldest.size
                 self.dropped += len(oldest)
             self._arrivals.append(arrival)
-            self._values += arrival.block.values.size
-            is_new = (
-                self._wants_columns and len(arrival.block) and arrival.block.columns != self.columns
-            )
+            block = arrival.block
+            self._values += block.values.size
+            is_new = self._wants_columns and len(block.values) and block.columns != self.columns
             if is_new:
-                self.columns = arrival.block.columns
+                self.columns = block.columns
             if len(self._arrivals) == 1 or is_new:
                 self._wake()
             if patient and not self._stuck and not self.is_short:
@@ -66,7 +65,7 @@ class Inbox:
             self._values, self._stuck = 0, False
         for _, alike in groupby(arrivals, key=_shape):
             times, blocks = zip(*alike, strict=True)
-            yield np.array(times).repeat(list(map(len, blocks))), list(blocks)
+            yield np.array(times).repeat([len(block.values) for block in blocks]), list(blocks)
         with self._room:
             self._room.notify_all()
 

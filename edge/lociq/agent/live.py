@@ -5,6 +5,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -151,8 +152,10 @@ class LiveAgent:
         if self._rates.counters:  # those that came before the model lack the rates that it reads
             starts = np.cumsum([0, *map(len, blocks[:-1])])
             blocks = list(map(self._rates.added_to, blocks, times[starts].tolist()))
-        rows = np.concatenate([block.rows for block in blocks]) if blocks[1:] else blocks[0].rows
-        columns, start = blocks[0].columns, 0
+        whole = blocks[0]
+        if len(blocks) > 1:
+            whole = replace(whole, values=np.concatenate([block.values for block in blocks]))
+        rows, columns, start = whole.rows, whole.columns, 0
         while start < len(rows):
             start += agent.feed(times[start:], rows[start:], columns, source)
             if not agent.settings.site:

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 
 from lociq.agent.decision_file import DecisionFile
-from lociq.agent.folder import StateFolder, default_state_folder
+from lociq.agent.folder import StateFolder
 from lociq.agent.inputs.base import Input
 from lociq.agent.live import LiveAgent
 from lociq.agent.settings import AgentSettings
@@ -17,6 +17,7 @@ from lociq.cli.broker_options import add_broker_arguments, link_address_from
 from lociq.cli.device_options import add_device_arguments
 from lociq.cli.flags import flags_of
 from lociq.cli.input_options import add_input_arguments, input_from
+from lociq.common.files import default_state_folder
 from lociq.inference.backend import NAMES
 from lociq.inference.compiled import agent_backend
 from lociq.protocol.topics import Topics

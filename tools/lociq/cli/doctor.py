@@ -10,13 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from lociq.agent.folder import default_state_folder
 from lociq.agent.settings import AgentSettings
 from lociq.cli import agent
 from lociq.cli.broker_options import link_address_from
 from lociq.cli.flags import AddFlag, flags_of
 from lociq.cli.input_options import input_from
 from lociq.common.errors import LociqError
+from lociq.common.files import default_state_folder
 from lociq.deploy import checks, sandbox, systemd, units
 from lociq.deploy.visit import Visit, stored_state
 from lociq.parsing.selection import absent

@@ -7,16 +7,15 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from tqdm import tqdm
-
 from lociq.agent.settings import AgentSettings
 from lociq.cli.broker_options import add_broker_arguments, broker_from
 from lociq.cli.central_options import add_central_arguments, plugins_from, settings_from
 from lociq.cli.device_options import add_device_arguments
+from lociq.cli.flags import flags_of
 from lociq.cli.outputs import check_output
 from lociq.cli.plugins.replays import further_columns, prepare
 from lociq.cli.trace_options import add_trace_arguments, read_trace_arguments
-from lociq.cli.values import duration, fraction, positive_number, whole_number
+from lociq.cli.values import fraction, positive_number, whole_number
 from lociq.common.errors import LociqError
 from lociq.inference.backend import expect_rows, load_backend
 from lociq.inference.compiled import replay_backend
@@ -28,6 +27,7 @@ from lociq.sim.outcome import Outcome
 from lociq.sim.plans import broken_cap
 from lociq.sim.playlist import Playlist, as_fleet
 from lociq.sim.points import Point
+from lociq.sim.progress import counting, progress_bar
 from lociq.sim.replay import Replay
 from lociq.sim.rivals.catalogue import RIVALS
 from lociq.sim.rivals.inputs import RivalInputs
@@ -44,39 +44,28 @@ LEAST_IDLE_LIMIT_S = 30
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_central_arguments(parser, live=False, rivals=RIVALS)
-    parser.add_argument_group("rivals").add_argument(
-        "--setting",
+    flags_of(parser, "rivals")(
+        "--setting N",
+        "a rival's batch, period, band or debounce (default: its best within the budget)",
         type=positive_number,
-        metavar="N",
-        help="a rival's batch, period, band or debounce (default: its best within the budget)",
     )
     add_trace_arguments(parser)
-    add = parser.add_argument_group("output").add_argument
-    add("--json", action="store_true", help="print one JSON object, and nothing else")
-    add("--decisions", type=Path, metavar="FILE.csv", help="write what was believed at each row")
-    add("--changes", type=Path, metavar="FILE.csv", help="write the history that a central stores")
-    add("--report", type=Path, metavar="FILE.html", help="write a page that compares all policies")
-    add = parser.add_argument_group("the simulated fleet").add_argument
-    add("--fleet", type=whole_number(1, 100_000), metavar="N", help="make N sources of the trace")
-    add("--site", action="store_true", help="put all the sources behind one link")
-    add("--dead", action="append", default=[], metavar="ROLE", help="leave a group's member out")
-    add("--loss", type=fraction, metavar="SHARE", help="lose this share of the messages")
-    add("--link", choices=LINK_KINDS, default="mqtt", help="the devices' link (default: mqtt)")
-    add("--tls", action="store_true", help="count the cost of TLS on MQTT")
-    add(
-        "--idle-limit",
-        type=duration,
-        metavar="TIME",
-        help="the network drops a connection after so long a silence, as a carrier's NAT does",
-    )
-    add("--label-every", type=whole_number(1, 10**9), metavar="N", help="label every Nth row")
-    add(
-        "--label-delay",
-        type=whole_number(0, 10**9),
-        default=0,
-        metavar="ROWS",
-        help="the rows that pass before a label arrives",
-    )
+    add = flags_of(parser, "output")
+    add("--json", "print one JSON object, and nothing else")
+    add("--decisions FILE.csv", "write what was believed at each row")
+    add("--changes FILE.csv", "write the history that a central stores")
+    add("--report FILE.html", "write a page that compares all policies")
+    add = flags_of(parser, "the simulated fleet")
+    add("--fleet N", "make N sources of the trace", type=whole_number(1, 100_000))
+    add("--site", "put all the sources behind one link")
+    add("--dead ROLE...", "leave a group's member out")
+    add("--loss SHARE", "lose this share of the messages", type=fraction)
+    add("--link", "the devices' link (default: mqtt)", choices=LINK_KINDS, default="mqtt")
+    add("--tls", "count the cost of TLS on MQTT")
+    add("--idle-limit TIME", "the silence after which a carrier's NAT drops a connection")
+    add("--label-every N", "label every Nth row", type=whole_number(1, 10**9))
+    rows = whole_number(0, 10**9)
+    add("--label-delay ROWS", "the rows that pass before a label arrives", type=rows, default=0)
     add_device_arguments(parser)
     add_broker_arguments(parser, required=False)
     parser.set_defaults(prefix="lr")  # a replay must not disturb the fleet on the same broker
@@ -155,8 +144,7 @@ def play(args: argparse.Namespace, model: Model, trace: Trace) -> Outcome:
         if args.label_every:
             replay.feed_labels(args.label_every, args.label_delay)
         finish = prepare(args, replay, play)
-        bar = tqdm(total=replay.rows_to_play, unit=" rows", leave=False, disable=None)
-        outcome = replay.run(stack.enter_context(bar).update)
+        outcome = replay.run(stack.enter_context(progress_bar(replay.rows_to_play, " rows")))
     for notice in replay.notices[:MAX_NOTICES]:
         log.warning("%s", notice.text)
     return with_sleep_advice(outcome.with_extras(**finish(outcome)), options)
@@ -166,8 +154,7 @@ def _play_rival(args: argparse.Namespace, model: Model, trace: Trace) -> Outcome
     rival, options = RIVALS[args.policy], options_from(args, model)
     inputs = RivalInputs(Playlist(model, trace), options.dead_roles)
     settings = [args.setting] if args.setting else rival.settings
-    steps = tqdm(settings, "trying settings", leave=False, disable=None)
-    outcomes = (rival.play(inputs, step, options)[0] for step in steps)
+    outcomes = (rival.play(inputs, step, options)[0] for step in counting(settings, " settings"))
     outcome = max(outcomes, key=lambda each: Point.of("", "", each, options).merit)
     if cap := broken_cap(outcome, options.central):
         log.warning("--policy %s cannot keep within %s", args.policy, cap)

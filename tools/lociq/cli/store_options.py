@@ -6,9 +6,9 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-from lociq.agent.folder import default_state_folder
 from lociq.cli.flags import AddFlag
 from lociq.common.errors import LociqError
+from lociq.common.files import default_state_folder
 from lociq.store.history import Store
 from lociq.transport.mqtt.broker import Broker
 

@@ -10,8 +10,6 @@ from functools import partial
 from operator import methodcaller
 from typing import Any
 
-from tqdm import tqdm
-
 from lociq.budget.limit import Budget
 from lociq.common.errors import LociqError
 from lociq.protocol.terms import Policy
@@ -19,6 +17,7 @@ from lociq.sim.options import ReplayOptions
 from lociq.sim.outcome import Outcome
 from lociq.sim.plans import SimPlan
 from lociq.sim.points import Point
+from lociq.sim.progress import counting
 from lociq.sim.report.player import (
     PULL_ROUNDS,
     PULL_UNITS,
@@ -91,7 +90,7 @@ class Comparison:
         context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
         with ProcessPoolExecutor(None, context, _start_worker, (player,)) as pool:
             tasks = [(pool.submit(_work, call), keep) for call, keep in self._tasks(ours, other)]
-            for task, keep in tqdm(tasks, "playing the alternatives", leave=False, disable=None):
+            for task, keep in counting(tasks, " alternatives"):
                 keep(task.result())
 
     def _tasks(self, ours: Outcome, other: ReplayOptions) -> Iterator[_Task]:
