@@ -20,7 +20,7 @@ import psutil
 from benchmarks.scoring import report
 from lociq.protocol import frames, packets
 from lociq.protocol.topics import Topics
-from lociq.service.persistence import QUIET_BATCH_S
+from lociq.service.persistence import BUSY_BATCH_S, QUIET_BATCH_S
 from tests.support.crowd import Connection, Crowd, allow_many_sockets, publish_packet
 from tests.support.fleet import small_model
 from tests.support.processes import Mosquitto
@@ -134,7 +134,7 @@ def throughput(crowd, central, broker, at_least=None):
     sender = Connection(broker.port, "sender").socket
     with subprocess.Popen(command, stdout=subprocess.PIPE) as bare, sender:
         bare.stdout.readline()
-        idle(crowd, 2)  # their joining is saved
+        idle(crowd, BUSY_BATCH_S + 2)  # their joining is saved
         before = cpu_s(bare), cpu_s(central.process)
         for _ in range(ROUNDS):
             for start in range(0, DEVICES, BURST):
@@ -142,7 +142,7 @@ def throughput(crowd, central, broker, at_least=None):
                 assert not crowd.settle(among=crowd.puppets[start : start + BURST])
             sender.sendall(burst + publish_packet("bare/end", b""))
             bare.stdout.readline()
-        idle(crowd, 2)  # the last batch is saved
+        idle(crowd, BUSY_BATCH_S + 2)  # the last batch is saved
         bare_rate, rate = (
             ROUNDS * DEVICES / (cpu_s(process) - start)
             for process, start in zip((bare, central.process), before, strict=True)
@@ -202,7 +202,7 @@ def storms(crowd, central):
     crowd.connect()
     report("all reconnect at once: wrong states", crowd.settle(), at_most=0)
     report("all reconnect at once: seconds until all are right", time.monotonic() - start)
-    idle(crowd, 2)
+    idle(crowd, BUSY_BATCH_S + 2)
     central.process.kill()
     central.process.wait()
     crowd.change(crowd.puppets)
