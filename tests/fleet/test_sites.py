@@ -222,3 +222,20 @@ def test_a_site_that_has_gone_is_retired_with_all_its_devices(has_said_so):
     hall.settle()
     assert [event.subject for event in hall.all_of(Retired)] == ["hall.a", "hall.b", "hall"]
     assert not (hall.central.links or hall.central.controller.accounts or hall.central.touched)
+
+
+@pytest.mark.parametrize("datagram", [False, True])
+def test_a_retirement_that_the_site_has_yet_to_hear_outlives_a_restart(datagram):
+    hall = Hall(new_agent("hall", site=True, datagram=datagram))
+    hall.run(all_in("idle", "ab"))
+    hall.central.links["hall"].lose_step()  # so that it is told nothing
+    hall.central.touched.clear()
+    hall.central.retire("hall.a", hall.now)
+    assert "hall" in hall.central.touched
+    hall.restart(hall.save())
+    hall.central.roll_call(hall.now)
+    hall.run({"b": "pumping"})
+    hall.site.packer.demand_keyframe()
+    hall.run({"b": "idle"})
+    assert list(hall.central.devices) == ["hall.b"]
+    assert hall.shown("hall.b") == (Status.LIVE, "idle")

@@ -77,6 +77,37 @@ def test_a_lasting_step_deletes_no_history_and_takes_nobody_offline(centrals, cr
     assert {row["status"] for row in history(lociq, "fleet.db", "statuses")} == {"live"}
 
 
+def test_a_start_with_the_clock_days_ahead_is_taken_back(centrals, crowd, lociq, mosquitto, place):
+    began_at, central = time.time(), None
+    for ahead_s, changes in ((0, 80), (5 * DAY_S, 120), (0, 160)):
+        if central:
+            central.terminate()
+            central.wait()
+        set_clock(ahead_s)
+        crowd.forget()
+        central = centrals.start(place, env=patched(STEPPED_CLOCK))
+        if changes == 80:
+            join(crowd, central)
+        assert not crowd.settle(60)
+        time.sleep(0.5)
+        step(crowd)
+        eventually(
+            lambda count=changes: (
+                len(history(lociq, place, "changes", "--until=2200-01-01")) == count
+            )
+        )
+    took_s = time.time() - began_at
+    assert len(history(lociq, place, "changes", "--since=10min", "--until=0.001s")) == 160
+    totals = json.loads(retained(mosquitto)["lq/state/d00000"])["totals"].values()
+    runs = history(lociq, place, "runs", "--source=d00000")
+    assert len(runs) == 4 and all(0.4 < float(run["seconds"]) < took_s for run in runs[:3])
+    ended_s = sum(float(run["seconds"]) for run in runs[:3])
+    assert sum(each["seconds"] for each in totals) == pytest.approx(ended_s, abs=0.5)
+    assert sum(each["starts"] for each in totals) == 3
+    days = history(lociq, place, "time-in-state")
+    assert 40 * (ended_s - 2) < sum(int(day["seconds"]) for day in days) < 40 * (took_s + 10)
+
+
 def test_nothing_stays_true_on_a_broker_that_returns_alone(centrals, mosquitto, tmp_path):
     mosquitto.kill()
     with (tmp_path / "mosquitto.conf").open("a") as config:

@@ -130,7 +130,8 @@ def test_the_verdict_on_real_agents_over_three_midnights(limit, text, is_tight):
         world.at(3600 * hour - 1, look)
     replay.run()
     if is_tight:
-        throttled = [verdict for verdict, is_throttled in seen if is_throttled]
-        assert set(throttled) == {"tight"} and len(throttled) > 3 * 24
+        first = [is_throttled for _, is_throttled in seen].index(True)
+        assert {verdict for verdict, _ in seen[first:]} == {"tight"}
+        assert sum(is_throttled for _, is_throttled in seen) > 3 * 24
     else:
         assert set(seen) == {("holds", False)}

@@ -14,7 +14,7 @@ from tests.sim.faults.devices import Disk
 from tests.sim.faults.promises import BrokenPromiseError, check
 from tests.sim.faults.schedule import Schedule
 
-QUICK_SEEDS = (*range(100), 136, 274, 602, 1323, 1970, 2624)
+QUICK_SEEDS = (*range(100), 136, 274, 602, 1323, 1459, 1970, 2624)
 """The last ones each found a fault."""
 
 

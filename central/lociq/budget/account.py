@@ -14,6 +14,7 @@ from lociq.transport.upkeep import USUAL_PACKET_BYTES, headroom_bytes, upkeep_at
 
 PRIOR_READINGS = 10.0
 MOST_UNSEEN_BYTES = 1 << 30
+SHORTAGE_PERIODS = 1 / 8
 _NO_TERMS = Terms()
 _SLEEPS, _DATAGRAM, _ECONOMISES = int(Flags.SLEEPS), int(Flags.DATAGRAM), int(Flags.ECONOMISES)
 
@@ -31,7 +32,8 @@ class Account:
     period_s: float = 1.0
     """The model's usual time between readings."""
     model_bytes: int = 0
-    throttled: bool = False
+    short_until: float = -math.inf
+    """Until then it counts as short of bytes, unless its share is doubled."""
 
     data_bytes: float = 0.0
     upkeep_bytes: float = 0.0
@@ -121,9 +123,17 @@ class Account:
         self.heard_at += step_s
         self.opened_at += step_s
         self.stopped_at += step_s
+        self.short_until += step_s
         for window in self.windows():
             if window.limit.by_time:
                 window.age(-step_s)
+
+    def note_shortage(self, now: float) -> None:
+        """Under a tight limit a link is throttled on and off, so a shortage is remembered."""
+        periods = (window.limit.period for window in self.windows() if window.limit.by_time)
+        self.short_until = now + max(
+            SHORTAGE_PERIODS * max(periods, default=0), 2 * self.heartbeat_s
+        )
 
     def is_running_low(self, now: float) -> bool:
         """On its share of a budget per time: low enough to be raised before it is throttled."""

@@ -109,14 +109,14 @@ class BudgetController:
     # Booking.
 
     def charge_up(self, account: Account, packet: UplinkPacket, length: int, now: float) -> None:
-        has_stopped, account.throttled = False, packet.throttled
+        has_stopped, throttled = False, packet.throttled
         for frame in packet.frames:
             if type(frame) not in _BOOKED_FRAMES:
                 continue
             if type(frame) is Usage:
                 self._charge(account, account.unseen_bytes(frame.wire_bytes, now), False, now)
             elif type(frame) is FromDevice:
-                account.throttled |= frame.throttled
+                throttled |= frame.throttled
             elif type(frame) is TermsTaken:
                 self._confirm(account, frame.serial, now)
             elif type(frame) is Gone:
@@ -124,12 +124,15 @@ class BudgetController:
         account.count(packet.readings, now)
         self._readings += packet.readings
         self._charge(account, account.costs.up(length), not packet.upkeep, now)
+        is_short = throttled and not self.surcharge_steps
+        if is_short or account.economises:
+            account.note_shortage(now)
         if not (self.allocator and account.share):
             return
         if has_stopped:
             account.stopped_at, account.wants_more = now, False
             self.review_soon(now)
-        elif (account.throttled and not self.surcharge_steps) or account.is_running_low(now):
+        elif is_short or account.is_running_low(now):
             self._ask_for_more(account, now)
         else:
             account.wants_more = False
@@ -161,6 +164,7 @@ class BudgetController:
         if not self.allocator or has_finished(account):
             return True
         if not (admitted := self.allocator.admit(account, now)):
+            account.note_shortage(now)
             self.review_soon(now)
         return admitted
 
@@ -196,6 +200,15 @@ class BudgetController:
         account.terms_outdated = account.needs_spent = False
         account.unconfirmed_packets = 0
         return account.terms
+
+    def absence_s(self, waited_s: float, now: float) -> float:
+        """For how long to send away a link that has waited in vain for a share.
+
+        Each visit is paid from bytes that nobody holds. While those last, it stays away for as long
+        as it has waited, so that it soon hears of a larger budget.
+        """
+        left_s = self.period[1] - now
+        return min(waited_s, left_s) if self.allocator and self.allocator.free_bytes > 0 else left_s
 
     def _confirm(self, account: Account, serial: int, now: float) -> None:
         """The device holds the terms of that serial."""
@@ -278,7 +291,7 @@ class BudgetController:
             other_bytes=self.other_bytes,
             surcharge_steps=self.surcharge_steps,
             links=len(accounts) * SHARES // len(settings.shares),
-            short_links=sum(account.throttled or account.economises for account in accounts),
+            short_links=sum(now < account.short_until for account in accounts),
         )
 
     def _charge(self, account: Account, wire_bytes: float, is_data: bool, now: float) -> None:

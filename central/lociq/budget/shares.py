@@ -201,6 +201,8 @@ class ShareAllocator:
 
     def _set_share(self, account: Account, share_bytes: float) -> None:
         assert account.share
+        if share_bytes >= 2 * account.held_bytes:
+            account.short_until = -math.inf
         account.share.limit = account.share.limit._replace(bytes=max(int(share_bytes), 1))
         account.terms_outdated, account.wants_more = True, False
         self.hold(account, max(account.held_bytes, account.share.limit.bytes))

@@ -21,4 +21,4 @@ class BudgetSummary(NamedTuple):
     links: int = 0
     """In the whole fleet."""
     short_links: int = 0
-    """Of this central's, those whose last packet said that they may hold news back."""
+    """Of this central's, those that have lately held news back for want of bytes."""

@@ -113,6 +113,10 @@ class ChangeIntake:
         history, evidence = device.history, device.evidence
         history.unacknowledged += 1
         device.link.unacknowledged += 1
+        if not (is_latest or history.judged_throttled):
+            # A reading is dated by its arrival, which a stalled link delays. But had it been taken
+            # after this change, the change would have come with it.
+            history.judged_at = -math.inf
         if device.journals or change.lost or not change.state:
             self._reporter.record(device, change)
         elif change.at > history.judged_at:  # it fills a stretch that the central did not judge

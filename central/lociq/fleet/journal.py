@@ -59,6 +59,8 @@ class HistoryPosition:
     began_at: float | None = None
     """Where the history is the central's own verdicts: when it made the last, and when the device
     says that the one which is due began."""
+    judged_throttled: bool = True
+    """At that verdict the device was short of bytes, so it may have held earlier changes back."""
 
     @property
     def is_behind(self) -> bool:

@@ -6,6 +6,7 @@ of its own. The link of its own wins, since it holds the credentials for that ve
 """
 
 from collections.abc import Callable
+from math import inf
 
 from lociq.budget.controller import BudgetController
 from lociq.common.errors import MalformedError
@@ -18,6 +19,8 @@ from lociq.protocol.frames import MAX_SITE_DEVICES, Flags
 from lociq.protocol.topics import is_name
 
 MAX_DEVICES = 200_000
+CROSSING_S = 10.0
+"""An introduction that comes so soon after a retirement was told may have crossed it."""
 
 
 class Members:
@@ -77,9 +80,9 @@ class Members:
             return link.alone or self.add_device(link, link.id)
         if link.alone:
             self.remove(link.alone, now)
-        link.roster = SiteRoster(
-            retiring=dict.fromkeys(link.roster.retiring if link.roster else ())
-        )
+        former = link.roster or SiteRoster()
+        told_at = {name: at for name, at in former.told_at.items() if now < at + CROSSING_S}
+        link.roster = SiteRoster(retiring=dict.fromkeys(former.retiring), told_at=told_at)
         return None
 
     def introduce(
@@ -93,7 +96,7 @@ class Members:
         if former := roster.numbered.get(number):
             former.number = None
         device = link.devices.get(device_id)
-        if device_id in roster.retiring:
+        if device_id in roster.retiring or now < roster.told_at.get(device_id, -inf) + CROSSING_S:
             roster.retiring[device_id] = number
         elif device_id in self.links:
             self._refuse(link, f"{device_id} is the id of another agent", now)
@@ -102,6 +105,7 @@ class Members:
         ):
             self._refuse(link, "the central has no room; retire those that are gone", now)
         else:
+            roster.told_at.pop(device_id, None)
             device = device or self.add_device(link, device_id)
             if device.number is not None:
                 roster.numbered.pop(device.number, None)

@@ -153,8 +153,7 @@ class Provisioner:
             link.awaits_welcome_since = None
             self._downlinks.queue_for_link(link, frames.Welcome(link.keyframe.boot, int(now)))
         elif (waited_s := now - link.awaits_welcome_since) > link.heartbeat_s:
-            # Its upkeep is nobody's share, so each absence is as long as the wait so far.
-            away_s = min(waited_s, self._controller.period[1] - now)
+            away_s = self._controller.absence_s(waited_s, now)
             self._downlinks.queue_for_link(link, frames.ComeBack(int(away_s)))
         return has_share
 
@@ -163,6 +162,7 @@ class Provisioner:
             if number is not None and self._downlinks.has_room(link):
                 self._downlinks.queue_for_link(link, frames.Retire(), number)
                 del roster.retiring[device_id]
+                roster.told_at.setdefault(device_id, now)
         for device in list(roster.unserved):
             if not self._downlinks.has_room(link):
                 return

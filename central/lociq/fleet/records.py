@@ -4,6 +4,7 @@ A link that listens is asked for its devices' states again, by the roll call. On
 answers cannot be, so their evidence is saved too. `restoring` reads all this back.
 """
 
+import json
 import math
 from typing import Literal, NamedTuple
 
@@ -147,6 +148,16 @@ def save_device(shadow: Shadow, controller: BudgetController) -> SavedDevice:
 def stored_through(record: SavedDevice) -> Stamp:
     """The last of the device's changes that is safe once this record is."""
     return _decode_taken(record.saved).taken
+
+
+def set_back(saved: str, since: float, step_s: float) -> str:
+    """A record with its times from `since` on so much earlier, and without its latest readings."""
+    fields = json.loads(saved)
+    for name in ("seen_until", "changed_at", "since", "lost_at", "ended_at", "group_since"):
+        if (fields.get(name) or 0) >= since:
+            fields[name] -= step_s
+    dropped = "run", "values", "evidence", "in_step"
+    return json.dumps({name: field for name, field in fields.items() if name not in dropped})
 
 
 def _keeps_evidence(link: LinkShadow) -> bool:

@@ -96,6 +96,7 @@ class Reporter:
             at = now if history.began_at is None else history.began_at
             self.record(device, Change(device.id, at, state, confidence, False, device.kind or ""))
         history.judged_at, history.began_at = device.evidence.at, None
+        history.judged_throttled = device.link.throttled or device.evidence.throttled
 
     def _name_of(self, kind: str | None) -> Callable[[str], str]:
         plan = self._plans.get(kind or "")

@@ -36,6 +36,8 @@ class SiteRoster:
     """Those that may lack something, the longest waiting first."""
     retiring: dict[str, int | None] = field(default_factory=dict)
     """By id: the number of each device that the site has yet to be told to forget."""
+    told_at: dict[str, float] = field(default_factory=dict)
+    """By id: when it was first told so."""
 
 
 @dataclass(slots=True, eq=False)

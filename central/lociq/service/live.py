@@ -176,7 +176,7 @@ class LiveCentral:
             if (now := self._now()) >= try_at:
                 period_start = budget.period_around(now)[0] if budget and budget.by_time else now
                 try:
-                    if saved := self._shard.take_over(period_start, self._health.standby):
+                    if saved := self._shard.take_over(period_start, self._health.standby, now):
                         self._link.wanted = True
                         return saved
                     if not self._health.standby:

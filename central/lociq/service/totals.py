@@ -1,11 +1,11 @@
 """Each subject's totals as they are shown: under the states' names, and with its hour meter."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from lociq.fleet.plans import RolloutPlan
 from lociq.store.meters import NO_METER, HourMeter
-from lociq.store.totals import ByState, Counts, Names, Totals, add_named, seconds_in
+from lociq.store.totals import ByState, Counts, Names, Totals, add_named
 
 
 class LiveTotals:
@@ -46,10 +46,6 @@ class LiveTotals:
             return {}
         meter = self.meters.get(subject, NO_METER)
         return self._with_every_state(row, meter.since_service(self._counts(row, now), self._names))
-
-    def seconds_in(self, states: Collection[str], now: float) -> dict[str, float]:
-        """Of every subject, without the hour meters."""
-        return seconds_in(states, list(self.latest.values()), self._names, now)
 
     def serviced_at(self, subject: str) -> float | None:
         return self.meters.get(subject, NO_METER).serviced_at

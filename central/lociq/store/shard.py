@@ -14,7 +14,8 @@ from lociq.budget.quota import QuotaGrant, QuotaRequest, settle
 from lociq.common.errors import LociqError
 from lociq.fleet.plans import RolloutPlan
 from lociq.model.model import Model
-from lociq.store import bulk, locks, meters, plans, registry, retention, saving
+from lociq.protocol.topics import SHARES
+from lociq.store import bulk, locks, meters, misdated, plans, registry, retention, saving
 from lociq.store.batches import Batch, Poll
 from lociq.store.database import Database, StoreError
 from lociq.store.meters import HourMeter
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 SWEEP_S = 600.0
 QUOTA_STEP = 1e-3
 """Of the budget. A smaller move of a quota waits for the next batch."""
+_TAKEN_BACK = "the clock was %.1f days ahead at an earlier start; the history since is moved back"
 
 # Rollouts are counted too, since PostgreSQL may commit two centrals' rows out of order.
 _EDITS = sql.text("""
@@ -80,7 +82,7 @@ class ShardConnection:
             plans.save_launch(connection, models, now)
 
     def take_over(
-        self, period_start: float, as_standby: bool
+        self, period_start: float, as_standby: bool, now: float = 0.0
     ) -> tuple[SavedShard, list[RegistryRow]] | None:
         """What was saved for the shares, or None while another central holds any of them."""
         with self._disconnecting_on_error():
@@ -88,6 +90,8 @@ class ShardConnection:
             if connection is None:
                 return None
             with connection.begin():
+                if len(self._shares) == SHARES and (step_s := misdated.take_back(connection, now)):
+                    log.warning(_TAKEN_BACK, step_s / DAY_S)
                 self._predecessors = {row.writer for row in self._own_rows(connection)}
                 edits = connection.execute(_EDITS).one()
                 self._plan_number, self._registry_revision, self._meter_number = edits

@@ -14,8 +14,8 @@ fleet: how many devices entered or left each state, and the seconds that this ma
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from functools import cache, lru_cache
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from math import inf
 from typing import Any, NamedTuple
 
@@ -107,25 +107,6 @@ def add_named(total: ByState, counts: Counts, names: Names, sign: int = 1) -> By
                 else:
                     total[name] = {"seconds": sign * seconds, "starts": sign * starts}
     return total
-
-
-def seconds_in(
-    states: Collection[str], rows: Iterable[Totals], names: Names, at: float
-) -> dict[str, float]:
-    """Each subject's total in those states. `counts_at` and `add_named` take twice as long."""
-
-    @cache
-    def is_meant(kind: str, state: str) -> bool:
-        return kind != GAP and names.get(kind, {}).get(state, state) in states
-
-    found = {}
-    for row in rows:
-        seconds = max(min(row.ended_at, at) - row.at, 0) if is_meant(row.kind, row.state) else 0
-        for kind, cells in from_json(row.counts).items():
-            for state, cell in cells.items():
-                seconds += cell[0] if is_meant(kind, state) else 0
-        found[row.subject] = seconds
-    return found
 
 
 def slot_of(at: float) -> int:
