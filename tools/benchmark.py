@@ -6,6 +6,7 @@ Speeds are ratios to a peer in the same run. The exit status is 1 if a target is
 import argparse
 import os
 import sys
+import time
 from importlib import import_module
 from pathlib import Path
 
@@ -28,8 +29,10 @@ def main():
     for name in names:
         section = import_module(f"benchmarks.{name}")
         print(f"{name}: {section.__doc__.splitlines()[0]}", flush=True)
+        started_at = time.monotonic()
         try:
             section.run()
+            print(f"  ({time.monotonic() - started_at:.0f} s)")
         except scoring.NoTracesError as reason:
             print(f"  skipped: {reason}")
     return 1 if scoring.misses else 0

@@ -1,6 +1,8 @@
 """The three promises over seeded schedules of faults. See docs/faults.md."""
 
 import os
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 
 from benchmarks.scoring import report
 from tests.sim.faults.promises import check
@@ -9,13 +11,17 @@ from tests.sim.faults.schedule import Schedule
 SCHEDULES = int(os.environ.get("LOCIQ_SCHEDULES", 10_000))
 
 
+def checked(seed):
+    """None if a promise is broken."""
+    with suppress(AssertionError):
+        return check(Schedule(seed).run())
+
+
 def run():
-    failed, found = [], []
-    for seed in range(SCHEDULES):
-        try:
-            found.append(check(Schedule(seed).run()))
-        except AssertionError:
-            failed.append(seed)
+    with ProcessPoolExecutor() as pool:
+        results = list(pool.map(checked, range(SCHEDULES), chunksize=20))
+    failed = [seed for seed, result in enumerate(results) if result is None]
+    found = [result for result in results if result is not None]
     name = f"of {SCHEDULES:,} schedules, those that broke a promise {failed[:8]}"
     report(name, len(failed), at_most=0)
     for link in sorted({each.link for each in found}):

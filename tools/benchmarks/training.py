@@ -8,7 +8,7 @@ from unittest.mock import patch
 from benchmarks.reading import cost
 from benchmarks.scoring import report, trace_path
 
-COMMAND = "import sys; from lociq.cli.main import main; sys.exit(main(sys.argv[1:]))"
+COMMAND = "import lociq.cli.__main__"
 WRITE = """
 import duckdb, sys
 features = ", ".join(f"round(random() * 4 + (i // 100 + {j}) % 4 / 2, 3) x{j}" for j in range(16))

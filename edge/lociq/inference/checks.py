@@ -147,8 +147,9 @@ class InputMonitor:
 
     def note_state(self, state: int, unread: int = 0) -> None:
         """The device has decided on this class, `unread` readings before the last one checked."""
-        np.minimum(self._left_at, self._readings - unread, out=self._left_at)
-        self._left_at[state % len(self._left_at)] = np.inf
+        if self._left_at.item(state := state % len(self._left_at)) < np.inf:
+            np.minimum(self._left_at, self._readings - unread, out=self._left_at)
+            self._left_at[state] = np.inf
 
     def take(self, readings: Readings) -> Readings:
         """Take the leading readings that change nothing whatever the state, or else the first.

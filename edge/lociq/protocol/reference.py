@@ -60,7 +60,7 @@ class Reference:
         """
         covered = self.covered(vectors)
         mask = int.from_bytes(changes.tobytes()) >> (8 * len(changes) - covered)
-        changed = [j for j, bit in enumerate(f"{mask:0{covered}b}") if bit == "1"]
+        changed = [j for j in range(covered) if mask >> (covered - 1 - j) & 1] if mask else []
         wanted = set(components)
         fields = [((1 << vectors) - 2, vectors), (mask, covered)]
         fields += [(j in wanted, 1) for j in changed]
