@@ -96,6 +96,8 @@ def test_time_in_state_from_before_the_retention_is_kept_and_follows_a_rename(tm
                     (date(2026, 3, 27), date(2026, 4, 2)),
                 )
                 found = store.time_in_state(chosen, *week, ZoneInfo(zone), then["now"])
-                assert [list(day[1:]) for day in found] == days, key
+                assert [[d.seconds, d.starts, d.silent_s, d.unwatched_s] for d in found] == days, (
+                    key
+                )
             with store.database.writing() as connection:
                 save_names(connection, "", {"idle": "at rest"})

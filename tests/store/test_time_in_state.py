@@ -10,7 +10,7 @@ import pytest
 from lociq.common.errors import LociqError
 from lociq.fleet.events import Change, RunFigures, Status
 from lociq.fleet.plans import Registration
-from lociq.store import registry
+from lociq.store import bulk, registry, time_in_state
 from lociq.store.runs import units_per_kw
 from lociq.store.time_in_state import zone_named
 from lociq.store.totals import MIDNIGHTS_S
@@ -247,6 +247,34 @@ def test_the_export_by_device_tag_and_fleet(recorder, lociq, place):
         ("27", "north", "silent", 1),
     ]
     assert "no device has the tag 'south'" in lociq("export", "--db", place, "--tag", "south").err
+
+
+def test_a_tag_may_have_more_devices_than_a_statement_has_parameters(recorder, lociq, place):
+    for name in ("d7", "other"):
+        recorder.note(START, "idle", subject=name)
+    recorder.save(START + HOUR_S)
+    recorder.shard.close()
+    tagged = {f"d{n}": Registration(tags=frozenset(['"n%rth"'])) for n in range(66_000)}
+    with recorder.store.database.writing() as connection:
+        registry.save(connection, tagged | {"other": Registration(tags=frozenset(['"N%RTH"']))})
+    for table in ("changes", "runs"):
+        rows = table_of(lociq("export", table, "--db", place, "--tag", '"n%rth"'))
+        assert [row["source"] for row in rows] == ["d7"]
+
+
+def test_blocks_of_days_and_of_subjects_leave_no_trace(recorder, lociq, place, monkeypatch):
+    end, _ = play_days(recorder, 2)
+    recorder.shard.close()
+
+    def read():
+        export = lociq("export", "time-in-state", "--db", place, "--zone", "Europe/Paris")
+        return table_of(export), days(recorder, end, "Europe/Paris", "abc")
+
+    at_once = read()
+    monkeypatch.setattr(time_in_state, "BLOCK_DAYS", 2)
+    monkeypatch.setattr(bulk, "IDS_PER_STATEMENT", 2)
+    assert read() == at_once and at_once[1] == days(recorder, end, "Europe/Paris")
+    assert sum(int(row["seconds"]) for row in at_once[0]) == 3 * (end - START)
 
 
 @pytest.mark.parametrize("name", ["Mars/Olympus", "../etc/passwd", "", "Europe", "\0"])

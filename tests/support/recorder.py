@@ -72,7 +72,7 @@ class Recorder:
 
     def spans(self, since, until, **options):
         timeline = self.store.timeline("a", since, until, **options)
-        return [span[:3] for span in timeline.spans]
+        return [(span.start, span.end, span.state) for span in timeline.spans]
 
 
 @pytest.fixture

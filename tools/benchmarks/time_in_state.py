@@ -75,7 +75,6 @@ def measure(devices, days):
         "every day of that tag, to the first": lambda: next(by_day(tenth)),
         "every day of that tag, streamed": lambda: every_day(tenth),
         "the fleet's totals": lambda: store.fleet_totals(range(16), NOW),
-        "this month's totals of 50 devices": lambda: store.totals_since(month, NOW, names[:50]),
         "the hours of every device": lambda: store.seconds_at(STATES[1:], NOW),
         "a device's last 1,000 runs": lambda: store.runs(names[0], 0, NOW, 1000, NOW),
         "a month's timelines of 50": lambda: [store.timeline(n, month, NOW) for n in names[:50]],

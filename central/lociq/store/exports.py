@@ -4,7 +4,7 @@ import json
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import date, datetime
 from functools import cache
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from sqlalchemy import ColumnElement, Connection, FromClause
 
 from lociq.common.timestamps import iso_time
 from lociq.protocol.part import DevicePart
-from lociq.store import locks, plans, registry, schema
+from lociq.store import bulk, locks, plans, registry, schema
 from lociq.store.names import load_names
 from lociq.store.runs import read_runs, units_per_kw
 from lociq.store.schema import DAY_S, UNWATCHED, devices, features, shares
@@ -29,7 +29,7 @@ Rows = Iterator[Sequence[object]]
 class Selection(NamedTuple):
     since: float | None = None
     until: float | None = None
-    sources: Sequence[str] | None = None
+    sources: Collection[str] | None = None
     zone: ZoneInfo = ZoneInfo("UTC")
     by: str = "device"
     """Or `tag` or `fleet`. It and `zone` apply to time in state."""
@@ -59,17 +59,12 @@ def runs(connection: Connection, selection: Selection) -> Rows:
         header += [f"{column}_{n}" for n in ("mean", "peak", "kwh" if is_power else "integral")]
     yield header
     now = last_known_time(connection)
-    for run in read_runs(connection, now, *_selected(schema.runs, selection)):
-        end = None if run.end is None else iso_time(run.end)
-        row: list[object] = [
-            run.subject,
-            run.state,
-            iso_time(run.start),
-            end,
-            round(run.seconds, 3),
-        ]
+    found = read_runs(connection, now, *_selected(schema.runs, selection))
+    for subject, state, start, end, seconds, by_column in _of_sources(found, selection, "subject"):
+        ended = None if end is None else iso_time(end)
+        row: list[object] = [subject, state, iso_time(start), ended, round(seconds, 3)]
         for column, unit in per_kwh.items():
-            if figures := run.figures.get(column):
+            if figures := by_column.get(column):
                 numbers = figures.mean, figures.peak, figures.integral / 3600 / (unit or 1)
                 row += [float(f"{number:.7g}") for number in numbers]
             else:
@@ -163,28 +158,23 @@ def last_known_time(connection: Connection) -> float:
 def _days(
     connection: Connection, selection: Selection, first: date, last: date, now: float
 ) -> Iterator[tuple[str, DayInStates]]:
-    chosen, sets = selection.sources, {"fleet": selection.sources}
-    if chosen is None and selection.by != "fleet":
-        chosen = sorted(connection.scalars(sql.select(schema.subjects.c.subject)).all())
+    everyone = sql.select(schema.subjects.c.subject)
+    chosen = sorted(selection.sources or connection.scalars(everyone).all())
+    sets = {"fleet": selection.sources}
     if selection.by == "tag":
-        sets = _members_by_tag(connection, chosen or ())
-    for block in day_blocks(first, last, selection.zone, now, len(chosen or ())):
+        entries, tagged = registry.registrations(connection), defaultdict(list)
+        for subject in entries.keys() & chosen:
+            for tag in entries[subject].tags:
+                tagged[tag].append(subject)
+        sets = dict(sorted(tagged.items()))
+    looked_up = len(selection.sources or ()) if selection.by == "fleet" else len(chosen)
+    for block in day_blocks(first, last, selection.zone, now, looked_up):
         if selection.by == "device":
-            yield from days_apart(connection, list(dict.fromkeys(chosen or ())), block)
+            yield from days_apart(connection, chosen, block)
         else:
             by_set = (days_together(connection, members, block) for members in sets.values())
             for of_one_day in zip(*by_set, strict=True):
                 yield from zip(sets, of_one_day, strict=True)
-
-
-def _members_by_tag(
-    connection: Connection, chosen: Collection[str]
-) -> dict[str, Sequence[str] | None]:
-    entries, tagged = registry.registrations(connection), defaultdict(list)
-    for subject in entries.keys() & chosen:
-        for tag in entries[subject].tags:
-            tagged[tag].append(subject)
-    return dict(sorted(tagged.items()))
 
 
 def _features(
@@ -203,7 +193,14 @@ def _features(
 def _select(connection: Connection, table: FromClause, selection: Selection, *more: Any) -> Any:
     order = table.c.at, table.c.get("id", _source(table))
     query = sql.select(table).where(*more, *_selected(table, selection)).order_by(*order)
-    return connection.execute(query.execution_options(yield_per=2000))
+    rows = connection.execute(query.execution_options(yield_per=2000))
+    return _of_sources(rows, selection, _source(table).key or "")
+
+
+def _of_sources(rows: Iterable[Any], selection: Selection, field: str) -> Iterable[Any]:
+    """Many sources are picked out here. SQL would refuse so many, or sort before the first row."""
+    sources = selection.sources
+    return rows if sources is None else (row for row in rows if getattr(row, field) in sources)
 
 
 def _selected(table: FromClause, selection: Selection) -> Iterator[ColumnElement[bool]]:
@@ -211,7 +208,7 @@ def _selected(table: FromClause, selection: Selection) -> Iterator[ColumnElement
         yield table.c.at >= selection.since
     if selection.until is not None:
         yield table.c.at < selection.until
-    if selection.sources is not None:
+    if selection.sources is not None and len(selection.sources) <= bulk.IDS_PER_STATEMENT:
         yield _source(table).in_(selection.sources)
 
 

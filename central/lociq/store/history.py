@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from datetime import date
 from operator import itemgetter
 from typing import NamedTuple, Self
@@ -12,7 +12,6 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import sqlalchemy as sql
 
-from lociq.store import meters
 from lociq.store.database import Database
 from lociq.store.names import load_names
 from lociq.store.runs import StoredRun, latest_runs
@@ -28,7 +27,6 @@ from lociq.store.schema import (
 )
 from lociq.store.time_in_state import (
     DayInStates,
-    counts_at,
     day_blocks,
     days_together,
     fleet_counts_at,
@@ -101,18 +99,6 @@ class Store:
         with self.database.reading() as connection:
             return latest_runs(connection, subject, since, until, limit, now)
 
-    def totals_since(
-        self, midnight: float, now: float, subjects: Collection[str] | None = None
-    ) -> dict[str, ByState]:
-        """Of each subject. `midnight` may be any zone's."""
-        found: defaultdict[str, ByState] = defaultdict(dict)
-        with self.database.reading() as connection:
-            names = load_names(connection)
-            for at, sign in ((now, 1), (midnight, -1)):
-                for subject, counts in counts_at(connection, at, subjects):
-                    add_named(found[subject], counts, names, sign)
-        return dict(found)
-
     def seconds_at(
         self, states: Collection[str], at: float, rows: Iterable[Totals] | None = None
     ) -> dict[str, float]:
@@ -125,12 +111,6 @@ class Store:
         with self.database.reading() as connection:
             (counts,) = fleet_counts_at(connection, [now], fleet_totals.c.first_share.in_(shares))
             return add_named({}, counts, load_names(connection))
-
-    def set_meter(
-        self, subject: str, now: float, hours: Mapping[str, float], serviced: bool = False
-    ) -> None:
-        with self.database.writing() as connection:
-            meters.edit(connection, subject, hours, serviced, now)
 
     def values(
         self, device: str, since: float, until: float, max_points: int = 500

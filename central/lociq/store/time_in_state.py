@@ -7,6 +7,7 @@ days, each of which can be passed on before the next is read.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from functools import cache
 from itertools import pairwise, tee
@@ -44,10 +45,10 @@ _Figures = defaultdict[tuple[str, str], Floats]
 """Totals by state and `seconds` or `starts`. The gaps go under the empty name, and their own."""
 
 
-class DayInStates(NamedTuple):
+@dataclass
+class TimeInStates:
     """Added up over some subjects, in whole seconds."""
 
-    day: date
     seconds: dict[str, int]
     starts: dict[str, int]
     """Changes into each state from another. A gap in the midst of one state makes no start."""
@@ -55,12 +56,18 @@ class DayInStates(NamedTuple):
     """With no state: switched off, out of reach, or with unsound input."""
     unwatched_s: int
     """While no central was listening, unless the device has since told what its state was."""
+    availability: float | None = field(init=False)
+    """The part of the watched time in which there was a state."""
 
-    @property
-    def availability(self) -> float | None:
-        """The part of the watched time in which there was a state."""
+    def __post_init__(self) -> None:
         known_s = sum(self.seconds.values())
-        return known_s / (known_s + self.silent_s) if known_s or self.silent_s else None
+        watched_s = known_s + self.silent_s
+        self.availability = known_s / watched_s if watched_s else None
+
+
+@dataclass
+class DayInStates(TimeInStates):
+    day: date
 
 
 class DayBlock(NamedTuple):
@@ -268,4 +275,4 @@ def _day(day: date, gains: dict[tuple[str, str], int]) -> DayInStates:
     seconds = {state: gains[state, "seconds"] for state in seen}
     starts = {state: gains.get((state, "starts"), 0) for state in seen}
     gaps = gains.get(("", SILENT), 0), gains.get(("", UNWATCHED), 0)
-    return DayInStates(day, seconds, starts, *gaps)
+    return DayInStates(seconds, starts, *gaps, day)

@@ -1,6 +1,7 @@
 """One subject's changes and statuses, merged into spans of time."""
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import sqlalchemy as sql
@@ -10,7 +11,8 @@ from lociq.fleet.events import Status
 from lociq.store.schema import RETIRED, UNWATCHED, changes, named_changes, statuses, totals
 
 
-class Span(NamedTuple):
+@dataclass(slots=True)
+class Span:
     start: float
     end: float
     state: str | None
@@ -68,12 +70,7 @@ def _latest_spans(
 
 def _spans(entries: list[tuple[float, dict[str, Any]]], until: float) -> list[Span]:
     spans: list[Span] = []
-    known: dict[str, Any] = {
-        "status": Status.OFFLINE,
-        "state": "",
-        "confidence": 0.0,
-        "late": False,
-    }
+    known: dict[str, Any] = {"status": "offline", "state": "", "confidence": 0.0, "late": False}
     ends = [at for at, _ in entries[1:]] + [until]
     for (at, news), end in zip(entries, ends, strict=False):
         known |= news
@@ -87,8 +84,9 @@ def _spans(entries: list[tuple[float, dict[str, Any]]], until: float) -> list[Sp
         late = bool(state and (known["late"] or not shown.has_state))
         span = Span(at, end, state, shown, known["confidence"], late, watched or bool(state))
         if spans and _shows_the_same(spans[-1], span):
-            span = spans.pop()._replace(end=end)
-        spans.append(span)
+            spans[-1].end = end
+        else:
+            spans.append(span)
     return spans
 
 

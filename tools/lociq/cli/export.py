@@ -71,11 +71,10 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _rows(connection: Connection, args: argparse.Namespace) -> Iterable[Sequence[object]]:
-    sources = sorted({*args.source, *registry.tagged(connection, args.tag)}) or None
+    sources = {*args.source, *registry.tagged(connection, args.tag)} or None
     if args.table == "devices":
         rows = registry_rows(registry.presence(connection), registry.registrations(connection))
-        wanted = set(sources or ())
-        return chain([next(rows)], (row for row in rows if not wanted or row[0] in wanted))
+        return chain([next(rows)], (row for row in rows if not sources or row[0] in sources))
     since, until = (
         moment and moment.replace(tzinfo=moment.tzinfo or args.zone).timestamp()
         for moment in (args.since, args.until)

@@ -26,6 +26,12 @@ class RequestBody(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
+class DataclassAnswer(BaseModel):
+    """Its dataclasses' docstrings describe their fields in /openapi.json."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
 class Refusal(BaseModel):
     detail: str = Field(description="The cause, and the remedy.")
 

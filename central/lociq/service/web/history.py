@@ -1,38 +1,29 @@
 """What the store has of the past: stretches of state, values, and time in state."""
 
-import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime, timedelta
-from typing import Annotated, Self
+from itertools import chain
+from typing import Annotated
 
 from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
+from msgspec.json import encode
 from pydantic import BaseModel, ConfigDict, Field
 
 from lociq.common.errors import LociqError
-from lociq.fleet.events import Status
-from lociq.service.web.fields import LATEST_TIME_S, Subjects, Time, json_number
+from lociq.service.web.fields import LATEST_TIME_S, DataclassAnswer, Subjects, Time, json_number
 from lociq.service.web.view import FleetView
 from lociq.store.registry import tagged
-from lociq.store.time_in_state import MAX_DAYS, DayInStates, zone_named
+from lociq.store.time_in_state import MAX_DAYS, DayInStates, TimeInStates, zone_named
+from lociq.store.timeline import Span
 
 MAX_SPANS = MAX_POINTS = 5000
 TIMELINE_SPANS = 2000
 
 
-class HistorySpan(BaseModel):
-    start: float = Field(description="The first span's may lie before `since`.")
-    end: float
-    state: str | None = Field(description="Null while the subject had none.")
-    status: Status
-    confidence: float
-    late: bool = Field(description="Told after the fact, from the device's spool.")
-    watched: bool = Field(description="False while no central was listening.")
-
-
-class SubjectHistory(BaseModel):
-    spans: list[HistorySpan] = Field(description="The oldest first.")
+class SubjectHistory(DataclassAnswer):
+    spans: list[Span] = Field(description="The oldest first, which may start before `since`.")
     complete: bool = Field(description="False if `limit` has left the oldest out.")
 
 
@@ -55,25 +46,9 @@ class ValueHistory(BaseModel):
     series: list[ValueSeries]
 
 
-class TimeInStates(BaseModel):
-    seconds: dict[str, int] = Field(description="By state, added up over the subjects.")
-    starts: dict[str, int]
-    silent_s: int = Field(description="With no state.")
-    unwatched_s: int = Field(description="While no central was listening.")
-    availability: float | None = Field(description="The share of the watched time with a state.")
-
-    @classmethod
-    def of(cls, day: DayInStates) -> Self:
-        return cls.model_validate(day, from_attributes=True)
-
-
-class DayOfStates(TimeInStates):
-    day: date
-
-
-class DaysOfStates(BaseModel):
+class DaysOfStates(DataclassAnswer):
     zone: str
-    days: list[DayOfStates]
+    days: list[DayInStates]
     total: TimeInStates
 
 
@@ -98,8 +73,8 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
     ) -> SubjectHistory:
         """The states that a device or a group has been in."""
         until = min(until, view.time_if_known(subject))
-        timeline = view.store.timeline(subject, since, until, limit)
-        return SubjectHistory.model_validate(timeline, from_attributes=True)
+        spans, complete = view.store.timeline(subject, since, until, limit)
+        return SubjectHistory(spans=spans, complete=complete)
 
     @api.get("/timelines")
     def get_timelines(subject: Subjects = (), since: Time = 0) -> FleetTimelines:
@@ -107,7 +82,8 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
         now, found = view.now(), {}
         for each in subject:
             spans, complete = view.store.timeline(each, since, now, TIMELINE_SPANS)
-            found[each] = SubjectTimeline(spans=[span[:3] for span in spans], complete=complete)
+            brief = [(span.start, span.end, span.state) for span in spans]
+            found[each] = SubjectTimeline(spans=brief, complete=complete)
         return FleetTimelines(until=now, timelines=found)
 
     @api.get("/values/{subject:path}")
@@ -135,18 +111,22 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
         first = wanted.first or last - timedelta(wanted.days - 1)
         days = view.store.time_in_state(subjects, first, last, zone, now)
         # The first is read here, while a fault can still be answered with a refusal.
-        parts = _as_json(wanted.zone, next(days), days)
+        parts = _as_json(wanted.zone, chain([next(days)], days))
         return StreamingResponse(parts, media_type="application/json")
 
 
-def _as_json(zone: str, first: DayInStates, rest: Iterable[DayInStates]) -> Iterator[str]:
+def _as_json(zone: str, days: Iterable[DayInStates]) -> Iterator[bytes]:
     """`DaysOfStates`, a day at a time, since a year of a large tag takes seconds."""
-    days = [first]
-    yield f'{{"zone":{json.dumps(zone)},"days":[{DayOfStates.of(first).model_dump_json()}'
-    for day in rest:
-        days.append(day)
-        yield f",{DayOfStates.of(day).model_dump_json()}"
-    yield f'],"total":{TimeInStates.of(_added_up(days)).model_dump_json()}}}'
+    seconds: Counter[str] = Counter()
+    starts: Counter[str] = Counter()
+    silent_s = unwatched_s = 0
+    yield b'{"zone":%b,"days":[' % encode(zone)
+    for n, day in enumerate(days):
+        yield (b"," if n else b"") + encode(day)
+        seconds.update(day.seconds)
+        starts.update(day.starts)
+        silent_s, unwatched_s = silent_s + day.silent_s, unwatched_s + day.unwatched_s
+    yield b'],"total":%b}' % encode(TimeInStates(seconds, starts, silent_s, unwatched_s))
 
 
 def _subjects(view: FleetView, wanted: DaysWanted) -> list[str] | None:
@@ -156,13 +136,3 @@ def _subjects(view: FleetView, wanted: DaysWanted) -> list[str] | None:
         raise LociqError("give a subject or a tag, and not both")
     with view.store.database.reading() as connection:
         return list(tagged(connection, [wanted.tag]))
-
-
-def _added_up(days: Sequence[DayInStates]) -> DayInStates:
-    seconds: Counter[str] = Counter()
-    starts: Counter[str] = Counter()
-    for day in days:
-        seconds.update(day.seconds)
-        starts.update(day.starts)
-    gaps = sum(day.silent_s for day in days), sum(day.unwatched_s for day in days)
-    return DayInStates(days[0].day, seconds, starts, *gaps)

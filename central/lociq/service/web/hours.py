@@ -1,7 +1,7 @@
 """Run hours: today's and this month's, the totals, the runs, and each machine's hour meter."""
 
-from collections.abc import Collection, Iterable
-from datetime import datetime
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime
 from functools import lru_cache
 from typing import Annotated
 
@@ -12,9 +12,10 @@ from lociq.fleet.plans import RolloutPlan
 from lociq.model.rules import thresholds
 from lociq.service.web.fields import LATEST_TIME_S, Confirmation, RequestBody, StateTotals, Time
 from lociq.service.web.view import FleetView
+from lociq.store import meters
 from lociq.store.history import Store
 from lociq.store.runs import units_per_kw
-from lociq.store.time_in_state import midnight, zone_named
+from lociq.store.time_in_state import DayBlock, days_apart, midnight, zone_named
 
 MAX_RUNS = 5000
 LATE_CHANGES_S = 60
@@ -73,7 +74,9 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
     @api.post("/meters/{subject:path}")
     def set_meter(subject: str, change: MeterChange) -> Confirmation:
         """Let the totals go on from a machine's own hour meter, or record a service."""
-        view.store.set_meter(subject, view.time_if_known(subject), change.hours, change.serviced)
+        now = view.time_if_known(subject)
+        with view.store.database.writing() as connection:
+            meters.edit(connection, subject, change.hours, change.serviced, now)
         view.change(lambda *_: None)  # the central reads the meters with each commit
         done = "Recorded the service" if change.serviced else "Set the hour meter"
         return Confirmation(detail=f"{done} of {subject}.")
@@ -100,15 +103,13 @@ def states_at_work(plans: Iterable[RolloutPlan]) -> list[str]:
 
 
 def seconds_by_state(
-    view: FleetView, period: str, zone: str, subjects: Collection[str]
-) -> dict[str, dict[str, float]]:
-    """Of each subject, in the `period` `today` or `month`."""
+    view: FleetView, period: str, zone: str, subjects: Sequence[str]
+) -> dict[str, dict[str, int]]:
+    """Of each subject, in the `period` `today` or `month`, which is read as one long day."""
     now = view.now()
-    found = view.store.totals_since(_start_of(period, zone, now), now, subjects)
-    return {
-        subject: {state: each["seconds"] for state, each in totals.items() if each["seconds"] > 0}
-        for subject, totals in found.items()
-    }
+    block = DayBlock([date.min], [_start_of(period, zone, now), now])
+    with view.store.database.reading() as connection:
+        return {subject: day.seconds for subject, day in days_apart(connection, subjects, block)}
 
 
 @lru_cache(4)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from fastapi import APIRouter
-from pydantic import BaseModel, Field, FiniteFloat
+from pydantic import Field, FiniteFloat
 
 from lociq.common.errors import LociqError
 from lociq.fleet.central import Central
@@ -15,11 +15,11 @@ from lociq.plugins.states.rollout import Rollout
 from lociq.plugins.states.views import KindView
 from lociq.plugins.thresholds import OwnThresholds
 from lociq.service.calls import BusyError
-from lociq.service.web.fields import Confirmation, RequestBody, look_up, needed
+from lociq.service.web.fields import Confirmation, DataclassAnswer, RequestBody, look_up, needed
 from lociq.service.web.view import FleetView
 
 
-class KindList(BaseModel):
+class KindList(DataclassAnswer):
     kinds: list[KindView] = Field(description="Ask again while one is `busy`.")
 
 

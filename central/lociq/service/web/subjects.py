@@ -116,8 +116,8 @@ class SubjectSummary(BaseModel):
 
 
 class ListedSubject(SubjectSummary):
-    today: dict[str, float] | None = Field(description="Seconds by state; null without the store.")
-    month: dict[str, float] | None
+    today: dict[str, int] | None = Field(description="Seconds by state; null without the store.")
+    month: dict[str, int] | None
 
 
 class SubjectDetail(SubjectSummary):
@@ -189,7 +189,7 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
         if new := [name for name, row in rows.items() if not row.report.model]:
             readings = view.live.call(lambda *_: {each: _latest(view, each) for each in new})
         with suppress(StoreError):
-            hours = {p: seconds_by_state(view, p, wanted.zone, rows) for p in _PERIODS}
+            hours = {p: seconds_by_state(view, p, wanted.zone, list(rows)) for p in _PERIODS}
         items = []
         for name, row in rows.items():
             own = {period: hours[period].get(name, {}) if hours else None for period in _PERIODS}
