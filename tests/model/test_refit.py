@@ -9,9 +9,11 @@ from lociq.inference.backend import load_backend
 from lociq.inference.calibration import Calibration
 from lociq.inference.checks import InputMonitor
 from lociq.model.calibrate import calibrate
-from lociq.model.explanation import explain, state_profiles
+from lociq.model.description import profiles
+from lociq.model.explanation import explain
+from lociq.model.input_checks import widened
 from lociq.model.model import Model
-from lociq.model.refit import refit, widened
+from lociq.model.refit import refit
 from lociq.model.train import TrainOptions, train
 from lociq.protocol.conditions import Condition
 from tests.model.problems import accuracy, blobs, trace_of
@@ -47,9 +49,10 @@ def condition(part, values):
 def test_a_state_is_explained_by_the_column_that_marks_it(state):
     values, labels = readings()
     reading = values[labels == state][0]
+    profile = profiles(values, labels, trained().inputs, trained().classes)[state]
     for given in (None, reading):
         best, *_ = explain(trained(), state, given)
-        assert best.feature == state_profiles(trained())[state].distinctive[0] == f"x{state}"
+        assert best.feature == profile.distinctive[0] == f"x{state}"
         assert (best.usual.median, best.elsewhere.median) == pytest.approx((101, 100), abs=0.1)
         assert best.value == (None if given is None else pytest.approx(reading[state], abs=1e-3))
 

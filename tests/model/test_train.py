@@ -108,13 +108,16 @@ def test_a_runs_end_is_told_little_later_than_its_longest_pause(period_s):
 
 
 @pytest.mark.parametrize("columns", [2, 6])
-def test_a_machine_that_only_stood_by_in_training_may_be_switched_off(columns):
-    random, label = np.random.default_rng(0), np.arange(3000) // 50 % 3 // 2
-    power = np.where(label, random.normal(900, 30, 3000), random.uniform(1, 3, 3000))
-    values = power[:, None] * random.normal(1, 0.02, (3000, columns)) * np.arange(1, columns + 1)
-    model = train(trace_of(values.astype("f4"), label))
-    device = Device(model).feed(np.arange(2000.0), np.zeros((2000, columns)))
-    assert device.history == [(0, model.classes[0])]
+@pytest.mark.parametrize("watts", [100, 2000])
+def test_a_machine_that_only_stood_by_in_training_may_be_switched_off(columns, watts):
+    random, label = np.random.default_rng(0), np.arange(3000) // 50 % 9 // 8
+    power = random.normal(np.where(label, watts, 2), np.where(label, 3, 0.4))
+    factor, volts, warmth = random.normal([0.3, 230, 25], [0.03, 1, 1], (3000, 3)).T
+    factor += 0.6 * label
+    values = np.float32([power, power / factor / volts, volts, factor, power / factor, warmth]).T
+    model = train(trace_of(values[:, :columns], label))
+    off = (values * [0, 0, 1, 0, 0, 1])[:, :columns]
+    assert Device(model).feed(np.arange(3000.0), off).history == [(0, model.classes[0])]
 
 
 def test_a_weighted_alarm_is_not_smoothed_away():

@@ -16,8 +16,8 @@ from lociq.inference.encoder import Encoder
 from lociq.learn.learner import Learner
 from lociq.model.fit import fit_codebook
 from lociq.model.hyperparameters import ComponentSpec, Hyperparameters, recipe_of
+from lociq.model.input_checks import widened
 from lociq.model.model import Model
-from lociq.model.refit import widened
 from lociq.model.threads import single_threaded
 from lociq.protocol.codebook import Codebook
 

@@ -7,7 +7,7 @@ import numpy as np
 from lociq.common.arrays import Ints, Readings
 from lociq.inference.backend import load_backend
 from lociq.inference.encoder import Encoder
-from lociq.model.description import StateProfile, Typical, profiles
+from lociq.model.description import Typical, profiles
 from lociq.model.examples import thin
 from lociq.model.features import feature_mask
 from lociq.model.model import Model
@@ -28,14 +28,6 @@ class ColumnEvidence(NamedTuple):
     """By how much the log odds of the state fall if this feature alone is as in other states."""
 
 
-def state_profiles(model: Model, role: str = "") -> list[StateProfile]:
-    """From the model's sample of its training rows. Empty for a model without one."""
-    if "sample.values" not in model.arrays:
-        return []
-    part, values, labels = role_sample(model, role)
-    return profiles(values, labels, part.features, model.classes)
-
-
 def explain(
     model: Model, state: int, reading: Readings | None = None, role: str = "", most: int = 5
 ) -> list[ColumnEvidence]:
@@ -45,9 +37,10 @@ def explain(
     has nothing to compare with, and gives the features that lie farthest from their usual values.
     Rules explain themselves, and give none.
     """
-    if model.rules_text or not (found := state_profiles(model, role)):
+    if model.rules_text or "sample.values" not in model.arrays:
         return []
-    profile, (part, values, labels) = found[state], role_sample(model, role)
+    part, values, labels = role_sample(model, role)
+    profile = profiles(values, labels, part.features, model.classes)[state]
     unknown = Typical(np.nan, np.nan, np.nan)
     low, median, high = np.transpose([profile.typical.get(f, unknown) for f in part.features])
     given = np.full(len(median), np.nan) if reading is None else reading
@@ -56,10 +49,8 @@ def explain(
         background = values[others][thin(labels[others], _BACKGROUND_ROWS)[0]]
         ranking = nats = _evidence(part, state, row, background)
     else:
-        ranking, nats = (
-            np.nan_to_num(np.abs(row - median) / (high - low + 1e-30)),
-            np.zeros(len(row)),
-        )
+        ranking = np.nan_to_num(np.abs(row - median) / (high - low + 1e-30))
+        nats = np.zeros(len(row))
     return [
         ColumnEvidence(
             part.features[j],

@@ -11,8 +11,6 @@ import numpy as np
 
 from lociq.common.arrays import Floats, Ints, Readings
 from lociq.common.errors import LociqError
-from lociq.inference.check_tables import lay_out_novelty
-from lociq.inference.checks_numpy import levels_and_residuals, signals
 from lociq.model.classifiers import RoleSpec, fit_classifiers
 from lociq.model.folds import LabelledRows, assign_folds
 from lociq.model.forest import with_rival
@@ -22,10 +20,6 @@ from lociq.model.model import Model
 from lociq.model.sensors import with_timing_of
 from lociq.model.threads import single_threaded
 from lociq.protocol.codebook import ALARM_WEIGHT, MAX_CLASSES
-from lociq.protocol.part import DevicePart
-
-_FAMILIAR_SHARE, _HEADROOM = 0.98, 0.5
-"""Limits are widened for this share of the rows, and by this share of the rows' spread beyond."""
 
 
 @single_threaded()
@@ -70,29 +64,6 @@ def refit(
     curve = model.curve if len(model.classes) > 1 and not first.part.rules else fitted.curve
     notes = {key: note for key, note in model.notes.items() if key != "rules"} | fitted.notes
     return replace(fitted, roles=roles, curve=curve, columns=model.columns, notes=notes)
-
-
-def widened(part: DevicePart, rows: Readings) -> DevicePart:
-    """With limits that take these readings as sound and familiar. They need not be consecutive."""
-    values = np.where(np.isfinite(rows), rows, np.nan).astype(np.float64)[:, : part.base_features]
-    sensors, novelty = part.sensor_limits, part.novelty_limits
-    assert sensors
-    low, high = -_raised(-sensors.low, -values), _raised(sensors.high, values)
-    if novelty:
-        tables, _ = lay_out_novelty(novelty)
-        current = levels_and_residuals(values, tables)
-        found = signals(current, np.full_like(current, np.nan), tables)
-        novelty = replace(novelty, limit=_raised(novelty.limit, found))
-    return replace(part, sensor_limits=replace(sensors, low=low, high=high), novelty_limits=novelty)
-
-
-def _raised(limit: Readings, columns: Floats) -> Readings:
-    raised = limit.copy()
-    for j in np.flatnonzero((columns > limit).any(axis=0)):
-        known = columns[~np.isnan(columns[:, j]), j]
-        middle, top = np.quantile(known, [0.5, _FAMILIAR_SHARE], method="higher")
-        raised[j] = max(limit[j], top + _HEADROOM * max(top - middle, top - limit[j]))
-    return raised
 
 
 def _class_weights(

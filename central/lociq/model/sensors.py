@@ -22,7 +22,7 @@ which the test for unfamiliar readings takes up. No later part of a training tra
 _STILL_FACTOR, _REST_FACTOR, _SPARE_READINGS = 4, 6, 12
 """On the longest run in training. Runs in the later part of a training trace were up to 3.5 times
 as long as in the earlier part, and up to 4.6 times at the resting value."""
-_REST_BAND = 0.02
+_REST_BAND, _STANDBY_SHARE = 0.02, 0.05
 _RESTING_SHARE, _FLOOR_SHARE, _RESTING_MOVES = 0.5, 0.2, 0.1
 """A feature rests in a state that spends the first share at its resting value. If that is its least
 value, the second is enough for the state that is there most. It also rests where it changes a
@@ -74,11 +74,8 @@ def fit_sensor_limits(
 
     columns = zip(recorded.T, rest, bands, strict=True)
     rests = np.transpose([_rests(*each, stream, labels, classes) for each in columns])
-    # A machine on standby may be switched off, and its load then reads exactly 0.
-    near_zero = np.abs(known) <= bands
-    idles = np.array([_nearly_always(near_zero[labels[labels >= 0] == c]) for c in range(classes)])
-    if len(width) <= MOST_COLUMNS:
-        rests[idles] = ANYWHERE
+    idles = idle_loads(known, labels[labels >= 0], classes)
+    rests[idles] = ANYWHERE
     may_be_zeros = (idles | may_rest | (width == 0)).all(axis=1).any()
     may_be_zeros |= np.count_nonzero(width) < 2 or _is_often_zero(known, labels[labels >= 0])
     varies = (width > 0) & ~may_rest & (rests < ANYWHERE).any(axis=0)
@@ -115,9 +112,22 @@ def fit_sensor_limits(
         )
 
 
-def _nearly_always(holds: Mask) -> Mask:
-    """By column. False without rows."""
-    return np.asarray(holds.sum(axis=0) > _STEADY_PRESENCE * len(holds))
+def idle_loads(values: Readings | Floats, labels: Ints, classes: int) -> Mask:
+    """By state, the features that read exactly 0 once a machine on standby is switched off.
+
+    On standby one feature is near 0. Those that follow it, as a power factor does, are low.
+    """
+    if values.shape[1] > MOST_COLUMNS:
+        return np.zeros((classes, values.shape[1]), bool)
+    top = np.max(values, axis=0, where=np.isfinite(values), initial=0)
+
+    def nearly_always(holds: Mask) -> Mask:
+        counts = np.array([holds[labels == state].sum(axis=0) for state in range(classes)])
+        return np.asarray(counts > _STEADY_PRESENCE * np.bincount(labels, None, classes)[:, None])
+
+    near_zero = nearly_always(np.abs(values) < _STANDBY_SHARE * top)
+    is_low = nearly_always((values >= 0) & (values < top / 2))
+    return np.asarray(near_zero | (is_low & near_zero.any(axis=1, keepdims=True)))
 
 
 def _is_often_zero(known: Floats, labels: Ints) -> bool:
