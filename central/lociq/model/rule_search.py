@@ -173,7 +173,8 @@ def _search(column: Floats, truth: _Truth, logarithmic: bool, period_s: float) -
     rounded = (float(f"{exact:.{digits}g}") for digits in range(2, 8))
     threshold = next((each for each in rounded if abs(each - exact) <= (exact - low) / 8), exact)
     loss, pause = grid[pairs.index((on, off))].min(), truth.longest_pause(column > threshold, off)
-    off = min(off, math.ceil(pause + max(_SPARE_S / period_s, _SPARE_SHARE * pause)))
+    minutes = round((pause * period_s + max(_SPARE_S, _SPARE_SHARE * pause * period_s)) / 60)
+    off = min(off, math.ceil(60 * minutes / period_s))
     return _Setting(threshold, on, off, loss, bool(has_pauses))
 
 
