@@ -36,8 +36,9 @@ def run():
         gateway, radio = _start(stack, key, devices)
         contexts, before_s = [], _cpu_s(gateway)
         for batch in _batches(list(devices.values())):
+            allowed_at = time.monotonic() + AT_ONCE / KEY_EXCHANGES_PER_S
             contexts += _converse(radio, [dialogue.agree_keys(own, 0) for own in batch])
-            time.sleep(AT_ONCE / KEY_EXCHANGES_PER_S)
+            time.sleep(max(allowed_at - time.monotonic(), 0))
         report("key exchanges per CPU-second", DEVICES / (_cpu_s(gateway) - before_s))
         few_s = _exchanges_cpu_s(gateway, radio, contexts[:AT_ONCE] * (DEVICES // AT_ONCE))
         all_s = _exchanges_cpu_s(gateway, radio, contexts)

@@ -8,7 +8,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import psutil
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
@@ -162,12 +161,12 @@ def cost_s(process, data, repeats):
 
 def idle_cpu_s(process):
     """Its CPU time so far, once it has nothing left to do."""
-    watched, last_s = psutil.Process(process.pid), None
+    last_s = None
     while True:
-        threads = Path(f"/proc/{process.pid}/task").glob("*/stat")
-        asleep = all(stat.read_text().rpartition(") ")[2][0] == "S" for stat in threads)
-        used_s = sum(watched.cpu_times()[:2])
-        if asleep and used_s == last_s:
+        threads = list(Path(f"/proc/{process.pid}/task").iterdir())
+        states = {(thread / "stat").read_text().rpartition(") ")[2][0] for thread in threads}
+        used_s = sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+        if states == {"S"} and last_s is not None and used_s - last_s < 0.001:
             return used_s
         last_s = used_s
         time.sleep(0.2)

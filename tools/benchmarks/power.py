@@ -9,8 +9,9 @@ import json
 import os
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
-from itertools import islice
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import islice, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -27,82 +28,87 @@ RESIDENT_MB = {"numpy": 55, "compiled": 55, "numba": None}
 
 
 def run():
-    with TemporaryDirectory() as name:
-        model = Path(name, "dsa.model")
+    cases = [("raw", "numpy"), *(("push", backend) for backend in RESIDENT_MB)]
+    with ExitStack() as stack:
+        model = Path(stack.enter_context(TemporaryDirectory()), "dsa.model")
         lociq("train", trace_path("dsa", "train"), "-o", model)
-        wakeups = {
-            "raw": wakeups_per_hour(model, "--policy", "raw"),
-            "push": wakeups_per_hour(model),
-        }
-        for policy, count in wakeups.items():
-            report(f"radio wake-ups per device-hour, {policy}", count)
-        report("wake-ups, push / raw", wakeups["push"] / wakeups["raw"], at_most=1 / 20)
-        for policy, backend in (("raw", "numpy"), *(("push", name) for name in RESIDENT_MB)):
-            with running_agent(model, policy, backend) as (agent, lines):
-                measure(agent, lines, f"{policy} on {backend}")
+        with gzip.open(trace_path("dsa", "test")) as trace:
+            lines = list(islice(trace, WARM_UP + READINGS))
+        first, rest = lines[:WARM_UP], lines[WARM_UP:]
+        pool = stack.enter_context(ThreadPoolExecutor(2 + len(cases)))
+        raw, push = (pool.submit(wakeups_per_hour, model, policy) for policy in ("raw", "push"))
+        starts = [pool.submit(start_agent, stack, model, *case, first) for case in cases]
+        agents = {" on ".join(case): one.result() for case, one in zip(cases, starts, strict=True)}
+        report("radio wake-ups per device-hour, raw", raw.result())
+        report("radio wake-ups per device-hour, push", push.result())
+        report("wake-ups, push / raw", push.result() / raw.result(), at_most=1 / 20)
+        measure_paced(agents, rest)
+        del agents["raw on numpy"]
+        # Memory does not depend on the load, so the floods run side by side.
+        floods = pool.map(lambda agent: [flood(agent, rest), flood(agent, rest)], agents.values())
+        for name, (half, whole) in zip(agents, floods, strict=True):
+            report(f"MB after a million readings, {name}", whole / 1e6, at_most=most_mb(name))
+            report("  against half a million", whole / half, at_most=1.01)
 
 
 def lociq(*words):
     return subprocess.run([*LOCIQ, *words], check=True, capture_output=True).stdout
 
 
-def wakeups_per_hour(model, *flags):
-    summary = json.loads(lociq("replay", model, trace_path("dsa", "test"), "--json", *flags))
+def wakeups_per_hour(model, policy):
+    trace = trace_path("dsa", "test")
+    summary = json.loads(lociq("replay", model, trace, "--json", "--policy", policy))
     return 3600 * summary["wakeups"] / summary["powered_s"]
 
 
-@contextmanager
-def running_agent(model, policy, backend):
-    with gzip.open(trace_path("dsa", "test")) as trace:
-        lines = list(islice(trace, WARM_UP + READINGS))
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(TemporaryDirectory()))
-        broker = Mosquitto(folder)
-        stack.callback(broker.kill)
+def start_agent(stack, model, policy, backend, lines):
+    folder = Path(stack.enter_context(TemporaryDirectory()))
+    broker = Mosquitto(folder)
+    stack.callback(broker.kill)
 
-        def start(*words):
-            command = [*LOCIQ, *words, "--broker", broker.url]
-            options = {"stdin": subprocess.PIPE, "stderr": subprocess.DEVNULL, "bufsize": 0}
-            process = psutil.Popen(command, cwd=folder, env=os.environ | home, **options)
-            stack.callback(stack.enter_context(process).kill)
-            return process
+    def start(*words):
+        command = [*LOCIQ, *words, "--broker", broker.url]
+        options = {"stdin": subprocess.PIPE, "stderr": subprocess.DEVNULL, "bufsize": 0}
+        process = psutil.Popen(command, cwd=folder, env=os.environ | home, **options)
+        stack.callback(stack.enter_context(process).kill)
+        return process
 
-        home = {"XDG_STATE_HOME": str(folder), "NUMBA_CACHE_DIR": str(folder)}  # a first start
-        start("central", model, "--policy", policy)
-        agent = start("agent", "--id", "d0", "--input", "-", "--backend", backend)
-        agent.stdin.write(b"".join(lines[:WARM_UP]))
-        eventually(lambda: any(folder.rglob("spool")), timeout_s=600)  # its kernels are built
-        with States(broker.url) as states:
-            states.wait_for("d0", status="live")
-        yield agent, lines[WARM_UP:]
-
-
-def measure(agent, lines, name):
+    home = {"XDG_STATE_HOME": str(folder), "NUMBA_CACHE_DIR": str(folder)}  # a first start
+    start("central", model, "--policy", policy)
+    agent = start("agent", "--id", "d0", "--input", "-", "--backend", backend)
+    agent.stdin.write(b"".join(lines))
+    eventually(lambda: any(folder.rglob("spool")), timeout_s=600)  # its kernels are built
+    with States(broker.url) as states:
+        states.wait_for("d0", status="live")
     settle(agent)
-    before_s = cpu_s(agent)
-    for line in lines:
+    return agent
+
+
+def measure_paced(agents, lines):
+    """The agents take turns, so that none shares a core with another."""
+    before_s = {name: cpu_s(agent) for name, agent in agents.items()}
+    for line, agent in product(lines, agents.values()):
         agent.stdin.write(line)
-        time.sleep(0.01)
-    settle(agent)
-    hourly_s = (cpu_s(agent) - before_s) * READINGS_PER_HOUR / len(lines)
-    report(f"CPU-seconds per device-hour, {name}", hourly_s)
-    most = RESIDENT_MB[name.split()[-1]] if name.startswith("push") else None
-    report(f"resident MB, {name}", agent.memory_info().rss / 1e6, at_most=most)
-    if name == "push on numpy":
-        before = switches(agent)
-        time.sleep(IDLE_S)
-        report(f"times that an idle agent wakes in {IDLE_S} s", switches(agent) - before, at_most=1)
-    if name.startswith("push"):
-        rounds = 500_000 // len(lines) + 1
-        first, second = (flood(agent, lines, rounds) for _ in range(2))
-        report("  MB after a million readings", second / 1e6, at_most=most)
-        report("  against half a million", second / first, at_most=1.01)
+        time.sleep(0.01 / len(agents))
+    for name, agent in agents.items():
+        settle(agent)
+        hourly_s = (cpu_s(agent) - before_s[name]) * READINGS_PER_HOUR / len(lines)
+        report(f"CPU-seconds per device-hour, {name}", hourly_s)
+        report(f"resident MB, {name}", agent.memory_info().rss / 1e6, at_most=most_mb(name))
+    before = switches(idle := agents["push on numpy"])
+    time.sleep(IDLE_S)
+    report(f"times that an idle agent wakes in {IDLE_S} s", switches(idle) - before, at_most=1)
 
 
-def flood(agent, lines, rounds):
-    """Feed the agent as fast as it reads, and return its resident bytes."""
-    for _ in range(rounds):
-        agent.stdin.writelines(lines)
+def most_mb(name):
+    return RESIDENT_MB[name.split()[-1]] if name.startswith("push") else None
+
+
+def flood(agent, lines):
+    """Feed the agent half a million readings as fast as it reads, and return its resident bytes."""
+    batch = b"".join(lines)
+    for _ in range(500_000 // len(lines) + 1):
+        agent.stdin.write(batch)
     settle(agent)
     return agent.memory_info().rss
 

@@ -50,6 +50,8 @@ class Block:
     @property
     def columns(self) -> tuple[str, ...]:
         """The columns of `rows`, which `lociq.parsing.selection` matches to a model's."""
+        if not self.words:
+            return self.names
         return self.names + tuple(word_column(*cell) for cell in self.words.items())
 
     @property
