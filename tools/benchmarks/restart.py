@@ -1,6 +1,6 @@
 """100,000 devices answer a central after `kill -9`, and as many join it at 1,000 sites.
 
-All of them share one connection to mosquitto.
+The restart is timed against the last release's. All of them share one connection to mosquitto.
 """
 
 import gc
@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
+from benchmarks.commands import FOLDERS, release_in
 from benchmarks.scoring import report
 from benchmarks.service import BURST, CentralProcess, cpu_s, idle
 from lociq.protocol import frames, packets
@@ -18,6 +19,7 @@ from tests.support.fleet import small_model
 from tests.support.processes import Mosquitto
 
 DEVICES, PER_SITE, PER_PACKET = 100_000, 100, 50
+RIGHT = "CPU-seconds until every state is right"
 
 
 def run():
@@ -28,14 +30,14 @@ def run():
 
 
 @contextmanager
-def running(links):
+def running(links, first_code=""):
     with ExitStack() as stack:
         folder, model = Path(stack.enter_context(tempfile.TemporaryDirectory())), small_model()
         broker = Mosquitto(folder)
         stack.callback(broker.kill)
         model.save(folder / "m.model")
         words = [folder / "m.model", "--broker", broker.url, "--db", folder / "central.db"]
-        central, crowd = CentralProcess(stack, words), Crowd(broker.port, model, links)
+        central, crowd = CentralProcess(stack, words, first_code), Crowd(broker.port, model, links)
         central.start()
         stack.enter_context(crowd).share_one_connection()
         yield crowd, central
@@ -74,21 +76,30 @@ def joining(crowd, number):
 
 
 def restart():
-    with running(DEVICES) as (crowd, central):
+    ours = restarted()
+    for name, figure in ours.items():
+        report(name, figure)
+    with tempfile.TemporaryDirectory() as folder:
+        release_in(Path(folder))
+        paths = [str(Path(folder, name)) for name in FOLDERS]
+        theirs = restarted(f"import sys; sys.path[:0] = {paths!r}")
+    report("the release: " + RIGHT, theirs[RIGHT])
+    report("ours over the release's", ours[RIGHT] / theirs[RIGHT], at_most=0.5)
+
+
+def restarted(first_code=""):
+    with running(DEVICES, first_code) as (crowd, central):
         answer(crowd)
         idle(crowd, 10)
-        joined_s = cpu_s(central.process)
         central.process.kill()
         central.process.wait()
         crowd.forget()
         central.start()
-        report("CPU-seconds until it has resumed", cpu_s(central.process))
+        figures = {"CPU-seconds until it has resumed": cpu_s(central.process)}
         for puppet in crowd.puppets:
             puppet.change(tell=False)  # so that no old state can pass for right
         answer(crowd)
-        report("CPU-seconds until every state is right", cpu_s(central.process))
-        report("the same, over their first joining", cpu_s(central.process) / joined_s)
-        report("resident MB", central.peak_mb())
+        return figures | {RIGHT: cpu_s(central.process), "resident MB": central.peak_mb()}
 
 
 def answer(crowd):

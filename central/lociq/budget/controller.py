@@ -33,6 +33,8 @@ ROLLOUT_SHARE = 1 / 8
 """A model that no operator has asked for may cost this share of what is left."""
 INTRODUCTION_BYTES = 64
 """What each of a site's devices costs when the site joins."""
+PACKETS_TO_CONFIRM = 2
+"""The packet after new terms may have crossed them, and a sleeper's next one too."""
 _MOST_LIMIT = 1 << 48
 _BOOKED_FRAMES = {Usage, FromDevice, TermsTaken, Gone}
 _CONFIRM = int(TermsFlags.CONFIRM)  # an operation on an IntFlag takes a microsecond
@@ -182,8 +184,7 @@ class BudgetController:
             held.least_wait_readings == wait or wait / 2 < held.least_wait_readings < 2 * wait
         )
         account.wishes = wishes
-        # The packet after the terms may have crossed them, and a sleeper's next one too.
-        were_lost = (account.unconfirmed_packets or 0) >= (3 if account.sleeps else 2)
+        were_lost = (account.unconfirmed_packets or 0) >= PACKETS_TO_CONFIRM + account.sleeps
         if is_same and not (always or were_lost or account.terms_outdated or account.needs_spent):
             return None
         windows = list(account.windows())

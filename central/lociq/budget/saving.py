@@ -7,7 +7,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from lociq.budget.account import Account
-from lociq.budget.controller import BudgetController
+from lociq.budget.controller import PACKETS_TO_CONFIRM, BudgetController
 from lociq.protocol import packets
 from lociq.protocol.terms import Limit, Terms
 from lociq.protocol.window import SpendingWindow
@@ -95,7 +95,8 @@ def restore_account(
         if period_start == controller.period[0]:
             controller.allocator.spend(account, period_bytes)
     limits = tuple([window.limit for window in account.windows()])
-    account.terms_outdated = not saved.settled or account.terms.limits != limits
+    account.terms_outdated = account.terms.limits != limits
+    account.unconfirmed_packets = None if saved.settled else PACKETS_TO_CONFIRM
 
 
 def _save_window(account: Account, window: SpendingWindow) -> _SavedWindow:

@@ -89,7 +89,10 @@ class Catalog:
         model, subject = plan.current, device.subject
         if plan.candidate and plan.stage.holds(subject, self._registration(subject).tags):
             model = plan.candidate
-        return next((self._loaded[r.part.id] for r in model.roles if r.name == device.role), None)
+        for role in model.roles:
+            if role.name == device.role:
+                return self._loaded[role.part.id]
+        return None
 
     def obstacle(self, device: DeviceShadow) -> str:
         """Why no model is wanted on the device. In a fleet with no models, that is no problem."""
@@ -113,7 +116,10 @@ class Catalog:
     def kind_of(self, device: DeviceShadow) -> str | None:
         """The operator's word comes first, then the device's own, the kind that it has, and last
         its columns."""
-        kinds, named = self._fitting_kinds(device), self._named_kind(device)
+        named = self._named_kind(device)
+        if device.loaded_model and device.kind in self.plans and not (named or device.columns):
+            return device.kind
+        kinds = self._fitting_kinds(device)
         # The kind without a name serves any device that it fits, whatever that calls itself.
         if named and (named in self.plans or "" not in kinds):
             return named
@@ -123,8 +129,10 @@ class Catalog:
         return kinds[0] if len(kinds) == 1 and self._must_move(device, own, kinds[0]) else own
 
     def _named_kind(self, device: DeviceShadow) -> str:
-        given = self._registration(device.id).kind or self._registration(device.subject).kind
-        return given or device.named_kind
+        for subject in (device.id, device.subject) if self.registry else ():
+            if kind := self._registration(subject).kind:
+                return kind
+        return device.named_kind
 
     def _own_kind(self, device: DeviceShadow, fitting: list[str]) -> str | None:
         """The kind that it has or, on a new database, that of the model which it runs."""

@@ -145,7 +145,6 @@ class Central:
         for link in self.links.values():
             if link.listening:
                 self.controller.charge_down(link.account, len(ROLL_CALL), False, now)
-                self._outbox.touch(link)
                 link.expect_answer(now + ROLL_CALL_S)
                 self._watch(link)
 
@@ -308,6 +307,9 @@ class Central:
         for link in self.links.values():
             self._reporter.report_link(link, saved.at)
             self._watch(link)
+            if link.listening:  # it is saved once it has answered the roll call, or has not
+                for name in link.devices:
+                    del self.touched[name]
         self._runner.load(saved.plugins, now)
 
     def _meet_old_agent(self, link: LinkShadow, now: float) -> None:

@@ -76,11 +76,11 @@ class Downlinks:
             self._outbox.events.append(send)
 
     def _acknowledge(self, link: LinkShadow) -> None:
-        due = (
+        due = [
             device
             for device in link.devices.values()
             if device.history.stored > device.history.acknowledged and device.number is not None
-        )
+        ]
         for device in nlargest(MOST_DEVICES, due, key=lambda each: each.history.unacknowledged):
             history = device.history
             self.queue(device, frames.Stored(history.stored))

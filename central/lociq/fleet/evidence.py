@@ -7,7 +7,7 @@ import numpy as np
 
 from lociq.common.arrays import Floats, Ints, Readings
 from lociq.common.errors import MalformedError
-from lociq.fleet.loaded import LoadedModel, PacketClassifier
+from lociq.fleet.loaded import LoadedModel, Outcome, PacketClassifier
 from lociq.inference.encoder import Encoder
 from lociq.protocol.codebook import IMPOSSIBLE, STEPS_PER_NAT
 from lociq.protocol.conditions import Condition
@@ -51,31 +51,28 @@ class DeviceEvidence:
             self.withdraw(score_too=True)
             self.reference, self.at = None, -math.inf
 
-    def take_bits(self, bits: bytes, is_delta: bool, now: float) -> bool:
-        """Take a delta or a whole vector. Return False if its model is not known."""
-        classifier, reference = self.classifier, self.reference
-        if not (classifier and self._model):
-            return False
-        if is_delta and not reference:
+    def take_vector(self, bits: bytes, now: float) -> None:
+        assert self.classifier
+        outcome = self.classifier.unpack(bits)
+        self.reference = Reference(outcome.reference, self.classifier.codebook.value_bits)
+        self._adopt(outcome, now)
+
+    def take_delta(self, bits: bytes, now: float) -> None:
+        if not (self.reference and self.classifier):
             raise MalformedError("a delta without a reference")
-        moved = classifier.follow(bytes(reference.values) if is_delta and reference else None, bits)
-        if reference and is_delta:
-            reference.values[:] = moved.reference
-        else:
-            self.reference = Reference(moved.reference, classifier.codebook.value_bits)
-        self.knowledge, self.score, self.confidence = moved.knowledge, moved.score, moved.confidence
-        self.state, self.current = self._model.part.classes[moved.state], True
-        self.at, self.dispute = now, 0
-        return True
+        outcome = self.classifier.follow(bytes(self.reference.values), bits)
+        self.reference.values[:] = outcome.reference
+        self._adopt(outcome, now)
 
     def take_reading(self, rows: Readings, probabilities: Floats | None, now: float) -> None:
         """The `probabilities` are a better model's opinion of it."""
         assert self._model
-        self.at, self.dispute = now, 0
+        assert self.classifier
         if probabilities is None:
             self._encoder = self._encoder or self._model.encoder.fork()
-            self.believe(self._encoder.encode(rows)[0].tolist())
+            self._adopt(self.classifier.believe(self._encoder.encode(rows).tobytes()), now)
         else:
+            self.at, self.dispute = now, 0
             self.weigh(probabilities)
 
     def take_change(self, state: str) -> None:
@@ -97,6 +94,12 @@ class DeviceEvidence:
         """Take another model's class probabilities as the evidence."""
         logs = np.log(np.maximum(probabilities, np.exp(IMPOSSIBLE / STEPS_PER_NAT)))
         self._conclude(np.rint(logs * STEPS_PER_NAT).astype(np.int64))
+
+    def _adopt(self, outcome: Outcome, now: float) -> None:
+        assert self._model
+        _, self.knowledge, self.score, state, self.confidence = outcome
+        self.state, self.current = self._model.part.classes[state], True
+        self.at, self.dispute = now, 0
 
     def _conclude(self, score: Ints) -> None:
         assert self.classifier

@@ -4,6 +4,7 @@ A malformed frame raises before it changes anything.
 """
 
 import math
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,7 @@ from lociq.protocol.runs import unpack_run
 from lociq.protocol.topics import is_name
 
 ONNX_PROBLEM = "its ONNX model does not run, so it uses naive Bayes; see `lociq doctor`"
+_BEHIND, _ONNX_FAILED = int(frames.Flags.BEHIND), int(frames.Flags.ONNX_FAILED)
 
 
 class Intake:
@@ -74,10 +76,11 @@ class Intake:
         device.introduction, device.number, device.loaded_model = frame, number, model
         history = device.history
         history.announced, history.recall_at = frame.last_change, now
-        history.has_more = bool(frame.flags & frames.Flags.BEHIND.value)
-        for cause in ("input", "source"):
+        history.has_more = bool(frame.flags & _BEHIND)
+        for cause in ("input", "source", "onnx") if device.problems else ():
             device.problems.pop(cause, None)
-        self._reporter.set_problem(device, "onnx", ONNX_PROBLEM if device.onnx_failed else "", now)
+        if frame.flags & _ONNX_FAILED:
+            self._reporter.set_problem(device, "onnx", ONNX_PROBLEM, now)
 
     def problem(self, shadow: Shadow, frame: frames.Problem, now: float) -> None:
         text = "".join(letter if letter.isprintable() else " " for letter in frame.text)
@@ -89,15 +92,20 @@ class Intake:
         device.evidence.take_condition(verdict.condition)
 
     def _bins(self, device: DeviceShadow, frame: frames.Vector | frames.Delta, now: float) -> None:
-        if device.evidence.take_bits(frame.bits, type(frame) is frames.Delta, now):
-            self._outbox.events.append(Features(device.id, now, device.evidence.knowledge))
+        if (evidence := device.evidence).classifier:
+            if type(frame) is frames.Delta:
+                evidence.take_delta(frame.bits, now)
+            else:
+                evidence.take_vector(frame.bits, now)
+            self._outbox.events.append(Features(device.id, now, evidence.knowledge))
 
     def _reading(self, device: DeviceShadow, frame: frames.Reading, now: float) -> None:
         if not (model := device.loaded_model):
             return
         rows = _rows(device, frame.values, 1)
         self._outbox.events.append(Features(device.id, now, rows[0]))
-        rows = _calibrated(device, rows)
+        if device.calibration_wanted.blob:
+            rows = _calibrated(device, rows)
         probabilities = self._plugins.judge(device, rows[0], now)
         if probabilities is None and model.opinion:
             try:
@@ -155,17 +163,19 @@ class Intake:
 
 
 def _rows(device: DeviceShadow, values: bytes, count: int) -> Readings:
-    if len(values) != 4 * device.features * count:
+    features = device.features
+    if len(values) != 4 * features * count:
         raise MalformedError("readings of the wrong length")
-    rows = np.frombuffer(values, "<f4").reshape(count, device.features)
-    return np.where(np.isnan(rows), np.float32("nan"), rows)  # NumPy warns of signalling NaNs
+    # Through Python's floats, which turns a signalling NaN into one that NumPy does not warn of.
+    numbers = struct.unpack(f"<{features * count}f", values)
+    return np.array(numbers, np.float32).reshape(count, features)
 
 
 def _calibrated(device: DeviceShadow, rows: Readings) -> Readings:
     """As the device itself judges them."""
     blob = device.calibration_wanted.blob
     is_in_use = device.calibrated and device.calibration_wanted.model == device.running_model
-    if not (blob and is_in_use) or (device.loaded_model and device.loaded_model.part.rules):
+    if not is_in_use or (device.loaded_model and device.loaded_model.part.rules):
         return rows
     return Calibration.unpack(blob, device.features).apply(rows)
 

@@ -1,6 +1,5 @@
 """A model in the central's memory."""
 
-from collections.abc import Callable
 from functools import cached_property, lru_cache
 from operator import getitem
 from typing import NamedTuple
@@ -11,13 +10,16 @@ from lociq.common.arrays import Ints
 from lociq.common.errors import MalformedError
 from lociq.inference.backend import load_backend
 from lociq.inference.bayes import Classifier
+from lociq.inference.compiled import load_compiled
 from lociq.inference.encoder import Encoder
 from lociq.inference.onnx import OnnxClassifier
 from lociq.model.model import Model, Role
+from lociq.protocol.codebook import Codebook
 from lociq.protocol.frames import FIRST_CLASS, Flags
 from lociq.protocol.reference import Knowledge, Reference
 
 REMEMBERED_MOVES = 1024
+_ONNX = int(Flags.ONNX)
 
 
 class Outcome(NamedTuple):
@@ -35,28 +37,29 @@ class PacketClassifier(Classifier):
     addition updates them all. The scores are those of `score`, exactly.
     """
 
+    def __init__(self, codebook: Codebook) -> None:
+        super().__init__(codebook)
+        # A fleet makes the same few moves over and over.
+        self.follow = lru_cache(REMEMBERED_MOVES)(self._follow)
+        self.unpack = lru_cache(REMEMBERED_MOVES)(self._unpack)
+        self.believe = lru_cache(REMEMBERED_MOVES)(self._believe)
+
     def score_one(self, knowledge: Knowledge) -> Ints:
         start, rows, sign_bits = self._packed
         total = sum(map(getitem, rows, knowledge), start) ^ sign_bits
         return np.frombuffer(total.to_bytes(8 * self.codebook.classes, "little"), "<i8")
 
-    @cached_property
-    def follow(self) -> Callable[[bytes | None, bytes], Outcome]:
-        """From a reference and a delta, or from None and a vector. A fleet makes the same few
-        moves over and over."""
+    def _follow(self, before: bytes, delta: bytes) -> Outcome:
+        reference = Reference(before, self.codebook.value_bits)
+        score = self.score_one(knowledge := reference.decode(delta))
+        return Outcome(bytes(reference.values), knowledge, score, *self.decide(score))
 
-        @lru_cache(REMEMBERED_MOVES)
-        def follow(before: bytes | None, bits: bytes) -> Outcome:
-            if before is None:
-                reference = Reference.unpack(bits, self.codebook)
-                knowledge = list(reference.values)
-            else:
-                reference = Reference(before, self.codebook.value_bits)
-                knowledge = reference.decode(bits)
-            score = self.score_one(knowledge)
-            return Outcome(bytes(reference.values), knowledge, score, *self.decide(score))
+    def _unpack(self, vector: bytes) -> Outcome:
+        return self._believe(bytes(Reference.unpack(vector, self.codebook).values))
 
-        return follow
+    def _believe(self, bins: bytes) -> Outcome:
+        score = self.score_one(knowledge := list(bins))
+        return Outcome(bins, knowledge, score, *self.decide(score))
 
     @cached_property
     def _packed(self) -> tuple[int, list[list[int]], int]:
@@ -86,7 +89,7 @@ class LoadedModel:
             self.opinion = OnnxClassifier(onnx.tobytes(), features, model.classes)
 
     def classifier_for(self, keyframe_flags: int) -> PacketClassifier:
-        if not keyframe_flags & Flags.ONNX.value:
+        if not keyframe_flags & _ONNX:
             return self._classifier
         if self._onnx_classifier is None:
             raise MalformedError("a keyframe from an ONNX model that there is not")
@@ -94,5 +97,5 @@ class LoadedModel:
 
     @cached_property
     def encoder(self) -> Encoder:
-        # NumPy, since compiling a kernel would stall the whole fleet for seconds.
-        return Encoder(self.part.codebook, load_backend("numpy"))
+        # Never Numba, since compiling a kernel would stall the whole fleet for seconds.
+        return Encoder(self.part.codebook, load_compiled() or load_backend("numpy"))

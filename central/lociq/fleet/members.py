@@ -19,6 +19,7 @@ from lociq.protocol.frames import MAX_SITE_DEVICES, Flags
 from lociq.protocol.topics import is_name
 
 MAX_DEVICES = 200_000
+_SITE = int(Flags.SITE)
 CROSSING_S = 10.0
 """An introduction that comes so soon after a retirement was told may have crossed it."""
 
@@ -75,7 +76,7 @@ class Members:
         for device in link.devices.values():
             device.number = None
             device.evidence.withdraw()
-        if not keyframe.flags & Flags.SITE.value:
+        if not keyframe.flags & _SITE:
             link.roster = None
             return link.alone or self.add_device(link, link.id)
         if link.alone:

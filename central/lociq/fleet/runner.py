@@ -67,8 +67,10 @@ class PluginRunner:
         return None
 
     def calibration_for(self, device: DeviceShadow, model: Model, now: float) -> bytes | None:
-        blobs = (self._call(hook, now, device, model, now) for hook in self._calibrators)
-        return next(filter(None, blobs), None)
+        for hook in self._calibrators:
+            if blob := self._call(hook, now, device, model, now):
+                return bytes(blob)
+        return None
 
     def on_evidence(self, device: DeviceShadow, readings: int, now: float) -> None:
         for hook in self._evidence_hooks:

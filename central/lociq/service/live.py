@@ -148,6 +148,7 @@ class LiveCentral:
                 if (saved := self._await_shares(watchdog)) is None:
                     return
                 self._resume(*saved)
+                del saved  # a large fleet's records take hundreds of megabytes
                 until_saving.pop_all()
             stack.callback(self._save_last_batch)
             for observer in self.observers:

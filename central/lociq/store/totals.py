@@ -223,21 +223,26 @@ class TotalsCounter:
     def _revise(
         self, row: Totals, ended_at: float, silent_at: float, retired_at: float, is_final: bool
     ) -> Totals:
-        revised = Totals(*row[:6], ended_at, silent_at, retired_at, is_final)
-        if revised != row:
-            self.latest[row.subject] = self.unsaved[row.subject, row.slot] = revised
-            for (kind, state, start, end), (_, _, new_start, new_end) in zip(
-                row.stretches(), revised.stretches(), strict=True
-            ):
-                for at, new_at, devices in ((start, new_start, 1), (end, new_end, -1)):
-                    if at != new_at:
-                        self._move(row.subject, kind, state, at, -devices)
-                        self._move(row.subject, kind, state, new_at, devices)
+        revised = Totals._make((*row[:6], ended_at, silent_at, retired_at, is_final))
+        if revised == row:
+            return row
+        subject = row.subject
+        self.latest[subject] = self.unsaved[subject, row.slot] = revised
+        for old, new, left, entered in (
+            (row.ended_at, ended_at, (row.kind, row.state), (GAP, UNWATCHED)),
+            (row.silent_at, silent_at, (GAP, UNWATCHED), (GAP, SILENT)),
+            (row.retired_at, retired_at, (GAP, SILENT), None),
+        ):
+            for time, devices in ((old, -1), (new, 1)) if old != new else ():
+                if time < inf:
+                    self._move(subject, *left, time, -devices)
+                    if entered:
+                        self._move(subject, *entered, time, devices)
         return revised
 
     def _move(self, subject: str, kind: str, state: str, at: float, devices: int) -> None:
         """So many more of the fleet's devices are in the state from `at` on."""
-        if at < inf and not subject.startswith("group/"):
+        if not subject.startswith("group/"):
             slot = slot_of(at)
             cell = self._rows.fleet[slot, kind, state, ""]
             cell[0] += devices
