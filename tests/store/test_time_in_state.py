@@ -10,7 +10,7 @@ import pytest
 from lociq.common.errors import LociqError
 from lociq.fleet.events import Change, RunFigures, Status
 from lociq.fleet.plans import Registration
-from lociq.store import bulk, registry, time_in_state
+from lociq.store import bulk, registry, schema, time_in_state
 from lociq.store.runs import units_per_kw
 from lociq.store.time_in_state import zone_named
 from lociq.store.totals import MIDNIGHTS_S
@@ -194,6 +194,21 @@ def test_runs_have_their_figures_and_a_merge_joins_them(recorder, lociq, place):
     overlapping = recorder.store.runs("a", START + 3 * HOUR_S, now, 10, now)
     assert [(run.state, run.start - START) for run in overlapping] == [("on", 3600), ("off", 18000)]
     assert recorder.store.runs("a", 0, now, 2, now) == overlapping
+
+
+@pytest.mark.parametrize("spelling", ["null", "NaN", "Infinity"])
+def test_a_number_that_is_not_finite_is_exported_as_an_empty_cell(recorder, lociq, place, spelling):
+    recorder.note(START, "on")
+    figures = {"power": RunFigures(1, 2, 3)}
+    recorder.builder.note_change(Change("a", START + 9, "off", 1, False, figures=figures))
+    recorder.save(START + 10)
+    recorder.shard.close()
+    with recorder.store.database.writing() as connection:
+        bulk.insert(connection, schema.measurements, [("a", START, f'{{"power":{spelling}}}')])
+        connection.execute(schema.changes.update().values(figures=f'{{"power":[1,{spelling},3]}}'))
+    assert [row["value"] for row in table_of(lociq("export", "values", "--db", place))] == [""]
+    assert table_of(lociq("export", "runs", "--db", place))[0]["power_peak"] == ""
+    assert recorder.store.values("a", 0, START + 10) == {}
 
 
 def test_a_full_journal_leaves_the_totals_true_and_the_stretch_marked(recorder, lociq, place):

@@ -1,6 +1,5 @@
 """The store as tables for people: a header, then rows in the order of time, read as a stream."""
 
-import json
 import math
 import time
 from collections import defaultdict
@@ -18,7 +17,7 @@ from lociq.common.timestamps import iso_time
 from lociq.protocol.part import DevicePart
 from lociq.store import bulk, locks, plans, registry, schema
 from lociq.store.names import load_names
-from lociq.store.runs import read_runs, units_per_kw
+from lociq.store.runs import from_stored, read_runs, units_per_kw
 from lociq.store.schema import DAY_S, UNWATCHED, devices, features, shares
 from lociq.store.time_in_state import DayInStates, day_blocks, days_apart, days_together
 from lociq.store.totals import SILENT
@@ -43,11 +42,12 @@ def changes(connection: Connection, selection: Selection) -> Rows:
     yield "time", "source", "state", "confidence", "late"
     named = schema.named_changes
     last: dict[str, tuple[str, str]] = {}
-    for row in _select(connection, named, selection, ~named.c.inferred):
-        name, state_class = last.get(row.subject, (None, None))
-        last[row.subject] = row.state, row.state_class
-        if name != row.state or state_class == row.state_class:  # else it is within a merged state
-            yield iso_time(row.at), row.subject, row.state, row.confidence, int(row.late)
+    rows = _select(connection, named, selection, ~named.c.inferred)
+    for _, subject, at, state, state_class, confidence, late, _ in rows:
+        before, class_before = last.get(subject, (None, None))
+        last[subject] = state, state_class
+        if state != before or state_class == class_before:  # else it is within a merged state
+            yield iso_time(at), subject, state, confidence, int(late)
 
 
 def runs(connection: Connection, selection: Selection) -> Rows:
@@ -82,8 +82,8 @@ def lost(connection: Connection, selection: Selection) -> Rows:
 
 def statuses(connection: Connection, selection: Selection) -> Rows:
     yield "time", "source", "status"
-    for row in _select(connection, schema.statuses, selection):
-        yield iso_time(row.at), row.subject, row.status
+    for _, subject, at, status in _select(connection, schema.statuses, selection):
+        yield iso_time(at), subject, status
 
 
 def ledger(connection: Connection, selection: Selection) -> Rows:
@@ -117,9 +117,9 @@ def bins(connection: Connection, selection: Selection) -> Rows:
 
 def values(connection: Connection, selection: Selection) -> Rows:
     yield "time", "source", "column", "value"
-    for row in _select(connection, schema.measurements, selection):
-        for column, value in json.loads(row.numbers).items():
-            yield iso_time(row.at), row.device, column, value if math.isfinite(value) else None
+    for _, device, at, numbers in _select(connection, schema.measurements, selection):
+        for column, value in from_stored(numbers).items():
+            yield iso_time(at), device, column, value
 
 
 def time_in_state(connection: Connection, selection: Selection) -> Rows:

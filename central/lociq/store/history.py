@@ -1,6 +1,5 @@
 """The fleet's history, in SQLite or PostgreSQL. Any thread may read it, or another process."""
 
-import json
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -14,7 +13,7 @@ import sqlalchemy as sql
 
 from lociq.store.database import Database
 from lociq.store.names import load_names
-from lociq.store.runs import StoredRun, latest_runs
+from lociq.store.runs import StoredRun, from_stored, latest_runs
 from lociq.store.schema import (
     DAY_S,
     features,
@@ -122,8 +121,8 @@ class Store:
         points: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
         with self.database.reading() as connection:
             for time, numbers in reversed(connection.execute(latest).all()):
-                for column, value in json.loads(numbers).items():
-                    if value is not None and math.isfinite(value):
+                for column, value in from_stored(numbers).items():
+                    if value is not None:
                         points[column].append((time, value))
         return {column: _thinned(found, max_points) for column, found in points.items()}
 

@@ -24,6 +24,10 @@ class StoredRun(NamedTuple):
     """By column. They come with the change that ends the run."""
 
 
+from_stored = json.JSONDecoder(parse_constant=lambda _: None).decode
+"""Reads stored numbers. One that is not finite becomes None, whether it is spelt null or NaN."""
+
+
 def units_per_kw(column: str) -> int:
     """1 or 1,000 where the name says that it is a real power, in kW or W, and otherwise 0."""
     words = re.findall("[a-z]+", re.sub("(?<=[a-z]{2})(?=[A-Z])", " ", column).lower()) or [""]
@@ -44,7 +48,9 @@ def read_runs(
     )
     query = sql.select(runs, changes.c.at.label("part_end"), changes.c.figures)
     query = query.select_from(runs.outerjoin(changes, ends_a_part)).where(*chosen)
-    rows = connection.execute(query.order_by(runs.c.at, runs.c.id), execution_options=_STREAM)
+    rows = connection.execute(
+        query.order_by(runs.c.at, runs.c.id).execution_options(yield_per=2000)
+    )
     for (_, subject, state, start, end), parts in groupby(rows, lambda row: row[:5]):
         seconds = max((now if end is None else end) - start, 0.0)
         figures = _joined(start, sorted(part[5:] for part in parts if part.figures))
@@ -63,15 +69,14 @@ def latest_runs(
     return [run for run in found if run.end is None or run.end > since][-limit:]
 
 
-_STREAM = {"yield_per": 2000}
-
-
 def _joined(start: float, parts: Sequence[Any]) -> dict[str, RunFigures]:
     """A run of a merged state has a part for each of its classes."""
     figures: dict[str, RunFigures] = {}
     covered_s: dict[str, float] = {}
     for end, text in parts:
-        for column, (mean, peak, integral) in json.loads(text).items():
+        for column, (mean, peak, integral) in from_stored(text).items():
+            if None in (mean, peak, integral):
+                continue
             so_far = figures.get(column, RunFigures(mean, peak, 0.0))
             covered_s[column] = covered_s.get(column, 0.0) + end - start
             weight = (end - start) / covered_s[column]

@@ -136,16 +136,6 @@ def totals_at(connection: Connection, at: float, *chosen: ColumnElement[bool]) -
     return (Totals._make(row) for row in rows if row[0] is not None)
 
 
-def counts_at(
-    connection: Connection, at: float, chosen: Collection[str] | None
-) -> Iterator[tuple[str, Counts]]:
-    """Of the `chosen` subjects, or of all."""
-    parts = [[subjects.c.subject.in_(part)] for part in bulk.in_chunks(chosen or ())]
-    for part in [[]] if chosen is None else parts:
-        for row in totals_at(connection, at, *part):
-            yield row.subject, row.counts_at(at)
-
-
 class _Seconds(msgspec.Struct, array_like=True):
     """A cell of `Counts`, read without its starts."""
 

@@ -1,5 +1,6 @@
 """Run hours: in the list, on the timeline, as runs, as meters, and in the metrics."""
 
+import threading
 import time
 from datetime import UTC, datetime
 
@@ -7,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from lociq.fleet.events import Change, RunFigures
+from lociq.store.history import Store
 from tests.support.processes import eventually
 from tests.support.web import metrics, speak
 
@@ -120,3 +122,24 @@ def test_the_metrics_have_the_totals_and_never_fall(plant):
     plant.do(lambda central, _: central.events.append(Change("c", MIDNIGHT, "pumping", 1, True)))
     eventually(lambda: plant.get("subjects/c")["totals"]["idle"]["seconds"] < idle_s)
     assert metrics(plant)["lociq_subject_state_seconds_total", "idle", "c"] == idle_s
+
+
+def test_a_slow_count_is_streamed_and_the_page_goes_on_meanwhile(serve, page, monkeypatch):
+    def slowly(store, *wanted):
+        first, *rest = at_once(store, *wanted)
+        yield first
+        assert counted.wait(60)
+        yield from rest
+
+    at_once, counted, site = Store.time_in_state, threading.Event(), serve()
+    monkeypatch.setattr(Store, "time_in_state", slowly)
+    site.do(speak, "p", "idle")
+    try:
+        with site.http.stream("GET", "api/v1/time-in-state") as answer:
+            assert any(b'"day"' in part for part in answer.iter_bytes())
+        page.goto(f"{site.address.url}#page=time")
+        expect(page.locator("#time-page .empty")).to_have_text("Counting…")
+    finally:
+        counted.set()
+    expect(page.locator("#time-page .totals")).to_contain_text("idle", timeout=30_000)
+    assert len(site.get("time-in-state")["days"]) == 7

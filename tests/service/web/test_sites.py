@@ -56,6 +56,7 @@ def test_a_site_has_one_bill_and_one_alert_and_its_machines_stand_together(
         card.get_by_role("button", name="Mute").click()
         expect(card).to_contain_text(": rewiring")
         assert site.get("fleet")["muted"] == 3
+        assert "unmute its site, hall" in site.http.delete("api/v1/mutes/hall.dryer").text
         card.get_by_role("button", name="Unmute").click()
         expect(card.get_by_label("Why")).to_be_visible()
         assert site.get("fleet")["muted"] == 0

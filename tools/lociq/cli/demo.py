@@ -38,6 +38,8 @@ RUNNING_W, PAUSE_MINUTES = 10, 5
 LIVE_MINUTE_S = 0.5
 """On the page, the laundry's day passes in twelve minutes."""
 
+_say = partial(print, flush=True)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_server_arguments(parser)
@@ -145,7 +147,3 @@ def _run_beside(stack: ExitStack, run: Callable[[], None], stop: Callable[[], No
     thread.start()
     stack.callback(thread.join)
     stack.callback(stop)
-
-
-def _say(text: str) -> None:
-    print(text, flush=True)

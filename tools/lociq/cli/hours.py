@@ -12,7 +12,8 @@ from lociq.common.errors import LociqError
 from lociq.store import meters
 from lociq.store.exports import last_known_time
 from lociq.store.names import load_names
-from lociq.store.time_in_state import counts_at
+from lociq.store.schema import subjects
+from lociq.store.time_in_state import totals_at
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +46,9 @@ def run(args: argparse.Namespace) -> None:
 
 def _rows(connection: Connection, ids: list[str]) -> Iterator[tuple[str, ...]]:
     names, by_subject = load_names(connection), meters.read(connection)
-    for subject, counts in counts_at(connection, last_known_time(connection), ids or None):
+    now, chosen = last_known_time(connection), [subjects.c.subject.in_(ids)] if ids else []
+    for row in totals_at(connection, now, *chosen):
+        subject, counts = row.subject, row.counts_at(now)
         meter = by_subject.get(subject, meters.NO_METER)
         totals = meter.totals(counts, names)
         since = meter.since_service(counts, names) if meter.serviced_at else totals

@@ -74,6 +74,7 @@ def _kind(
     model: Model | None,
     args: argparse.Namespace,
 ) -> str:
+    """The one that is named or that the model suits. Only `--kind` or a first model adds a kind."""
     if not model:
         kinds = list(by_kind) if args.kind is None else [args.kind]
         if len(kinds) != 1 or kinds[0] not in by_kind:

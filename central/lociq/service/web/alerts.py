@@ -128,6 +128,9 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
     def unmute_subject(subject: str) -> Confirmation:
         """What is wrong with it by now is raised at once."""
         view.change(lambda _, now: monitor.mute(subject, now, "", now))
+        site = device.link.id if (device := view.live.central.devices.get(subject)) else subject
+        if (mute := monitor.mutes.get(site)) and view.now() < mute.end:
+            return Confirmation(detail=f"{subject} stays muted until you unmute its site, {site}.")
         return Confirmation(detail=f"{subject} is no longer muted.")
 
 

@@ -6,17 +6,22 @@ import * as format from "./format.js";
 import { DAYS, link, view, zone } from "./view.js";
 
 const { hours } = format;
-const PATIENCE_MS = 2000;
+const PATIENCE_MS = 1000;
 const ZONES = ["UTC", ...Intl.supportedValuesOf("timeZone")];
 const SILENCES = [["silent_s", "silent", "var(--silent)"], ["unwatched_s", "central was down", "var(--line)"]];
 
 export const loadDays = (scope, days) => getSeldom("time-in-state", { ...scope, days, zone: zone() });
 
-/** A year of a large tag takes many seconds, and the rest of the page does not wait for it. */
-export const loadTime = () => Promise.race([
-  loadDays(view().tag ? { tag: view().tag } : {}, view().days ?? DAYS[0]),
-  new Promise((giveUp) => setTimeout(giveUp, PATIENCE_MS, { isCounting: true })),
-]);
+let counted = {};
+
+/** A year of a large tag takes many seconds. Meanwhile the page goes on, with the last answer if it fits. */
+export function loadTime() {
+  const { tag, days = DAYS[0] } = view();
+  const key = JSON.stringify([tag, days, zone()]);
+  const fresh = loadDays(tag ? { tag } : {}, days).then((answer) => (counted = { key, answer }).answer);
+  const meanwhile = counted.key === key ? counted.answer : { isCounting: true };
+  return Promise.race([fresh, new Promise((giveUp) => setTimeout(giveUp, PATIENCE_MS, meanwhile))]);
+}
 
 export function showTime(answer, fleet) {
   const { tag = "", days = DAYS[0] } = view();
