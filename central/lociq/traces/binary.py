@@ -14,7 +14,7 @@ import numpy as np
 
 from lociq.common.arrays import Floats
 from lociq.common.errors import LociqError
-from lociq.parsing.names import tidy
+from lociq.parsing.names import has_role, tidy
 from lociq.traces.limits import check_size, check_unpacked
 from lociq.traces.names import listed
 from lociq.traces.table import Packed, Table, packed
@@ -101,14 +101,14 @@ def parquet_table(path: Path, content: Packed) -> Table:
 
 
 def _columns(file: "DuckDBPyRelation") -> tuple[bytes | Floats, ...]:
-    """Floats stay numbers, as printing and reading them again would take most of the time."""
-    are_floats = [kind.id in ("float", "double") for kind in file.types]
+    """Floats stay numbers, as printing and reading them again would take most of the time. A
+    time does not: only as text is 0.1 in 32 bits the 0.1 of a label's interval."""
+    kinds = zip(file.columns, file.types, strict=True)
+    are_floats = [kind.id in ("float", "double") and not has_role(name) for name, kind in kinds]
     as_numbers, as_texts = ["0"], ["count(*)"]  # so that neither query is empty
     for at, is_float in enumerate(are_floats, 1):
         if is_float:
-            as_numbers.append(
-                f"if(isfinite(#{at}), #{at}, if(#{at} is null, 'nan', 'inf')::double)"
-            )
+            as_numbers.append(f"if(isfinite(#{at}), #{at}, if(#{at} is null, 'nan', 'inf')::float)")
         else:
             cell = f"replace(trim(coalesce(#{at}::varchar, '')), chr(31), ' ')"
             as_texts.append(f"coalesce(string_agg({cell}, chr(31)), '')")

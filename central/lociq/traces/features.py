@@ -3,11 +3,8 @@
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lociq.common.arrays import Floats
 from lociq.common.errors import LociqError
@@ -18,7 +15,7 @@ from lociq.parsing.numbers import MISSING
 from lociq.parsing.selection import UNAVAILABLE, word_column
 from lociq.traces.contents import FileContents, ReadRequest
 from lociq.traces.limits import check_size
-from lociq.traces.measurements import FEWEST_ROWS, rate_of, why_no_feature, with_measurements_only
+from lociq.traces.measurements import FEWEST_ROWS, measurements_among, rate_of, why_no_feature
 from lociq.traces.names import listed
 from lociq.traces.table import coded
 from lociq.traces.trace import Trace
@@ -32,21 +29,15 @@ _DESCRIBES_THE_RECORDING = re.compile(
 
 
 def with_features(trace: Trace, files: list[FileContents], request: ReadRequest) -> Trace:
-    """`trace` has all else. Its values have 64 bits, which a counter needs."""
+    """`trace` has all else."""
     first, reader = files[0].table, _FeatureReader(trace, files)
-    if request.features is None:
-        features, left_out = reader.choose(request.include, bool(trace.columns.missing))
-    else:
-        features, left_out = {name: reader.named(name) for name in request.features}, {}
-    check_size(first.path, len(trace), len(features))
-    names = tuple(features)
-    values: NDArray[Any] = np.empty((len(names), len(trace)))
-    for row, name in zip(values, names, strict=True):
-        row[:] = features.pop(name)  # one by one, so that no column is held twice
-    trace = replace(trace, features=names, values=values.T, left_out=left_out)
     if request.features is not None:
-        return trace
-    if not (trace := with_measurements_only(trace, request.include)).features:
+        check_size(first.path, len(trace), len(request.features))
+        return trace.with_features({name: reader.named(name) for name in request.features}, {})
+    numbers, left_out = reader.choose(request.include, bool(trace.columns.missing))
+    check_size(first.path, len(trace), len(numbers))
+    features, others = measurements_among(numbers, trace, request.include)
+    if not (trace := trace.with_features(features, left_out | others)).features:
         reasons = [f"{name[:60]!r} is {why}" for name, why in list(trace.left_out.items())[:5]]
         shown = f" ({'; '.join(reasons)})" if reasons else ""
         raise LociqError(

@@ -1,7 +1,6 @@
 """Which columns of numbers measure something. That shows only in all the files together."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -50,12 +49,19 @@ def _keeps_time(steps: Floats, elapsed_s: Floats) -> bool:
     )
 
 
-def with_measurements_only(trace: Trace, asked: Collection[str] = ()) -> Trace:
-    """Leave out constants and counters, unless `asked` for. A counter's rate takes its place if it
-    tells something that no other column does."""
-    groups, asked = trace.rows_by_source(), list(asked)
+def with_measurements_only(trace: Trace) -> Trace:
+    columns = dict(zip(trace.features, trace.values.T, strict=True))
+    return trace.with_features(*measurements_among(columns, trace))
+
+
+def measurements_among(
+    columns: dict[str, Floats], trace: Trace, asked: Sequence[str] = ()
+) -> tuple[dict[str, Floats], dict[str, str]]:
+    """Leave out constants and counters, with the reason, unless `asked` for. A counter's rate takes
+    its place if it tells something that no other column does."""
+    groups = trace.rows_by_source()
     kept, rates, left_out = {}, {}, {}
-    for name, values in zip(trace.features, trace.values.T, strict=True):
+    for name, values in columns.items():
         runs = [own[np.isfinite(own)] for own in (values[rows] for rows in groups)]
         if position(name, asked) is not None or sum(map(len, runs)) < FEWEST_ROWS:
             kept[name] = values
@@ -74,13 +80,8 @@ def with_measurements_only(trace: Trace, asked: Collection[str] = ()) -> Trace:
         if name not in kept and _adds_news(rate[order], [v[order] for v in kept.values()]):
             kept[name] = rate
     if not kept:  # a machine that was off throughout still has its power
-        pairs = zip(trace.features, trace.values.T, strict=True)
-        kept = {name: values for name, values in pairs if left_out[name] == "constant"}
-    if tuple(kept) == trace.features:
-        return trace
-    values = np.array(list(kept.values())).T if kept else trace.values[:, :0]
-    left_out = {name: why for name, why in left_out.items() if name not in kept}
-    return replace(trace, features=tuple(kept), values=values, left_out=trace.left_out | left_out)
+        kept = {name: values for name, values in columns.items() if left_out[name] == "constant"}
+    return kept, {name: why for name, why in left_out.items() if name not in kept}
 
 
 def rate_of(counter: Floats | Readings, times_s: Floats, groups: list[Ints]) -> Floats:

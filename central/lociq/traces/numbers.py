@@ -36,7 +36,7 @@ class NumberColumns:
         None if the column is text and not `needed`."""
         table = self._table
         if isinstance(text := table.columns[column], np.ndarray):
-            return text.copy()
+            return text.astype(np.float64)
         plain_mark = (table.separator and self._file_mark) or "."
         with suppress(ValueError):
             return np.concatenate([_plain_part(part, plain_mark) for part in parts_of(text)])

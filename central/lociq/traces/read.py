@@ -104,10 +104,8 @@ def _join(
     if len(groups) > 1:
         _check_columns(trace)
     held = {name for table in tables if table.is_held for name in table.names}
-    with np.errstate(over="ignore"):
-        readings = trace.values.astype(np.float32, order="C")
     on_change = frozenset(name for name in trace.features if name.partition("=")[0] in held)
-    return replace(trace, values=readings, on_change=on_change)
+    return replace(trace, on_change=on_change)
 
 
 def _everywhere(file: FileContents, cell: str) -> CodedColumn:
@@ -176,30 +174,24 @@ def _take_over(trace: Trace) -> bool:
     return bool(steps_s[switches].max() <= 1.5 * np.median(steps_s))
 
 
-def _recode(
-    parts: list[CodedColumn], name_of: Callable[[str], str]
-) -> tuple[tuple[str, ...], Ints]:
-    """One sorted list of names for all the files. A cell without a name gets UNLABELLED."""
-    named = [[name_of(cell) for cell in cells] for cells, _ in parts]
-    known = sorted({name for part in named for name in part} - {""})
-    index = {name: code for code, name in enumerate(known)}
-    codes = [
-        np.array([*(index.get(name, UNLABELLED) for name in part), UNLABELLED], np.int64)[rows]
-        for part, (_, rows) in zip(named, parts, strict=True)
-    ]
-    return tuple(known), np.concatenate(codes)
-
-
 def _by_commonest_spelling(
     parts: list[CodedColumn], name_of: Callable[[str], str], role: str
 ) -> tuple[tuple[str, ...], Ints]:
-    spellings, label = _recode(parts, name_of)
-    counts = np.bincount(label[label != UNLABELLED], minlength=len(spellings))
+    """One sorted list of names for all the files. A cell without a name gets UNLABELLED."""
+    named = [([*map(name_of, cells), ""], codes) for cells, codes in parts]
+    uses: Counter[str] = Counter()
+    for spellings, codes in named:
+        for spelling, count in zip(spellings, np.bincount(codes + 1)[1:].tolist(), strict=False):
+            uses[spelling] += count
     commonest: dict[str, str] = {}
-    for spelling, count in Counter(dict(zip(spellings, counts, strict=True))).most_common():
-        if (
-            count
-            and (name := commonest.setdefault(names.class_key(spelling), spelling)) != spelling
-        ):
+    for spelling in sorted((+uses).keys() - {""}, key=lambda one: (-uses[one], one)):
+        if (name := commonest.setdefault(names.class_key(spelling), spelling)) != spelling:
             log.warning("the %s %r is taken to mean %r", role, spelling, name)
-    return _recode([(list(spellings), label)], lambda s: commonest.get(names.class_key(s), ""))
+    known = tuple(sorted(commonest.values()))
+    index = {names.class_key(name): code for code, name in enumerate(known)}
+    code_of = {spelling: index[names.class_key(spelling)] for spelling in (+uses).keys() - {""}}
+    recoded = [
+        np.array([code_of.get(spelling, UNLABELLED) for spelling in spellings])[codes]
+        for spellings, codes in named
+    ]
+    return known, np.concatenate(recoded, dtype=np.int64)

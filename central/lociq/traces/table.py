@@ -1,10 +1,10 @@
 """One file's cells, before anyone knows what they mean."""
 
-import itertools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -36,8 +36,10 @@ def unpacked(column: Packed) -> list[str]:
     return column.decode().split(BETWEEN_CELLS)[:-1]
 
 
-def parts_of(column: Packed) -> Iterator[Packed]:
+def parts_of(column: Packed | Floats) -> Iterator[Packed]:
     """Parts that stay in the processor's cache."""
+    if isinstance(column, np.ndarray):
+        column = packed(map(str, column)).replace(b"nan", b"")
     start = 0
     while start < len(column):
         end = column.find(CELL_END, start + _PART_BYTES) + 1 or len(column)
@@ -46,26 +48,20 @@ def parts_of(column: Packed) -> Iterator[Packed]:
 
 
 def coded(cells: Iterable[str]) -> CodedColumn:
-    codes: defaultdict[str, int] = defaultdict(itertools.count().__next__)
+    codes: defaultdict[str, int] = defaultdict(count().__next__)
     rows = np.fromiter(map(codes.__getitem__, cells), np.int64)
     return list(codes), rows
 
 
-def _as_text(column: Packed | Floats) -> Packed:
-    if isinstance(column, np.ndarray):
-        return packed(map(repr, column.tolist())).replace(b"nan", b"")
-    return column
-
-
-def _ends(column: Packed | Floats, count: int) -> list[str]:
+def _ends(column: Packed | Floats, most: int) -> list[str]:
     """So many cells from either end."""
     if isinstance(column, np.ndarray):
-        return unpacked(_as_text(np.r_[column[:count], column[-count:]]))
-    size = 64 * count
-    while min(column.count(CELL_END, 0, size), column.count(CELL_END, -size)) <= count:
+        return unpacked(b"".join(parts_of(np.r_[column[:most], column[-most:]])))
+    size = 64 * most
+    while min(column.count(CELL_END, 0, size), column.count(CELL_END, -size)) <= most:
         size *= 2
     first, last = (end.decode(errors="replace") for end in (column[:size], column[-size:]))
-    return first.split(BETWEEN_CELLS, count)[:-1] + last.rsplit(BETWEEN_CELLS, count + 1)[1:-1]
+    return first.split(BETWEEN_CELLS, most)[:-1] + last.rsplit(BETWEEN_CELLS, most + 1)[1:-1]
 
 
 @dataclass(frozen=True)
@@ -97,23 +93,19 @@ class Table:
         return np.array(self.cells(column), object)
 
     def example(self, column: int) -> str:
-        return next(filter(None, self.sample[column]), "") or next(
-            filter(None, self.each(column)), ""
-        )
+        return next(filter(None, chain(self.sample[column], self.each(column))), "")
 
     @cached_property
     def sample(self) -> list[list[str]]:
         """Each column's first and last cells."""
-        count = max(_SAMPLE_CELLS // len(self.names) // 2, 10)
-        if self.rows <= 2 * count:
+        most = max(_SAMPLE_CELLS // len(self.names) // 2, 10)
+        if self.rows <= 2 * most:
             return [self.cells(column) for column in range(len(self.names))]
-        return [_ends(column, count) for column in self.columns]
+        return [_ends(column, most) for column in self.columns]
 
     def each(self, column: int) -> Iterator[str]:
         """The cells, without the memory for all of them at once."""
-        return itertools.chain.from_iterable(
-            map(unpacked, parts_of(_as_text(self.columns[column])))
-        )
+        return chain.from_iterable(map(unpacked, parts_of(self.columns[column])))
 
     def coded(self, column: int) -> CodedColumn:
         """For a column of names, of which there may be only so many."""

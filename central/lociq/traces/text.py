@@ -7,9 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from lociq.common.arrays import Ints
 from lociq.common.errors import LociqError
 from lociq.parsing.headers import TableHeader, is_value, split_cells
 from lociq.parsing.names import fold
@@ -22,11 +25,12 @@ from lociq.traces.table import CELL_END, Table, packed, unpacked
 log = logging.getLogger(__name__)
 
 _BATCH_CHARS = 1 << 17
-_LONGEST_CELL = 1 << 19
+_BROKEN_IN_QUOTES = re.compile(r'(?:[^"]*+"[^"\n]*+")*+[^"]*+"').match
 _QUOTED_CELL = re.compile(r'(?<![^,;\t|\n])"(?:[^"]|"")*+"(?![^,;\t|\n])')
 
 _ColumnKey = tuple[str, int]
 """A name, and how often it has stood before in its header."""
+_Columns = dict[_ColumnKey, bytes]
 
 
 def text_table(path: Path, text: str) -> Table:
@@ -43,22 +47,27 @@ def text_table(path: Path, text: str) -> Table:
 
 
 def _batches(text: str) -> Iterator[list[str]]:
-    """Lines that each hold whole cells. A JSON list is one line, however it was broken."""
+    """Lines that each hold whole cells, or a whole object of a JSON list."""
     is_json = starts_object(text)
     if is_json and is_json[1]:
-        yield [text.replace("\n", " ").strip()]
-        return
+        text = _object_lines(text.replace("\n", " ").strip())
+    if not is_json and '"' in text and _BROKEN_IN_QUOTES(text):
+        text = _QUOTED_CELL.sub(lambda cell: cell[0].replace("\n", " "), text)
     start = 0
     while start < len(text):
         end = text.find("\n", start + _BATCH_CHARS) + 1 or len(text)
-        has_quotes = not is_json and text.find('"', start, end) >= 0
-        if has_quotes and text.count('"', start, end) % 2:  # it would end within a cell
-            closing = text.find('"', end, end + _LONGEST_CELL)
-            end = end if closing < 0 else text.find("\n", closing) + 1 or len(text)
-        batch, start = text[start:end], end
-        if has_quotes and any(row.count('"') % 2 for row in batch.split("\n")):
-            batch = _QUOTED_CELL.sub(lambda cell: cell[0].replace("\n", " "), batch)
-        yield batch.split("\n")
+        yield text[start:end].split("\n")
+        start = end
+
+
+def _object_lines(json_list: str) -> str:
+    """A list that is no strict JSON stays one line, for the reader to mend or to refuse."""
+    import msgspec
+
+    try:
+        return b"\n".join(msgspec.json.decode(json_list, type=list[msgspec.Raw])).decode()
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return json_list
 
 
 class _TableBuilder:
@@ -92,19 +101,15 @@ class _TableBuilder:
                 self._broken = part
         keys = dict.fromkeys(key for header, _ in alike for key in _keys(header.names))
         check_size(self._path, self._rows, len(self._columns.keys() | keys))
-        count, kind_of_row = self._rows - start, np.repeat(kinds, counts)
-        cells = {key: np.full(count, "", object) for key in keys if len(alike) > 1}
-        columns: dict[_ColumnKey, bytes] = {}
-        for (header, separator), (kind, lines) in alike.items():
-            columns = dict(zip(_keys(header.names), _columns(lines, separator), strict=True))
-            rows = np.flatnonzero(kind_of_row == kind)
-            for key in columns.keys() & cells:
-                cells[key][rows] = unpacked(columns[key])
-        columns |= {key: packed(column.tolist()) for key, column in cells.items()}
+        tables = [
+            dict(zip(_keys(header.names), _columns(lines, separator), strict=True))
+            for (header, separator), (_, lines) in alike.items()
+        ]
+        columns = tables[0] if len(tables) == 1 else _interleaved(tables, np.repeat(kinds, counts))
         for key in keys:
             self._columns[key] = self._columns.get(key) or bytearray(CELL_END * start)
         for key, column in self._columns.items():
-            column += columns.get(key) or CELL_END * count
+            column += columns.get(key) or CELL_END * (self._rows - start)
 
     def finish(self) -> Table:
         path, header, broken = self._path, self._header, self._broken
@@ -167,6 +172,15 @@ def _columns(lines: list[str], separator: str) -> list[bytes]:
     edges = itertools.pairwise([0, *moved_ends[len(lines) - 1 :: len(lines)].tolist()])
     columns = (moved[start:end] for start, end in edges)
     return [packed(map(str.strip, unpacked(c))) if b" " in c or b"\t" in c else c for c in columns]
+
+
+def _interleaved(tables: list[_Columns], table_of_row: Ints) -> _Columns:
+    cells: dict[_ColumnKey, NDArray[Any]] = defaultdict(lambda: np.full(len(table_of_row), "", "O"))
+    for number, table in enumerate(tables):
+        rows = np.flatnonzero(table_of_row == number)
+        for key, column in table.items():
+            cells[key][rows] = unpacked(column)
+    return {key: packed(column.tolist()) for key, column in cells.items()}
 
 
 @lru_cache(1024)

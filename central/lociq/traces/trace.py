@@ -90,6 +90,14 @@ class Trace:
             extras={name: column[rows] for name, column in self.extras.items()},
         )
 
+    def with_features(self, columns: dict[str, Floats], left_out: dict[str, str]) -> Self:
+        values = np.empty((len(self), len(columns)), np.float32)
+        with np.errstate(over="ignore"):
+            for at, column in enumerate(columns.values()):
+                values[:, at] = column
+        left_out = self.left_out | left_out
+        return replace(self, features=tuple(columns), values=values, left_out=left_out)
+
     def rows_by_source(self) -> list[Ints]:
         """For each of `sources`, its row numbers in time order."""
         source = self.source.astype(np.min_scalar_type(len(self.sources)))  # quicker to sort

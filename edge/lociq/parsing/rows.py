@@ -5,7 +5,6 @@ ahead only within a batch. Whether a line that it skips is an error is for the c
 """
 
 import re
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -44,7 +43,7 @@ _MOST_WAITING = 20
 """Lines kept while no row of data has come, as the header is among the last of them."""
 _LINES_PER_SHAPE = 200
 """Compiling a shape takes as long as decoding about so many lines."""
-_MOST_SHAPES = 8
+_MOST_SHAPES = 16
 _DECORATED = re.compile(r"[)\]]\s*\n").search
 _QUOTED_PLAINLY = r'(?:[^"]*+(?<![^{0}\n])"[^"{0}\n]*+"(?![^{0}\n]))*+[^"]*+'
 """Quotes that stand only around whole cells, in which there is no separator."""
@@ -100,7 +99,7 @@ class TextReader:
         """`headed` is false where the reader may join after the header, and so cannot use it."""
         self._csv, self._joiner = _CsvReader(tuple(names), headed and not names), ObjectJoiner()
         self._is_json, self._labelled_lines, self._decoded_lines = False, 0, 0
-        self._shapes: deque[tuple[re.Pattern[str], TableHeader]] = deque(maxlen=_MOST_SHAPES)
+        self._shapes: list[tuple[re.Pattern[str], TableHeader]] = []
         """Matching a line against these takes a quarter of the time of decoding it."""
 
     def read(self, lines: list[str]) -> Iterator[Rows | SkippedLine]:
@@ -127,11 +126,9 @@ class TextReader:
                     break
             else:
                 for record in self._joiner.add(line):
-                    yield from self._decoded(record, record is line)
+                    yield from self._decoded(record)
 
-    def _decoded(
-        self, record: str | SkippedLine, is_line: bool
-    ) -> Sequence[_Row | SkippedLine | str]:
+    def _decoded(self, record: str | SkippedLine) -> Sequence[_Row | SkippedLine | str]:
         if isinstance(record, SkippedLine) or not (self._is_json or starts_object(record)):
             return [record]
         if not starts_object(record):
@@ -142,10 +139,9 @@ class TextReader:
         except ValueError as reason:
             return [SkippedLine(record, str(reason))]
         self._is_json, self._decoded_lines = True, self._decoded_lines + 1
-        if self._decoded_lines % _LINES_PER_SHAPE == 0 and is_line and len(rows) == 1:
-            shape, (header, _) = shape_of(record), rows[0]
-            if shape.groups == header.width and shape.fullmatch(record):
-                self._shapes.appendleft((shape, header))
+        is_due = self._decoded_lines % _LINES_PER_SHAPE == 0 and len(self._shapes) < _MOST_SHAPES
+        if is_due and len(rows) == 1 and (shape := shape_of(record)).groups == rows[0][0].width:
+            self._shapes.insert(0, (shape, rows[0][0]))
         return rows
 
     def _plain_text(self, lines: list[str]) -> Iterator[Rows | SkippedLine]:

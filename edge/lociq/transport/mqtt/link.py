@@ -18,6 +18,8 @@ from lociq.transport.waiter import Waiter
 
 log = logging.getLogger(__name__)
 
+MAX_BACKLOG_BYTES = 1 << 25
+
 
 class Link:
     def __init__(
@@ -29,7 +31,6 @@ class Link:
         keepalive_s: int = 60,
         will: Callable[[], Message] | None = None,
         expiry: bool = False,
-        max_backlog_bytes: int = 1 << 25,
     ) -> None:
         """`will` is called before each attempt.
 
@@ -45,7 +46,6 @@ class Link:
         """Why the last attempt failed."""
         self._dialler, self._client_id, self._topics = Dialler(broker, {}), client_id, topics
         self._keepalive_s, self._will = keepalive_s, will
-        self._max_backlog_bytes = max_backlog_bytes
         self._backoff = Backoff(5, 30, random.Random())
         self._connection: MqttConnection | None = None
         self._retry_at = 0.0
@@ -68,7 +68,7 @@ class Link:
     @property
     def congested(self) -> bool:
         """`publish` then refuses, or a stalled link would queue without limit."""
-        return self.backlog_bytes > self._max_backlog_bytes
+        return self.backlog_bytes > MAX_BACKLOG_BYTES
 
     def publish(self, topic: str, payload: bytes, retain: bool = False, expiry_s: int = 0) -> bool:
         """Send at QoS 0. Return False if the message was dropped.
