@@ -48,6 +48,8 @@ class States(SavedPlugin):
         self._sampled: dict[str, DeviceKind] = {}
         """By device, for those that have no model."""
         self._latest: dict[str, LatestReading] = {}
+        self._unknown_now: set[str] = set()
+        """The devices whose last report was `unknown`."""
         self._review_at = math.inf
         self._due_for_review: set[str] = set()
         """Kinds that may have labels with new names, or marks that belong in their plans."""
@@ -114,9 +116,13 @@ class States(SavedPlugin):
     def on_report(self, report: Report, now: float) -> None:
         if not (device := self.host.devices.get(report.subject)):
             return
-        self._follow(device, now)
-        if unknown := self._unknown_of(device):
-            unknown.note(device.id, report.status is Status.UNKNOWN, now)
+        if not device.loaded_model or device.id in self._sampled:
+            self._follow(device, now)
+        is_unknown = report.status is Status.UNKNOWN
+        if is_unknown or device.id in self._unknown_now:
+            (self._unknown_now.add if is_unknown else self._unknown_now.remove)(device.id)
+            if unknown := self._unknown_of(device):
+                unknown.note(device.id, is_unknown, now)
 
     def on_samples(self, samples: Samples, now: float) -> None:
         if samples.device in self._sampled and len(samples.times):
@@ -143,6 +149,7 @@ class States(SavedPlugin):
         self._sampled.pop(subject, None)
         self._latest.pop(subject, None)
         self._left_out.discard(subject)
+        self._unknown_now.discard(subject)
         self._review_at = now if self._left_out else self._review_at
         for kind in self._kinds.values():
             if kind.unknown:
