@@ -36,8 +36,9 @@ def test_a_machine_that_idles_before_and_after_its_work_is_no_programme(monkeypa
     assert len(discover(unlabelled(appliance("lathe", 0, days=3))).classes) == 3
 
 
-def test_columns_that_only_drift_beside_a_load_make_no_states():
-    truth = appliance("television", 0, days=3)
+@pytest.mark.parametrize("seed", range(3))
+def test_columns_that_only_drift_beside_a_load_make_no_states(seed):
+    truth = appliance("television", seed, days=3)
     power, noise = truth.values[:, 0], np.random.default_rng(0).normal(size=(2, len(truth)))
     volts = 230 + lfilter([0.08], [1, -0.9995], noise[0]) + 0.3 * noise[1]
     warmth = 25 + lfilter([0.005], [1, -0.995], power / 15) + 2 * np.sin(truth.times_s / 13_750)

@@ -145,6 +145,8 @@ def _divides(rhythms: Ints, levels: Ints, stream: Ints, count: int | None) -> bo
         return False
     if count:
         return bool(count > levels.max() + 1)
+    if (table.max(axis=1) < _WITHIN_SHARE * table.sum(axis=1)).any():
+        return False  # one of them is only the change from one level to another
     changes, level_changes = (
         np.count_nonzero(np.diff(each)[np.diff(stream) == 0]) for each in (rhythms, levels)
     )
