@@ -160,6 +160,10 @@ def _days(
 ) -> Iterator[tuple[str, DayInStates]]:
     everyone = sql.select(schema.subjects.c.subject)
     chosen = sorted(selection.sources or connection.scalars(everyone).all())
+    if selection.by == "device":
+        for block in day_blocks(first, last, selection.zone, now, len(chosen), growth=1):
+            yield from days_apart(connection, chosen, block)
+        return
     sets = {"fleet": selection.sources}
     if selection.by == "tag":
         entries, tagged = registry.registrations(connection), defaultdict(list)
@@ -169,12 +173,9 @@ def _days(
         sets = dict(sorted(tagged.items()))
     looked_up = len(selection.sources or ()) if selection.by == "fleet" else len(chosen)
     for block in day_blocks(first, last, selection.zone, now, looked_up):
-        if selection.by == "device":
-            yield from days_apart(connection, chosen, block)
-        else:
-            by_set = (days_together(connection, members, block) for members in sets.values())
-            for of_one_day in zip(*by_set, strict=True):
-                yield from zip(sets, of_one_day, strict=True)
+        by_set = (days_together(connection, members, block) for members in sets.values())
+        for of_one_day in zip(*by_set, strict=True):
+            yield from zip(sets, of_one_day, strict=True)
 
 
 def _features(

@@ -38,8 +38,10 @@ from lociq.store.totals import (
 )
 
 MAX_DAYS = 3660
-BLOCK_DAYS, BLOCK_LOOKUPS = 400, 64_000
-"""The most in a block. SQLite joins up to 500 selects, and the look-ups take half a second."""
+FIRST_LOOKUPS = 64_000
+"""Of subjects and days, in the first block. They take up to 0.7 s."""
+BLOCK_DAYS = 400
+"""SQLite joins at most 500 selects."""
 
 _Figures = defaultdict[tuple[str, str], Floats]
 """Totals by state and `seconds` or `starts`. The gaps go under the empty name, and their own."""
@@ -90,16 +92,18 @@ def midnight(day: date, zone: ZoneInfo) -> int:
 
 
 def day_blocks(
-    first: date, last: date, zone: ZoneInfo, now: float, subject_count: int
+    first: date, last: date, zone: ZoneInfo, now: float, subject_count: int, growth: int = 3
 ) -> Iterator[DayBlock]:
+    """The first comes soon. Later ones are longer, since each reads every subject's row anew."""
     count = (last - first).days + 1
     if not (0 < count <= MAX_DAYS and first.year >= 1970 and last.year < 9999):
         raise LociqError(f"ask for 1 to {MAX_DAYS:,} days since 1970, the earliest first")
     days = [first + timedelta(n) for n in range(count + 1)]
-    size = min(BLOCK_LOOKUPS // (subject_count + 1) + 1, BLOCK_DAYS)
-    for start in range(0, count, size):
-        ends = days[start : start + size + 1]
+    size = FIRST_LOOKUPS // (subject_count + 1) + 1
+    while len(days) > 1:
+        ends = days[: min(size, BLOCK_DAYS) + 1]
         yield DayBlock(ends[:-1], [min(midnight(day, zone), now) for day in ends])
+        days, size = days[len(ends) - 1 :], min(size * growth, BLOCK_DAYS)
 
 
 def days_together(
@@ -121,7 +125,7 @@ def days_together(
 def days_apart(
     connection: Connection, chosen: Sequence[str], block: DayBlock
 ) -> Iterator[tuple[str, DayInStates]]:
-    """By day, and then in the order of `chosen`."""
+    """By day, and then in the order of `chosen`. It holds a block's later days in memory."""
     names, parts = load_names(connection), bulk.in_chunks(chosen)
     read = (_gains(_figures(connection, part, block.times, names)) for part in parts)
     for n, (day, of_parts) in enumerate(zip(block.days, tee(read, len(block.days)), strict=True)):

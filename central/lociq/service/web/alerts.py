@@ -8,6 +8,7 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from lociq.common.durations import parse_duration
+from lociq.common.errors import LociqError
 from lociq.fleet.central import Central
 from lociq.plugins.alerts.alert import Alert
 from lociq.service.alerts.service import ReceiverHealth
@@ -127,10 +128,10 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
     @api.delete("/mutes/{subject:path}")
     def unmute_subject(subject: str) -> Confirmation:
         """What is wrong with it by now is raised at once."""
-        view.change(lambda _, now: monitor.mute(subject, now, "", now))
         site = device.link.id if (device := view.live.central.devices.get(subject)) else subject
-        if (mute := monitor.mutes.get(site)) and view.now() < mute.end:
-            return Confirmation(detail=f"{subject} stays muted until you unmute its site, {site}.")
+        if site != subject and (mute := monitor.mutes.get(site)) and view.now() < mute.end:
+            raise LociqError(f"{subject} is muted with all the others; unmute its site, {site}")
+        view.change(lambda _, now: monitor.mute(subject, now, "", now))
         return Confirmation(detail=f"{subject} is no longer muted.")
 
 
