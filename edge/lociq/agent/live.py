@@ -38,6 +38,7 @@ spool keeps the rest."""
 SITE_TURN_S = 0.02
 """A site deals with its readings at most this often, so that each turn's cost is shared."""
 SHOW_RETRY_S = 1.0
+KEPT_HEAP_BYTES = 6 << 20
 
 View = tuple[Decision | None, str]
 """A device's decision, and its input's problem."""
@@ -102,6 +103,9 @@ class LiveAgent:
         self._link.wake()
 
     def run(self) -> None:
+        # glibc keeps twice the largest block that it has freed. With less, it would return each
+        # batch's arrays to the system and fault them in again, which can be half of the work.
+        np.empty(KEPT_HEAP_BYTES // 2, np.uint8)
         watchdog = Watchdog()
         watchdog.ready()
         try:

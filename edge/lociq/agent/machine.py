@@ -32,7 +32,7 @@ from lociq.transport.costs import WireCosts
 log = logging.getLogger(__name__)
 
 SLEEP_HYSTERESIS = 1.25
-MOST_ROWS = 1 << 15
+MOST_ROWS = 1 << 16
 
 
 class Agent:

@@ -148,6 +148,8 @@ class LocalSite:
         if is_own:
             self._input_problem = "" if available else problem[:MAX_PROBLEM_CHARS]
             self._tell_problem(now)
+        elif not available and source not in self.sources:  # it fails before its first reading
+            self.admit(source, now)
         for news in self.sources.values() if is_own else filter(None, [self.sources.get(source)]):
             news.device.set_available(available, "" if is_own else problem, now)
             self.restarted(news, False, now)

@@ -19,7 +19,8 @@ from lociq.inference.check_tables import (
 )
 from lociq.protocol.codebook import INPUT_LIMIT
 
-_ROWS_AT_ONCE = 128
+_ROWS_AT_ONCE, _VALUES_AT_ONCE = 128, 4096
+"""The arrays below take 250 bytes for each value, and a small device would keep that memory."""
 
 
 def check(
@@ -33,8 +34,9 @@ def check(
 
     Return that row's number, or `len(rows)` if there is none.
     """
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        block = rows[start : start + _ROWS_AT_ONCE].astype(np.float64)
+    step = min(_VALUES_AT_ONCE // rows.shape[1] + 1, _ROWS_AT_ONCE)
+    for start in range(0, len(rows), step):
+        block = rows[start : start + step].astype(np.float64)
         if (row := _check_block(block, sensors, novelty, thresholds, state)) < len(block):
             return start + row
     return len(rows)

@@ -16,9 +16,9 @@ from lociq.protocol.part import WINDOW_STATISTICS
 
 _SAMPLE_STEPS = 1 << 20
 _WAVE_STEPS = 1 << 16
-MOST_AHEAD = 32
+MOST_AHEAD = 24
 """A caller may stop at any window, and those after it are then computed again."""
-_VALUES_AT_ONCE = 1 << 14
+_VALUES_AT_ONCE = 1 << 16
 """Keeps the intermediate arrays in the processor's cache, however long the trace is."""
 
 

@@ -33,6 +33,9 @@ class Unit(IntEnum):
     """As READINGS, but the period is a whole replay, so the bytes are never renewed."""
 
 
+_SECONDS, _TRACE_READINGS = Unit.SECONDS, Unit.TRACE_READINGS  # looking a member up is slow
+
+
 class Limit(NamedTuple):
     """At most so many bytes in any one period, wherever that period starts."""
 
@@ -42,11 +45,11 @@ class Limit(NamedTuple):
 
     @property
     def by_time(self) -> bool:
-        return self.unit == Unit.SECONDS
+        return self.unit == _SECONDS
 
     @property
     def renews(self) -> bool:
-        return self.unit != Unit.TRACE_READINGS
+        return self.unit != _TRACE_READINGS
 
 
 class WatchedColumn(NamedTuple):

@@ -8,7 +8,6 @@ A *position* is a time in seconds, or a count of readings, as the limit's unit s
 """
 
 import math
-from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Self
 
@@ -28,15 +27,14 @@ class SpendingWindow:
 
     def __init__(self, limit: Limit, slots: Iterable[Iterable[float]] = ()) -> None:
         self.limit = limit
-        self.slots: deque[list[float]] = deque(map(list, slots))
+        self.slots: list[list[float]] = [list(slot) for slot in slots]
         """Pairs of the position at which bytes expire and their number, the oldest first."""
-        self.spent: float = sum(count for _, count in self.slots)
+        self.spent: float = sum([count for _, count in self.slots])
 
     @classmethod
     def from_parts(cls, limit: Limit, parts: Sequence[int], position: float) -> Self:
         width = limit.period / PARTS if limit.renews else math.inf
-        expiries = (position + (n + 1) * width for n in range(len(parts)))
-        return cls(limit, (slot for slot in zip(expiries, parts, strict=True) if slot[1]))
+        return cls(limit, [(position + n * width, part) for n, part in enumerate(parts, 1) if part])
 
     def parts(self, position: float) -> tuple[int, ...]:
         """A short form: the bytes that expire in each coming 32nd of the period."""
@@ -131,4 +129,4 @@ class SpendingWindow:
 
     def _expire(self, position: float) -> None:
         while self.slots and self.slots[0][0] <= position:
-            self.spent -= self.slots.popleft()[1]
+            self.spent -= self.slots.pop(0)[1]
