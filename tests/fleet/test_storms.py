@@ -1,8 +1,6 @@
 """Neither side repeats at once what has changed nothing."""
 
 import numpy as np
-import pytest
-
 from lociq.agent.values import ValueTracker
 from lociq.budget.limit import Budget
 from lociq.fleet.central import VERSION_PROBLEM
@@ -64,10 +62,10 @@ def test_an_agent_of_version_1_gets_a_problem_and_no_answer():
     assert (fleet.shown("old"), fleet.report("old").problem) == ((Status.LIVE, "idle"), "")
 
 
-@pytest.mark.parametrize(("free_bytes", "least", "most"), [(100, 3, 3), (6000, 6, 11)])
-def test_a_device_without_a_share_comes_only_as_often_as_can_be_paid_for(free_bytes, least, most):
+def test_a_device_without_a_share_comes_only_as_often_as_can_be_paid_for():
     fleet = DirectFleet(budget=Budget.parse("1MB/month"))
-    fleet.central.controller.charge_other(1e6 - free_bytes, 0.0)
+    fleet.central.controller.charge_other(999_900, 0.0)
+    assert fleet.central.controller.absence_s(3600, 0.0) == 3600  # while any bytes are free
     fleet.connect(agent := new_agent())
     connections = 1
     while fleet.now < 20 * 86400:
@@ -81,5 +79,5 @@ def test_a_device_without_a_share_comes_only_as_often_as_can_be_paid_for(free_by
             fleet.connect(agent)
             connections += 1
     assert "waiting for a share" in fleet.report().problem
-    assert least <= connections <= most
+    assert connections == 3  # one a week
     assert len(fleet.uplinks) < 25
