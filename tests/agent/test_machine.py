@@ -128,7 +128,7 @@ def test_a_staged_rollout_and_a_rollback_that_downloads_nothing():
     fleet.central.deploy(new, fleet.now)
     assert running(new) == 10
     pieces = len(fleet.downloads)
-    fleet.central.roll_back(fleet.now)
+    fleet.central.follow(fleet.central.catalog.plans[""].rolled_back(), fleet.now)
     assert running(old) == 10
     assert len(fleet.downloads) == pieces
 

@@ -170,6 +170,18 @@ def test_values_are_reported_with_their_times():
     assert fleet.all_of(ValuesRead)[-1] == ValuesRead("a", at, {name: value})
 
 
+def test_a_value_that_is_no_number_is_not_reported():
+    fleet = running(values=((FEATURES[1], 0.5),))
+    fleet.show("pumping")
+    device, before = fleet.central.devices["a"], fleet.report().values
+    values = tuple(frames.ColumnValue(0, 0, number) for number in (np.nan, np.inf))
+    packet = UplinkPacket((device.link.seq + 1) % 65536, [frames.Values(values)])
+    applied = fleet.central.counts["applied"]
+    fleet.central.receive("a", encode_uplink(packet), fleet.now)
+    assert fleet.central.counts["applied"] == applied + 1 and fleet.report().values == before
+    assert not any(isinstance(event, ValuesRead) for event in fleet.central.drain())
+
+
 def test_absurd_ages_give_no_time_before_1970():
     fleet = running(values=((FEATURES[0], 0.0),))
     fetched = frames.Fetched(1, (1 << 48,), bytes(4 * len(FEATURES)))

@@ -116,7 +116,7 @@ def test_a_stage_can_name_its_devices_or_go_by_tags_and_be_withdrawn():
     fleet.settle()
     assert running_model(fleet, small_model(1)) == {"a", "b", "c"}
     pieces = len(fleet.downloads)
-    central.roll_back(0)
+    central.follow(central.catalog.plans[""].rolled_back(), 0)
     fleet.settle()
     assert (running_model(fleet, small_model(1)), len(fleet.downloads)) == (set(), pieces)
 

@@ -1,6 +1,7 @@
 """Neither side repeats at once what has changed nothing."""
 
 import numpy as np
+
 from lociq.agent.values import ValueTracker
 from lociq.budget.limit import Budget
 from lociq.fleet.central import VERSION_PROBLEM

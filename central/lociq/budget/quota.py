@@ -46,10 +46,6 @@ class ShardQuota:
         if self._allocator:
             self._allocator.held_portion = self._allocator.wanted_portion = granted
 
-    @property
-    def is_shared(self) -> bool:
-        return self._allocator is not None
-
     def claim(self, now: float) -> QuotaRequest:
         """One at a time: `take` its answer before making another."""
         weight, allocator = len(self._controller.accounts) + self._even, self._allocator

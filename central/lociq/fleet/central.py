@@ -4,7 +4,7 @@ Times are seconds since 1970, since budgets follow the calendar.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from lociq.budget.controller import BudgetController
 from lociq.budget.saving import restore_budget
@@ -12,7 +12,7 @@ from lociq.common.deadlines import Deadlines
 from lociq.common.errors import LociqError, MalformedError
 from lociq.fleet.catalog import Catalog
 from lociq.fleet.downlink import Downlinks
-from lociq.fleet.events import Event, Job, Label, Publish, Renamed, Report
+from lociq.fleet.events import Event, Publish, Renamed, Report
 from lociq.fleet.fetcher import Fetcher
 from lociq.fleet.groups import Group
 from lociq.fleet.history import ChangeIntake
@@ -67,15 +67,9 @@ class Central:
         self._downlinks = downlinks = Downlinks(controller, outbox)
         self._changes = changes = ChangeIntake(settings, reporter, downlinks)
         self.fetcher = fetcher = Fetcher(controller, downlinks)
+        calibration = runner.calibration_for
         self._provisioner = provisioner = Provisioner(
-            settings,
-            self.groups,
-            catalog,
-            controller,
-            changes,
-            reporter,
-            downlinks,
-            runner.calibration_for,
+            settings, self.groups, catalog, controller, changes, reporter, downlinks, calibration
         )
         intake = Intake(settings, catalog, changes, reporter, runner, outbox)
         self._downloads = provisioner.downloads
@@ -86,9 +80,11 @@ class Central:
         """The devices and sites that have changed since whoever saves them last cleared this."""
         self.counts = self._receiver.counts
         """Packets that were `applied`, `ignored` or `malformed`, and side messages `refused`."""
+        self.drain, self.notify = outbox.drain, outbox.notify
+        self.label, self.finish = runner.on_label, runner.finish
+        self.overviews, self.save_plugins = runner.overviews, runner.save
         self.host = PluginHost(
             settings=settings,
-            links=self.links,
             devices=self.devices,
             groups=self.groups,
             catalog=catalog,
@@ -119,9 +115,6 @@ class Central:
         """Those that wait to be drained."""
         return self._outbox.events
 
-    def drain(self) -> list[Event]:
-        return self._outbox.drain()
-
     def reports(self) -> list[Report]:
         """What was last said of every device and group."""
         shown = [device.shown for device in self.devices.values()]
@@ -135,7 +128,7 @@ class Central:
         for link in self.links.values():
             if link.listening:
                 link.watched_until(now)
-                link.expect_answer(min(link.answer_by, now + ROLL_CALL_S))
+                link.answer_by = min(link.answer_by, now + ROLL_CALL_S)
                 self._watch(link)
 
     def roll_call(self, now: float) -> None:
@@ -145,7 +138,7 @@ class Central:
         for link in self.links.values():
             if link.listening:
                 self.controller.charge_down(link.account, len(ROLL_CALL), False, now)
-                link.expect_answer(now + ROLL_CALL_S)
+                link.answer_by = now + ROLL_CALL_S
                 self._watch(link)
 
     def receive(self, link_id: str, payload: bytes, now: float) -> None:
@@ -174,16 +167,6 @@ class Central:
                 self._shut_out(link, "revoked", REVOKED_PROBLEM, now)
         elif refusals := self._runner.on_message(path, payload, now):
             self.counts["refused"] += refusals
-
-    def label(self, label: Label, now: float) -> None:
-        self._runner.on_label(label, now)
-
-    def finish(self, job: Job, now: float) -> None:
-        """Take back a job that has been run."""
-        self._runner.finish(job, now)
-
-    def notify(self, text: str, now: float) -> None:
-        self._outbox.notify(text, now)
 
     def next_wake(self) -> float:
         return min(self.quiet_until(), self._deadlines.next_wake())
@@ -216,10 +199,6 @@ class Central:
 
     # What an operator may do.
 
-    def overviews(self, now: float) -> dict[str, dict[str, Any]]:
-        """What each plug-in has to show, by its name."""
-        return self._runner.overviews(now)
-
     def deploy(
         self,
         model: Model,
@@ -233,16 +212,14 @@ class Central:
         plan = self.catalog.deployed(kind, model, self.devices, percent, first, tags)
         self.follow(plan, now, kind)
 
-    def roll_back(self, now: float, kind: str = "") -> None:
-        self.follow(self.catalog.plan_for(kind).rolled_back(), now, kind)
-
     def follow(self, plan: RolloutPlan, now: float, kind: str = "") -> None:
         """Take up a plan, wherever it was made."""
         before = self.catalog.plans.get(kind)
         self.catalog.follow(plan, kind)
         if before and (names := plan.renames(before)):
             self._rename(kind, names)
-        self._spread(now)
+        self.catalog.forget_all_but(device.running_model for device in self.devices.values())
+        self._reconsider(list(self.devices.values()), now)
 
     def register(self, subject: str, registration: Registration, now: float) -> None:
         """Its kind and its tags may change the model that a subject should run."""
@@ -267,10 +244,6 @@ class Central:
             self._provisioner.update(each, now)
 
     # The store.
-
-    def save_plugins(self, now: float) -> dict[str, bytes]:
-        """The states that have changed since the last call, by the plug-in's name."""
-        return self._runner.save(now)
 
     def stored(self, records: Iterable[SavedDevice], now: float) -> None:
         """These are committed, with every change before them, so their devices may be told."""
@@ -321,7 +294,7 @@ class Central:
 
     def _shut_out(self, link: LinkShadow, cause: str, problem: str, now: float) -> None:
         if link.connected or cause not in link.problems:
-            self._receiver.disconnect(link)
+            link.disconnect()
             self._reporter.set_problem(link, cause, problem, now)
             self._reporter.report_link(link, now)
 
@@ -342,17 +315,13 @@ class Central:
         if link.connected and now >= link.overdue_at:
             if now >= link.answer_by:
                 self._downlinks.resync(link, now)  # once more, in case only its answer was lost
-            self._receiver.disconnect(link)
+            link.disconnect()
             self._reporter.report_link(link, now)
         self._watch(link)
 
     def _watch_limits(self, limits: Iterable[tuple[str, float, float]], now: float) -> None:
         if self._provisioner.watch_limits(limits):
             self._reconsider(list(self.devices.values()), now)
-
-    def _spread(self, now: float) -> None:
-        self.catalog.forget_all_but(device.running_model for device in self.devices.values())
-        self._reconsider(list(self.devices.values()), now)
 
     def _reconsider(self, devices: list[DeviceShadow], now: float) -> None:
         for device in devices:

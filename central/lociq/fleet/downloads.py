@@ -60,9 +60,8 @@ class Downloads:
             return None
         if last is not _AFRESH and not self._has_room(device, size, now):
             return None
-        self._offers[device.id] = _Offer(
-            part.id, tries + 1, now + _wait_s(tries, size, link.heartbeat_s)
-        )
+        again_at = now + _wait_s(tries, size, link.heartbeat_s)
+        self._offers[device.id] = _Offer(part.id, tries + 1, again_at)
         return frames.ModelOffer(part.id, len(part.blob))
 
     def piece(
@@ -95,16 +94,13 @@ def download_bytes(device: DeviceShadow, model: Model, spare: bool = True) -> in
     """With the offer and the device's answer. With `spare`, a model that it holds is not sent."""
     account, running = device.account, device.running_model
     part = next((role.part for role in model.roles if role.name == device.role), None)
-    size = (
-        len(part.blob) if part and not (spare and part.id in (running, device.spare_model)) else 0
-    )
+    is_held = part and spare and part.id in (running, device.spare_model)
+    size = len(part.blob) if part and not is_held else 0
     pieces = -(-size // (_DATAGRAM_PIECE_BYTES if device.link.datagram else _STREAM_PIECE_BYTES))
     exchange_bytes = account.costs.uplink_bytes + account.costs.downlink_bytes + _PIECE_FIELD_BYTES
-    if device.site:  # which downloads it once for all its devices
-        return (size + (pieces + 1) * exchange_bytes) // len(
-            device.link.devices
-        ) + 2 * _PIECE_FIELD_BYTES
-    return size + (pieces + 1) * exchange_bytes
+    total = size + (pieces + 1) * exchange_bytes
+    # A site downloads it once for all its devices.
+    return total // len(device.link.devices) + 2 * _PIECE_FIELD_BYTES if device.site else total
 
 
 def _wait_s(tries: int, size: int, heartbeat_s: float) -> float:

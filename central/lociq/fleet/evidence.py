@@ -31,6 +31,7 @@ class DeviceEvidence:
     throttled: bool = False
     """The device may be holding news back, even if the rest of its link is not."""
     _model: LoadedModel | None = None
+    _classes: tuple[str, ...] = ()
     _encoder: Encoder | None = None
 
     def start_over(self, model: LoadedModel | None, flags: int) -> None:
@@ -38,7 +39,8 @@ class DeviceEvidence:
         self.classifier = model.classifier_for(flags) if model else None
         if not (model and self._model and model.part.id == self._model.part.id):
             self._encoder = self.score = None
-        self._model, self.condition = model, Condition.SOUND
+        self._model, self._classes = model, model.part.classes if model else ()
+        self.condition = Condition.SOUND
         self.reference, self.current, self.at = None, False, -math.inf
 
     def withdraw(self, score_too: bool = False) -> None:
@@ -81,8 +83,8 @@ class DeviceEvidence:
         That adds to the history, and leaves the shown state as it was last told. Otherwise
         heartbeats, which a budget per reading does not count, would carry states for nothing.
         """
-        if self.score is not None and self.classifier and self._model:
-            decided = self._model.part.classes[self.classifier.decide(self.score)[0]]
+        if self.score is not None and self.classifier:
+            decided = self._classes[self.classifier.decide(self.score)[0]]
             self.current = self.at > -math.inf and state == decided
 
     def believe(self, knowledge: Knowledge) -> None:
@@ -95,14 +97,11 @@ class DeviceEvidence:
         logs = np.log(np.maximum(probabilities, np.exp(IMPOSSIBLE / STEPS_PER_NAT)))
         self._conclude(np.rint(logs * STEPS_PER_NAT).astype(np.int64))
 
-    def _adopt(self, outcome: Outcome, now: float) -> None:
-        assert self._model
-        _, self.knowledge, self.score, state, self.confidence = outcome
-        self.state, self.current = self._model.part.classes[state], True
-        self.at, self.dispute = now, 0
-
     def _conclude(self, score: Ints) -> None:
         assert self.classifier
-        assert self._model
         state, self.confidence = self.classifier.decide(score)
-        self.score, self.state, self.current = score, self._model.part.classes[state], True
+        self.score, self.state, self.current = score, self._classes[state], True
+
+    def _adopt(self, outcome: Outcome, now: float) -> None:
+        _, self.knowledge, self.score, state, self.confidence = outcome
+        self.state, self.current, self.at, self.dispute = self._classes[state], True, now, 0

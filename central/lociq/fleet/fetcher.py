@@ -39,9 +39,8 @@ class Fetcher:
 
     def poll(self, device: DeviceShadow, now: float, surplus: bool = False) -> bool:
         """Ask for the device's present view. With `surplus`, only for bytes that are left over."""
-        return self._send_now(
-            device, frames.Poll(), Purpose.SURPLUS if surplus else Purpose.POLL, now
-        )
+        purpose = Purpose.SURPLUS if surplus else Purpose.POLL
+        return self._send_now(device, frames.Poll(), purpose, now)
 
     def fetch(
         self, device: DeviceShadow, times: Sequence[float], now: float, can_wait: bool = False
@@ -82,9 +81,8 @@ class Fetcher:
 
     def fetch_bytes(self, device: DeviceShadow, readings: int) -> int:
         """The most that fetching so many readings costs, both ways."""
-        overhead = (
-            device.account.costs.downlink_bytes + device.account.costs.uplink_bytes + _REQUEST_BYTES
-        )
+        costs = device.account.costs
+        overhead = costs.downlink_bytes + costs.uplink_bytes + _REQUEST_BYTES
         return overhead + readings * (4 * device.features + _FIELD_BYTES)
 
     def is_deferred(self, device: DeviceShadow) -> bool:

@@ -11,11 +11,11 @@ from lociq.fleet.events import Job, Label, Publish
 from lociq.fleet.fetcher import Fetcher
 from lociq.fleet.groups import Group
 from lociq.fleet.outbox import Outbox
-from lociq.fleet.plans import Registration, RolloutPlan
+from lociq.fleet.plans import RolloutPlan
 from lociq.fleet.provisioning import Provisioner
 from lociq.fleet.reporter import Reporter
 from lociq.fleet.settings import CentralSettings
-from lociq.fleet.shadow import DeviceShadow, LinkShadow
+from lociq.fleet.shadow import DeviceShadow
 from lociq.model.model import Model
 from lociq.protocol.packets import max_fetch
 from lociq.protocol.topics import Topics
@@ -27,7 +27,6 @@ class PluginHost:
     def __init__(
         self,
         settings: CentralSettings,
-        links: Mapping[str, LinkShadow],
         devices: Mapping[str, DeviceShadow],
         groups: Mapping[str, Group],
         catalog: Catalog,
@@ -42,11 +41,10 @@ class PluginHost:
     ) -> None:
         self._controller, self._outbox = controller, outbox
         self.catalog, self.follow = catalog, follow
-        self.settings, self.links, self.devices, self.groups = settings, links, devices, groups
+        self.settings, self.devices, self.groups = settings, devices, groups
         self.plans: Mapping[str, RolloutPlan] = catalog.plans
         """By kind. There may be none."""
-        self.registry: Mapping[str, Registration] = catalog.registry
-        self.plan_of, self.loaded_model = catalog.plan_of, catalog.loaded_model
+        self.loaded_model = catalog.loaded_model
         self.ask, self.poll, self.fetch = fetcher.ask, fetcher.poll, fetcher.fetch
         self.is_deferred, self.fetch_bytes = fetcher.is_deferred, fetcher.fetch_bytes
         self.poll_bytes, self.download_bytes = fetcher.poll_bytes, download_bytes
@@ -71,9 +69,8 @@ class PluginHost:
         self, purpose: Purpose, wire_bytes: float, now: float, device: DeviceShadow | None = None
     ) -> bool:
         """May these bytes be spent? `ask`, `poll` and `fetch` find that out for themselves."""
-        return self._controller.approve(
-            purpose, wire_bytes, now, device.account if device else None
-        )
+        account = device.account if device else None
+        return self._controller.approve(purpose, wire_bytes, now, account)
 
     def pace(self, now: float, device: DeviceShadow | None = None) -> float:
         """The bytes per second that the fleet's budget allows, or that device's own cap."""

@@ -126,9 +126,6 @@ class LinkState:
         self.throttled, self.answer_by = throttled, math.inf
         self.heard_at = self.seen_until = now
 
-    def lose_step(self) -> None:
-        self.in_step = False
-
     def may_resync(self, now: float) -> bool:
         """Packets that were on their way when a request left must not cause another."""
         if may := now >= self._resync_at:
@@ -152,12 +149,6 @@ class LinkState:
     def forget_watch(self) -> None:
         """An agent that has lost its disk cannot say whether it lost its power too."""
         self.seen_until = self.heard_at
-
-    def expect_answer(self, by: float) -> None:
-        self.answer_by = by
-
-    def disconnect(self) -> None:
-        self.connected = False
 
     def shift_clock(self, step_s: float) -> None:
         self.heard_at += step_s

@@ -1,6 +1,7 @@
 """What each device should run, and telling it so: its model, its terms and its calibration."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -23,23 +24,20 @@ REMINDER_PAUSE_S = 60.0
 SHARE_PROBLEM = "it is waiting for a share of the budget"
 
 
+@dataclass
 class Provisioner:
-    def __init__(
-        self,
-        settings: CentralSettings,
-        groups: dict[str, Group],
-        catalog: Catalog,
-        controller: BudgetController,
-        changes: ChangeIntake,
-        reporter: Reporter,
-        downlinks: Downlinks,
-        calibration_for: Callable[[DeviceShadow, Model, float], bytes | None],
-    ) -> None:
-        self._settings, self._groups, self._catalog = settings, groups, catalog
-        self._controller, self._reporter, self._downlinks = controller, reporter, downlinks
-        self._changes, self._calibration_for = changes, calibration_for
+    _settings: CentralSettings
+    _groups: dict[str, Group]
+    _catalog: Catalog
+    _controller: BudgetController
+    _changes: ChangeIntake
+    _reporter: Reporter
+    _downlinks: Downlinks
+    _calibration_for: Callable[[DeviceShadow, Model, float], bytes | None]
+
+    def __post_init__(self) -> None:
         self.downloads = Downloads()
-        self._devices_decide = settings.policy in (Policy.PUSH, Policy.PULL)
+        self._devices_decide = self._settings.policy in (Policy.PUSH, Policy.PULL)
         self._thresholds: tuple[Threshold, ...] = ()
         self._wishes = lru_cache(256)(self._make_wishes)
 

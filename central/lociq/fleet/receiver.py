@@ -1,6 +1,7 @@
 """One packet from a link, from its place in the stream to the answer."""
 
 from collections import Counter
+from dataclasses import dataclass, field
 
 from lociq.budget.controller import BudgetController
 from lociq.common.errors import MalformedError
@@ -29,23 +30,18 @@ _Heard = dict[DeviceShadow, list[frames.Uplink]]
 """Each device that a packet speaks of, with those of its frames that are followed up."""
 
 
+@dataclass
 class Receiver:
-    def __init__(
-        self,
-        controller: BudgetController,
-        members: Members,
-        intake: Intake,
-        provisioner: Provisioner,
-        fetcher: Fetcher,
-        plugins: PluginRunner,
-        reporter: Reporter,
-        downlinks: Downlinks,
-    ) -> None:
-        self.counts: Counter[str] = Counter()
-        self.keyframes = 0
-        self._controller, self._members, self._intake = controller, members, intake
-        self._provisioner, self._fetcher = provisioner, fetcher
-        self._plugins, self._reporter, self._downlinks = plugins, reporter, downlinks
+    _controller: BudgetController
+    _members: Members
+    _intake: Intake
+    _provisioner: Provisioner
+    _fetcher: Fetcher
+    _plugins: PluginRunner
+    _reporter: Reporter
+    _downlinks: Downlinks
+    counts: Counter[str] = field(default_factory=Counter)
+    keyframes: int = 0
 
     def take(self, link: LinkShadow, packet: UplinkPacket, length: int, now: float) -> None:
         self._downlinks.answering = link
@@ -61,7 +57,7 @@ class Receiver:
             if applied and link.connected:
                 self._follow_up(link, packet, heard, now)
             elif applied:
-                self.disconnect(link)
+                link.disconnect()
             self.counts["applied" if applied else "ignored"] += 1
         except MalformedError:
             self.counts["malformed"] += 1
@@ -82,11 +78,6 @@ class Receiver:
         self.counts["malformed"] += 1
         if link and link.datagram:
             self._downlinks.end_answer(link, True, now)
-
-    def disconnect(self, link: LinkShadow) -> None:
-        link.disconnect()
-        for device in link.devices.values():
-            device.evidence.withdraw()
 
     def _take_packet(
         self,
@@ -137,8 +128,6 @@ class Receiver:
 
     def _lose_step(self, link: LinkShadow, now: float, resync: bool = True) -> None:
         link.lose_step()
-        for device in link.devices.values():
-            device.evidence.withdraw()
         if resync:
             self._downlinks.resync(link, now)
 
@@ -197,7 +186,7 @@ class Receiver:
 
     def _gone(self, link: LinkShadow, gone: frames.Gone, now: float) -> bool:
         if ended := link.ends_with(gone, now):
-            self.disconnect(link)
+            link.disconnect()
         return ended
 
     def _follow_up(self, link: LinkShadow, packet: UplinkPacket, heard: _Heard, now: float) -> None:

@@ -127,12 +127,14 @@ class PluginRunner:
         return refusals
 
     def finish(self, job: Job, now: float) -> None:
+        """Take back a job that has been run."""
         self._call(job.done, now, job.outcome, now)
 
     def overviews(self, now: float) -> dict[str, dict[str, Any]]:
         return {p.name: self._call(p.overview, now) or {} for p in self._plugins if p.name}
 
     def save(self, now: float) -> dict[str, bytes]:
+        """The states that have changed since the last call, by the plug-in's name."""
         states = ((p.name, self._call(p.save, now)) for p in self._plugins if p.name)
         return {name: state for name, state in states if state is not None}
 

@@ -71,6 +71,16 @@ class LinkShadow(LinkState):
     def upkeep_bytes(self) -> float:
         return self.account.upkeep_bytes
 
+    def lose_step(self) -> None:
+        self.in_step = False
+        for device in self.devices.values():
+            device.evidence.withdraw()
+
+    def disconnect(self) -> None:
+        self.connected = False
+        for device in self.devices.values():
+            device.evidence.withdraw()
+
 
 @dataclass(slots=True, eq=False)
 class DeviceShadow:

@@ -160,7 +160,7 @@ class LiveCentral:
 
     def _save_last_batch(self) -> None:
         now = self._now()
-        if self._persistence.finish():
+        if self._persistence.writer.finish():
             self._collect_receipt(now)
         self._router.route(self.central.drain(), now)
         self._recall_dropped_changes(now)
@@ -251,8 +251,7 @@ class LiveCentral:
         now = self._now()
         while self._clock.steps:
             self._step_clock(*self._clock.steps.pop(0))
-        for event in events:
-            self._handle(event, now)
+        self._handle(events, now)
         if now >= self._overload.next_wake():
             self._paced.send(self._echo_topic, self._overload.echo(now))
         self._calls.serve()
@@ -289,14 +288,19 @@ class LiveCentral:
         self.central.clock_stepped(now - before, now)
         self.central.notify(f"the clock has moved on by {now - before:,.0f} s", now)
 
-    def _handle(self, event: Message | Signal, now: float) -> None:
-        if isinstance(event, Message):
+    def _handle(self, events: list[Message | Signal], now: float) -> None:
+        for event in events:
+            if not isinstance(event, Message):
+                self._handle_signal(event, now)
+                continue
             device, path = self._topics.parse(event.topic)
             if device is None:
                 self._handle_side(event, path, now)
             elif not event.retained:
                 self.central.receive(device, event.payload, now)
-        elif event is Signal.CONNECTED:
+
+    def _handle_signal(self, event: Signal, now: float) -> None:
+        if event is Signal.CONNECTED:
             log.info("connected to the broker")
             self._paced.connected(now)
             self._publisher.connected(now)
@@ -333,10 +337,8 @@ class LiveCentral:
             central.stored(batch.state.devices, now)
         if receipt.meters:
             before, self.totals.meters = self.totals.meters, receipt.meters
-            for subject in (
-                name for name in receipt.meters if receipt.meters[name] != before.get(name)
-            ):
-                self._note_edit(subject, now)
+            edited = (name for name, meter in receipt.meters.items() if meter != before.get(name))
+            self._router.route(map(Registered, edited), now)
         if receipt.restored_file:
             self._restored_at = now
             central.notify(FILE_RESTORED, now)
@@ -351,9 +353,7 @@ class LiveCentral:
     def _recall_dropped_changes(self, now: float) -> None:
         """A device keeps its changes until they are stored, so it can send them again."""
         builder, devices = self._persistence.builder, self.central.devices
-        if kept := {
-            name for name in builder.incomplete if name in devices and devices[name].journals
-        }:
+        if kept := {n for n in builder.incomplete if n in devices and devices[n].journals}:
             builder.drop_changes(kept)
             self.central.lost(kept, now)
 
@@ -361,14 +361,9 @@ class LiveCentral:
         for subject, registration, retiring, _ in self.registry.follow(rows):
             self.central.register(subject, registration, now)
             self._publisher.rename(subject, registration.name)
-            self._note_edit(subject, now)
+            self._router.route([Registered(subject)], now)
             if retiring:
                 self._retire(subject, now)
-
-    def _note_edit(self, subject: str, now: float) -> None:
-        self._publisher.repeat(subject)
-        for observer in self.observers:
-            observer.note(Registered(subject), now)
 
     def _retire(self, subject: str, now: float) -> None:
         central = self.central
@@ -395,7 +390,7 @@ class LiveCentral:
         self._health = Health(
             connected=self._link.connected,
             broker_fault=self._link.fault if self._link.wanted else "it waits for the database",
-            store_fault=self._persistence.fault(now),
+            store_fault=self._persistence.writer.fault(now),
             unsaved_rows=self._persistence.unsaved_rows,
             dropped_rows=self._persistence.builder.dropped_rows,
             behind_s=self._overload.behind_s,

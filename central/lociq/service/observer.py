@@ -1,9 +1,9 @@
 """How something that does its own I/O, such as the alerts, follows a live central."""
 
-from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
 
-from lociq.fleet.events import Event, Publish
+from lociq.fleet.events import Publish
 
 
 class Registered(NamedTuple):
@@ -15,11 +15,11 @@ class Registered(NamedTuple):
 class FleetObserver(Protocol):
     """Each method is called on the central's thread, and none while the central stands by."""
 
+    handlers: dict[type, Callable[[Any, float], None]]
+    """By the type of each event that it wants, be it the central's or `Registered`."""
+
     def resume(self, saved: Mapping[str, str], now: float) -> None:
         """Called first, with the rows that `take_unsaved` has given before."""
-
-    def note(self, event: Event | Registered, now: float) -> None:
-        """Every event but features."""
 
     def next_wake(self) -> float: ...
 

@@ -43,7 +43,7 @@ class Persistence:
         observers: Sequence[FleetObserver],
     ) -> None:
         """`touched` and `plans` are the central's own, which it goes on changing."""
-        self.builder, self._writer = builder, writer
+        self.builder, self.writer = builder, writer
         self._controller, self._quota = controller, ShardQuota(controller, portion)
         self._touched, self._plans, self._save_plugins = touched, plans, save_plugins
         self._observers = observers
@@ -57,16 +57,12 @@ class Persistence:
 
     @property
     def unsaved_rows(self) -> int:
-        batch = self._writer.under_way
-        return self.builder.rows.history_rows + (
-            batch.rows.history_rows if isinstance(batch, Batch) else 0
-        )
-
-    def fault(self, now: float) -> str:
-        return self._writer.fault(now)
+        batch = self.writer.under_way
+        under_way = batch.rows.history_rows if isinstance(batch, Batch) else 0
+        return self.builder.rows.history_rows + under_way
 
     def next_wake(self) -> float:
-        return math.inf if self._writer.under_way else self._due_at
+        return math.inf if self.writer.under_way else self._due_at
 
     def save_all(self) -> threading.Event:
         """Hurry a batch that has the plug-ins' state too. The event is set once it is committed."""
@@ -80,18 +76,18 @@ class Persistence:
         """
         if not (self._records_left or self._has_news(now)):
             self._due_at = now + BATCH_S
-            self._writer.submit(Poll(now, self._quota.claim(now)))
+            self.writer.submit(Poll(now, self._quota.claim(now)))
             return
         # Those that were touched since the last call come on top, so the batch is sure to go.
         self._records_left = max((self._records_left or len(self._touched)) - RECORDS_PER_TURN, 0)
         self._make_records(len(self._touched) - self._records_left)
         if not self._records_left:
             self._due_at, self._batched_at = now + BATCH_S, now
-            self._writer.submit(self._batch(now))
+            self.writer.submit(self._batch(now))
 
     def collect(self, now: float) -> tuple[Batch | Poll, Receipt] | None:
         """A batch that has been committed. Its receipt has only the plans that are news."""
-        if not (saved := self._writer.collect()):
+        if not (saved := self.writer.collect()):
             return None
         batch, receipt = saved
         self.builder.dropped_rows += receipt.lost_rows
@@ -105,20 +101,16 @@ class Persistence:
         news = self._unsaved(receipt.plans)
         return batch, receipt._replace(plans=news)
 
-    def finish(self) -> bool:
-        """Before closing, wait for the batch under way. Return whether it can be collected."""
-        return self._writer.finish()
-
     def close(self, now: float) -> None:
-        if not self._writer.under_way:
+        if not self.writer.under_way:
             self._make_records(len(self._touched))
             self._plugins_due_at = -math.inf
-            self._writer.submit(self._batch(now))
-            if self._writer.finish():
-                self._writer.collect()
+            self.writer.submit(self._batch(now))
+            if self.writer.finish():
+                self.writer.collect()
         if self.unsaved_rows:
             log.warning("%d rows of history could not be saved", self.unsaved_rows)
-        self._writer.close()
+        self.writer.close()
 
     def _has_news(self, now: float) -> bool:
         self.builder.settle(now)

@@ -20,7 +20,7 @@ from lociq.fleet.events import (
 )
 from lociq.fleet.shadow import DeviceShadow
 from lociq.protocol.topics import Topics
-from lociq.service.observer import FleetObserver
+from lociq.service.observer import FleetObserver, Registered
 from lociq.service.pacing import PacedLink
 from lociq.service.publisher import StatePublisher
 from lociq.service.worker import Worker
@@ -42,7 +42,7 @@ class EventRouter:
     listeners: Sequence[Callable[[Samples | Notice], None]]
     _running: deque[tuple[Job, Future[None]]] = field(default_factory=deque)
 
-    def route(self, events: Iterable[Event], now: float) -> None:
+    def route(self, events: Iterable[Event | Registered], now: float) -> None:
         publisher, builder = self.publisher, self.builder
         for event in events:
             if type(event) is Report:
@@ -53,13 +53,13 @@ class EventRouter:
                 publisher.repeat(event.subject)  # its totals have changed
             elif type(event) is Features:
                 self._note_features(event)
-                continue
             elif type(event) is ValuesRead:
                 builder.note_values(event)
             else:
                 self._route_rare(event, now)
             for observer in self.observers:
-                observer.note(event, now)
+                if type(event) in observer.handlers:
+                    observer.handlers[type(event)](event, now)
 
     def finished_jobs(self) -> Iterator[Job]:
         while self._running and self._running[0][1].done():
@@ -71,7 +71,7 @@ class EventRouter:
         else:
             self.paced.send(message.topic, message.payload, even_later)
 
-    def _route_rare(self, event: Event, now: float) -> None:
+    def _route_rare(self, event: Event | Registered, now: float) -> None:
         match event:
             case Send():
                 self.paced.send(self.topics.downlink(event.device), event.payload)
@@ -83,6 +83,8 @@ class EventRouter:
             case Retired():
                 self.publisher.retire(event.subject)
                 self.builder.note_retired(event.subject, now)
+            case Registered():
+                self.publisher.repeat(event.subject)
             case Samples() | Notice():
                 self._tell(event)
 

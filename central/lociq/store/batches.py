@@ -2,8 +2,9 @@
 
 import struct
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 import msgspec
@@ -18,7 +19,7 @@ from lociq.store.statuses import StatusLog, StatusRow
 from lociq.store.totals import Totals, TotalsCounter, TotalsRows
 
 MAX_HISTORY_ROWS = 250_000
-MAX_READING_BYTES = 16 << 20
+MAX_READING_BYTES = 64 << 20
 """While the store is out of reach this much waits in memory, and what comes later is dropped."""
 _BYTES_PER_ROW = 200
 _encode = msgspec.json.Encoder().encode
@@ -84,6 +85,11 @@ def change_row(change: Change, inferred: bool = False) -> ChangeRow:
     return subject, change.at, state, change.confidence, change.late, kind, figures, inferred
 
 
+@cache
+def _packer(components: int) -> Callable[..., bytes]:
+    return struct.Struct(f"<{components}H").pack
+
+
 class BatchBuilder:
     def __init__(
         self,
@@ -100,6 +106,7 @@ class BatchBuilder:
         self.incomplete: set[str] = set()
         """The subjects that have had changes dropped since the last batch, and not recalled."""
         self._statuses = StatusLog(last_statuses)
+        self.watch_again = self._statuses.watch_again
         self._dropped_statuses: dict[str, StatusRow] = {}
         """The last of each subject is saved after all, or a wrong one would stay in force."""
         self._retired_at = {s: at for s, (at, status) in last_statuses.items() if status == RETIRED}
@@ -143,7 +150,7 @@ class BatchBuilder:
     def note_features(self, features: Features, model: LoadedModel) -> None:
         device, at, values = features.device, features.at, features.values
         if isinstance(values, list):
-            raw, vector = False, struct.pack(f"<{len(values)}H", *values)
+            raw, vector = False, _packer(len(values))(*values)
         else:
             raw, vector, self.has_news = True, values.astype("<f4").tobytes(), True
         if self._has_room_for_reading(len(vector)):
@@ -176,9 +183,6 @@ class BatchBuilder:
     def stop_watching(self, at: float) -> None:
         for row in self._statuses.stop_watching(at):
             self._add_status(row)
-
-    def watch_again(self, now: float, answers_due_at: float) -> None:
-        self._statuses.watch_again(now, answers_due_at)
 
     def settle(self, now: float) -> None:
         for row in self._statuses.settle(now):

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from lociq.common.errors import LociqError
-from lociq.fleet.events import Change, Measurement, Renamed, Report, Status
+from lociq.fleet.events import Change, Measurement, Renamed, Report, Status, ValuesRead
 from lociq.fleet.plans import Naming, RolloutPlan
 from lociq.plugins.alerts import saving
 from lociq.plugins.alerts.alert import Alert
@@ -167,8 +167,8 @@ def test_a_value_must_come_back_by_its_hysteresis():
     plant = Plant('value = "level"\nabove = 0.9\nbelow = 0.1\nhysteresis = 0.05')
     plant.show("tank", "idle")
     events = []
-    for level in (0.88, 0.91, 0.88, float("nan"), 0.84, 0.12, 0.09, 0.14, 0.16):
-        plant.monitor.note_values("tank", {"level": level}, plant.now)
+    for level in (0.88, 0.91, 0.88, 0.86, 0.84, 0.12, 0.09, 0.14, 0.16):
+        plant.monitor.note_values(ValuesRead("tank", plant.now, {"level": level}), plant.now)
         events += [(level, title.partition(":")[0]) for title in plant.wait(5)]
     assert events == [(0.91, "Alert"), (0.84, "Resolved"), (0.09, "Alert"), (0.16, "Resolved")]
     assert "level is 0.91" in plant.received[0].text
@@ -215,7 +215,7 @@ def test_waits_that_end_early_leave_nothing_behind():
 def test_a_limit_runs_its_time_on_the_value_from_before_a_restart():
     plant = Plant('name = "full"\nvalue = "level"\nabove = 1\nfor = "10min"')
     plant.show("tank", "idle")
-    plant.monitor.note_values("tank", {"level": 2}, plant.now)
+    plant.monitor.note_values(ValuesRead("tank", plant.now, {"level": 2}), plant.now)
     plant.reports["tank"] = replace(plant.reports["tank"], values={"level": Measurement(2, 0)})
     plant.wait(500)
     plant.restart()

@@ -174,7 +174,7 @@ def test_messages_end_with_their_causes(serve, page):
     site.do(speak, "p", InputVerdict(Condition.UNSOUND), model=small_model())
     messages = page.get_by_text(re.compile("waits for|1 waiting|is faulty")).locator("visible=true")
     expect(messages).to_have_count(5)  # the last in the panel, the list and what needs attention
-    site.do(lambda central, now: central.roll_back(now))
+    site.do(lambda central, now: central.follow(central.catalog.plans[""].rolled_back(), now))
     site.do(speak, "p", "idle")
     expect(messages).to_have_count(0)
 

@@ -1,14 +1,14 @@
 """One alert, from its condition's first holding until its end has been announced."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 BUDGET_SUBJECT = "the budget"
 """No device can have this id."""
 
 
-@dataclass(slots=True, eq=False)
-class Alert:
+class Alert(Struct, eq=False, gc=False):
     rule: str
     subject: str
     since: float

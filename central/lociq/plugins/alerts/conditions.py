@@ -15,6 +15,7 @@ from lociq.plugins.alerts.messages import in_two_units
 
 LONGEST_RECOUNT_S = 600.0
 """Hours can also grow by a leap, when a device tells of a stretch afterwards."""
+_UNHEARD = None, Status.OFFLINE
 
 
 class StateNames:
@@ -57,7 +58,7 @@ class Observation:
     since: float = 0.0
     confidence: float = 0.0
     problem: str = ""
-    values: Mapping[str, float] = field(default_factory=dict)
+    values: dict[str, float] = field(default_factory=dict)
     kind: str = ""
     site: str = ""
     verdict: str | None = None
@@ -168,7 +169,7 @@ class HasStatus:
         if seen.status in self.statuses and not (seen.site and seen.status is Status.OFFLINE):
             return True
         # A failed sensor is not mended by its device's going offline.
-        return None if seen.status in (None, Status.OFFLINE) else False
+        return None if seen.status in _UNHEARD else False
 
     def evidence(self, seen: Observation) -> str:
         return f"{seen.status}: {seen.problem}" if seen.problem else str(seen.status)
@@ -182,7 +183,7 @@ class HasProblem:
     def holds(self, seen: Observation, is_raised: bool) -> bool | None:
         if seen.problem:
             return True
-        return None if seen.status in (None, Status.OFFLINE) else False
+        return None if seen.status in _UNHEARD else False
 
     def evidence(self, seen: Observation) -> str:
         return seen.problem
@@ -201,7 +202,7 @@ class PastLimit:
 
     def holds(self, seen: Observation, is_raised: bool) -> bool | None:
         value = seen.values.get(self.column)
-        if value is None or seen.status in (None, Status.OFFLINE):
+        if value is None or seen.status in _UNHEARD:
             return None
         margin = self.hysteresis if is_raised else 0.0
         too_high = self.above is not None and value > self.above - margin

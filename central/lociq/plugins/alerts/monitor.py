@@ -8,7 +8,7 @@ from types import UnionType
 
 from lociq.common.deadlines import Deadlines
 from lociq.common.errors import LociqError
-from lociq.fleet.events import Change, Renamed, Report, Status
+from lociq.fleet.events import Change, Renamed, Report, Status, ValuesRead
 from lociq.fleet.plans import RolloutPlan
 from lociq.plugins.alerts.alert import BUDGET_SUBJECT, Alert, Mute
 from lociq.plugins.alerts.conditions import (
@@ -127,7 +127,8 @@ class AlertMonitor:
             trackers = watched.every
         seen.status, seen.problem, seen.kind = status, report.problem, report.kind
         seen.state, seen.confidence, seen.site = state, report.confidence, report.site
-        self._tell(watched, trackers, now)
+        if trackers:
+            self._tell(watched, trackers, now)
 
     def note_change(self, change: Change, now: float) -> None:
         subject, at = change.subject, change.at
@@ -150,10 +151,9 @@ class AlertMonitor:
         if not (seen.status and seen.status.has_state):
             seen.state = None
 
-    def note_values(self, subject: str, values: Mapping[str, float], now: float) -> None:
-        watched = self._watched.get(subject) or self._watch(subject, now)
-        finite = {column: value for column, value in values.items() if math.isfinite(value)}
-        watched.seen.values = {**watched.seen.values, **finite}
+    def note_values(self, read: ValuesRead, now: float) -> None:
+        watched = self._watched.get(read.device) or self._watch(read.device, now)
+        watched.seen.values.update(read.values)
         for tracker in watched.on_values:
             tracker.observe(watched.seen, now, now)
 
@@ -193,6 +193,7 @@ class AlertMonitor:
     def retire(self, subject: str, now: float) -> None:
         for known in (self._watched, self._sites, self._unanswered, self.mutes, self.starts):
             known.pop(subject, None)
+        self._ahead.pop(subject, None)
         self.unsaved_subjects.add(subject)
         for tracker in self.trackers.values():
             tracker.withdraw(subject, "it was retired", now)
@@ -243,7 +244,7 @@ class AlertMonitor:
         while self._unanswered and now >= self._settled_at:
             self.note_report(self._unanswered.popitem()[1], now)
         for subject in self._backlog_ends.take_due(now):
-            if (report := self._ahead.pop(subject, None)) and subject in self._watched:
+            if report := self._ahead.pop(subject, None):
                 self._watched[subject].last_state = report.state
                 self.note_report(report, now)
         for subject in self._recounts.take_due(now):

@@ -5,9 +5,9 @@ The rows go into the same transaction as the history that caused them.
 
 import json
 from collections.abc import Mapping
-from dataclasses import fields
-from operator import attrgetter
 from typing import Any
+
+import msgspec
 
 from lociq.plugins.alerts.alert import Alert, Mute
 from lociq.plugins.alerts.messages import AlertMessage
@@ -15,7 +15,6 @@ from lociq.plugins.alerts.monitor import AlertMonitor
 from lociq.plugins.alerts.outbox import QueuedMessage
 
 VERSION = 1
-_ALERT_FIELDS = attrgetter(*(field.name for field in fields(Alert)))
 
 SavedRows = dict[str, str | None]
 """None deletes the row."""
@@ -32,9 +31,7 @@ def take_unsaved(monitor: AlertMonitor) -> SavedRows:
     for tracker in (*monitor.dropped_trackers, *monitor.trackers.values()):
         for slot in tracker.unsaved:
             alert = tracker.alerts.get(slot)
-            rows[f"alert 0 {slot} {tracker.rule.name}"] = _row(
-                alert and [slot, _ALERT_FIELDS(alert)]
-            )
+            rows[f"alert 0 {slot} {tracker.rule.name}"] = _row(alert and [slot, alert])
         tracker.unsaved.clear()
     monitor.dropped_trackers.clear()
     for message_id in monitor.outbox.unsaved:
@@ -45,7 +42,7 @@ def take_unsaved(monitor: AlertMonitor) -> SavedRows:
         rows[f"starts {subject}"] = _row(starts and [subject, starts])
         rows[f"mute {subject}"] = _row(mute and [subject, mute])
     if not monitor.ended_is_saved:
-        rows["ended"] = _row([list(map(_ALERT_FIELDS, monitor.ended))])
+        rows["ended"] = _row([list(monitor.ended)])
     monitor.outbox.unsaved.clear()
     monitor.unsaved_subjects.clear()
     monitor.ended_is_saved = True
@@ -94,4 +91,4 @@ def _order(queued: QueuedMessage) -> tuple[float, int, str]:
 
 
 def _row(parts: Any) -> str | None:
-    return json.dumps([VERSION, *parts]) if parts else None
+    return json.dumps([VERSION, *parts], default=msgspec.structs.astuple) if parts else None

@@ -56,7 +56,7 @@ class RuleTracker:
         self, seen: Observation, at: float, now: float, change: Change | None = None
     ) -> None:
         """`seen` has been so since `at`, perhaps by the device's own record of a `change`."""
-        slot, condition, late = seen.subject, self.rule.condition, bool(change and change.late)
+        slot, condition = seen.subject, self.rule.condition
         alert = self.alerts.get(slot)
         holds = condition.holds(seen, alert is not None and alert.is_open)
         if not holds:
@@ -70,6 +70,7 @@ class RuleTracker:
             self._end(slot, alert, at, now, change)
             alert = self._swap(slot, alert, state, now)
         if alert is None:
+            late = change is not None and change.late
             alert = Alert(self.rule.name, slot, at, condition.evidence(seen), late, state=state)
             self.alerts[slot] = self._waiting[slot] = alert
             if not self._raise_if_due(alert, held_since, at, now):

@@ -4,12 +4,12 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lociq.common.errors import LociqError
 from lociq.fleet.events import Change, Publish, Renamed, Report, Retired, ValuesRead
@@ -54,7 +54,19 @@ class AlertService:
     ) -> None:
         """`path` is the file that the rules came from, which is read again when it changes."""
         self.rules, self._receivers, self._live = rules, receivers, live
-        self.monitor = AlertMonitor(AlertOutbox(), self._identify, live.totals.since_service)
+        monitor = AlertMonitor(AlertOutbox(), self._identify, live.totals.since_service)
+        self.monitor = monitor
+        self.handlers: dict[type, Callable[[Any, float], None]] = {
+            Retired: lambda event, now: monitor.retire(event.subject, now)
+        }
+        if rules:
+            self.handlers |= {
+                Report: monitor.note_report,
+                Change: monitor.note_change,
+                ValuesRead: monitor.note_values,
+                Renamed: self._note_renamed,
+                Registered: lambda event, now: monitor.reidentify(event.subject, now),
+            }
         self.deliveries: list[DeliveryThread] = []
         self._path, self._file_fault = path, ""
         self._useless_rows: list[str] = []
@@ -110,24 +122,6 @@ class AlertService:
         self.monitor.start(now)
         for watch in (partial(self._watch_file, stamp), self._watch_budget) if self.rules else ():
             threading.Thread(target=watch, name="alert rules", daemon=True).start()
-
-    def note(self, event: object, now: float) -> None:
-        monitor = self.monitor
-        if isinstance(event, Retired):
-            monitor.retire(event.subject, now)
-        elif not self.rules:
-            return
-        elif isinstance(event, Report):
-            monitor.note_report(event, now)
-        elif isinstance(event, Change):
-            monitor.note_change(event, now)
-        elif isinstance(event, ValuesRead):
-            monitor.note_values(event.device, event.values, now)
-        elif isinstance(event, Renamed):
-            monitor.note_renamed(event)
-            monitor.note_plans(self._live.central.catalog.plans, now)
-        elif isinstance(event, Registered):
-            monitor.reidentify(event.subject, now)
 
     def next_wake(self) -> float:
         return self._review_at if self.rules else math.inf
@@ -217,12 +211,8 @@ class AlertService:
         self.deliveries = [former.get(k) or DeliveryThread(r, wake) for k, r in wanted.items()]
         for delivery, receiver in zip(self.deliveries, wanted.values(), strict=True):
             delivery.receiver = receiver  # its number may have changed
-        self.monitor.outbox.set_receivers(
-            {
-                r.name: {MQTT, *(each.key for each in receivers if each.url in r.notify)}
-                for r in rules
-            }
-        )
+        keys = {r.name: {MQTT, *(x.key for x in receivers if x.url in r.notify)} for r in rules}
+        self.monitor.outbox.set_receivers(keys)
         self.monitor.note_plans(self._live.central.catalog.plans, now)
         self.monitor.set_rules(rules, now)
         limits = (rule.condition for rule in rules if isinstance(rule.condition, PastLimit))
@@ -231,6 +221,10 @@ class AlertService:
         )
         for doubt in self.doubts():
             log.warning("%s", doubt)
+
+    def _note_renamed(self, renamed: Renamed, now: float) -> None:
+        self.monitor.note_renamed(renamed)
+        self.monitor.note_plans(self._live.central.catalog.plans, now)
 
     def _review(self, now: float) -> None:
         if forecast := self._forecast:
