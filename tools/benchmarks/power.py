@@ -11,7 +11,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from itertools import islice, product
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -42,7 +42,11 @@ def run():
         report("radio wake-ups per device-hour, raw", raw.result())
         report("radio wake-ups per device-hour, push", push.result())
         report("wake-ups, push / raw", push.result() / raw.result(), at_most=1 / 20)
-        measure_paced(agents, rest)
+        for name, agent in agents.items():
+            measure_paced(agent, rest, name)
+            if name == "push on numpy":
+                idle = pool.submit(idle_wakes, agent)  # while the next is measured
+        report(f"times that an idle agent wakes in {IDLE_S} s", idle.result(), at_most=1)
         del agents["raw on numpy"]
         # Memory does not depend on the load, so the floods run side by side.
         floods = pool.map(lambda agent: [flood(agent, rest), flood(agent, rest)], agents.values())
@@ -84,20 +88,21 @@ def start_agent(stack, model, policy, backend, lines):
     return agent
 
 
-def measure_paced(agents, lines):
-    """The agents take turns, so that none shares a core with another."""
-    before_s = {name: cpu_s(agent) for name, agent in agents.items()}
-    for line, agent in product(lines, agents.values()):
+def measure_paced(agent, lines, name):
+    before_s = cpu_s(agent)
+    for line in lines:
         agent.stdin.write(line)
-        time.sleep(0.01 / len(agents))
-    for name, agent in agents.items():
-        settle(agent)
-        hourly_s = (cpu_s(agent) - before_s[name]) * READINGS_PER_HOUR / len(lines)
-        report(f"CPU-seconds per device-hour, {name}", hourly_s)
-        report(f"resident MB, {name}", agent.memory_info().rss / 1e6, at_most=most_mb(name))
-    before = switches(idle := agents["push on numpy"])
+        time.sleep(0.01)
+    settle(agent)
+    hourly_s = (cpu_s(agent) - before_s) * READINGS_PER_HOUR / len(lines)
+    report(f"CPU-seconds per device-hour, {name}", hourly_s)
+    report(f"resident MB, {name}", agent.memory_info().rss / 1e6, at_most=most_mb(name))
+
+
+def idle_wakes(agent):
+    before = switches(agent)
     time.sleep(IDLE_S)
-    report(f"times that an idle agent wakes in {IDLE_S} s", switches(idle) - before, at_most=1)
+    return switches(agent) - before
 
 
 def most_mb(name):
