@@ -14,7 +14,7 @@ from tests.sim.faults.devices import Disk
 from tests.sim.faults.promises import BrokenPromiseError, check
 from tests.sim.faults.schedule import Schedule
 
-QUICK_SEEDS = (*range(100), 136, 274, 602, 1323, 1459, 1970, 2624)
+QUICK_SEEDS = (*range(100), 136, 274, 602, 1323, 1459, 1970, 2624, 6394)
 """The last ones each found a fault."""
 
 
@@ -36,7 +36,7 @@ def dated_too_early(journal, epoch, at, *rest, add=Journal.add):
     add(journal, epoch, at - 500, *rest)
 
 
-def ignoring_restarts(intake, device, change, next_at):
+def ignoring_restarts(intake, device, epoch, change, next_at):
     return replace(change, at=next_at) if not change.state else change
 
 

@@ -58,7 +58,7 @@ class ChangeIntake:
             if history.lost:
                 change, history.lost = replace(change, lost=history.lost), None
             if epoch > history.taken.epoch:
-                change = self._end_last_start(device, change, now - ticks / TICKS_PER_S)
+                change = self._end_last_start(device, epoch, change, now - ticks / TICKS_PER_S)
             # Totals of changes that the central has some of would count those twice.
             if frame.totals and seq == first and frame.summed_from > taken:
                 history.lost = {states[state]: (s, starts) for state, s, starts in frame.totals}
@@ -95,13 +95,17 @@ class ChangeIntake:
         history.announced, history.taken = max(history.announced, history.taken), history.stored
         device.run, history.recall_at = LatestRun(), -math.inf
 
-    def _end_last_start(self, device: DeviceShadow, change: Change, next_at: float) -> Change:
+    def _end_last_start(
+        self, device: DeviceShadow, epoch: int, change: Change, next_at: float
+    ) -> Change:
         """While an agent was not running, its device was in no state.
 
         The agent dates that from its last write to the disk, and the central may have seen it for
         longer. An agent that has lost its disk says nothing of it.
         """
-        ended_at, device.history.ended_at = device.history.ended_at or 0.0, None
+        history, ended_at = device.history, 0.0
+        if history.ended_epoch < epoch:
+            ended_at, history.ended_at = history.ended_at or 0.0, None
         if not change.state:
             return replace(change, at=max(change.at, min(ended_at, next_at)))
         if device.run.state:

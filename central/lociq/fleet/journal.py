@@ -52,7 +52,8 @@ class HistoryPosition:
     recall_at: float = -math.inf
     """The earliest time to ask for missed ones again."""
     ended_at: float | None = None
-    """When the agent's earlier start was last seen, until its last run has been ended."""
+    ended_epoch: int = 0
+    """When an earlier start of the agent was last seen, and which, until its last run is ended."""
     lost: Mapping[str, tuple[float, int]] | None = None
     """Totals that go with the next change."""
     judged_at: float = -math.inf

@@ -72,7 +72,7 @@ class Members:
             ended_at = link.heard_at if keyframe.flags & Flags.REBOOTED.value else link.seen_until
             for device in link.devices.values():
                 if device.history.ended_at is None:
-                    device.history.ended_at = ended_at
+                    device.history.ended_at, device.history.ended_epoch = ended_at, link.epoch
         for device in link.devices.values():
             device.number = None
             device.evidence.withdraw()

@@ -98,6 +98,7 @@ class SavedShadow(Struct, omit_defaults=True, gc=False):
     lost_at: float | None = None
     last_state: str | UnsetType | None = UNSET
     ended_at: float | None = None
+    ended_epoch: int = 0
     group_since: float | None = None
     columns: tuple[str, ...] = ()
     values: dict[str, Measurement] | None = None
@@ -181,7 +182,9 @@ def _save_link(link: LinkShadow, controller: BudgetController, saved: SavedShado
 
 def _save_device(device: DeviceShadow, saved: SavedShadow) -> None:
     history, run, evidence = device.history, device.run, device.evidence
-    saved.taken, saved.ended_at, saved.columns = history.taken, history.ended_at, device.columns
+    saved.taken, saved.columns = history.taken, device.columns
+    if history.ended_at is not None:
+        saved.ended_at, saved.ended_epoch = history.ended_at, history.ended_epoch
     saved.changed_at, saved.since, saved.lost_at = run.changed_at, run.class_since, run.lost_at
     if run.first_since != run.class_since:
         saved.run = run.first_state, run.first_since

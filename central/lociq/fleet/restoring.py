@@ -85,7 +85,7 @@ class Restorer:
         link, history, run = device.link, device.history, device.run
         device.kind = record.kind or ("" if "" in self.catalog.plans else None)
         history.announced = history.taken = history.stored = saved.taken
-        history.ended_at = saved.ended_at
+        history.ended_at, history.ended_epoch = saved.ended_at, saved.ended_epoch
         run.state = record.state or (None if saved.since is None else "")
         run.changed_at, run.class_since, run.lost_at = saved.changed_at, saved.since, saved.lost_at
         run.first_state, run.first_since = saved.run or (record.state, saved.since)
