@@ -87,6 +87,6 @@ def _search(text: str) -> PartialSearch:
             return PartialSearch(p, xi, beta)
     except ValueError:
         pass
-    raise argparse.ArgumentTypeError(
+    raise LociqError(
         f"{text!r} is not like 0.1,2,1: P from 0.001 to 1, XI from 0.1 to inf, BETA from 0"
     )

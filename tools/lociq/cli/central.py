@@ -20,6 +20,7 @@ from lociq.cli.flags import flags_of
 from lociq.cli.http_options import add_server_arguments, server_token_from
 from lociq.cli.store_options import add_db_argument, default_path
 from lociq.cli.values import whole_number
+from lociq.common.errors import LociqError
 from lociq.fleet.central import Central
 from lociq.fleet.members import MAX_DEVICES
 from lociq.fleet.settings import DEFAULT_RETENTION_S, CentralSettings
@@ -141,7 +142,5 @@ def _shares(text: str) -> tuple[int, ...]:
     match = re.fullmatch(r"([0-9]{1,2})(?:-([0-9]{1,2}))?", text)
     shares = tuple(range(int(match[1]), int(match[2] or match[1]) + 1)) if match else ()
     if not shares or shares[-1] >= SHARES:
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is no run of shares in 0-{SHARES - 1}, like 0-7"
-        )
+        raise LociqError(f"{text!r} is no run of shares in 0-{SHARES - 1}, like 0-7")
     return shares

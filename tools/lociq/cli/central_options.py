@@ -10,7 +10,7 @@ from lociq.budget.limit import Budget, parse_cycle_start
 from lociq.cli import plugins
 from lociq.cli.flags import flags_of
 from lociq.cli.plugins.policies import POLICIES
-from lociq.cli.values import parsed_by, positive_number, whole_number
+from lociq.cli.values import positive_number, whole_number
 from lociq.common.errors import LociqError
 from lociq.fleet.plugin import Plugin
 from lociq.fleet.settings import CentralSettings
@@ -43,13 +43,12 @@ def add_central_arguments(
         choices=[*POLICIES, *rivals],
         default="push",
     )
-    budget = parsed_by(Budget.parse)
-    add("--budget B", "for the fleet, like 3B/reading or 500MB/month", type=budget)
-    add("--device-cap B", "the same, for each SIM", type=budget)
+    add("--budget B", "for the fleet, like 3B/reading or 500MB/month", type=Budget.parse)
+    add("--device-cap B", "the same, for each SIM", type=Budget.parse)
     add(
         "--cycle-start DAY",
         "when the SIM's billing period starts: a day of the month, or a date like 2026-03-14",
-        type=parsed_by(parse_cycle_start),
+        type=parse_cycle_start,
     )
     add(
         "--price PRICE",
@@ -65,7 +64,7 @@ def add_central_arguments(
     add(
         "--value COL[:STEP]...",
         "have this column's value ride on messages, and send one when it has moved by STEP",
-        type=parsed_by(_watched_column),
+        type=_watched_column,
     )
     plugins.add_arguments(parser, live)
 

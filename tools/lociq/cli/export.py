@@ -17,7 +17,6 @@ from sqlalchemy import Connection
 from lociq.cli.flags import flags_of
 from lociq.cli.outputs import check_output
 from lociq.cli.store_options import add_db_argument, existing_store
-from lociq.cli.values import parsed_by
 from lociq.common.durations import parse_duration
 from lociq.common.errors import LociqError
 from lociq.common.spreadsheet import inert
@@ -47,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--zone NAME",
         "like Europe/Paris: for --since, --until and the days of time-in-state (default: UTC)",
-        type=parsed_by(zone_named),
+        type=zone_named,
         default=ZoneInfo("UTC"),
     )
     add(
@@ -114,4 +113,4 @@ def _moment(text: str) -> datetime:
     with suppress(LociqError):
         if text[-1:].isalpha():
             return datetime.fromtimestamp(max(time.time() - parse_duration(text), 0), UTC)
-    raise argparse.ArgumentTypeError(f"{text!r} is no time; write it like 2030-01-31T12:00 or 7d")
+    raise LociqError(f"{text!r} is no time; write it like 2030-01-31T12:00 or 7d")

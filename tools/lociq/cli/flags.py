@@ -6,10 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lociq.cli.values import duration
+from lociq.common.durations import parse_duration
 
 AddFlag = Callable[..., None]
-_TYPES = {"TIME": duration} | dict.fromkeys(("FILE", "FOLDER", "MODEL", "PLAN", "TRACE"), Path)
+_TYPES = {"TIME": parse_duration} | dict.fromkeys(
+    ("FILE", "FOLDER", "MODEL", "PLAN", "TRACE"), Path
+)
 
 
 def flags_of(parser: argparse._ActionsContainer, group: str = "") -> AddFlag:

@@ -48,4 +48,4 @@ def _listening_address(text: str) -> Url:
     try:
         return parse_url(f"coap://{text}", {"coap": DEFAULT_PORT})
     except LociqError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not of the form HOST:PORT") from None
+        raise LociqError(f"{text!r} is not of the form HOST:PORT") from None

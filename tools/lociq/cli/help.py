@@ -6,6 +6,8 @@ from difflib import get_close_matches
 from itertools import takewhile
 from typing import Any, NoReturn
 
+from lociq.common.errors import LociqError
+
 _LOGIN = "--username --password-file --ca-file --settings"
 _TRACE = "--label --time --source --ignore --labels"
 _AGENT = f"--source --map --kind --sleep --max-delay --decision-file {_LOGIN}"
@@ -88,6 +90,12 @@ class CommandParser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message}; see `{self.prog} --help`\n")
+
+    def _get_value(self, action: argparse.Action, text: str) -> Any:
+        try:
+            return super()._get_value(action, text)
+        except LociqError as error:
+            raise argparse.ArgumentError(action, str(error)) from None
 
     def _check_value(self, action: argparse.Action, value: Any) -> None:
         choices = [str(choice) for choice in action.choices or ()]

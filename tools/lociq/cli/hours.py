@@ -63,4 +63,4 @@ def _reading(text: str) -> tuple[str, float]:
     try:
         return state.strip(), float(hours.strip().removesuffix("h"))
     except ValueError:
-        raise argparse.ArgumentTypeError(f"write {text!r} like running=1234.5") from None
+        raise LociqError(f"write {text!r} like running=1234.5") from None

@@ -4,7 +4,6 @@ import argparse
 import os
 
 from lociq.cli.flags import AddFlag, flags_of
-from lociq.cli.values import parsed_by
 from lociq.common.errors import LociqError
 from lociq.service.web.address import Address
 from lociq.transport.mqtt.broker import read_password
@@ -24,7 +23,7 @@ def add_client_arguments(parser: argparse.ArgumentParser, required: bool = True)
 
 
 def _add(add: AddFlag, meaning: str, required: bool = False) -> None:
-    add("--http HOST:PORT", meaning, type=parsed_by(Address.parse), required=required)
+    add("--http HOST:PORT", meaning, type=Address.parse, required=required)
     add("--http-token-file FILE", f"holds every request's token; or set {TOKEN_VARIABLE}")
 
 

@@ -5,6 +5,7 @@ import codecs
 
 from lociq.cli.flags import AddFlag
 from lociq.common.durations import parse_duration
+from lociq.common.errors import LociqError
 from lociq.parsing.dates import ORDERS
 from lociq.parsing.names import UNITS_S
 from lociq.parsing.zones import zone_named
@@ -47,7 +48,7 @@ def time_unit_s(args: argparse.Namespace) -> float | None:
 def _pair(text: str) -> tuple[str, str]:
     name, _, value = (part.strip() for part in text.partition("="))
     if not (name and value):
-        raise argparse.ArgumentTypeError(f"{text!r} lacks a name, a = or a value")
+        raise LociqError(f"{text!r} lacks a name, a = or a value")
     return name, value
 
 
@@ -55,11 +56,11 @@ def _encoding(name: str) -> str:
     try:
         b" ".decode(name, "replace")
     except LookupError:
-        raise argparse.ArgumentTypeError(f"{name!r} is no encoding, as cp1252 is") from None
+        raise LociqError(f"{name!r} is no encoding, as cp1252 is") from None
     return codecs.lookup(name).name.removesuffix("-sig")  # a byte order mark is always skipped
 
 
 def _zone(text: str) -> str:
     if zone_named(text) is None:
-        raise argparse.ArgumentTypeError(f"{text!r} is no zone, as Europe/Berlin and +01:00 are")
+        raise LociqError(f"{text!r} is no zone, as Europe/Berlin and +01:00 are")
     return text

@@ -33,7 +33,7 @@ def apply(parser: argparse.ArgumentParser, words: Sequence[str]) -> None:
             continue  # a flag that repeats would add to the file's list
         try:
             action.default = _converted(key, action, value)
-        except (ValueError, argparse.ArgumentTypeError, LociqError) as error:
+        except (ValueError, LociqError) as error:
             raise LociqError(f"{path}: {key}: {error}") from None
         action.required = False
         if not action.option_strings and action.nargs is None:

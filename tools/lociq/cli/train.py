@@ -127,7 +127,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _states(text: str) -> int:
     if not (text.isdecimal() and int(text)):
-        raise argparse.ArgumentTypeError(
+        raise LociqError(
             f"{text!r} is no number of states; give 1 or more, and put the traces before --discover"
         )
     return int(text)
@@ -136,27 +136,27 @@ def _states(text: str) -> int:
 def _name(text: str) -> tuple[str, str]:
     old, _, new = map(class_name, text.partition("="))
     if not (old and new):
-        raise argparse.ArgumentTypeError(f"{text!r} is not OLD=NEW, such as 'state 1=idle'")
+        raise LociqError(f"{text!r} is not OLD=NEW, such as 'state 1=idle'")
     return old, new
 
 
 def _rate(text: str) -> float:
     if (rate := fraction(text.strip())) > _MOST_FALSE_ALARMS:
-        raise argparse.ArgumentTypeError(f"{text!r} is over {_MOST_FALSE_ALARMS:.0%}")
+        raise LociqError(f"{text!r} is over {_MOST_FALSE_ALARMS:.0%}")
     return rate
 
 
 def _weight(text: str) -> tuple[str, float]:
     name, _, number = text.rpartition("=")
     if not (name and re.fullmatch(r"\s*\d*\.?\d+\s*", number)):
-        raise argparse.ArgumentTypeError(f"{text!r} is not CLASS=N, such as alarm=20")
+        raise LociqError(f"{text!r} is not CLASS=N, such as alarm=20")
     return name.strip(), float(number)
 
 
 def _device(text: str) -> tuple[str, str]:
     name, _, glob = text.partition("=")
     if not (glob and re.fullmatch(r"[A-Za-z0-9_-]{1,24}", name)):
-        raise argparse.ArgumentTypeError(
+        raise LociqError(
             f"{text!r} is not NAME=GLOB, such as 'arm=RA_*', "
             "with a name of up to 24 letters, digits, _ or -"
         )
