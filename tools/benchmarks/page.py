@@ -28,7 +28,6 @@ from benchmarks.time_in_state import (
 )
 from lociq.cli.central import tune_for_latency
 from lociq.service.live import LiveCentral
-from lociq.service.web import hours
 from tests.support.processes import Mosquitto, eventually
 from tests.support.web import running_site, speak
 
@@ -93,7 +92,6 @@ def measure(site, database):
 
     def ask(path, query):
         site.view.expire()
-        hours.seconds_at.cache_clear()
         site.http.get(path, params=query).raise_for_status()
 
     found = {title: least_seconds(partial(ask, *request)) for title, request in REQUESTS.items()}

@@ -53,23 +53,15 @@ def changes(connection: Connection, selection: Selection) -> Rows:
 def runs(connection: Connection, selection: Selection) -> Rows:
     """Those that start in the selected time."""
     columns = sorted(connection.scalars(sql.select(schema.figure_columns.c.name)))
-    per_kwh = {column: units_per_kw(column) for column in columns}
-    header = ["source", "state", "start", "end", "seconds"]
-    for column, is_power in per_kwh.items():
-        header += [f"{column}_{n}" for n in ("mean", "peak", "kwh" if is_power else "integral")]
-    yield header
-    now = last_known_time(connection)
-    found = read_runs(connection, now, *_selected(schema.runs, selection))
-    for subject, state, start, end, seconds, by_column in _of_sources(found, selection, "subject"):
-        ended = None if end is None else iso_time(end)
-        row: list[object] = [subject, state, iso_time(start), ended, round(seconds, 3)]
-        for column, unit in per_kwh.items():
-            if figures := by_column.get(column):
-                numbers = figures.mean, figures.peak, figures.integral / 3600 / (unit or 1)
-                row += [float(f"{number:.7g}") for number in numbers]
-            else:
-                row += [None] * 3
-        yield row
+    lasts = {column: "kwh" if units_per_kw(column) else "integral" for column in columns}
+    wanted = [(column, name) for column in columns for name in ("mean", "peak", lasts[column])]
+    yield "source", "state", "start", "end", "seconds", *map("_".join, wanted)
+    found = read_runs(connection, last_known_time(connection), *_selected(schema.runs, selection))
+    for run in _of_sources(found, selection, "subject"):
+        times = iso_time(run.start), None if run.end is None else iso_time(run.end)
+        numbers = (getattr(run.figures.get(column), name, None) for column, name in wanted)
+        rounded = (number and float(f"{number:.7g}") for number in numbers)
+        yield run.subject, run.state, *times, round(run.seconds, 3), *rounded
 
 
 def lost(connection: Connection, selection: Selection) -> Rows:

@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import sqlalchemy as sql
 
+from lociq.fleet.loaded import LoadedModel
 from lociq.store.database import Database
 from lociq.store.names import load_names
 from lociq.store.runs import StoredRun, from_stored, latest_runs
@@ -46,8 +47,6 @@ class Spending(NamedTuple):
 
 class RawReading(NamedTuple):
     at: float
-    model: str
-    role: str
     values: list[float]
 
 
@@ -145,17 +144,15 @@ class Store:
             rows = connection.execute(query.where(days.c.device.in_(links)).group_by(days.c.device))
             return {row[0]: row[1] for row in rows}
 
-    def features(self, device: str, limit: int = 20) -> list[RawReading]:
-        """The raw readings that the device has sent, newest first."""
-        query = (
-            sql.select(features.c.at, features.c.model, features.c.role, features.c.vector)
-            .where(features.c.device == device, sql.text("raw"))  # as the partial index spells it
-            .order_by(features.c.at.desc())
-        )
+    def features(self, device: str, loaded: LoadedModel, limit: int) -> list[RawReading]:
+        """Of the device's last raw readings, those that fit this model, newest first."""
+        query = features.select().where(features.c.device == device)
+        query = query.where(sql.text("raw"))  # as the partial index spells it
         with self.database.reading() as connection:
             return [
-                RawReading(at, model, role, np.frombuffer(vector, "<f4").tolist())
-                for at, model, role, vector in connection.execute(query.limit(limit))
+                RawReading(row.at, np.frombuffer(row.vector, "<f4").tolist())
+                for row in connection.execute(query.order_by(features.c.at.desc()).limit(limit))
+                if (row.model, row.role) == (loaded.model.id, loaded.role.name)
             ]
 
     def models(self) -> list[ModelVersion]:

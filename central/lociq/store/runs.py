@@ -2,32 +2,47 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
 from itertools import groupby
-from typing import Any, NamedTuple
+from statistics import fmean
+from typing import Any
 
 import sqlalchemy as sql
 from sqlalchemy import ColumnElement, Connection
 
-from lociq.fleet.events import RunFigures
 from lociq.store.schema import changes, runs
 
 
-class StoredRun(NamedTuple):
+@dataclass(slots=True)
+class ColumnFigures:
+    mean: float
+    peak: float
+    integral: float
+    """In the column's unit times hours, so Wh for watts."""
+    kwh: float | None
+    """If the column's name says that it is a power."""
+
+
+@dataclass(slots=True)
+class StoredRun:
     subject: str
     state: str
     start: float
     end: float | None
     """None while it goes on."""
     seconds: float
-    figures: dict[str, RunFigures]
-    """By column. They come with the change that ends the run."""
+    figures: dict[str, ColumnFigures]
+    """By `--value` column. They come with the change that ends the run."""
 
 
 from_stored = json.JSONDecoder(parse_constant=lambda _: None).decode
 """Reads stored numbers. One that is not finite becomes None, whether it is spelt null or NaN."""
 
 
+@cache
 def units_per_kw(column: str) -> int:
     """1 or 1,000 where the name says that it is a real power, in kW or W, and otherwise 0."""
     words = re.findall("[a-z]+", re.sub("(?<=[a-z]{2})(?=[A-Z])", " ", column).lower()) or [""]
@@ -69,21 +84,17 @@ def latest_runs(
     return [run for run in found if run.end is None or run.end > since][-limit:]
 
 
-def _joined(start: float, parts: Sequence[Any]) -> dict[str, RunFigures]:
+def _joined(start: float, parts: Sequence[Any]) -> dict[str, ColumnFigures]:
     """A run of a merged state has a part for each of its classes."""
-    figures: dict[str, RunFigures] = {}
-    covered_s: dict[str, float] = {}
+    by_column, figures = defaultdict(list), {}
     for end, text in parts:
-        for column, (mean, peak, integral) in from_stored(text).items():
-            if None in (mean, peak, integral):
-                continue
-            so_far = figures.get(column, RunFigures(mean, peak, 0.0))
-            covered_s[column] = covered_s.get(column, 0.0) + end - start
-            weight = (end - start) / covered_s[column]
-            figures[column] = RunFigures(
-                so_far.mean + weight * (mean - so_far.mean),
-                max(so_far.peak, peak),
-                so_far.integral + integral,
-            )
+        for column, numbers in from_stored(text).items():
+            if end > start and None not in numbers:
+                by_column[column].append((end - start, *numbers))
         start = end
+    for column, own in by_column.items():
+        lengths_s, means, peaks, integrals = zip(*own, strict=True)
+        integral, per_kw = sum(integrals) / 3600, units_per_kw(column)
+        kwh = integral / per_kw if per_kw else None
+        figures[column] = ColumnFigures(fmean(means, lengths_s), max(peaks), integral, kwh)
     return figures

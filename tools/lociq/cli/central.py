@@ -72,10 +72,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def check(args: argparse.Namespace) -> None:
     """Refuse all that `run` would, short of opening the store and the network."""
     launched = models_from(args)
-    broker_from(args)
+    broker_from(args).tls_context()
     read_alerts(args.alerts)
     _settings(args, launched)
     plugins.build(args, launched, live=True)
+    if args.http:
+        server_token_from(args)
 
 
 def run(args: argparse.Namespace) -> None:

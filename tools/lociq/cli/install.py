@@ -11,7 +11,6 @@ from lociq.cli import doctor, settings
 from lociq.cli.broker_options import broker_from, link_address_from
 from lociq.cli.flags import flags_of
 from lociq.cli.help import CommandParser
-from lociq.cli.http_options import server_token_from
 from lociq.cli.input_options import input_from
 from lociq.common.errors import LociqError
 from lociq.deploy import systemd, units
@@ -126,10 +125,8 @@ def _input_files(options: argparse.Namespace) -> tuple[Path, ...]:
 def _check_central(options: argparse.Namespace) -> None:
     from lociq.cli import central  # which a device's install cannot import
 
-    broker_from(options).tls_context()
     central.check(options)
     if options.http:
-        server_token_from(options)
         _check_port(options.http.port, "--http")
 
 

@@ -130,9 +130,7 @@ def _describe(kind: Json) -> str:
     said = {"problem": kind["problem"], "note": kind["note"], "last edit": kind["undo"]}
     facts += [[title, text] for title, text in said.items() if text]
     if stage := kind["stage"]:
-        facts.append(
-            ["staged", f"model {stage['model']} on {stage['to']}; `widen` or `withdraw` it"]
-        )
+        facts.append(["staged", "model {model} on {to}; `widen` or `withdraw` it".format(**stage)])
     if not (kind["rolled_out"] or (stage and stage["is_of_these_states"])):
         facts.append(["next", f"lociq states {'rollout' if kind['states'] else 'find'}"])
     states = kind["states"] + kind["offers"]

@@ -56,8 +56,8 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
             if each.at >= since - VALUE_AGE_S
         }
         at, reading = None, [sent.get(feature, math.nan) for feature in loaded.part.features]
-        for raw in view.store.features(device, 1):
-            if raw.at >= since and (raw.model, raw.role) == (loaded.model.id, loaded.role.name):
+        for raw in view.store.features(device, loaded, 1):
+            if raw.at >= since:
                 at, reading = raw.at, raw.values
         columns = _columns(loaded, state_class, np.array(reading, np.float32).tobytes())
         return StateExplanation(state=report.state or "", time=at, columns=columns)

@@ -86,11 +86,8 @@ def _is_for_another_site(headers: Headers) -> bool:
 
 
 def _follows_a_link(scope: Scope, headers: Headers) -> bool:
-    return (scope["method"], scope["path"], headers.get("sec-fetch-dest")) == (
-        "GET",
-        "/",
-        "document",
-    )
+    is_page = scope["method"] == "GET" and scope["path"] == "/"
+    return is_page and headers.get("sec-fetch-dest") == "document"
 
 
 def _offered_token(headers: Headers) -> bytes:

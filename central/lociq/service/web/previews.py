@@ -94,7 +94,7 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
         device, fetch = device_named(central, name), fetches.get(name)
         names, rows = (fetch.names, fetch.rows) if fetch else ([], {})
         model = plan.current if (plan := central.catalog.plan_of(device)) else None
-        loaded = device.loaded_model
+        loaded, given = device.loaded_model, rules.thresholds(model) if model else []
         # What a model derives, such as a window's statistics, is no column for a rule.
         columns = [n for n in names if not loaded or n in loaded.part.columns]
         places, times = list(map(names.index, columns)), sorted(rows)
@@ -105,9 +105,7 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
             waiting=bool(fetch and fetch.is_waiting),
             fetch_bytes=2 * central.fetcher.fetch_bytes(device, max_fetch(device.features)),
             has_model=model is not None,
-            thresholds=[ThresholdEntry(**t._asdict()) for t in rules.thresholds(model)]
-            if model
-            else [],
+            thresholds=[ThresholdEntry(**t._asdict()) for t in given],
         )
         return found, model
 

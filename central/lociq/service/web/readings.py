@@ -46,13 +46,10 @@ def add_routes(api: APIRouter, view: FleetView) -> None:
     ) -> list[NamedReading]:
         """The latest raw readings that the central holds of a device. It costs no bytes."""
         found = view.look_up(device)
-        if not (isinstance(found, DeviceShadow) and (loaded_model := found.loaded_model)):
+        if not (isinstance(found, DeviceShadow) and (loaded := found.loaded_model)):
             return []
-        return [
-            reading_of(loaded_model.part.features, raw.at, raw.values)
-            for raw in view.store.features(device, limit)
-            if (raw.model, raw.role) == (loaded_model.model.id, loaded_model.role.name)
-        ]
+        stored = view.store.features(device, loaded, limit)
+        return [reading_of(loaded.part.features, at, values) for at, values in stored]
 
     @api.post(
         "/readings/{device}", responses={202: {"model": Confirmation}}, response_model=NamedReading
