@@ -261,6 +261,10 @@ def test_the_export_by_device_tag_and_fleet(recorder, lociq, place):
         ("27", "north", "pumping", 18),
         ("27", "north", "silent", 1),
     ]
+    assert export("--since", "9999-12-31T23:59-12:00") == export("--until", "0001-01-01") == []
+    assert "cannot be a device's id" in lociq("export", "--db", place, "--source", "\udcff").err
+    if "://" not in place:
+        assert "would be lost" in lociq("export", "--db", place, "-o", f"{place}-wal").err
     assert "no device has the tag 'south'" in lociq("export", "--db", place, "--tag", "south").err
 
 

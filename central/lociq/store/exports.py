@@ -119,11 +119,11 @@ def time_in_state(connection: Connection, selection: Selection) -> Rows:
     yield "day", "source", "state", "gap", "seconds", "starts", "availability"
     now = last_known_time(connection)
     first_at = connection.scalar(sql.select(sql.func.min(schema.subjects.c.first_at))) or now
+    since = max(selection.since or 0, first_at)
     until = now if selection.until is None else min(selection.until - 1, now)
-    first, last = (
-        datetime.fromtimestamp(at, selection.zone).date()
-        for at in (max(selection.since or 0, first_at), max(until, 0))
-    )
+    if since > until + DAY_S:
+        return
+    first, last = (datetime.fromtimestamp(at, selection.zone).date() for at in (since, until))
     for source, found in _days(connection, selection, first, last, now) if first <= last else ():
         day, share = found.day.isoformat(), found.availability and round(found.availability, 4)
         for state, seconds in sorted(found.seconds.items()):

@@ -17,6 +17,7 @@ from sqlalchemy import Connection
 from lociq.cli.flags import flags_of
 from lociq.cli.outputs import check_output
 from lociq.cli.store_options import add_db_argument, existing_store
+from lociq.cli.values import subject_id
 from lociq.common.durations import parse_duration
 from lociq.common.errors import LociqError
 from lociq.common.spreadsheet import inert
@@ -41,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     meaning = "like 2030-01-31 or 2030-01-31T12:00, in --zone, or 7d for so long ago"
     add("--since TIME", meaning, type=_moment)
     add("--until TIME", meaning, type=_moment)
-    add("--source ID...", "only this device, or group/NAME")
+    add("--source ID...", "only this device, or group/NAME", type=subject_id)
     add("--tag TAG...", "only those with this tag")
     add(
         "--zone NAME",
@@ -64,7 +65,8 @@ def run(args: argparse.Namespace) -> None:
         rows = _rows(connection, args)
         if args.output in (None, Path("-")):
             return _write(rows, sys.stdout)
-        check_output(args.output, "-o", [store.database.path])
+        own = [Path(f"{store.database.path}{ending}") for ending in ("", "-wal", "-shm")]
+        check_output(args.output, "-o", own)
         with args.output.open("w", encoding="utf-8", newline="") as file:
             return _write(rows, file)
 

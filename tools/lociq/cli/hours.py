@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from lociq.cli.api_client import aligned
 from lociq.cli.flags import flags_of
 from lociq.cli.store_options import add_db_argument, existing_store
+from lociq.cli.values import subject_id
 from lociq.common.errors import LociqError
 from lociq.store import meters
 from lociq.store.exports import last_known_time
@@ -18,7 +19,7 @@ from lociq.store.time_in_state import totals_at
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = flags_of(parser)
-    add("ids ID", "devices or groups (default: all)", nargs="*")
+    add("ids ID", "devices or groups (default: all)", nargs="*", type=subject_id)
     add(
         "--set STATE=HOURS...",
         "go on counting from the machine's own hour meter, like running=1234.5",

@@ -11,9 +11,10 @@ from lociq.cli.api_client import ApiClient, printable
 from lociq.cli.broker_options import add_broker_arguments, broker_from
 from lociq.cli.flags import flags_of
 from lociq.cli.http_options import add_client_arguments
+from lociq.cli.values import subject_id
 from lociq.common.errors import LociqError
 from lociq.plugins.labels import messages
-from lociq.protocol.topics import Topics, checked_name
+from lociq.protocol.topics import Topics
 from lociq.transport.mqtt.broker import Broker
 from lociq.transport.mqtt.link import Link, Message, Signal
 
@@ -22,7 +23,7 @@ PATIENCE_S = 10.0
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = flags_of(parser)
-    add("subject DEVICE", "a device's id, or group/NAME")
+    add("subject DEVICE", "a device's id, or group/NAME", type=subject_id)
     add("state STATE", "one of the model's classes", nargs="?")
     add("--withdraw", "take back the labels of those times instead")
     add("--new", "STATE is new, and no typing error")
@@ -39,7 +40,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    checked_name(args.subject.removeprefix("group/"), "a device's id or a group's name")
     if args.withdraw == (args.state is not None):
         raise LociqError("give either the true STATE or --withdraw")
     if args.end is not None and args.start is None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from lociq.common.durations import parse_duration
 from lociq.common.errors import LociqError
+from lociq.protocol.topics import checked_name
 
 
 def whole_number(least: int, most: int) -> Callable[[str], int]:
@@ -15,6 +16,11 @@ def whole_number(least: int, most: int) -> Callable[[str], int]:
         return int(text)
 
     return convert
+
+
+def subject_id(text: str) -> str:
+    checked_name(text.removeprefix("group/"), "a device's id or a group's name")
+    return text
 
 
 def whole_seconds(text: str) -> int:
