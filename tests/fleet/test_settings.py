@@ -5,6 +5,7 @@ import argparse
 import pytest
 
 from lociq.cli.central_options import add_central_arguments, models_from, settings_from
+from lociq.cli.help import CommandParser
 from lociq.common.errors import LociqError
 from lociq.fleet.settings import CentralSettings
 from lociq.protocol.topics import Topics, is_name
@@ -18,7 +19,7 @@ def test_no_device_can_have_the_centrals_client_id():
 
 
 def parsed(*words):
-    parser = argparse.ArgumentParser(exit_on_error=False)
+    parser = CommandParser(exit_on_error=False)
     add_central_arguments(parser, live=True)
     return parser.parse_args(words, argparse.Namespace(prefix="lq"))
 
