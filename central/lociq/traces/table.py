@@ -57,11 +57,8 @@ def _ends(column: Packed | Floats, most: int) -> list[str]:
     """So many cells from either end."""
     if isinstance(column, np.ndarray):
         return unpacked(b"".join(parts_of(np.r_[column[:most], column[-most:]])))
-    size = 64 * most
-    while min(column.count(CELL_END, 0, size), column.count(CELL_END, -size)) <= most:
-        size *= 2
-    first, last = (end.decode(errors="replace") for end in (column[:size], column[-size:]))
-    return first.split(BETWEEN_CELLS, most)[:-1] + last.rsplit(BETWEEN_CELLS, most + 1)[1:-1]
+    ends = column.split(CELL_END, most)[:-1] + column.rsplit(CELL_END, most + 1)[1:-1]
+    return [cell.decode() for cell in ends]
 
 
 @dataclass(frozen=True)

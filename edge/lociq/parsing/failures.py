@@ -20,13 +20,8 @@ USUAL_CODES = (
     *(code * scale for code in _WIDE_CODES for scale in (10, 1, 0.1, 0.01)),
     *(code * scale for code in _SHORT_CODES for scale in (10, 1)),
     *(-699.9, -799.9, -9999.99),
-    *(
-        -9.9e37,
-        9.9e37,
-        9.91e37,
-        -3.4028235e38,
-        3.4028235e38,
-    ),  # SCPI instruments, and float32's ends
+    *(-9.9e37, 9.9e37, 9.91e37),  # SCPI instruments
+    *(-3.4028235e38, 3.4028235e38),  # float32's ends
 )
 """A gateway scales a code with its register. A short one, scaled down, would be a usual value."""
 _PRECISION = 3e-7
@@ -68,16 +63,12 @@ def likely_code(values: Floats) -> float | None:
 
     It may be a real value, so it is only worth a warning. Zero is real too often even for that.
     """
-    known = np.isfinite(values)
-    for extreme in _span(values).tolist():
-        if extreme and extreme % 1 == 0:
-            others = known & (values != extreme)
-            low, high = (
-                values.min(where=others, initial=np.inf),
-                values.max(where=others, initial=-np.inf),
-            )
-            is_rare = np.count_nonzero(others) > max(0.8 * np.count_nonzero(known), _FEWEST_OTHERS)
-            if is_rare and max(low - extreme, extreme - high) > 3 * (high - low) > 0:
+    known = values[np.isfinite(values)]
+    for extreme in (known.min(), known.max()) if len(known) else ():
+        others = known[known != extreme] if extreme and extreme % 1 == 0 else known[:0]
+        if len(others) > max(0.8 * len(known), _FEWEST_OTHERS):
+            low, high = others.min(), others.max()
+            if max(low - extreme, extreme - high) > 3 * (high - low) > 0:
                 return float(extreme)
     return None
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from lociq.agent.inputs.clock import InputClock
 from lociq.agent.inputs.options import InputOptions
 from lociq.agent.inputs.stream import line_batches, text_blocks
+from lociq.parsing.names import LABEL, SOURCE
 from lociq.parsing.times import TimeHints
 from tests.support.readings import each_reading
 
@@ -58,7 +59,8 @@ def test_every_spelling_gives_the_same_readings(text):
     found, _ = blocks([(text + text).encode(), last_row.encode()])
     assert list(each_reading(found)) == [{"t": 20.5, "h": 60}] * 3
     for block in found:
-        assert (block.words[block.source_column], block.words[block.label_column]) == ("pi", "busy")
+        roles = [block.words[block.word_named(role)] for role in (SOURCE, LABEL)]
+        assert roles == ["pi", "busy"]
         assert set(InputClock("", TimeHints()).seconds(block)) == {NOON}
 
 

@@ -57,3 +57,4 @@ def test_an_input_that_gives_no_wav_costs_only_its_own_machine(spawn, mosquitto)
     )
     with States(mosquitto.url) as states:
         states.wait_for("hall.press", state="running", status="live")
+        eventually(lambda: "no WAV" in (states.get("hall.mill", {}).get("problem") or ""))

@@ -6,7 +6,6 @@ import os
 import select
 import time
 import weakref
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -63,7 +62,7 @@ class Retries:
             self.fault, self._failures = None, 0
 
 
-class Input(ABC):
+class Input:
     """Read `blocks` once, on one thread. It blocks, and ends with the input or at `close`."""
 
     patient = False
@@ -134,9 +133,9 @@ class Input(ABC):
                     yield from sources.all_unavailable(f"{self.name}: {self.fault}")
             pause_s = retries.pause_s
 
-    @abstractmethod
     def _read(self) -> Iterator[Block]:
         """Open the sensor and read it, until it ends or raises OSError."""
+        raise NotImplementedError
 
     def close(self) -> None:
         """Any thread may call this, and so may a signal handler."""

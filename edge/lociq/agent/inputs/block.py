@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lociq.common.arrays import Mask, Readings
-from lociq.parsing.names import LABEL, SOURCE, named_like
+from lociq.parsing.names import named_like
 from lociq.parsing.selection import word_column
 
 Reject = Callable[[str, str], None]
@@ -63,20 +63,13 @@ class Block:
             rows[:, : len(self.names)] = self.values
         return rows
 
-    @property
-    def source_column(self) -> str | None:
-        return self._word_named(SOURCE)
-
-    @property
-    def label_column(self) -> str | None:
-        return self._word_named(LABEL)
+    def word_named(self, patterns: Sequence[str]) -> str:
+        """The name of such a cell of text, as of the source or the label, or else nothing."""
+        names = list(self.words)
+        return "" if (at := named_like(names, patterns)) is None else names[at]
 
     def take(self, rows: slice | Mask) -> Self:
         times = self.times
         if times:
             times = times[rows] if isinstance(rows, slice) else np.array(times)[rows].tolist()
         return replace(self, values=self.values[rows], times=times)
-
-    def _word_named(self, patterns: Sequence[str]) -> str | None:
-        names = list(self.words)
-        return None if (at := named_like(names, patterns)) is None else names[at]

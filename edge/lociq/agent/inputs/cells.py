@@ -104,9 +104,8 @@ class CellReader:
         if len(layout.names) > MAX_FEATURES:
             self._reject(rows.lines[0], f"it has more than {MAX_FEATURES} values")
             return
-        values, times, texts = self._at_once(rows, layout, source) or self._one_by_one(
-            rows, layout, source
-        )
+        at_once = self._at_once(rows, layout, source)
+        values, times, texts = at_once or self._one_by_one(rows, layout, source)
         if len(self._layouts) >= _MOST_LAYOUTS:
             self._layouts.clear()
         start = 0

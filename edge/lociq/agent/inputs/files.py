@@ -15,7 +15,7 @@ from lociq.agent.inputs.base import CHUNK_BYTES, Decoder, Input
 from lociq.agent.inputs.block import Block
 from lociq.agent.inputs.clock import InputClock
 from lociq.common.errors import LociqError
-from lociq.parsing.names import SWITCHED_BY, fold
+from lociq.parsing.names import SOURCE, SWITCHED_BY, fold
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ class FileInput(Input):
     def _of_one_source(self) -> Iterator[Block]:
         playing, found, warned = self._source, False, bool(self._source)
         for block in self._decode(self._content(), self.reject, self.options):
-            source = block.words.get(block.source_column or "", "")
+            source = block.words.get(block.word_named(SOURCE), "")
             source = block.source if self._source and block.source else source
             source = "" if fold(source) in SWITCHED_BY and not self._source else source
             playing = source if playing is None else playing

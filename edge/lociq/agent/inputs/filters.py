@@ -76,9 +76,8 @@ class BlockFilter:
         if block.period_s is None or self._missing:  # a sampled signal passes through every value
             block = self._without_failures(self._without_bad(block))
         if block.words and (envelope := _envelope((*block.names, *block.words))):
-            block = replace(
-                block, words={k: w for k, w in block.words.items() if k not in envelope}
-            )
+            kept = {name: word for name, word in block.words.items() if name not in envelope}
+            block = replace(block, words=kept)
         if self._options.mapping:
             names = tuple(map(self._renamed, block.names))
             texts = {self._renamed(name): word for name, word in block.words.items()}

@@ -1,9 +1,8 @@
 """A sensor with a Linux Industrial I/O driver, read through sysfs at a fixed period."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from lociq.agent.inputs.base import Input
 from lociq.agent.inputs.block import Block
@@ -11,19 +10,14 @@ from lociq.agent.inputs.block import Block
 DEVICES = Path("/sys/bus/iio/devices")
 
 
-class IioScaling(NamedTuple):
-    """The files that turn a channel's raw number into its value: (raw + offset) × scale."""
+def scaling(folder: Path, channel: str) -> Callable[[], tuple[float, float]]:
+    """A reader of what turns a channel's raw number into its value: (raw + offset) × scale."""
+    offset, scale = attribute(folder, channel, "offset"), attribute(folder, channel, "scale")
+    return lambda: (_number(offset, 0.0), _number(scale, 1.0))
 
-    offset: Path | None = None
-    scale: Path | None = None
 
-    @classmethod
-    def of(cls, folder: Path, channel: str) -> "IioScaling":
-        return cls(attribute(folder, channel, "offset"), attribute(folder, channel, "scale"))
-
-    def read(self) -> tuple[float, float]:
-        offset = float(self.offset.read_text()) if self.offset else 0.0
-        return offset, float(self.scale.read_text()) if self.scale else 1.0
+def _number(file: Path | None, default: float) -> float:
+    return float(file.read_text()) if file else default
 
 
 class IioInput(Input):
@@ -33,15 +27,18 @@ class IioInput(Input):
 
     def _read(self) -> Iterator[Block]:
         folder = device_folder(self._device)
-        channels = _channels(folder)
+        # An `input` is scaled by the driver, and goes before a `raw` of the same name.
+        files = (*sorted(folder.glob("in_*_raw")), *sorted(folder.glob("in_*_input")))
+        channels = {file.name.removeprefix("in_").rpartition("_")[0]: file for file in files}
+        raw = {name: scaling(folder, name) for name, f in channels.items() if f.match("*_raw")}
         if not channels:
             raise OSError(f"{folder} has no in_*_raw or in_*_input file")
         for _ in self._ticks(self._period_s):
             values = dict.fromkeys(channels, float("nan"))
-            for name, (file, scaling) in channels.items():
+            for name, file in channels.items():
                 try:
                     # The scale is read every time, as a light sensor changes its own range.
-                    offset, scale = scaling.read()
+                    offset, scale = raw[name]() if name in raw else (0, 1)
                     values[name] = (float(file.read_text()) + offset) * scale
                 except FileNotFoundError:
                     raise OSError("the device has gone") from None
@@ -75,13 +72,3 @@ def attribute(folder: Path, channel: str, kind: str) -> Path | None:
     owners += [re.sub(r"\d+", "", owner) for owner in owners]
     files = (*(f"in_{owner}_{kind}" for owner in owners), f"in_{kind}", kind)
     return next((folder / file for file in files if (folder / file).exists()), None)
-
-
-def _channels(folder: Path) -> dict[str, tuple[Path, IioScaling]]:
-    channels = {}
-    for file in sorted(folder.glob("in_*_raw")):
-        name = file.name.removeprefix("in_").removesuffix("_raw")
-        channels[name] = file, IioScaling.of(folder, name)
-    for file in sorted(folder.glob("in_*_input")):  # already scaled by the driver
-        channels[file.name.removeprefix("in_").removesuffix("_input")] = file, IioScaling()
-    return channels

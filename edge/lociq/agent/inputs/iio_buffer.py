@@ -12,7 +12,7 @@ import numpy as np
 from lociq.agent.inputs import iio
 from lociq.agent.inputs.base import Input
 from lociq.agent.inputs.block import Block
-from lociq.agent.inputs.iio import IioScaling, attribute, device_folder
+from lociq.agent.inputs.iio import attribute, device_folder, scaling
 from lociq.agent.inputs.pcm import whole_frames
 from lociq.common.arrays import Floats
 
@@ -108,7 +108,7 @@ def _scan(folder: Path, names: Sequence[str]) -> tuple[list[_ScanElement], int]:
         start = end + -end % storage.itemsize
         end = start + storage.itemsize
         place = start, storage, int(kind[5]), int(kind[3]), kind[2] == "s"
-        elements.append(_ScanElement(*place, *IioScaling.of(folder, name).read()))
+        elements.append(_ScanElement(*place, *scaling(folder, name)()))
     return elements, end + -end % max(element.storage.itemsize for element in elements)
 
 

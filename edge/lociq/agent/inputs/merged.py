@@ -34,16 +34,13 @@ class MergedInput(Input):
     def unreadable(self) -> int:
         return sum(one.unreadable for one in self._inputs)
 
-    def blocks(self, is_alone: bool = True) -> Iterator[Block]:
-        """The error of an input that has ended is raised only once all the others have ended."""
-        return self._read()
-
     def close(self) -> None:
         super().close()
         for one in self._inputs:
             one.close()
 
-    def _read(self) -> Iterator[Block]:
+    def blocks(self, is_alone: bool = True) -> Iterator[Block]:
+        """The error of an input that has ended is raised only once all the others have ended."""
         arrived: queue.Queue[Block | None] = queue.Queue(_MOST_WAITING)
         errors: list[Exception] = []
 

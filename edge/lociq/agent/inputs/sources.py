@@ -25,9 +25,8 @@ def device_name(spelling: str, most_chars: int = 40) -> str:
     plain = unicodedata.normalize("NFKD", spelling).encode("ascii", "ignore").decode()
     letters = "-".join(re.findall(r"[A-Za-z0-9]+", plain))
     checksum = f"{zlib.crc32(spelling.encode(errors='replace')):0{_CHECKSUM_CHARS}x}"
-    return f"{letters[: max(most_chars - _CHECKSUM_CHARS - 1, 0)].rstrip('-')}-{checksum}".lstrip(
-        "-"
-    )
+    kept = letters[: max(most_chars - _CHECKSUM_CHARS - 1, 0)].rstrip("-")
+    return f"{kept}-{checksum}" if kept else checksum
 
 
 def is_chosen(include: Sequence[str], exclude: Sequence[str], source: str) -> bool:

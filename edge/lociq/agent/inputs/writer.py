@@ -16,6 +16,7 @@ from lociq.agent.inputs.block import Block
 from lociq.common.arrays import Floats
 from lociq.common.errors import LociqError
 from lociq.common.spreadsheet import inert
+from lociq.parsing.names import LABEL, SOURCE
 from lociq.parsing.numbers import SWITCHES
 from lociq.parsing.objects import MAX_LINE_CHARS
 from lociq.protocol.codebook import MAX_FEATURES
@@ -57,9 +58,7 @@ class TraceWriter:
     def add(self, block: Block, times_s: Floats, label: str | None) -> None:
         """`label` replaces the block's own."""
         words = dict(block.words)
-        source, own = (
-            words.pop(name or "", "") for name in (block.source_column, block.label_column)
-        )
+        source, own = (words.pop(block.word_named(role), "") for role in (SOURCE, LABEL))
         source, label = inert(block.source or source), label or inert(own)
         moments = np.datetime_as_string(
             np.rint(times_s * 1e6).astype("datetime64[us]"), timezone="UTC"

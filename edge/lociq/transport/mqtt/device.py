@@ -5,6 +5,7 @@ import math
 import random
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 
 from lociq.protocol.topics import Topics
 from lociq.transport.backoff import DEVICE_WAITS_S, Backoff
@@ -56,7 +57,7 @@ class MqttDeviceLink:
         self._ended_traffic, self._polled_bytes = Traffic(), 0
         self._modelled_bytes = 0
         """Of the present connection, for systems that do not count."""
-        self._costs: dict[tuple[bool, float, int], WireCosts] = {}
+        self._costs = lru_cache(1)(self._work_out_costs)
 
     @property
     def connected(self) -> bool:
@@ -64,10 +65,8 @@ class MqttDeviceLink:
 
     @property
     def costs(self) -> WireCosts:
-        key = self._dialler.can_resume, self._idle.interval_s, self._dialler.round_trip.seconds
-        if key not in self._costs:
-            self._costs = {key: self._work_out_costs(*key)}
-        return self._costs[key]
+        dialler = self._dialler
+        return self._costs(dialler.can_resume, self._idle.interval_s, dialler.round_trip.seconds)
 
     @property
     def wire_bytes(self) -> int:
@@ -79,7 +78,7 @@ class MqttDeviceLink:
 
     def set_overhead(self, overhead_bytes: int | None) -> None:
         self._tariff.change(overhead_bytes, self._traffic())
-        self._costs.clear()
+        self._costs.cache_clear()
 
     def dial(self, will: bytes) -> None:
         if self._connection:
@@ -167,12 +166,11 @@ class MqttDeviceLink:
             # Each change of `memory` is a write to the device's card, so small ones are let go.
             if abs(measured - self._measured.get(kind, 0)) > measured / 10:
                 self._measured[kind] = measured
-                self._costs.clear()
+                self._costs.cache_clear()
 
     def _traffic(self) -> Traffic:
-        return self._dialler.resolver.traffic.plus(self._ended_traffic).plus(
-            self._present_traffic()
-        )
+        ended = self._dialler.resolver.traffic.plus(self._ended_traffic)
+        return ended.plus(self._present_traffic())
 
     def _present_traffic(self) -> Traffic:
         if not self._connection:
