@@ -16,10 +16,8 @@ NAMES = [f"d{number}" for number in range(3 * RECORDS_PER_TURN)]
 def test_a_batch_goes_under_any_load_and_holds_what_was_true_when_it_went():
     central, batches = Central(small_model(), CentralSettings(), 0.0), []
     writer = SimpleNamespace(under_way=None, submit=batches.append)
-    controller, plans = central.controller, central.catalog.plans
-    persistence = Persistence(
-        BatchBuilder(0, [], {}), writer, controller, 1.0, central.touched, plans, lambda _: {}, []
-    )
+    controller = central.controller
+    persistence = Persistence(central, BatchBuilder(0, [], {}), writer, 1.0, [])
 
     def turn(names, now):
         for name in names:

@@ -147,9 +147,8 @@ class Account:
         if self.economises or share.spent < self._calm_bytes:
             return self.economises
         data_per_s = share.limit.bytes / share.limit.period - self.upkeep_bytes_per_s
-        is_ahead = (
-            min(share.spent, self.data_bytes) > data_per_s * (now - self.opened_at) + capacity / 16
-        )
+        even_bytes = data_per_s * (now - self.opened_at)
+        is_ahead = min(share.spent, self.data_bytes) > even_bytes + self._calm_bytes
         return is_ahead or self.spare(share, now) < capacity / 4
 
     @property

@@ -111,13 +111,11 @@ class ShareAllocator:
             if self._is_gone(account, now):
                 self.hold(account, 0)
         changed = [account for account in list(self._waiting) if self.admit(account, now)]
-        holders, targets = list(self._holders), self._targets(now)
+        targets = dict(zip(self._holders, self._targets(now), strict=True))
         lacking = self.waiting_bytes + self.committed_bytes - self.wanted_portion * self.total_bytes
-        for account, target in sorted(
-            zip(holders, targets, strict=True), key=lambda pair: _share(pair[0])
-        ):
+        for account in sorted(targets, key=_share):
             share = _share(account)
-            wanted = min(target, GROWTH * max(share, account.model_bytes))
+            wanted = min(targets[account], GROWTH * max(share, account.model_bytes))
             least = share + max(LEAST_CHANGE * share, LEAST_RAISE_PACKETS * account.packet_bytes)
             if account.wants_more and wanted >= least:
                 lacking += wanted - share
@@ -125,9 +123,7 @@ class ShareAllocator:
                     self._set_share(account, min(wanted, room))
                     changed.append(account)
         if lacking + self._kept_bytes() > 1:
-            changed += [
-                a for a, target in zip(holders, targets, strict=True) if self._cut(a, target, now)
-            ]
+            changed += [account for account in targets if self._cut(account, targets[account], now)]
         return changed
 
     @property

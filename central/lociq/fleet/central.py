@@ -305,7 +305,7 @@ class Central:
         has_emptied = device.group and device.group not in self.groups
         for name in [device.id, device.subject] if has_emptied else [device.id]:
             self._outbox.retire(name)
-            self._runner.on_retire(name, now)
+            self._runner.tell("on_retire", now, name)
 
     def _watch(self, link: LinkShadow) -> None:
         if link.connected:

@@ -1,6 +1,7 @@
 """What the central has been told of one device's readings, and what it concludes from that."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -53,28 +54,28 @@ class DeviceEvidence:
             self.withdraw(score_too=True)
             self.reference, self.at = None, -math.inf
 
-    def take_vector(self, bits: bytes, now: float) -> None:
+    def take_bits(self, bits: bytes, is_delta: bool, now: float) -> None:
+        """A delta, or a whole vector."""
         assert self.classifier
-        outcome = self.classifier.unpack(bits)
-        self.reference = Reference(outcome.reference, self.classifier.codebook.value_bits)
-        self._adopt(outcome, now)
-
-    def take_delta(self, bits: bytes, now: float) -> None:
-        if not (self.reference and self.classifier):
+        if not is_delta:
+            outcome = self.classifier.unpack(bits)
+            self.reference = Reference(outcome.reference, self.classifier.codebook.value_bits)
+        elif self.reference:
+            outcome = self.classifier.follow(bytes(self.reference.values), bits)
+            self.reference.values[:] = outcome.reference
+        else:
             raise MalformedError("a delta without a reference")
-        outcome = self.classifier.follow(bytes(self.reference.values), bits)
-        self.reference.values[:] = outcome.reference
-        self._adopt(outcome, now)
+        self.at, self.dispute = now, 0
+        self._adopt(outcome)
 
     def take_reading(self, rows: Readings, probabilities: Floats | None, now: float) -> None:
         """The `probabilities` are a better model's opinion of it."""
         assert self._model
-        assert self.classifier
+        self.at, self.dispute = now, 0
         if probabilities is None:
             self._encoder = self._encoder or self._model.encoder.fork()
-            self._adopt(self.classifier.believe(self._encoder.encode(rows).tobytes()), now)
+            self.believe(self._encoder.encode(rows).tobytes())
         else:
-            self.at, self.dispute = now, 0
             self.weigh(probabilities)
 
     def take_change(self, state: str) -> None:
@@ -87,21 +88,17 @@ class DeviceEvidence:
             decided = self._classes[self.classifier.decide(self.score)[0]]
             self.current = self.at > -math.inf and state == decided
 
-    def believe(self, knowledge: Knowledge) -> None:
+    def believe(self, bins: Sequence[int]) -> None:
         assert self.classifier
-        self.knowledge = knowledge
-        self._conclude(self.classifier.score_one(knowledge))
+        self._adopt(self.classifier.believe(bytes(bins)))
 
     def weigh(self, probabilities: Floats) -> None:
         """Take another model's class probabilities as the evidence."""
-        logs = np.log(np.maximum(probabilities, np.exp(IMPOSSIBLE / STEPS_PER_NAT)))
-        self._conclude(np.rint(logs * STEPS_PER_NAT).astype(np.int64))
-
-    def _conclude(self, score: Ints) -> None:
         assert self.classifier
-        state, self.confidence = self.classifier.decide(score)
-        self.score, self.state, self.current = score, self._classes[state], True
+        logs = np.log(np.maximum(probabilities, np.exp(IMPOSSIBLE / STEPS_PER_NAT)))
+        score = np.rint(logs * STEPS_PER_NAT).astype(np.int64)
+        self._adopt(Outcome(b"", self.knowledge, score, *self.classifier.decide(score)))
 
-    def _adopt(self, outcome: Outcome, now: float) -> None:
+    def _adopt(self, outcome: Outcome) -> None:
         _, self.knowledge, self.score, state, self.confidence = outcome
-        self.state, self.current, self.at, self.dispute = self._classes[state], True, now, 0
+        self.state, self.current = self._classes[state], True

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
-from msgspec.structs import replace
 
 from lociq.fleet.events import Report, Status
 from lociq.fleet.journal import LatestRun
@@ -70,9 +69,8 @@ class Group:
                 return [(lost_at, ""), (now, state)]
         if state == self.run.state:
             return []
-        return [
-            (min((m.run.changed_at for m in members if m.run.state == state), default=now), state)
-        ]
+        began_at = min((m.run.changed_at for m in members if m.run.state == state), default=now)
+        return [(began_at, state)]
 
     def report(self, now: float) -> Report:
         """Decide on a class from the members that are present. Each absent one lowers the
@@ -96,14 +94,8 @@ class Group:
         ]
         if not present:
             last = self.shown or Report(self.subject, now, status, None, 0.0, "", "")
-            return replace(
-                last,
-                at=now,
-                status=status,
-                last_state=self.last_state,
-                problem="; ".join(faults),
-                kind=self.kind or "",
-            )
+            decided = self.last_state, last.confidence, last.model
+            return Report(self.subject, now, status, *decided, "; ".join(faults), self.kind or "")
         model = present[0][0].model
         # While a rollout changes the classes, scores over the old and the new cannot be added.
         present = [(e, score) for e, score in present if e.model.classes == model.classes]
@@ -124,5 +116,5 @@ class Group:
             state, confidence = self.overruled
         lacking = [f"nothing current from {', '.join(absent)}"] if absent else []
         self.last_state, problem = model.classes[state], "; ".join(lacking + faults)
-        decided = self.last_state, round(confidence, 3)
-        return Report(self.subject, now, status, *decided, model.id, problem, self.kind or "")
+        decided = self.last_state, round(confidence, 3), model.id
+        return Report(self.subject, now, status, *decided, problem, self.kind or "")

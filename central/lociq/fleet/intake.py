@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lociq.common.arrays import Floats, Readings
+from lociq.common.arrays import Readings
 from lociq.common.errors import MalformedError
 from lociq.fleet.catalog import Catalog
 from lociq.fleet.events import Features, Measurement, Samples, ValuesRead
@@ -93,10 +93,7 @@ class Intake:
 
     def _bins(self, device: DeviceShadow, frame: frames.Vector | frames.Delta, now: float) -> None:
         if (evidence := device.evidence).classifier:
-            if type(frame) is frames.Delta:
-                evidence.take_delta(frame.bits, now)
-            else:
-                evidence.take_vector(frame.bits, now)
+            evidence.take_bits(frame.bits, type(frame) is frames.Delta, now)
             self._outbox.events.append(Features(device.id, now, evidence.knowledge))
 
     def _reading(self, device: DeviceShadow, frame: frames.Reading, now: float) -> None:
@@ -109,7 +106,9 @@ class Intake:
         probabilities = self._plugins.judge(device, rows[0], now)
         if probabilities is None and model.opinion:
             try:
-                probabilities = _finite(model.opinion.posteriors(rows)[0])
+                probabilities = model.opinion.posteriors(rows)[0]
+                if not np.isfinite(probabilities).all():
+                    raise ValueError("its probabilities are not numbers")
             except Exception as error:
                 device.evidence.withdraw(score_too=True)
                 problem = f"the central's ONNX model fails on its reading: {error!s:.200}"
@@ -153,13 +152,13 @@ class Intake:
                 device.id, frame.request, times, _rows(device, frame.values, len(times))
             )
             self._outbox.events.append(samples)
-            self._plugins.on_samples(device, samples, now)
+            self._plugins.tell("on_samples", now, samples, about=device)
 
     def _sample_run(self, device: DeviceShadow, frame: frames.SampleRun, now: float) -> None:
         if device.features:
             rows, last_at = unpack_run(frame.packed, device.features), now - frame.age_ms / 1000
             times = np.linspace(last_at - frame.span_ms / 1000, last_at, len(rows)).clip(0.0)
-            self._plugins.on_run(device, times, rows, frame.unusual, now)
+            self._plugins.tell("on_run", now, device, times, rows, frame.unusual, about=device)
 
 
 def _rows(device: DeviceShadow, values: bytes, count: int) -> Readings:
@@ -178,9 +177,3 @@ def _calibrated(device: DeviceShadow, rows: Readings) -> Readings:
     if not is_in_use or (device.loaded_model and device.loaded_model.part.rules):
         return rows
     return Calibration.unpack(blob, device.features).apply(rows)
-
-
-def _finite(probabilities: Floats) -> Floats:
-    if not np.isfinite(probabilities).all():
-        raise ValueError("its probabilities are not numbers")
-    return probabilities

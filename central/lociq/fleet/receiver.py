@@ -199,7 +199,7 @@ class Receiver:
                     self._provisioner.send_piece(device, frame, now)
                 elif type(frame) is frames.InputColumns:
                     self._provisioner.reconsider(device, now)
-                    self._plugins.on_columns(device, now)
+                    self._plugins.tell("on_columns", now, device, about=device)
                 else:
                     with_evidence.append(device)
             if "role" in device.problems:  # its holder may have left
@@ -210,4 +210,4 @@ class Receiver:
         for device in with_evidence:
             if device.evidence.current:
                 readings = packet.readings and (packet.readings // len(link.devices) or 1)
-                self._plugins.on_evidence(device, readings, now)
+                self._plugins.tell("on_evidence", now, device, readings, about=device)

@@ -118,12 +118,9 @@ def save_device(shadow: Shadow, controller: BudgetController) -> SavedDevice:
     saved = SavedShadow(VERSION)
     if isinstance(shadow, LinkShadow):
         _save_link(shadow, controller, saved)
-        status = Status.LIVE if shadow.connected else Status.OFFLINE
-        spent = shadow.data_bytes, shadow.upkeep_bytes
-        heard_at, text = shadow.heard_at, _encode(saved).decode()
-        return SavedDevice(
-            shadow.id, shadow.share, "", "", status.value, "", heard_at, *spent, text, shadow.id
-        )
+        status, text = "live" if shadow.connected else "offline", _encode(saved).decode()
+        figures = shadow.heard_at, shadow.data_bytes, shadow.upkeep_bytes
+        return SavedDevice(shadow.id, shadow.share, "", "", status, "", *figures, text, shadow.id)
     device, link, shown, site = shadow, shadow.link, shadow.shown, shadow.site
     if site:
         saved.introduction = device.introduction

@@ -7,13 +7,13 @@ other becomes a notice.
 import logging
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from lociq.common.arrays import Floats, Readings
 from lociq.common.errors import LociqError
-from lociq.fleet.events import Job, Label, Report, Samples
+from lociq.fleet.events import Job, Label, Report
 from lociq.fleet.host import PluginHost
 from lociq.fleet.outbox import Outbox
 from lociq.fleet.plugin import Plugin
@@ -27,19 +27,14 @@ PAUSE_S = 10.0
 NOTICE_S = 600.0
 """A call that keeps failing gets one notice in this time."""
 
-_Result = TypeVar("_Result")
-
 
 class PluginRunner:
     def __init__(self, plugins: Sequence[Plugin], outbox: Outbox) -> None:
         self._plugins, self._outbox = plugins, outbox
         self._paused_until = dict.fromkeys(plugins, -math.inf)
         self._notified_at: dict[str, float] = {}
-        # Every packet causes these calls, and most plug-ins want none of them.
-        self._evidence_hooks = self._overridden(Plugin.on_evidence)
-        self._report_hooks = self._overridden(Plugin.on_report)
-        self._judges = self._overridden(Plugin.judge)
-        self._calibrators = self._overridden(Plugin.calibration_for)
+        self._hooks = {name: _overriding(plugins, name) for name in vars(Plugin) if name[0] != "_"}
+        """By name. Every packet causes some of these calls, and most plug-ins want none of them."""
 
     def start(self, host: PluginHost, now: float) -> None:
         """Not guarded: a central whose plug-in cannot start should not start either."""
@@ -60,56 +55,25 @@ class PluginRunner:
 
     def judge(self, device: DeviceShadow, reading: Readings, now: float) -> Floats | None:
         """The first plug-in that has a verdict decides, and later ones do not see the reading."""
-        for hook in self._judges:
-            verdict: Floats | None = self._call(hook, now, device, reading, now, device=device)
+        for hook in self._hooks["judge"]:
+            verdict: Floats | None = self._call([hook], (device, reading, now), now, device)
             if verdict is not None and np.isfinite(verdict).all():
                 return verdict
         return None
 
     def calibration_for(self, device: DeviceShadow, model: Model, now: float) -> bytes | None:
-        for hook in self._calibrators:
-            if blob := self._call(hook, now, device, model, now):
-                return bytes(blob)
-        return None
+        return self._call(self._hooks["calibration_for"], (device, model, now), now) or None
 
-    def on_evidence(self, device: DeviceShadow, readings: int, now: float) -> None:
-        for hook in self._evidence_hooks:
-            try:
-                hook(device, readings, now)
-            except Exception as error:
-                device.problems[_name_of(hook)] = self._notify(hook, error, now)
-            else:
-                if device.problems:
-                    device.problems.pop(_name_of(hook), None)
-
-    def on_samples(self, device: DeviceShadow, samples: Samples, now: float) -> None:
-        for plugin in self._plugins:
-            self._call(plugin.on_samples, now, samples, now, device=device)
-
-    def on_run(
-        self, device: DeviceShadow, times: Floats, rows: Readings, unusual: bool, now: float
-    ) -> None:
-        for plugin in self._plugins:
-            self._call(plugin.on_run, now, device, times, rows, unusual, now, device=device)
-
-    def on_columns(self, device: DeviceShadow, now: float) -> None:
-        for plugin in self._plugins:
-            self._call(plugin.on_columns, now, device, now, device=device)
+    def tell(self, hook: str, now: float, *args: object, about: DeviceShadow | None = None) -> None:
+        """Call that hook of every plug-in, with `args` and the time."""
+        if hooks := self._hooks[hook]:
+            self._call(hooks, (*args, now), now, about)
 
     def on_label(self, label: Label, now: float) -> None:
-        for plugin in self._plugins:
-            self._call(plugin.on_label, now, label, now)
+        self.tell("on_label", now, label)
 
     def on_report(self, report: Report) -> None:
-        for hook in self._report_hooks:
-            try:
-                hook(report, report.at)
-            except Exception as error:
-                self._notify(hook, error, report.at)
-
-    def on_retire(self, subject: str, now: float) -> None:
-        for plugin in self._plugins:
-            self._call(plugin.on_retire, now, subject, now)
+        self._call(self._hooks["on_report"], (report, report.at), report.at)
 
     def on_message(self, path: str, payload: bytes, now: float) -> int:
         """Return how many plug-ins refused it."""
@@ -128,14 +92,14 @@ class PluginRunner:
 
     def finish(self, job: Job, now: float) -> None:
         """Take back a job that has been run."""
-        self._call(job.done, now, job.outcome, now)
+        self._call([job.done], (job.outcome, now), now)
 
     def overviews(self, now: float) -> dict[str, dict[str, Any]]:
-        return {p.name: self._call(p.overview, now) or {} for p in self._plugins if p.name}
+        return {p.name: self._call([p.overview], (), now) or {} for p in self._plugins if p.name}
 
     def save(self, now: float) -> dict[str, bytes]:
         """The states that have changed since the last call, by the plug-in's name."""
-        states = ((p.name, self._call(p.save, now)) for p in self._plugins if p.name)
+        states = ((p.name, self._call([p.save], (), now)) for p in self._plugins if p.name)
         return {name: state for name, state in states if state is not None}
 
     def load(self, saved: dict[str, bytes], now: float) -> None:
@@ -146,10 +110,6 @@ class PluginRunner:
             except Exception as error:
                 self._outbox.notify(f"{plugin.name} starts afresh: {error}", now)
 
-    def _overridden(self, default: Callable[..., object]) -> list[Callable[..., Any]]:
-        hooks = (getattr(plugin, default.__name__) for plugin in self._plugins)
-        return [hook for hook in hooks if getattr(hook, "__func__", None) is not default]
-
     def _wake_of(self, plugin: Plugin) -> float:
         try:
             return max(plugin.next_wake(), self._paused_until[plugin])
@@ -158,21 +118,25 @@ class PluginRunner:
 
     def _call(
         self,
-        hook: Callable[..., _Result],
+        hooks: Sequence[Callable[..., Any]],
+        args: tuple[object, ...],
         now: float,
-        *args: Any,
         device: DeviceShadow | None = None,
-    ) -> _Result | None:
-        try:
-            result = hook(*args)
-        except Exception as error:
-            text = self._notify(hook, error, now)
-            if device:
-                device.problems[_name_of(hook)] = text
-            return None
-        if device and device.problems:
-            device.problems.pop(_name_of(hook), None)
-        return result
+    ) -> Any:
+        """Call them in turn, until one returns something."""
+        for hook in hooks:
+            try:
+                result = hook(*args)
+            except Exception as error:
+                text = self._notify(hook, error, now)
+                if device:
+                    device.problems[_name_of(hook)] = text
+                continue
+            if device and device.problems:
+                device.problems.pop(_name_of(hook), None)
+            if result is not None:
+                return result
+        return None
 
     def _notify(self, hook: Callable[..., object], error: Exception, now: float) -> str:
         name = _name_of(hook)
@@ -182,6 +146,11 @@ class PluginRunner:
             self._outbox.notify(text, now)
             log.error("%s raised", name, exc_info=error)
         return text
+
+
+def _overriding(plugins: Sequence[Plugin], name: str) -> list[Callable[..., Any]]:
+    default = getattr(Plugin, name)
+    return [getattr(p, name) for p in plugins if getattr(type(p), name) is not default]
 
 
 def _name_of(hook: Callable[..., object]) -> str:

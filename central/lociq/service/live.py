@@ -215,16 +215,8 @@ class LiveCentral:
             log.info("resumed with %d devices", len(fleet.devices))
         for kind, plan in fleet.plans.items():
             log.info("%s%s", f"{kind}: " if kind else "", plan)
-        self._persistence = Persistence(
-            builder,
-            StoreWriter(self._shard, self.wake),
-            central.controller,
-            fleet.portion,
-            central.touched,
-            central.catalog.plans,
-            central.save_plugins,
-            self.observers,
-        )
+        writer = StoreWriter(self._shard, self.wake)
+        self._persistence = Persistence(central, builder, writer, fleet.portion, self.observers)
         self._router = EventRouter(
             self._topics,
             central.devices,

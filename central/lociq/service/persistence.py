@@ -3,12 +3,12 @@
 import logging
 import math
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 
-from lociq.budget.controller import BudgetController
 from lociq.budget.quota import ShardQuota
 from lociq.budget.saving import save_budget
+from lociq.fleet.central import Central
 from lociq.fleet.plans import RolloutPlan
 from lociq.fleet.records import SavedDevice, save_device
 from lociq.fleet.shadow import Shadow
@@ -33,21 +33,18 @@ RECORDS_PER_TURN = 500
 class Persistence:
     def __init__(
         self,
+        central: Central,
         builder: BatchBuilder,
         writer: StoreWriter,
-        controller: BudgetController,
         portion: float,
-        touched: dict[str, Shadow],
-        plans: Mapping[str, RolloutPlan],
-        save_plugins: Callable[[float], dict[str, bytes]],
         observers: Sequence[FleetObserver],
     ) -> None:
-        """`touched` and `plans` are the central's own, which it goes on changing."""
         self.builder, self.writer = builder, writer
-        self._controller, self._quota = controller, ShardQuota(controller, portion)
-        self._touched, self._plans, self._save_plugins = touched, plans, save_plugins
+        self._controller, self._quota = central.controller, ShardQuota(central.controller, portion)
+        self._touched, self._plans = central.touched, central.catalog.plans
+        self._save_plugins = central.save_plugins
         self._observers = observers
-        self._saved_plans = {kind: plan.key for kind, plan in plans.items()}
+        self._saved_plans = {kind: plan.key for kind, plan in self._plans.items()}
         self._due_at = self._plugins_due_at = -math.inf
         self._plugins: dict[str, bytes] = {}
         self._records: dict[Shadow, SavedDevice] = {}

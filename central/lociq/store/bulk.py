@@ -20,14 +20,10 @@ ROWS_PER_STATEMENT = (512, 64, 8, 1)
 """Few sizes, so that the driver's prepared statements are used again."""
 _SPELLING = {"sqlite": ("INSERT OR FAIL", "?"), "postgresql": ("INSERT", "%s")}
 """A fault undoes the whole batch. OR FAIL spares SQLite a journal for undoing each statement."""
+_Rows = Sequence[tuple[Any, ...]]
 
 
-def insert(
-    connection: Connection,
-    table: Table,
-    rows: Sequence[tuple[Any, ...]],
-    update: str = "",
-) -> int:
+def insert(connection: Connection, table: Table, rows: _Rows, update: str = "") -> int:
     """A row holds the table's first columns, less a serial id. Return how many were inserted."""
     done = 0
     for size in ROWS_PER_STATEMENT:
@@ -39,9 +35,7 @@ def insert(
     return done
 
 
-def insert_acceptable(
-    connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]], update: str = ""
-) -> int:
+def insert_acceptable(connection: Connection, table: Table, rows: _Rows, update: str = "") -> int:
     """As `insert`, but leave out the rows that the database refuses, which halving finds."""
     try:
         with connection.begin_nested():

@@ -10,17 +10,7 @@ from lociq.fleet.records import SavedDevice, SavedFleet
 from lociq.protocol.topics import share_of
 from lociq.store import bulk, meters, plans, schema
 from lociq.store.batches import Batch
-from lociq.store.schema import (
-    DAY_S,
-    RETIRED,
-    alerts,
-    devices,
-    groups,
-    registry,
-    shares,
-    spending,
-    statuses,
-)
+from lociq.store.schema import DAY_S, RETIRED, alerts, devices, groups, registry, shares, statuses
 from lociq.store.time_in_state import totals_at
 from lociq.store.totals import Totals, TotalsRows
 
@@ -39,12 +29,13 @@ def load(connection: Connection, own_shares: Sequence[int], period_start: float)
     own = connection.execute(shares.select().where(shares.c.share.in_(own_shares))).all()
     is_own = devices.c.share.in_(own_shares)
     records = sql.select(*(devices.c[name] for name in SavedDevice._fields)).where(is_own)
-    saved_devices = [SavedDevice(*row) for row in connection.execute(records)]
+    saved_devices = list(map(SavedDevice._make, connection.execute(records).all()))
     own_groups = {
         name: (status, state)
         for name, status, state in connection.execute(groups.select())
         if share_of(name) in own_shares
     }
+    spending = schema.spending
     spent = sql.select(sql.func.sum(spending.c.data_bytes + spending.c.upkeep_bytes)).where(
         spending.c.share.in_(own_shares), spending.c.hour >= int(period_start)
     )
@@ -91,7 +82,7 @@ def save(connection: Connection, batch: Batch, first_share: int, insert: Callabl
     insert(connection, schema.outages, rows.outages)
     insert(connection, devices, state.devices, bulk.REPLACE)
     insert(connection, groups, list(rows.groups.values()), bulk.REPLACE)
-    insert(connection, spending, rows.spending, bulk.ADD)
+    insert(connection, schema.spending, rows.spending, bulk.ADD)
     plugins = [(name, first_share, saved) for name, saved in state.plugins.items()]
     insert(connection, schema.plugins, plugins, bulk.REPLACE)
     kept = [(key, first_share, body) for key, body in state.alerts.items() if body is not None]
