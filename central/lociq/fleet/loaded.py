@@ -10,7 +10,6 @@ from lociq.common.arrays import Ints
 from lociq.common.errors import MalformedError
 from lociq.inference.backend import load_backend
 from lociq.inference.bayes import Classifier
-from lociq.inference.compiled import load_compiled
 from lociq.inference.encoder import Encoder
 from lociq.inference.onnx import OnnxClassifier
 from lociq.model.model import Model, Role
@@ -97,5 +96,5 @@ class LoadedModel:
 
     @cached_property
     def encoder(self) -> Encoder:
-        # Never Numba, since compiling a kernel would stall the whole fleet for seconds.
-        return Encoder(self.part.codebook, load_compiled() or load_backend("numpy"))
+        # NumPy, since compiling a kernel would stall the whole fleet for seconds.
+        return Encoder(self.part.codebook, load_backend("numpy"))
