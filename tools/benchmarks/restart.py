@@ -103,8 +103,17 @@ def restarted(first_code=""):
 
 
 def answer(crowd):
-    """A part at a time, or the broker would drop what one connection is slow to read."""
+    """A part at a time, or the broker would drop what one connection is slow to read. It still
+    may, while all the states are published at once, so those that stay wrong change again."""
     for start in range(0, DEVICES, BURST):
-        for puppet in (part := crowd.puppets[start : start + BURST]):
-            puppet.send_keyframe()
-        assert not crowd.settle(among=part)
+        part = crowd.puppets[start : start + BURST]
+        for _ in range(20):
+            for puppet in part:
+                puppet.send_keyframe()
+            if not crowd.settle(3, among=part):
+                break
+            part = [puppet for puppet in part if not crowd.is_right(puppet)]
+            for puppet in part:
+                puppet.change(tell=False)
+        else:
+            raise AssertionError(f"{len(part)} states stay wrong")

@@ -290,7 +290,6 @@ class BudgetController:
             data_bytes=sum(account.data_bytes for account in accounts),
             upkeep_bytes_per_s=upkeep * SHARES / len(settings.shares),
             other_bytes=self.other_bytes,
-            surcharge_steps=self.surcharge_steps,
             links=len(accounts) * SHARES // len(settings.shares),
             short_links=sum(now < account.short_until for account in accounts),
         )

@@ -17,7 +17,6 @@ class BudgetSummary(NamedTuple):
     """For the whole fleet, of which this central may serve only some shares."""
     other_bytes: float
     """Spent on no device, such as on peers, since this central started."""
-    surcharge_steps: int
     links: int = 0
     """In the whole fleet."""
     short_links: int = 0

@@ -97,10 +97,10 @@ def add_named(total: ByState, counts: Counts, names: Names, sign: int = 1) -> By
         if kind != GAP:
             renamed = names.get(kind)
             for state, (seconds, by_before) in states.items():
-                name, starts = renamed.get(state, state) if renamed else state, 0
-                for before in by_before:
-                    if not renamed or renamed.get(before, before) != name:
-                        starts += by_before[before]
+                name, starts = state, sum(by_before.values())
+                if renamed:
+                    name = renamed.get(state, state)
+                    starts -= sum(n for c, n in by_before.items() if renamed.get(c, c) == name)
                 if name in total:
                     total[name]["seconds"] = round(total[name]["seconds"] + sign * seconds, 3)
                     total[name]["starts"] += sign * starts
