@@ -50,8 +50,6 @@ def restore_budget(
 ) -> None:
     """Call it after the accounts are restored. `saved` has an entry for each share, and the ledger
     covers a period that they do not."""
-    if controller.accounts:
-        controller.review_soon(now)
     if not (controller.allocator and (budget := controller.allocator.budget).by_time):
         return
     shares = [json.loads(text) for text in saved if text]
@@ -60,6 +58,8 @@ def restore_budget(
     by_devices = sum(account.period_bytes for account in controller.accounts)
     controller.period_bytes = max(spent, ledger_bytes, by_devices)
     controller.allocator.other_bytes = controller.period_bytes - by_devices
+    if controller.allocator.is_short:  # the budget may have been lowered
+        controller.review_soon(now)
 
 
 def save_account(controller: BudgetController, account: Account) -> SavedAccount:
