@@ -25,6 +25,8 @@ QUIET_BATCH_S = 300.0
 BUSY_BATCH_S, BUSY_RECORDS = 5.0, 2000
 """A batch of so many records waits this long, while it has room. A device that speaks again
 meanwhile then costs no second record."""
+CATCH_UP_S = 0.2
+"""Rather than drop rows in a burst, each turn waits so long for a store that is only slow."""
 PLUGIN_SAVE_S = 10.0
 RECORDS_PER_TURN = 500
 """A whole fleet's records at once would keep the frames waiting."""
@@ -84,6 +86,8 @@ class Persistence:
 
     def collect(self, now: float) -> tuple[Batch | Poll, Receipt] | None:
         """A batch that has been committed. Its receipt has only the plans that are news."""
+        if self.builder.fullness > 2 / 3:
+            self.writer.wait(CATCH_UP_S)
         if not (saved := self.writer.collect()):
             return None
         batch, receipt = saved

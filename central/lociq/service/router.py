@@ -43,14 +43,15 @@ class EventRouter:
     _running: deque[tuple[Job, Future[None]]] = field(default_factory=deque)
 
     def route(self, events: Iterable[Event | Registered], now: float) -> None:
-        publisher, builder = self.publisher, self.builder
+        publisher, builder, changed = self.publisher, self.builder, ""
         for event in events:
             if type(event) is Report:
                 publisher.note(event)
                 builder.note_report(event)
             elif type(event) is Change:
                 builder.note_change(event)
-                publisher.repeat(event.subject)  # its totals have changed
+                if event.subject != changed:
+                    publisher.repeat(changed := event.subject)  # its totals are new
             elif type(event) is Features:
                 self._note_features(event)
             elif type(event) is ValuesRead:

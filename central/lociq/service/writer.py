@@ -46,6 +46,11 @@ class StoreWriter:
         self.under_way = None
         return saved
 
+    def wait(self, timeout_s: float) -> None:
+        """For the batch under way, unless the store is known to be failing."""
+        if self.under_way and not self._fault:
+            wait([self._receipt], timeout_s)
+
     def finish(self) -> bool:
         """Wait for the batch under way, which is not tried again. Return whether it is saved."""
         self._closing.set()

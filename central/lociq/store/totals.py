@@ -179,15 +179,16 @@ class TotalsCounter:
             counts: Counts = {}
         elif last.ended_at == inf:
             self._move(subject, last.kind, last.state, at, -1)
-            counts = last.counts_at(at)
+            counts = from_json(last.counts)
+            _add_seconds(counts, last.kind, last.state, at - last.at)
         else:
             at = max(at, last.ended_at) if last.is_final else at
             counts = self._close(last, at)
         counted, slot = cell_of(counts, kind, state)[1], slot_of(at)
         if starts:
             counted[before] = counted.get(before, 0) + starts
-            if not subject.startswith("group/"):
-                self._rows.fleet[slot, kind, state, before][2] += starts
+        if starts and "/" not in subject:  # a group is not counted among the devices
+            self._rows.fleet[slot, kind, state, before][2] += starts
         row = Totals(subject, slot, to_json(counts).decode(), kind, state, at)
         self.latest[subject] = self.unsaved[subject, slot] = row
         self._move(subject, kind, state, at, 1)
@@ -242,7 +243,7 @@ class TotalsCounter:
 
     def _move(self, subject: str, kind: str, state: str, at: float, devices: int) -> None:
         """So many more of the fleet's devices are in the state from `at` on."""
-        if not subject.startswith("group/"):
+        if "/" not in subject:
             slot = slot_of(at)
             cell = self._rows.fleet[slot, kind, state, ""]
             cell[0] += devices
