@@ -35,3 +35,13 @@ def test_prices_rise_while_the_queue_grows_and_fall_slowly():
 
 def test_a_queue_of_keyframes_raises_no_price():
     assert LoadedCentral().echo(5, keyframes=3) == 0
+
+
+def test_a_steep_overload_raises_the_price_again_before_the_first_rise_can_show():
+    central = LoadedCentral()
+    sent, steps = [central.overload.echo(at) for at in (1.0, 1.5, 2.0)], []
+    for echo, now in zip(sent, (3.5, 4.5, 6.0), strict=True):
+        central.counts["applied"] += 3
+        central.overload.hear(echo, 0, now)
+        steps.append(central.controller.surcharge_steps)
+    assert steps == [RISE_STEPS, RISE_STEPS, 2 * RISE_STEPS]

@@ -15,6 +15,7 @@ from lociq.protocol.terms import DOUBLING_STEPS
 
 ECHO_S = 0.5
 MAX_BEHIND_S = 2.0
+STEEP = 1.5
 RISE_STEPS = 2 * DOUBLING_STEPS
 FALL_S, FALL_STEPS = 30.0, DOUBLING_STEPS
 """A price falls slowly, since each move costs every device a message."""
@@ -64,8 +65,10 @@ class OverloadControl:
         self._news_when_heard, self._keyframes_when_heard = news, keyframes
         if self.behind_s <= MAX_BEHIND_S:
             return self._relax(was_behind, now)
-        # Frames that were sent before the last rise cannot show whether it was enough.
-        return self._rise(now) if mostly_news and sent_at > self._moved_at else None
+        # Frames that were sent before the last rise cannot show whether it was enough. But by the
+        # time that later ones can, a steep overload has built a long queue.
+        is_telling = sent_at > self._moved_at or self.behind_s > STEEP * self._behind_at_rise_s
+        return self._rise(now) if mostly_news and is_telling else None
 
     def _rise(self, now: float) -> OverloadEvent | None:
         began = not self._controller.surcharge_steps
