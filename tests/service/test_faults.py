@@ -108,6 +108,31 @@ def test_a_start_with_the_clock_days_ahead_is_taken_back(centrals, crowd, lociq,
     assert 40 * (ended_s - 2) < sum(int(day["seconds"]) for day in days) < 40 * (took_s + 10)
 
 
+def test_a_start_at_the_time_of_an_old_shutdown_moves_no_history(centrals, crowd, lociq, place):
+    """As on a board with no clock and a read-only system. The outage between was real."""
+
+    def changes():
+        return history(lociq, place, "changes", "--since=2000-01-01", "--until=2200-01-01")
+
+    for ahead_s, count in ((0, 80), (5 * DAY_S, 120), (5.5 * DAY_S, 160)):
+        set_clock(ahead_s)
+        crowd.forget()
+        central = centrals.start(place, env=patched(STEPPED_CLOCK))
+        if not ahead_s:
+            join(crowd, central)
+        assert not crowd.settle(60)
+        step(crowd)
+        eventually(lambda count=count: len(changes()) == count)
+        central.terminate()
+        central.wait()
+    before = changes()
+    set_clock(0)
+    crowd.forget()
+    centrals.start(place, env=patched(STEPPED_CLOCK))
+    assert not crowd.settle(60)
+    assert changes()[: len(before)] == before
+
+
 def test_nothing_stays_true_on_a_broker_that_returns_alone(centrals, mosquitto, tmp_path):
     mosquitto.kill()
     with (tmp_path / "mosquitto.conf").open("a") as config:

@@ -3,6 +3,10 @@
 To that central the error looked like an outage. Nothing may be dated before its last rows, so the
 history and the totals would stand still until their date came. If a later start finds the present
 within that outage, the outage cannot have been. What followed it is moved back, to end now.
+
+The later start may be the one that is wrong: a board without a clock boots at the time of an old
+shutdown, which is where a real outage began. So rows are moved only if they fit between the
+outage's beginning and the present, as they must if they were really written then.
 """
 
 import heapq
@@ -27,7 +31,8 @@ def take_back(connection: Connection, now: float) -> float:
     outage = connection.execute(outages.select().where(*is_false)).first()
     if not outage or written_at < now + DAY_S:  # the central's clock bridges less than a day
         return 0.0
-    step_s = float(min(written_at - now, outage.ended_at - outage.began_at))
+    if (step_s := float(written_at - now)) > outage.ended_at - outage.began_at:
+        return 0.0
     _recount(connection, horizon, step_s)
     logs = changes, statuses, schema.features, schema.measurements, schema.ledger
     times = *(log.c.at for log in logs), outages.c.began_at, outages.c.ended_at
