@@ -4,6 +4,7 @@ import numpy as np
 
 from benchmarks.fusion import DSA_ROLES, fused_model
 from benchmarks.scoring import report, trace_path
+from lociq.fleet.loaded import Outcome
 from lociq.fleet.plugin import Plugin
 from lociq.fleet.settings import CentralSettings
 from lociq.plugins.loadstar.markov import Chains
@@ -55,7 +56,8 @@ class PredictFromWhatWasTold(Plugin):
 
 
 def _add(known, evidence):
-    known._conclude(known.classifier.score(known.knowledge) + np.rint(evidence).astype(np.int64))
+    score = known.classifier.score(known.knowledge) + np.rint(evidence).astype(np.int64)
+    known._adopt(Outcome(b"", known.knowledge, score, *known.classifier.decide(score)))
 
 
 def compare(name, model, trace):
@@ -67,7 +69,9 @@ def compare(name, model, trace):
     ):
         pull = Pull(DEFAULT_UNITS, DEFAULT_ROUNDS, Select.Q, 0.0, published)
         options = ReplayOptions(CentralSettings(policy=Policy.PULL))
-        report(f"{name}: pull {title}", Replay(model, trace, options, [pull, *more]).run().accuracy)
+        replay = Replay(model, trace, options, [pull, *more])
+        report(f"{name}: pull {title}", replay.run().accuracy)
+        assert not replay.notices  # the central goes on if a plug-in raises
 
 
 def run():
