@@ -10,8 +10,8 @@ class LoadedCentral:
         self.overload = OverloadControl(self.controller, self.counts)
         self.now, self.keyframes, self.events = 0.0, 0, []
 
-    def echo(self, waits_s, keyframes=0):
-        self.counts["applied"] += 3
+    def echo(self, waits_s, keyframes=0, packets=300):
+        self.counts["applied"] += packets
         self.keyframes += keyframes
         self.now += 1
         assert self.overload.next_wake() <= self.now
@@ -34,14 +34,20 @@ def test_prices_rise_while_the_queue_grows_and_fall_slowly():
 
 
 def test_a_queue_of_keyframes_raises_no_price():
-    assert LoadedCentral().echo(5, keyframes=3) == 0
+    assert LoadedCentral().echo(5, keyframes=300) == 0
+
+
+def test_a_pause_is_no_overload_but_a_few_slow_packets_are():
+    central = LoadedCentral()
+    steps = [central.echo(waits_s, packets=3) for waits_s in (9, 0.1, 3, 0.1, 3, 4)]
+    assert steps == [0, 0, 0, 0, 0, RISE_STEPS]
 
 
 def test_a_steep_overload_raises_the_price_again_before_the_first_rise_can_show():
     central = LoadedCentral()
     sent, steps = [central.overload.echo(at) for at in (1.0, 1.5, 2.0)], []
     for echo, now in zip(sent, (3.5, 4.5, 6.0), strict=True):
-        central.counts["applied"] += 3
+        central.counts["applied"] += 300
         central.overload.hear(echo, 0, now)
         steps.append(central.controller.surcharge_steps)
     assert steps == [RISE_STEPS, RISE_STEPS, 2 * RISE_STEPS]

@@ -16,6 +16,8 @@ from lociq.protocol.terms import DOUBLING_STEPS
 ECHO_S = 0.5
 MAX_BEHIND_S = 2.0
 STEEP = 1.5
+LONG_QUEUE_PACKETS = 100
+"""From one echo to the next. With fewer, a late echo may only show that the machine has paused."""
 RISE_STEPS = 2 * DOUBLING_STEPS
 FALL_S, FALL_STEPS = 30.0, DOUBLING_STEPS
 """A price falls slowly, since each move costs every device a message."""
@@ -39,7 +41,7 @@ class OverloadControl:
         self._sent_at = self._moved_at = -math.inf
         self._frames_when_sent = self._news_when_heard = self._gaps_when_clear = 0
         self._keyframes_when_heard = 0
-        self._behind_at_rise_s = 0.0
+        self._behind_at_rise_s, self._behind_since = 0.0, math.inf
 
     def next_wake(self) -> float:
         """An idle central sends no echoes."""
@@ -61,10 +63,15 @@ class OverloadControl:
         was_behind, self.behind_s = self.behind_s > MAX_BEHIND_S, now - sent_at
         news = self._counts.total() - keyframes
         # No price shortens a queue of the keyframes that follow a roll call or an outage.
-        mostly_news = news - self._news_when_heard > keyframes - self._keyframes_when_heard
+        queued = news - self._news_when_heard
+        mostly_news = queued > keyframes - self._keyframes_when_heard
         self._news_when_heard, self._keyframes_when_heard = news, keyframes
         if self.behind_s <= MAX_BEHIND_S:
+            self._behind_since = math.inf
             return self._relax(was_behind, now)
+        self._behind_since = min(self._behind_since, now)
+        if queued < LONG_QUEUE_PACKETS and sent_at < self._behind_since:
+            return None  # an echo that is sent from now on will tell
         # Frames that were sent before the last rise cannot show whether it was enough. But by the
         # time that later ones can, a steep overload has built a long queue.
         is_telling = sent_at > self._moved_at or self.behind_s > STEEP * self._behind_at_rise_s
